@@ -1,0 +1,84 @@
+# Sets up conda-forge environments and calls CMake. docs/building.md describes the targets and variables.
+
+RUN_ENV_DIR ?= .envs
+CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1 || echo 0)
+JOBS ?= $(shell nproc)
+BUILD ?= build
+
+VARIANT := $(if $(filter 1,$(CUDA)),cuda,cpu)
+ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
+TOOLS := $(abspath $(RUN_ENV_DIR))/tools
+CMAKE := PATH="$(ENV)/bin:$$PATH" cmake
+TRIPLE := $(shell uname -m)-conda-linux-gnu
+PYTEST := PATH="$(TOOLS)/bin:$$PATH" RUN_BUILD="$(abspath $(BUILD))" pytest
+
+# $(call configure,FOLDER,OPTIONS) starts afresh whenever the environment or the options have changed.
+define configure
+@signature="$(ENV) $(CURDIR) $(2) $$(cksum <"$(ENV)/.specs")"; \
+[ "$$signature" = "$$(cat $(1)/.signature 2>/dev/null)" ] || { \
+  $(CMAKE) --fresh -S . -B $(1) -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_BUILD_RPATH="$(ENV)/lib" \
+    -DCMAKE_C_COMPILER=$(TRIPLE)-gcc -DCMAKE_CXX_COMPILER=$(TRIPLE)-g++ -DRUN_TESTS=ON -DRUN_WERROR=ON $(2) && \
+  echo "$$signature" >$(1)/.signature; }
+endef
+
+.PHONY: build demo test test-sanitize test-gpu lint format bench docs deps clean env tools configure
+
+build: configure
+	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target run run-train
+
+demo: build
+	@$(if $(DATA),,find src include -name '*pp' | LC_ALL=C sort | xargs cat >$(BUILD)/source.txt)
+	@$(BUILD)/bin/run submit configs/demo.toml --local data.path="$(or $(DATA),$(BUILD)/source.txt)" >/dev/null
+
+test: configure tools
+	@tests/install-lab
+	@$(CMAKE) --build $(BUILD) -j $(JOBS)
+	$(BUILD)/tests/unit-tests --gtest_brief=1
+	$(BUILD)/tests/train-tests --gtest_brief=1
+	$(PYTEST) tests/e2e $(PYTEST_ARGS)
+
+test-sanitize: env tools
+	$(call configure,build-sanitize,-DRUN_SANITIZE=ON -DRUN_TORCH=OFF -DCMAKE_BUILD_TYPE=None)
+	@$(CMAKE) --build build-sanitize -j $(JOBS)
+	build-sanitize/tests/unit-tests --gtest_brief=1
+	$(subst $(abspath $(BUILD)),$(abspath build-sanitize),$(PYTEST)) tests/e2e -m 'not train and not release'
+
+# Needs no conda: it builds against the PyTorch that python3 has.
+test-gpu:
+	cmake -S . -B build-gpu -DRUN_TORCH=ON -DRUN_CUDA=ON
+	cmake --build build-gpu -j $(JOBS)
+	RUN_BUILD="$(abspath build-gpu)" python3 tests/gpu/checks.py -v
+
+# Copies the libraries of `run` into .deps, to take along to a machine that cannot install them.
+deps: env
+	mkdir -p .deps/include .deps/lib
+	cd "$(ENV)/include" && cp -RL CLI fmt nlohmann toml++ xxhash.h psa mbedtls tf-psa-crypto "$(CURDIR)/.deps/include"
+	cp -L "$(ENV)/lib/libtfpsacrypto.a" .deps/lib
+
+lint: env tools
+	$(call configure,$(BUILD)-lint,-DRUN_TORCH=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
+	PATH="$(TOOLS)/bin:$$PATH" .ci/lint $(BUILD)-lint $(JOBS) $(FILES)
+
+format: tools
+	git ls-files -co --exclude-standard '*.cpp' '*.hpp' '*.c' | xargs "$(TOOLS)/bin/clang-format" -i
+	"$(TOOLS)/bin/ruff" format --quiet
+
+bench: build tools
+	"$(TOOLS)/bin/python" tests/bench/footprint.py $(BUILD)/bin/run
+
+docs: configure
+	@$(CMAKE) --build $(BUILD) --target key-reference
+	{ sed '/^<!-- The tables below/q' docs/config.md; $(BUILD)/tests/key-reference; } >$(BUILD)/config.md
+	mv $(BUILD)/config.md docs/config.md
+
+clean:
+	rm -rf build build-*
+
+env:
+	@envs/create "$(ENV)" envs/toolchain.txt envs/$(VARIANT).txt
+
+tools:
+	@envs/create "$(TOOLS)" envs/tools.txt
+
+configure: env
+	$(call configure,$(BUILD),-DRUN_TORCH=ON -DRUN_CUDA=$(CUDA))

@@ -1,0 +1,43 @@
+# One target for each folder of src/.
+
+# Compiled once, for every module that does not use LibTorch.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+add_library(run_pch OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+target_link_libraries(run_pch PUBLIC deps::fmt deps::json)
+target_precompile_headers(run_pch PRIVATE <algorithm> <chrono> <filesystem> <functional> <map> <optional>
+                          <fmt/format.h> <nlohmann/json.hpp>)
+
+# Lets a target, and those that link it, include "NAME/file.hpp". Each module gets an include folder
+# that holds only itself, so a module that reaches for one that it may not use fails to compile.
+function(run_expose_headers target name scope)
+  set(root ${PROJECT_BINARY_DIR}/modules/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${root}/${name} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${root})
+endfunction()
+
+function(run_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;PRIVATE")
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  add_library(run_${name} STATIC ${sources})
+  run_expose_headers(run_${name} ${name} PUBLIC)
+  list(TRANSFORM arg_USES PREPEND run_)
+  target_link_libraries(run_${name} PUBLIC deps::fmt deps::json ${arg_USES} PRIVATE ${arg_PRIVATE})
+  target_precompile_headers(run_${name} REUSE_FROM run_pch)
+endfunction()
+
+# Compiles templates/FILE in, as run::templates::FILE from "templates/FILE.hpp".
+function(run_embed_template target file)
+  set(source ${PROJECT_SOURCE_DIR}/templates/${file})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(READ ${source} text)
+  string(MAKE_C_IDENTIFIER ${file} name)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/templates/${file}.hpp @ONLY CONTENT [[
+#pragma once
+#include <string_view>
+namespace run::templates {
+constexpr std::string_view @name@ = R"template(@text@)template";
+}
+]])
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()

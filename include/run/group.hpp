@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+namespace run {
+
+// A set of ranks that communicate, over NCCL or Gloo. Every rank must make the same calls in the same
+// order, with tensors on the session's device. On a single rank the calls do nothing.
+class Group {
+ public:
+  enum class Op : uint8_t { kSum, kMin, kMax };
+
+  // A collective under way. Its tensor must be left alone until wait has been called.
+  class Pending {
+   public:
+    Pending() = default;
+    explicit Pending(std::function<void()> wait) : wait_(std::move(wait)) {}
+    void wait() const {
+      if (wait_) wait_();
+    }
+
+   private:
+    std::function<void()> wait_;
+  };
+
+  struct Impl;
+  explicit Group(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  int rank() const;
+  int size() const;
+  std::string_view backend() const;  // "nccl", "gloo", or "none" for a rank on its own
+
+  // These work in place.
+  void all_reduce(const at::Tensor& tensor, Op op = Op::kSum) const { start_all_reduce(tensor, op).wait(); }
+  [[nodiscard]] Pending start_all_reduce(const at::Tensor& tensor, Op op = Op::kSum) const;
+  void broadcast(const at::Tensor& tensor, int root = 0) const;
+
+  void barrier() const;
+
+ private:
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace run

@@ -1,0 +1,143 @@
+#include "base/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+
+namespace run {
+namespace {
+
+std::string read_rest(const Fd& file, const fs::path& path, size_t limit) {
+  std::string contents;
+  std::array<char, 16384> buffer{};
+  while (contents.size() < limit) {
+    const ssize_t count = read(file.get(), buffer.data(), std::min(buffer.size(), limit - contents.size()));
+    if (count == 0) break;
+    if (count > 0) contents.append(buffer.data(), static_cast<size_t>(count));
+    if (count < 0 && errno != EINTR) throw_errno("cannot read " + path.string());
+  }
+  return contents;
+}
+
+// A synced file beside its destination, removed unless it is renamed away.
+class Draft {
+ public:
+  Draft(const fs::path& target, std::string_view contents, mode_t mode)
+      : path_(target.parent_path() / ("." + target.filename().string() + "." + random_hex(6))) {
+    const Fd file(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (file && write_all(file.get(), contents) && fsync(file.get()) == 0) return;
+    const int code = errno;
+    unlink(path_.c_str());
+    throw_errno("cannot write " + target.string(), code);
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() { unlink(path_.c_str()); }
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace
+
+Fd open_file(const fs::path& path, int flags, mode_t mode) {
+  Fd file(open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!file) throw_errno("cannot open " + path.string());
+  return file;
+}
+
+Fd open_for_append(const fs::path& path) { return open_file(path, O_RDWR | O_CREAT | O_APPEND); }
+
+std::string read_file(const fs::path& path, size_t limit) {
+  return read_rest(open_file(path, O_RDONLY), path, limit);
+}
+
+std::optional<std::string> read_file_if_there(const fs::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file) return read_rest(file, path, std::string::npos);
+  if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+  throw_errno("cannot open " + path.string());
+}
+
+size_t read_at(const Fd& file, off_t offset, char* buffer, size_t size) {
+  size_t done = 0;
+  while (done < size) {
+    const ssize_t count = pread(file.get(), buffer + done, size - done, offset + static_cast<off_t>(done));
+    if (count == 0) break;
+    if (count > 0) done += static_cast<size_t>(count);
+    if (count < 0 && errno != EINTR) throw_errno("cannot read a file");
+  }
+  return done;
+}
+
+off_t size_of(const Fd& file) {
+  struct stat info{};
+  if (fstat(file.get(), &info) != 0) throw_errno("cannot examine a file");
+  return info.st_size;
+}
+
+void replace_file(const fs::path& path, std::string_view contents, mode_t mode) {
+  const Draft draft(path, contents, mode);
+  rename_path(draft.path(), path);
+}
+
+bool create_file(const fs::path& path, std::string_view contents, mode_t mode) {
+  const Draft draft(path, contents, mode);
+  if (link(draft.path().c_str(), path.c_str()) == 0) return true;
+  if (errno == EEXIST) return false;
+  // No hard links here: take the name first, then fill it.
+  const Fd claim(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (!claim && errno == EEXIST) return false;
+  if (!claim) throw_errno("cannot create " + path.string());
+  rename_path(draft.path(), path);
+  return true;
+}
+
+bool create_dir(const fs::path& path, mode_t mode) {
+  if (mkdir(path.c_str(), mode) == 0) return true;
+  if (errno == EEXIST) return false;
+  throw_errno("cannot create " + path.string());
+}
+
+void rename_path(const fs::path& from, const fs::path& to) {
+  if (rename(from.c_str(), to.c_str()) != 0)
+    throw_errno("cannot rename " + from.string() + " to " + to.string());
+}
+
+void sync_path(const fs::path& path) {
+  // Some network file systems cannot sync a folder, and say EINVAL.
+  if (fsync(open_file(path, O_RDONLY).get()) != 0 && errno != EINVAL)
+    throw_errno("cannot sync " + path.string());
+}
+
+Strings list_dir(const fs::path& path) {
+  Strings names;
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error && error.value() != ENOENT && error.value() != ENOTDIR) {
+    throw_errno("cannot list " + path.string(), error.value());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+bool is_file(const fs::path& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error);
+}
+
+bool is_dir(const fs::path& path) {
+  std::error_code error;
+  return fs::is_directory(path, error);
+}
+
+}  // namespace run

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/fd.hpp"
+#include "base/text.hpp"
+
+namespace run {
+
+namespace fs = std::filesystem;
+
+// Nothing that we create is writable by others, whatever the umask: run folders hold code.
+constexpr mode_t kFileMode = 0644;
+constexpr mode_t kDirMode = 0755;
+
+Fd open_file(const fs::path& path, int flags, mode_t mode = kFileMode);
+Fd open_for_append(const fs::path& path);
+
+// Reads at most `limit` bytes.
+std::string read_file(const fs::path& path, size_t limit = std::string::npos);
+std::optional<std::string> read_file_if_there(const fs::path& path);
+
+// Fills as much of the buffer as the file has from `offset` on.
+size_t read_at(const Fd& file, off_t offset, char* buffer, size_t size);
+off_t size_of(const Fd& file);
+
+// Readers see the old contents or the new, never a part, also after a crash.
+void replace_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);
+
+// Like replace_file, but returns false and changes nothing if the file exists. Of many callers, one wins.
+bool create_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);
+
+// False if the folder exists. Of many callers, one wins.
+bool create_dir(const fs::path& path, mode_t mode = kDirMode);
+
+void rename_path(const fs::path& from, const fs::path& to);
+
+// Flushes a file, or a folder's entries, to the disk.
+void sync_path(const fs::path& path);
+
+// The names in a folder, sorted; none if it does not exist.
+Strings list_dir(const fs::path& path);
+
+// These two are false, and do not throw, for a path that cannot be examined.
+bool is_file(const fs::path& path);
+bool is_dir(const fs::path& path);
+
+}  // namespace run

@@ -1,0 +1,212 @@
+#include "base/process.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace run {
+namespace {
+
+Exit decode(int status) {
+  return WIFSIGNALED(status) ? Exit{.signal = WTERMSIG(status)} : Exit{.status = WEXITSTATUS(status)};
+}
+
+Exit wait_for(pid_t pid) {
+  int status = 0;
+  while (waitpid(pid, &status, 0) < 0) {
+    if (errno != EINTR) throw_errno("cannot wait for a process");
+  }
+  return decode(status);
+}
+
+std::vector<char*> pointers_to(Strings& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// Forks, and sets the child up as Command describes, less folder and program.
+pid_t fork_child(const Command& command) {
+  const Fd nothing = open_file("/dev/null", O_RDONLY);
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) throw_errno("cannot start a process");
+  if (pid > 0) {
+    setpgid(pid, pid);  // both sides do, so that it holds whichever runs first
+    return pid;
+  }
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, command.death_signal);
+  if (getppid() != parent) _exit(kExitFailed);
+  for (int number = 1; number < SIGRTMIN; ++number) std::ignore = signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  dup2(nothing.get(), STDIN_FILENO);
+  if (command.out >= 0) dup2(command.out, STDOUT_FILENO);
+  if (command.err >= 0) dup2(command.err, STDERR_FILENO);
+  return 0;
+}
+
+Output collect(pid_t pid, Pipe out, Pipe err, Duration timeout, int cancel_fd) {
+  out.write.reset();
+  err.write.reset();
+  Output output;
+  std::array<pollfd, 3> polled{
+      {{out.read.get(), POLLIN, 0}, {err.read.get(), POLLIN, 0}, {cancel_fd, POLLIN, 0}}};
+  const auto drain = [](pollfd& source, std::string& text) {
+    if (source.revents == 0) return;
+    std::array<char, 4096> buffer{};
+    const ssize_t count = read(source.fd, buffer.data(), buffer.size());
+    if (count > 0) text.append(buffer.data(), static_cast<size_t>(count));
+    if (count == 0 || (count < 0 && errno != EINTR)) source.fd = -1;
+  };
+  const auto deadline = Clock::now() + timeout;
+  while (polled[0].fd >= 0 || polled[1].fd >= 0) {
+    const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
+    output.timed_out = left <= Duration::zero();
+    if (output.timed_out || polled[2].revents != 0) {
+      kill(-pid, SIGKILL);
+      break;
+    }
+    if (poll(polled.data(), polled.size(), static_cast<int>(left.count())) <= 0) continue;
+    drain(polled[0], output.out);
+    drain(polled[1], output.err);
+  }
+  output.exit = wait_for(pid);
+  return output;
+}
+
+// The fields of /proc/PID/stat that follow the command name; none if the process is gone.
+Strings stat_fields(pid_t pid) {
+  try {
+    const std::string stat = read_file("/proc/" + std::to_string(pid) + "/stat");
+    return split(trim(std::string_view(stat).substr(stat.rfind(')') + 1)), ' ');
+  } catch (const Error&) {
+    return {};
+  }
+}
+constexpr size_t kStateField = 0;
+constexpr size_t kParentField = 1;
+constexpr size_t kStartTimeField = 19;
+
+}  // namespace
+
+std::string signal_name(int signal) {
+  static const std::map<int, const char*> kNames{
+      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"},
+      {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"},
+      {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
+  const auto found = kNames.find(signal);
+  return found != kNames.end() ? found->second : "signal " + std::to_string(signal);
+}
+
+std::string Exit::describe() const {
+  return signal != 0 ? "was killed by " + signal_name(signal)
+                     : "exited with status " + std::to_string(status);
+}
+
+pid_t spawn(const Command& command) {
+  Strings arguments = command.argv;
+  Strings variables;
+  for (const auto& [name, value] : command.env)
+    variables.push_back(std::string(name).append("=").append(value));
+  std::vector<char*> argv = pointers_to(arguments);
+  std::vector<char*> envp = pointers_to(variables);
+
+  struct {
+    int entered;
+    int code;
+  } failure{};
+  Pipe status = make_pipe();  // a successful exec closes it unwritten
+  const pid_t pid = fork_child(command);
+  if (pid == 0) {
+    failure.entered = command.cwd.empty() || chdir(command.cwd.c_str()) == 0 ? 1 : 0;
+    environ = envp.data();  // so that execvp searches the command's PATH
+    if (failure.entered != 0) execvp(argv[0], argv.data());
+    failure.code = errno;
+    std::ignore = write(status.write.get(), &failure, sizeof failure);
+    _exit(kExitFailed);
+  }
+  status.write.reset();
+  if (TEMP_FAILURE_RETRY(read(status.read.get(), &failure, sizeof failure)) <= 0) return pid;
+  wait_for(pid);
+  if (failure.entered == 0) throw_errno("cannot enter " + command.cwd.string(), failure.code);
+  throw_errno("cannot start " + command.argv.front(), failure.code);
+}
+
+std::optional<Reaped> reap() {
+  int status = 0;
+  const pid_t pid = waitpid(-1, &status, WNOHANG);
+  if (pid <= 0) return std::nullopt;
+  return Reaped{pid, decode(status)};
+}
+
+void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+void kill_descendants() {
+  const std::string self = std::to_string(getpid());
+  // Each round kills our children, whose own children then become ours.
+  for (pid_t ended = 0; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+    if (ended > 0) continue;
+    bool killed = false;
+    for (const std::string& name : list_dir("/proc")) {
+      const auto pid = static_cast<pid_t>(parse_count(name).value_or(0));
+      const Strings fields = pid > 0 ? stat_fields(pid) : Strings{};
+      if (fields.size() > kParentField && fields[kParentField] == self) killed |= kill(pid, SIGKILL) == 0;
+    }
+    if (!killed) return;  // what is left is not ours to kill
+    waitpid(-1, nullptr, 0);
+  }
+}
+
+Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel_fd) {
+  Pipe out = make_pipe();
+  Pipe err = make_pipe();
+  const pid_t pid = spawn({.argv = argv, .env = env, .out = out.write.get(), .err = err.write.get()});
+  return collect(pid, std::move(out), std::move(err), timeout, cancel_fd);
+}
+
+Output capture_call(const std::function<int()>& function, Duration timeout) {
+  Pipe out = make_pipe();
+  Pipe err = make_pipe();
+  const pid_t pid = fork_child({.out = out.write.get(), .err = err.write.get()});
+  if (pid == 0) {
+    try {
+      _exit(function());
+    } catch (const std::exception& error) {
+      _exit(report(error));
+    }
+  }
+  return collect(pid, std::move(out), std::move(err), timeout, -1);
+}
+
+std::optional<fs::path> find_program(const std::string& name, const Env& env) {
+  for (const std::string& dir : split(lookup(env, "PATH").value_or("/usr/bin:/bin"), ':')) {
+    const fs::path path = fs::absolute(fs::path(dir) / name);
+    if (is_file(path) && access(path.c_str(), X_OK) == 0) return path;
+  }
+  return std::nullopt;
+}
+
+fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
+
+std::string process_stamp(pid_t pid) {
+  const Strings fields = stat_fields(pid);
+  if (fields.size() <= kStartTimeField || fields[kStateField] == "Z") return {};
+  const std::string boot = read_file_if_there("/proc/sys/kernel/random/boot_id").value_or("");
+  return std::string(trim(boot)) + "+" + fields[kStartTimeField];
+}
+
+}  // namespace run

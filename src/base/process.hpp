@@ -1,0 +1,73 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/env.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace run {
+
+// How a process ended: by a signal if that is not 0, else with a status.
+struct Exit {
+  int status = 0;
+  int signal = 0;
+
+  bool ok() const { return status == 0 && signal == 0; }
+  std::string describe() const;  // "exited with status 3", "was killed by SIGKILL"
+};
+
+std::string signal_name(int signal);
+
+struct Command {
+  Strings argv;
+  Env env;
+  std::filesystem::path cwd;   // empty: ours
+  int out = -1;                // stdout; -1: ours
+  int err = -1;                // stderr; -1: ours
+  int death_signal = SIGKILL;  // what the child gets if we die first
+};
+
+// Starts the command in a process group of its own, with no input and default signal handling.
+pid_t spawn(const Command& command);
+
+struct Reaped {
+  pid_t pid;
+  Exit exit;
+};
+
+// A child that has ended, if any has.
+std::optional<Reaped> reap();
+
+// Makes this process inherit the orphans among its descendants, so that none gets away.
+void adopt_orphans();
+
+// Kills every descendant and waits until all are gone. Needs adopt_orphans.
+void kill_descendants();
+
+struct Output {
+  Exit exit;
+  bool timed_out = false;
+  std::string out;
+  std::string err;
+};
+
+// Runs the command to its end, or kills it at the time-out or once `cancel_fd` is readable.
+Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel_fd = -1);
+
+// The same for a function that might exit, crash or hang. It runs in a forked child and returns its status.
+Output capture_call(const std::function<int()>& function, Duration timeout);
+
+std::optional<std::filesystem::path> find_program(const std::string& name, const Env& env);
+std::filesystem::path own_program();
+
+// Tells one process from all others that have had or will have its id. Empty if it has ended.
+std::string process_stamp(pid_t pid);
+
+}  // namespace run

@@ -1,0 +1,42 @@
+#include "base/signals.hpp"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <tuple>
+
+#include "base/error.hpp"
+
+namespace run {
+
+Signals::Signals(bool children) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int number : {SIGINT, SIGTERM, SIGQUIT}) sigaddset(&set, number);
+  struct sigaction hangup{};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&set, SIGHUP);
+  if (children) sigaddset(&set, SIGCHLD);
+  sigprocmask(SIG_BLOCK, &set, nullptr);
+  fd_ = Fd(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!fd_) throw_errno("cannot watch signals");
+}
+
+Signals Signals::endings() { return Signals(false); }
+
+Signals Signals::for_parent() {
+  for (const int number : {SIGUSR1, SIGUSR2}) std::ignore = signal(number, SIG_IGN);
+  return Signals(true);
+}
+
+std::optional<int> Signals::next(Duration wait) const {
+  pollfd polled{fd(), POLLIN, 0};
+  signalfd_siginfo info{};
+  if (poll(&polled, 1, static_cast<int>(wait.count())) <= 0) return std::nullopt;
+  if (read(fd(), &info, sizeof info) != sizeof info) return std::nullopt;
+  return static_cast<int>(info.ssi_signo);
+}
+
+}  // namespace run

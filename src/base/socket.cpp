@@ -1,0 +1,156 @@
+#include "base/socket.hpp"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/resource.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+
+#include "base/error.hpp"
+
+namespace run {
+namespace {
+
+constexpr int kStream = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+void set_option(const Fd& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+// Messages are small and urgent, and a peer that has vanished shows within two minutes.
+void tune(const Fd& socket) {
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
+Address any_address(sa_family_t family) {
+  Address address{.size =
+                      family == AF_INET6 ? socklen_t{sizeof(sockaddr_in6)} : socklen_t{sizeof(sockaddr_in)}};
+  address.storage.ss_family = family;
+  return address;
+}
+
+Fd listen_at(const Address& address) {
+  Fd listener(socket(address.storage.ss_family, kStream, 0));
+  if (!listener) return {};
+  set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.storage.ss_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  constexpr int kBacklog = 65535;  // the kernel lowers it to its own limit
+  if (bind(listener.get(), address.raw(), address.size) != 0 || listen(listener.get(), kBacklog) != 0)
+    return {};
+  return listener;
+}
+
+}  // namespace
+
+// The port lies at the same offset in both families.
+Address Address::with_port(int port) const {
+  Address copy = *this;
+  const uint16_t value = htons(static_cast<uint16_t>(port));
+  std::memcpy(reinterpret_cast<char*>(&copy.storage) + offsetof(sockaddr_in, sin_port), &value, sizeof value);
+  return copy;
+}
+
+int Address::port() const {
+  uint16_t value = 0;
+  std::memcpy(&value, reinterpret_cast<const char*>(&storage) + offsetof(sockaddr_in, sin_port),
+              sizeof value);
+  return ntohs(value);
+}
+
+std::string Address::host() const {
+  std::array<char, NI_MAXHOST> text{};
+  getnameinfo(raw(), size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+bool Address::is_loopback() const {
+  const std::string text = host();
+  return text.starts_with("127.") || text == "::1" || text.starts_with("::ffff:127.");
+}
+
+std::vector<Address> resolve(const std::string& host) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int code = getaddrinfo(host.c_str(), nullptr, &hints, &first); code != 0) {
+    throw Error("cannot resolve " + host + ": " + gai_strerror(code));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    Address& address = addresses.emplace_back(Address{.size = entry->ai_addrlen});
+    std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
+  }
+  return addresses;
+}
+
+std::optional<Address> own_address_towards(const Address& peer) {
+  const Fd probe(socket(peer.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const Address target = peer.with_port(1);
+  if (!probe || connect(probe.get(), target.raw(), target.size) != 0) return std::nullopt;
+  return address_of(probe);
+}
+
+Address address_of(const Fd& socket) {
+  Address address;
+  if (getsockname(socket.get(), address.raw(), &address.size) != 0) throw_errno("cannot examine a socket");
+  return address;
+}
+
+Fd try_listen(int port, const std::optional<Address>& only) {
+  Fd listener = listen_at(only.value_or(any_address(AF_INET6)).with_port(port));
+  if (!listener && !only && errno != EADDRINUSE) listener = listen_at(any_address(AF_INET).with_port(port));
+  if (!listener && errno != EADDRINUSE) throw_errno("cannot listen on port " + std::to_string(port));
+  return listener;
+}
+
+Fd accept_connection(const Fd& listener) {
+  Fd connection(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (connection) tune(connection);
+  return connection;
+}
+
+Fd start_connect(const Address& address) {
+  Fd connection(socket(address.storage.ss_family, kStream, 0));
+  if (!connection) return {};
+  tune(connection);
+  if (connect(connection.get(), address.raw(), address.size) != 0 && errno != EINPROGRESS) return {};
+  return connection;
+}
+
+std::pair<Fd, Fd> socket_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, kStream, 0, ends.data()) != 0) throw_errno("cannot make a socket pair");
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+Fd try_host_lock(const std::string& name) {
+  // An abstract socket name: it has no file, and ends with its holder.
+  Fd lock(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!lock) throw_errno("cannot make a socket");
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  if (bind(lock.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 && errno == EADDRINUSE)
+    return {};
+  return lock;
+}
+
+int64_t raise_open_file_limit(int64_t wanted) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::clamp(static_cast<rlim_t>(wanted), limit.rlim_cur, limit.rlim_max);
+  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) throw_errno("cannot raise the limit on open files");
+  return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT64_MAX));
+}
+
+}  // namespace run

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+
+#include "cli/invocation.hpp"
+#include "cli/launch.hpp"
+
+namespace run::cli {
+
+// A subcommand, and what to do once its options are parsed. The action returns the exit status.
+struct Subcommand {
+  CLI::App* parser;
+  std::function<int(const Invocation&)> action;
+};
+
+Subcommand add_submit(CLI::App& app);
+Subcommand add_resume(CLI::App& app);
+Subcommand add_env(CLI::App& app);
+Subcommand add_worker(CLI::App& app);
+Subcommand add_supervise(CLI::App& app);
+
+inline void add_overrides(CLI::App& parser, Strings& overrides) {
+  parser.add_option("overrides", overrides, "Change config keys, as in resources.nodes=4")
+      ->type_name("KEY=VALUE");
+}
+
+inline void add_launch_flags(CLI::App& parser, LaunchOptions& options) {
+  parser.add_flag("--local", options.local, "Run one node's ranks on this machine, in the foreground");
+  parser.add_flag("--wait", options.wait, "Wait for the job; exit 0 if the run completes, and 1 if not");
+  parser.add_flag("--json", options.json, R"(Print {"run_dir", "job_id"} in place of the folder)");
+}
+
+}  // namespace run::cli

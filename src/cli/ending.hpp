@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "store/events.hpp"
+
+namespace run::cli {
+
+// Says how the run's newest attempt ended, and returns 0 if it completed and 1 if not. `otherwise` is the
+// cause to give if the run's events hold none; `shown_rank` is one whose output the user has just seen.
+int report_ending(const store::RunFolder& folder, const std::string& otherwise,
+                  std::optional<int> shown_rank);
+
+}  // namespace run::cli

@@ -1,0 +1,72 @@
+#include "cli/foreground.hpp"
+
+#include <array>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "base/signals.hpp"
+#include "cli/ending.hpp"
+
+namespace run::cli {
+namespace {
+
+// Copies to stderr what is added to a log from now on.
+class Follower {
+ public:
+  explicit Follower(const fs::path& log) : file_(open_for_append(log)), offset_(size_of(file_)) {}
+
+  int fd() const { return file_.get(); }
+
+  void catch_up() {
+    std::array<char, 16384> buffer{};
+    // Only as far as the log goes now, or a rank that never pauses would keep us from our signals.
+    for (const off_t end = size_of(file_); offset_ < end;) {
+      const size_t count = read_at(file_, offset_, buffer.data(), buffer.size());
+      if (count == 0) break;
+      write_stderr({buffer.data(), count});
+      offset_ += static_cast<off_t>(count);
+    }
+  }
+
+ private:
+  Fd file_;
+  off_t offset_;
+};
+
+}  // namespace
+
+int run_in_foreground(const store::RunFolder& folder, const Env& env) {
+  const Signals signals = Signals::for_parent();
+  adopt_orphans();
+  Follower rank_log(folder.rank_log(0));
+  Follower job_log(folder.job_log());
+  const std::string program = folder.program("run");
+  const pid_t supervisor = spawn(
+      {.argv = {program, "supervise", "--local", folder.dir, "--", program, "worker", "--local", folder.dir},
+       .env = env,
+       .out = job_log.fd(),
+       .err = job_log.fd(),
+       .death_signal = SIGTERM});
+  std::optional<Exit> exit;
+  std::optional<int> interruption;
+  while (!exit) {
+    const auto signal = signals.next(Duration(100));
+    if (signal && *signal != SIGCHLD) {
+      interruption = signal;
+      kill(supervisor, *signal);
+    }
+    while (const auto ended = reap()) {
+      if (ended->pid == supervisor) exit = ended->exit;
+    }
+    if (exit) kill_descendants();
+    rank_log.catch_up();
+    job_log.catch_up();
+  }
+  const std::string cause =
+      interruption ? "it got " + signal_name(*interruption) : "its supervisor " + exit->describe();
+  const int status = report_ending(folder, cause, 0);
+  return status != 0 && interruption ? kExitInterrupted : status;
+}
+
+}  // namespace run::cli

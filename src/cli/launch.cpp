@@ -1,0 +1,93 @@
+#include "cli/launch.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "cli/foreground.hpp"
+#include "cli/wait.hpp"
+#include "config/rules.hpp"
+#include "plan/job.hpp"
+#include "plan/rank.hpp"
+#include "protocol/auth.hpp"
+#include "slurm/controller.hpp"
+#include "slurm/sbatch.hpp"
+#include "store/find.hpp"
+
+namespace run::cli {
+namespace {
+
+void announce(const store::RunFolder& folder, const std::optional<slurm::Job>& job,
+              const LaunchOptions& options) {
+  const Json line{{"run_dir", folder.dir.string()}, {"job_id", job ? Json(job->id) : Json(nullptr)}};
+  write_stdout((options.json ? to_line(line) : folder.dir.string()) + "\n");
+}
+
+slurm::Answer ask_slurm(const store::RunFolder& folder, const config::Config& config, const Env& env,
+                        const Signals& signals) {
+  Strings options;
+  for (const plan::Option& option : plan::plan_job(config, {}).sbatch) options.push_back(option.name);
+  slurm::Answer answer = slurm::submit(folder.script(), slurm::submission_env(env, options), signals.fd());
+  if (answer.job || answer.refused) return answer;
+  try {
+    answer.job = slurm::Controller(env, signals.fd()).find_job(folder.script());
+  } catch (const Error&) {
+    answer.job.reset();  // it stays unclear
+  }
+  return answer;
+}
+
+}  // namespace
+
+int64_t world_size(const config::Config& config, const LaunchOptions& options) {
+  return (options.local ? 1 : config.integer("resources.nodes")) * config.ranks_per_node();
+}
+
+void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env) {
+  config::check_inputs(config);
+  if (options.local) return;
+  if (!find_program("sbatch", env)) {
+    throw UsageError("there is no sbatch on PATH, so nothing was submitted",
+                     "add --local to run on this machine; submit --dry-run shows the job script");
+  }
+  // Here, so that the workers do not race to create it on a shared home.
+  if (world_size(config, options) > 1) protocol::load_key(env);
+}
+
+int launch(const store::RunFolder& folder, const config::Config& config, store::LaunchLog& log,
+           const LaunchOptions& options, const Env& env, const Signals& signals,
+           const std::function<void()>& committed) {
+  const Env clean = plan::without_outer_rank(env);
+  const auto commit = [&](const std::optional<slurm::Job>& job) {
+    committed();
+    store::remember_root(folder.dir.parent_path().parent_path(), env);
+    announce(folder, job, options);
+  };
+  if (options.local) {
+    commit(std::nullopt);
+    if (config.integer("resources.nodes") > 1)
+      note("--local runs the ranks of one node, not of {}", config.integer("resources.nodes"));
+    return run_in_foreground(folder, clean);
+  }
+
+  const slurm::Answer answer = ask_slurm(folder, config, clean, signals);
+  if (answer.refused) {
+    log.refused(answer.message);
+    throw Error("Slurm refused the job:\n  " + replace_all(answer.message, "\n", "\n  "),
+                "change [resources] or [slurm] in the config; submit --dry-run shows what it asks for");
+  }
+  if (!answer.job) {
+    log.unclear(answer.message);
+    commit(std::nullopt);
+    report(Error("it is unclear whether Slurm took the job, so its folder stays:\n  " + answer.message,
+                 "when Slurm answers again, `run resume " + shell_quote(folder.dir.string()) +
+                     "` submits it unless it is in the queue"));
+    return signals.next() ? kExitInterrupted : kExitFailed;
+  }
+  log.submitted(answer.job->id, answer.job->cluster);
+  commit(answer.job);
+  if (!answer.message.empty()) write_stderr(answer.message + "\n");
+  note("submitted {} as job {}; its output goes to {}", folder.label(), answer.job->id,
+       folder.rank_log(0).string());
+  return options.wait ? wait_for_job(folder, *answer.job, env, signals) : 0;
+}
+
+}  // namespace run::cli

@@ -1,0 +1,68 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/version.hpp"
+#include "cli/commands.hpp"
+
+namespace run::cli {
+namespace {
+
+// Undoes what a careless parent may have left: closed standard files, and children reaped behind our back.
+void normalise_process() {
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) std::ignore = open("/dev/null", O_RDWR);
+  }
+  std::ignore = signal(SIGCHLD, SIG_DFL);
+  std::ignore = signal(SIGPIPE, SIG_IGN);
+}
+
+void reject_unknown_command(const std::string& word, const std::vector<Subcommand>& commands) {
+  Strings names;
+  for (const Subcommand& command : commands) names.push_back(command.parser->get_name());
+  if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
+  const std::string nearest =
+      std::ranges::min(names, {}, [&](const std::string& name) { return edit_distance(word, name); });
+  std::string hint = "the commands are " + join(names, ", ");
+  if (edit_distance(word, nearest) <= 2) hint = "did you mean run " + nearest + "?";
+  if (word.ends_with(".toml")) hint = "did you mean run submit " + shell_quote(word) + "?";
+  throw UsageError("there is no command '" + word + "'", hint);
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Trains on Slurm from one TOML file.", "run");
+  app.set_version_flag("--version", "run " + std::string(kVersion));
+  app.require_subcommand(0, 1);
+  const std::vector commands{add_submit(app), add_resume(app), add_env(app), add_worker(app),
+                             add_supervise(app)};
+  if (argc > 1) reject_unknown_command(argv[1], commands);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const auto chosen = app.get_subcommands();
+    throw UsageError(error.what(),
+                     "see run " + (chosen.empty() ? "" : chosen.front()->get_name() + " ") + "--help");
+  }
+  for (const Subcommand& command : commands) {
+    if (command.parser->parsed()) return command.action({{argv, argv + argc}, current_env()});
+  }
+  write_stderr(app.help());
+  return kExitUsage;
+}
+
+}  // namespace
+}  // namespace run::cli
+
+int main(int argc, char** argv) {
+  try {
+    run::cli::normalise_process();
+    return run::cli::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    return run::report(error);
+  }
+}

@@ -1,0 +1,60 @@
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "cli/commands.hpp"
+#include "cli/new_run.hpp"
+#include "config/load.hpp"
+#include "config/rules.hpp"
+
+namespace run::cli {
+namespace {
+
+struct Options {
+  std::string file;
+  Strings overrides;
+  bool dry_run = false;
+  LaunchOptions launch;
+};
+
+// The script may be meant for another machine, so missing inputs are only worth a warning here.
+int dry_run(const config::Config& config) {
+  try {
+    config::check_inputs(config);
+  } catch (const UsageError& error) {
+    warn("{}", error.what());
+  }
+  write_stdout(script_for(config, future_folder(config), fs::current_path()));
+  return 0;
+}
+
+int submit(const Options& options, const Invocation& invocation) {
+  const config::Config config = config::load(options.file, options.overrides, invocation.env);
+  check_config(config, world_size(config, options.launch));
+  if (options.dry_run) return dry_run(config);
+  check_can_launch(config, options.launch, invocation.env);
+
+  const Signals signals = Signals::endings();
+  const auto run = create_run(config, invocation);
+  auto log = store::LaunchLog::claim(run->folder(), 0, options.launch.local, invocation.argv);
+  if (!log) {
+    run->keep();
+    throw Error(run->folder().label() + " was resumed while it was being made");
+  }
+  if (signals.next()) return kExitInterrupted;
+  return launch(run->folder(), config, *log, options.launch, invocation.env, signals, [&] { run->keep(); });
+}
+
+}  // namespace
+
+Subcommand add_submit(CLI::App& app) {
+  const auto options = std::make_shared<Options>();
+  CLI::App* parser = app.add_subcommand("submit", "Start a new run, and print its folder");
+  parser->add_option("config", options->file, "The run's TOML file")->type_name("FILE")->required();
+  add_overrides(*parser, options->overrides);
+  parser->add_flag("--dry-run", options->dry_run,
+                   "Print the sbatch script, with run_N for the folder; write nothing");
+  add_launch_flags(*parser, options->launch);
+  parser->footer("Example: run submit gpt.toml resources.nodes=4 --wait");
+  return {parser, [options](const Invocation& invocation) { return submit(*options, invocation); }};
+}
+
+}  // namespace run::cli

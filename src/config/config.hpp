@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace run::config {
+
+// Where a value was written.
+struct Origin {
+  std::string place;           // "gpt.toml:12", "argument 'train.steps=5'", or empty for a default
+  std::filesystem::path base;  // what a relative path in it is relative to
+};
+
+struct Setting {
+  Json value;
+  Origin origin;
+};
+
+// By dotted key.
+using Settings = std::map<std::string, Setting, std::less<>>;
+
+// Throws a UsageError that starts with the place.
+[[noreturn]] void reject_at(const Origin& origin, const std::string& problem, const std::string& hint);
+
+// Settings that have been checked against the table of keys, with its defaults filled in.
+class Config {
+ public:
+  Config(Settings settings, std::string file) : settings_(std::move(settings)), file_(std::move(file)) {}
+
+  const Settings& settings() const { return settings_; }
+  const std::string& file() const { return file_; }
+  bool has(std::string_view key) const { return settings_.contains(key); }
+  const Json& value(std::string_view key) const;
+
+  bool flag(std::string_view key) const { return value(key).get<bool>(); }
+  int64_t integer(std::string_view key) const { return value(key).get<int64_t>(); }
+  int count(std::string_view key) const { return value(key).get<int>(); }
+  double number(std::string_view key) const { return value(key).get<double>(); }
+  std::string text(std::string_view key) const { return value(key).get<std::string>(); }
+  Duration duration(std::string_view key) const;
+  int64_t bytes(std::string_view key) const;
+  Strings list(std::string_view key) const;  // empty if unset
+
+  template <typename T>
+  std::optional<T> find(std::string_view key) const {
+    return has(key) ? std::optional(value(key).get<T>()) : std::nullopt;
+  }
+
+  // The keys of one table, less the table's name.
+  Strings names_in(std::string_view table) const;
+
+  // True if someone wrote the key, as opposed to its being a default.
+  bool is_written(std::string_view key) const;
+
+  // Throws a UsageError at the place of the key, or at the config file if no one wrote it.
+  [[noreturn]] void reject(std::string_view key, const std::string& problem, const std::string& hint) const;
+
+  // True if the ranks are run-train's.
+  bool uses_recipe() const { return !has("run.command"); }
+  int ranks_per_node() const;
+
+ private:
+  Settings settings_;
+  std::string file_;
+};
+
+// A value as plain text: a string without its quotes, anything else as JSON.
+std::string plain_text(const Json& value);
+
+}  // namespace run::config

@@ -1,0 +1,180 @@
+#include "config/keys.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+
+namespace run::config {
+namespace {
+
+using enum Type;
+using enum Scope;
+
+constexpr double kMaxCount = 1'000'000;
+constexpr double kMaxSteps = 1e12;
+
+// clang-format off
+constexpr auto kKeys = std::to_array<Key>({
+  {.name = "run.name", .type = kText, .fixed = true,
+   .help = "Names the job and the folder of its runs. Default: the file's stem."},
+  {.name = "run.root", .type = kPath, .fallback = "runs", .fixed = true,
+   .help = "Where run folders go; every node must see it. The default is in the current folder."},
+  {.name = "run.command", .type = kCommand,
+   .help = "The program of each rank: a list of arguments, or text for `bash -eo pipefail`. Default: `run-train`."},
+
+  {.name = "resources.nodes", .type = kInteger, .fallback = "1", .min = 1, .max = kMaxCount,
+   .help = "Nodes. `--local` uses one."},
+  {.name = "resources.gpus_per_node", .type = kInteger, .fallback = "0", .min = 0, .max = 1024,
+   .help = "GPUs on each node."},
+  {.name = "resources.gpu_type", .type = kText,
+   .help = "Slurm's name for the GPU model, such as `h100`."},
+  {.name = "resources.ranks_per_node", .type = kInteger, .min = 1, .max = 1024,
+   .help = "Ranks on each node. Default: one per GPU, else 1."},
+  {.name = "resources.cpus_per_rank", .type = kInteger, .min = 1, .max = 4096,
+   .help = "CPUs, and so threads, for each rank. Default: the cluster's; locally, an equal share."},
+  {.name = "resources.memory", .type = kSize,
+   .help = "Memory on each node; `\"0\"` is all of it. Default: the cluster's."},
+  {.name = "resources.memory_per_gpu", .type = kSize,
+   .help = "Memory for each GPU, in place of `memory`."},
+  {.name = "resources.time", .type = kDuration,
+   .help = "The job's time limit, rounded up to minutes. Default: the partition's."},
+
+  {.name = "slurm.partition", .type = kText, .help = "sbatch's `--partition`."},
+  {.name = "slurm.account", .type = kText, .help = "sbatch's `--account`."},
+  {.name = "slurm.qos", .type = kText, .help = "sbatch's `--qos`."},
+  {.name = "slurm.constraint", .type = kText, .help = "sbatch's `--constraint`."},
+  {.name = "slurm.reservation", .type = kText, .help = "sbatch's `--reservation`."},
+  {.name = "slurm.nodelist", .type = kText, .help = "sbatch's `--nodelist`."},
+  {.name = "slurm.exclude", .type = kText, .help = "sbatch's `--exclude`."},
+  {.name = "slurm.sbatch_args", .type = kList,
+   .help = "More sbatch options, such as `[\"--mail-type=END\"]`."},
+  {.name = "slurm.srun_args", .type = kList, .help = "More srun options."},
+
+  {.name = "launch.tasks", .type = kText, .fallback = "per-rank", .choices = "per-rank|per-node",
+   .help = "One Slurm task and worker for each rank, or one that starts all of a node's ranks."},
+  {.name = "launch.timeout", .type = kDuration, .fallback = "10m",
+   .help = "How long the workers wait for each other."},
+  {.name = "launch.master_addr", .type = kText,
+   .help = "The name by which nodes reach the first one; `{first_host}` stands for Slurm's name of it."},
+  {.name = "launch.master_port", .type = kInteger, .min = 1, .max = 65535,
+   .help = "Used as given, like `MASTER_PORT`. Default: 20000 + job id % 9000, or the next free port."},
+  {.name = "launch.share_gpus", .type = kBool, .fallback = "false",
+   .help = "Allows more ranks than GPUs on a node."},
+
+  {.name = "env.*", .type = kVariable, .help = "Variables for every rank."},
+  {.name = "params.*", .type = kAny, .help = "Your own values, for placeholders and for your program to read."},
+
+  {.name = "train.recipe", .type = kText, .scope = kTrain, .fallback = "gpt", .choices = "gpt", .fixed = true,
+   .help = "The model that `run-train` trains."},
+  {.name = "train.steps", .type = kInteger, .scope = kTrain, .fallback = "1000", .min = 1, .max = kMaxSteps,
+   .help = "Optimizer steps in all."},
+  {.name = "train.batch_size", .type = kInteger, .scope = kTrain, .fallback = "16", .min = 1, .max = 1e9,
+   .help = "Samples per step over all ranks; a multiple of their number."},
+  {.name = "train.seed", .type = kInteger, .scope = kTrain, .fallback = "1337", .min = 0,
+   .help = "Decides the first weights, the data order and dropout."},
+  {.name = "train.log_every", .type = kInteger, .scope = kTrain, .fallback = "10", .min = 1, .max = kMaxSteps,
+   .help = "Steps between lines of metrics."},
+  {.name = "train.validate_every", .type = kInteger, .scope = kTrain, .fallback = "0", .min = 0, .max = kMaxSteps,
+   .help = "Steps between passes over the whole validation split. The last step always has one; 0 is only then."},
+  {.name = "train.device", .type = kText, .scope = kTrain, .fallback = "auto", .choices = "auto|cpu|cuda",
+   .help = "`auto` is CUDA if the run asks for GPUs, else the CPU."},
+  {.name = "train.bucket_size", .type = kSize, .scope = kTrain, .fallback = "25M",
+   .help = "Gradients per all-reduce. The first bucket holds at most 1M, so that it leaves early."},
+  {.name = "train.force_collectives", .type = kBool, .scope = kTrain, .fallback = "false",
+   .help = "Uses NCCL or Gloo even with one rank, to check an installation."},
+  {.name = "train.sample_length", .type = kInteger, .scope = kGpt, .fallback = "200", .min = 0, .max = kMaxCount,
+   .help = "Characters to generate into the log at the end."},
+
+  {.name = "model.layers", .type = kInteger, .scope = kGpt, .fallback = "4", .min = 1, .max = 1024, .fixed = true,
+   .help = "Transformer blocks."},
+  {.name = "model.heads", .type = kInteger, .scope = kGpt, .fallback = "4", .min = 1, .max = 1024, .fixed = true,
+   .help = "Attention heads; they share `width` equally."},
+  {.name = "model.width", .type = kInteger, .scope = kGpt, .fallback = "128", .min = 1, .max = 65536, .fixed = true,
+   .help = "The size of an embedding."},
+  {.name = "model.context", .type = kInteger, .scope = kGpt, .fallback = "64", .min = 1, .max = kMaxCount, .fixed = true,
+   .help = "Characters per sample."},
+  {.name = "model.dropout", .type = kNumber, .scope = kGpt, .fallback = "0.0", .min = 0, .max = 0.99,
+   .help = "The share of activations dropped in training."},
+  {.name = "model.bias", .type = kBool, .scope = kGpt, .fallback = "false", .fixed = true,
+   .help = "Biases in the linear and normalisation layers."},
+
+  {.name = "data.path", .type = kPath, .scope = kGpt,
+   .help = "A text file, whose characters are the tokens. Required."},
+  {.name = "data.val_fraction", .type = kNumber, .scope = kGpt, .fallback = "0.1", .min = 0.0001, .max = 0.9,
+   .help = "The share of the text, at its end, that is kept for validation."},
+
+  {.name = "optimizer.lr", .type = kNumber, .scope = kTrain, .fallback = "1e-3", .min = 0,
+   .help = "AdamW's learning rate after the warm-up."},
+  {.name = "optimizer.min_lr", .type = kNumber, .scope = kTrain, .min = 0,
+   .help = "Where the cosine schedule ends. Default: a tenth of `lr`."},
+  {.name = "optimizer.warmup_steps", .type = kInteger, .scope = kTrain, .fallback = "100", .min = 0, .max = kMaxSteps,
+   .help = "Steps over which the rate rises linearly."},
+  {.name = "optimizer.beta1", .type = kNumber, .scope = kTrain, .fallback = "0.9", .min = 0, .max = 0.999999,
+   .help = "The decay of the gradient's average."},
+  {.name = "optimizer.beta2", .type = kNumber, .scope = kTrain, .fallback = "0.99", .min = 0, .max = 0.999999,
+   .help = "The decay of the squared gradient's average."},
+  {.name = "optimizer.weight_decay", .type = kNumber, .scope = kTrain, .fallback = "0.1", .min = 0,
+   .help = "Applies to matrices only, not to biases and gains."},
+  {.name = "optimizer.grad_clip", .type = kNumber, .scope = kTrain, .fallback = "1.0", .min = 0,
+   .help = "The largest norm of the whole gradient; 0 is no clipping."},
+
+  {.name = "checkpoint.every", .type = kInterval, .scope = kTrain, .fallback = "250", .min = 0, .max = kMaxSteps,
+   .help = "Steps between checkpoints, or a duration, checked every `log_every` steps. The last step always has one; 0 is only then."},
+  {.name = "checkpoint.keep", .type = kInteger, .scope = kTrain, .fallback = "3", .min = 1, .max = kMaxCount,
+   .help = "How many of the newest checkpoints stay."},
+});
+// clang-format on
+
+constexpr Key kOwnKey{.name = "*", .type = kAny};
+
+std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+bool is_open(const Key& key) { return key.name.ends_with(".*"); }
+
+}  // namespace
+
+std::span<const Key> keys() { return kKeys; }
+
+std::string_view table_of(std::string_view name) { return name.substr(0, name.find('.')); }
+
+const Key* find_key(std::string_view name, bool built_in_recipe) {
+  const std::string_view table = table_of(name);
+  if (table == name) return nullptr;
+  const auto* found = std::ranges::find_if(
+      kKeys, [&](const Key& key) { return is_open(key) ? table_of(key.name) == table : key.name == name; });
+  const bool own = !built_in_recipe && (table == "model" || table == "data");
+  if (own && name != "data.path") return &kOwnKey;
+  return found != kKeys.end() ? found : nullptr;
+}
+
+std::string suggest_key(std::string_view name) {
+  const std::string wanted = lower(name.substr(0, 100));
+  const std::string_view leaf = leaf_of(wanted);
+  std::string best = "extends";
+  size_t best_cost = edit_distance(wanted, best);
+  Strings siblings;
+  Strings tables;
+  for (const Key& key : kKeys) {
+    const std::string table(table_of(key.name));
+    const bool same_table = table == table_of(wanted);
+    if (tables.empty() || tables.back() != table) tables.push_back(table);
+    if (same_table) siblings.emplace_back(leaf_of(key.name));
+    const std::string candidate =
+        is_open(key) ? table + "." + std::string(leaf_of(name)) : std::string(key.name);
+    size_t cost = edit_distance(wanted, lower(candidate));
+    if (!is_open(key)) {
+      // The right word in the wrong table, and the start of the right word, are near misses too.
+      cost = std::min(cost, 2 * edit_distance(leaf, leaf_of(key.name)) + 2);
+      if (same_table && leaf.size() >= 3 && leaf_of(key.name).starts_with(leaf))
+        cost = std::min<size_t>(cost, 2);
+    }
+    if (cost < best_cost) std::tie(best, best_cost) = std::pair(candidate, cost);
+  }
+  if (best_cost <= 2 || (best_cost == 3 && leaf.size() > 5)) return "did you mean " + best + "?";
+  const std::string own = "; values of your own go in [params]";
+  if (siblings.empty()) return "the tables are " + join(tables, ", ") + own;
+  return "[" + std::string(table_of(wanted)) + "] has " + join(siblings, ", ") + own;
+}
+
+}  // namespace run::config

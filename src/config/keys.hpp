@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace run::config {
+
+enum class Type : uint8_t {
+  kBool,
+  kInteger,
+  kNumber,
+  kText,
+  kPath,
+  kDuration,
+  kSize,
+  kInterval,  // a number of steps, or a duration
+  kList,      // of text
+  kCommand,   // a list of arguments, or text for bash
+  kVariable,  // the value of an environment variable
+  kAny,
+};
+
+// Which runs a key has a meaning for.
+enum class Scope : uint8_t {
+  kAll,
+  kTrain,  // run-train and other run::train programs
+  kGpt,    // the gpt recipe
+};
+
+struct Key {
+  std::string_view name;  // "env.*" stands for every key of that table
+  Type type;
+  Scope scope = Scope::kAll;
+  std::string_view fallback;  // the default, as it would follow KEY= on the command line
+  double min = -std::numeric_limits<double>::infinity();
+  double max = std::numeric_limits<double>::infinity();
+  std::string_view choices;  // separated by |
+  bool fixed = false;        // resume cannot change it
+  std::string_view help;
+};
+
+// The one table of keys: checks, defaults, the frozen config and the reference all come from it.
+std::span<const Key> keys();
+
+// The entry for a dotted name. The keys of [model] and [data] are the program's own unless it is run-train.
+const Key* find_key(std::string_view name, bool built_in_recipe);
+
+// What to tell someone who wrote an unknown key.
+std::string suggest_key(std::string_view name);
+
+std::string_view table_of(std::string_view name);
+
+}  // namespace run::config

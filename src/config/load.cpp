@@ -1,0 +1,144 @@
+#include "config/load.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "config/toml.hpp"
+#include "config/values.hpp"
+
+namespace run::config {
+namespace {
+
+constexpr size_t kMaxFileBytes = size_t{256} << 10;
+constexpr size_t kMaxChain = 16;
+
+Settings read_settings(const fs::path& file, const Origin* extended_at) {
+  std::string text;
+  try {
+    text = read_file(file, kMaxFileBytes + 1);
+  } catch (const Error& error) {
+    if (extended_at != nullptr)
+      reject_at(*extended_at, error.what(), "extends is relative to the file that it is in");
+    throw UsageError(error.what(), "give the path of a TOML file; a run folder has its own as config.toml");
+  }
+  if (text.size() > kMaxFileBytes) {
+    throw UsageError(fmt::format("{} is larger than {} KiB", file.string(), kMaxFileBytes >> 10),
+                     "is it the config? Large values belong in a file of their own");
+  }
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    throw UsageError(file.string() + ":1: the file is in UTF-16", "save it as UTF-8");
+  }
+  // A pipe, as in `run submit <(make-config)`, has no folder of its own.
+  const bool has_folder = is_file(file) && !file.string().starts_with("/dev/fd/") && file != "/dev/stdin";
+  return parse_toml(text, file, has_folder ? fs::absolute(file).parent_path() : fs::current_path());
+}
+
+// Sets a key, and drops what it replaces: a value where it needs a table, or a table where it is a value.
+void lay_over(Settings& settings, const std::string& name, Setting setting) {
+  std::erase_if(settings, [&](const auto& entry) {
+    const auto& [shorter, longer] = std::minmax(name, entry.first);
+    const bool nested =
+        longer.starts_with(shorter) && longer.size() > shorter.size() && longer[shorter.size()] == '.';
+    return nested && contains(shorter, ".") && find_key(longer, false) != nullptr;
+  });
+  settings.insert_or_assign(name, std::move(setting));
+}
+
+void add_file(Settings& settings, const fs::path& file, const Env& env, Strings chain = {},
+              const Origin* extended_at = nullptr) {
+  Settings own = read_settings(file, extended_at);
+  if (auto extends = own.extract("extends")) {
+    const Origin& origin = extends.mapped().origin;
+    const fs::path base =
+        check_value("extends", {.type = Type::kPath}, extends.mapped(), env).get<std::string>();
+    chain.push_back(fs::absolute(file));
+    std::error_code error;
+    const bool circle = std::ranges::any_of(
+        chain, [&](const std::string& seen) { return fs::equivalent(seen, base, error); });
+    if (circle) {
+      reject_at(origin, "extends goes in a circle: " + join(chain, " -> ") + " -> " + base.string(),
+                "remove extends from one of these files");
+    }
+    if (chain.size() >= kMaxChain) {
+      reject_at(origin, fmt::format("extends goes through more than {} files", kMaxChain),
+                "merge some of them");
+    }
+    add_file(settings, base, env, chain, &origin);
+  }
+  if (settings.empty()) return settings.swap(own);
+  for (auto& [name, setting] : own) lay_over(settings, name, std::move(setting));
+}
+
+void add_overrides(Settings& settings, const Strings& overrides) {
+  const bool recipe =
+      !settings.contains("run.command") &&
+      std::ranges::none_of(overrides, [](const auto& text) { return text.starts_with("run.command="); });
+  for (const std::string& text : overrides) {
+    const Origin origin{"argument '" + text + "'", fs::current_path()};
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos || equals == 0) {
+      reject_at(origin, "expected KEY=VALUE", "write it without spaces, like resources.nodes=4");
+    }
+    if (!is_utf8(text)) reject_at(origin, "not UTF-8 text", "a config holds only UTF-8");
+    const std::string name = text.substr(0, equals);
+    if (name == "extends")
+      reject_at(origin, "extends works only in a file", "put it on the config's first line");
+    const Key* key = find_key(name, recipe);
+    if (key == nullptr) reject_at(origin, "unknown key " + name, suggest_key(name));
+    lay_over(settings, name, {read_argument(*key, std::string_view(text).substr(equals + 1)), origin});
+  }
+}
+
+Config resolve(Settings settings, const fs::path& file, const Strings& overrides, const Env& env) {
+  add_file(settings, file, env);
+  add_overrides(settings, overrides);
+  // "" takes back what a lower layer set. In the open tables it is a value like any other.
+  std::erase_if(settings, [](const auto& entry) {
+    return entry.second.value == "" && std::ranges::find(keys(), entry.first, &Key::name) != keys().end();
+  });
+  const bool recipe = !settings.contains("run.command");
+  const Origin by_default{"", fs::current_path()};
+  settings.try_emplace("run.name", Setting{file.stem().string(), {file, {}}});
+  for (const Key& key : keys()) {
+    if (key.fallback.empty() || (key.scope != Scope::kAll && !recipe)) continue;
+    settings.try_emplace(std::string(key.name), Setting{read_argument(key, key.fallback), by_default});
+  }
+  for (auto& [name, setting] : settings) {
+    const Key* key = find_key(name, recipe);
+    if (name.ends_with(".extends") && key == nullptr) {
+      reject_at(setting.origin, "extends is inside a table", "move it above the first [table]");
+    }
+    if (key == nullptr) reject_at(setting.origin, "unknown key " + name, suggest_key(name));
+    setting.value = check_value(name, *key, setting, env);
+  }
+  return {std::move(settings), file};
+}
+
+}  // namespace
+
+Config load(const fs::path& file, const Strings& overrides, const Env& env) {
+  Settings settings;
+  const auto dir = user_config_dir(env);
+  if (dir && is_file(*dir / "config.toml")) add_file(settings, *dir / "config.toml", env);
+  return resolve(std::move(settings), file, overrides, env);
+}
+
+Config load_frozen(const fs::path& file, const Strings& overrides, const Env& env) {
+  return resolve({}, file, overrides, env);
+}
+
+Config with_training_defaults(const Config& config) {
+  Settings settings = config.settings();
+  for (const Key& key : keys()) {
+    if (key.fallback.empty() || key.scope != Scope::kTrain) continue;
+    const std::string name(key.name);
+    settings.try_emplace(name,
+                         Setting{check_value(name, key, {read_argument(key, key.fallback), {}}, {}), {}});
+  }
+  return {std::move(settings), config.file()};
+}
+
+}  // namespace run::config

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/env.hpp"
+#include "config/config.hpp"
+
+namespace run::config {
+
+// Lays over each other, from the bottom: the defaults, the user's own config, the files that `file`
+// extends, `file`, and the KEY=VALUE overrides. Throws a UsageError at the first wrong value.
+Config load(const std::filesystem::path& file, const Strings& overrides, const Env& env);
+
+// The same without the user's own config, for the frozen config of a run.
+Config load_frozen(const std::filesystem::path& file, const Strings& overrides, const Env& env);
+
+// A config with run.command has no defaults for training. This adds them, for a program that trains
+// with run::train.
+Config with_training_defaults(const Config& config);
+
+}  // namespace run::config

@@ -1,0 +1,27 @@
+#include "config/reference.hpp"
+
+#include <fmt/format.h>
+
+#include "config/keys.hpp"
+#include "config/values.hpp"
+
+namespace run::config {
+
+std::string key_reference() {
+  std::string text;
+  std::string_view table;
+  for (const Key& key : keys()) {
+    if (table_of(key.name) != table) {
+      table = table_of(key.name);
+      text += fmt::format("\n### [{}]\n\n| key | value | default | meaning |\n|---|---|---|---|\n", table);
+    }
+    const std::string value = key.choices.empty() ? std::string(describe(key.type))
+                                                  : "`" + replace_all(key.choices, "|", "`, `") + "`";
+    text += fmt::format("| `{}` | {} | {} | {}{} |\n", key.name.substr(table.size() + 1), value,
+                        key.fallback.empty() ? "" : fmt::format("`{}`", key.fallback), key.help,
+                        key.fixed ? " Fixed on resume." : "");
+  }
+  return text;
+}
+
+}  // namespace run::config

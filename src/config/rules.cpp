@@ -1,0 +1,124 @@
+#include "config/rules.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "config/keys.hpp"
+
+namespace run::config {
+namespace {
+
+// The first of the keys that someone wrote, to point at.
+std::string_view culprit(const Config& config, std::initializer_list<std::string_view> names) {
+  const auto* found =
+      std::ranges::find_if(names, [&](std::string_view name) { return config.is_written(name); });
+  return found != names.end() ? *found : *names.begin();
+}
+
+void check_name(const Config& config) {
+  const std::string name = config.text("run.name");
+  if (name.empty() || name.size() > 200 || name.starts_with('.') || name.starts_with('-') ||
+      contains(name, "/") || !is_utf8(name)) {
+    config.reject("run.name", fmt::format("run.name \"{}\" cannot name a folder", name),
+                  "set run.name to 1 to 200 characters with no /, not starting with . or -");
+  }
+}
+
+void check_resources(const Config& config) {
+  const int gpus = config.count("resources.gpus_per_node");
+  if (config.has("resources.memory") && config.has("resources.memory_per_gpu")) {
+    config.reject("resources.memory_per_gpu", "resources.memory and resources.memory_per_gpu are both set",
+                  "Slurm takes only one; remove the other, or take it back with \"\"");
+  }
+  if (gpus > 0 && config.ranks_per_node() > gpus && !config.flag("launch.share_gpus")) {
+    config.reject("resources.ranks_per_node",
+                  fmt::format("{} ranks on a node cannot each have one of its {}", config.ranks_per_node(),
+                              count_of(gpus, "GPU")),
+                  "lower resources.ranks_per_node, or set launch.share_gpus = true");
+  }
+}
+
+void check_variables(const Config& config) {
+  for (const std::string& name : config.names_in("env")) {
+    if (!name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, is_word_char)) continue;
+    config.reject("env." + name, fmt::format("\"{}\" cannot name a variable", name),
+                  "use letters, digits and _");
+  }
+}
+
+void check_recipe(const Config& config) {
+  if (!config.has("data.path")) {
+    config.reject(
+        "data.path", "data.path is not set",
+        "name a text file to train on (data.path=input.txt), or set run.command to your own program");
+  }
+  const int width = config.count("model.width");
+  const int heads = config.count("model.heads");
+  if (width % heads != 0) {
+    config.reject(culprit(config, {"model.heads", "model.width"}),
+                  fmt::format("model.width {} cannot be shared equally by {} heads", width, heads),
+                  "make model.width a multiple of model.heads");
+  }
+  if (config.find<double>("optimizer.min_lr").value_or(0) > config.number("optimizer.lr")) {
+    config.reject("optimizer.min_lr",
+                  fmt::format("optimizer.min_lr {} is above optimizer.lr {}",
+                              config.number("optimizer.min_lr"), config.number("optimizer.lr")),
+                  "lower optimizer.min_lr too");
+  }
+}
+
+}  // namespace
+
+void check_batch(const Config& config, int64_t world_size) {
+  const int64_t batch = config.integer("train.batch_size");
+  if (batch % world_size == 0) return;
+  const int64_t below = batch / world_size * world_size;
+  config.reject(culprit(config, {"train.batch_size", "resources.ranks_per_node", "resources.nodes"}),
+                fmt::format("train.batch_size {} cannot be shared equally by {} ranks", batch, world_size),
+                fmt::format("it counts the samples of all ranks together: use {}{}",
+                            below > 0 ? fmt::format("{} or ", below) : "", below + world_size));
+}
+
+void check_rules(const Config& config, int64_t world_size) {
+  check_name(config);
+  check_resources(config);
+  check_variables(config);
+  if (config.has("train.batch_size")) check_batch(config, world_size);
+  if (config.uses_recipe()) check_recipe(config);
+}
+
+void check_inputs(const Config& config) {
+  if (!config.uses_recipe()) return;
+  const std::string path = config.text("data.path");
+  if (access(path.c_str(), R_OK) != 0) {
+    config.reject(
+        "data.path", fmt::format("data.path: cannot read {}: {}", path, errno_text()),
+        "give a text file with data.path=FILE; a relative path in a config starts at the config's folder");
+  }
+  if (!is_file(path))
+    config.reject("data.path", "data.path: " + path + " is not a file", "name one text file");
+  const double fraction = config.number("data.val_fraction");
+  const auto bytes = fs::file_size(path);
+  if (static_cast<double>(bytes) * std::min(fraction, 1 - fraction) < config.number("model.context") + 1) {
+    config.reject(
+        "data.path", fmt::format("data.path: {} has only {} bytes", path, bytes),
+        "both splits need more characters than model.context: use a longer text or a shorter context");
+  }
+}
+
+void check_resumable(const Config& original, const Config& resumed) {
+  for (const Key& key : keys()) {
+    if (!key.fixed || !original.has(key.name) || !resumed.has(key.name)) continue;
+    if (original.value(key.name) == resumed.value(key.name)) continue;
+    resumed.reject(
+        key.name,
+        fmt::format("{} is {} in this run, and cannot change", key.name, to_line(original.value(key.name))),
+        "to start a new run with the change: run submit " + shell_quote(original.file()) + " KEY=VALUE");
+  }
+}
+
+}  // namespace run::config

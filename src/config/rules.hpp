@@ -1,0 +1,21 @@
+#pragma once
+
+#include "config/config.hpp"
+
+namespace run::config {
+
+// The rules between keys. Each throws a UsageError at the place of the key to change.
+
+// What holds wherever the run starts, on `world_size` ranks.
+void check_rules(const Config& config, int64_t world_size);
+
+// That the ranks can share the batch equally.
+void check_batch(const Config& config, int64_t world_size);
+
+// That the files the run reads are there. Kept apart, since it alone looks at the disk.
+void check_inputs(const Config& config);
+
+// That `resumed` can continue from the checkpoints of `original`.
+void check_resumable(const Config& original, const Config& resumed);
+
+}  // namespace run::config

@@ -1,0 +1,148 @@
+#include "config/toml.hpp"
+
+// toml++ 3.3 asserts things about its input that a broken file falsifies, and under NDEBUG assumes
+// them. With neither, it goes on to its ordinary error.
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "config/keys.hpp"
+
+namespace run::config {
+namespace {
+
+constexpr int kMaxDepth = 16;
+constexpr ptrdiff_t kMaxDotsInLine = 2000;  // toml++ recurses once for each part of a dotted key
+
+Json to_json(const toml::node& node, const Origin& origin, int depth) {
+  if (depth > kMaxDepth)
+    reject_at(origin, fmt::format("values nest over {} deep", kMaxDepth), "flatten them");
+  if (const auto* array = node.as_array()) {
+    Json items = Json::array();
+    for (const toml::node& item : *array) items.push_back(to_json(item, origin, depth + 1));
+    return items;
+  }
+  if (const auto* table = node.as_table()) {
+    Json fields = Json::object();
+    for (const auto& [key, item] : *table) fields[std::string(key.str())] = to_json(item, origin, depth + 1);
+    return fields;
+  }
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* integer = node.as_integer()) return integer->get();
+  if (const auto* number = node.as_floating_point()) return number->get();
+  if (const auto* flag = node.as_boolean()) return flag->get();
+  std::ostringstream date;
+  node.visit([&](const auto& value) { date << value; });
+  return date.str();
+}
+
+void flatten(const toml::table& table, const std::string& prefix, const Origin& file, int depth,
+             Settings& out) {
+  for (const auto& [key, node] : table) {
+    const std::string name = prefix + std::string(key.str());
+    const Origin origin{fmt::format("{}:{}", file.place, key.source().begin.line), file.base};
+    const toml::table* inner = node.as_table();
+    if (inner != nullptr && depth < kMaxDepth) {
+      flatten(*inner, name + ".", file, depth + 1, out);
+    } else if (!out.emplace(name, Setting{to_json(node, origin, depth + 1), origin}).second) {
+      reject_at(origin, name + " is set twice", "remove one of the two");
+    }
+  }
+}
+
+std::string syntax_hint(std::string_view problem) {
+  if (contains(problem, "redefine")) return "a key or a [table] may appear only once in a file";
+  if (contains(problem, "utf-8")) return "save the file as UTF-8";
+  if (contains(problem, "escape")) return "write \\\\ for a backslash, or put the text in single quotes";
+  if (contains(problem, "string")) return "close the quotes on the same line";
+  if (contains(problem, "table header")) return "a table starts with a line like [resources]";
+  if (contains(problem, "array")) return R"(a list looks like ["a", "b"])";
+  return "a line looks like key = value, and text goes in quotes: time = \"4h\"";
+}
+
+std::string quote(const std::string& text) { return replace_all(to_line(text), "\x7f", "\\u007f"); }
+
+std::string write_name(const std::string& name) {
+  const bool bare =
+      !name.empty() && std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '-'; });
+  return bare ? name : quote(name);
+}
+
+std::string write_value(const Json& value) {
+  if (value.is_string()) return quote(value.get<std::string>());
+  if (value.is_number_float() && !std::isfinite(value.get<double>()))
+    return fmt::to_string(value.get<double>());
+  if (!value.is_structured()) return to_line(value);
+  Strings items;
+  for (const auto& item : value.items()) {
+    items.push_back((value.is_object() ? write_name(item.key()) + " = " : "") + write_value(item.value()));
+  }
+  return value.is_object() ? "{" + join(items, ", ") + "}" : "[" + join(items, ", ") + "]";
+}
+
+}  // namespace
+
+Settings parse_toml(std::string_view text, const std::string& file, const std::filesystem::path& base) {
+  const Strings lines = split(text, '\n');
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (std::ranges::count(lines[i], '.') <= kMaxDotsInLine) continue;
+    throw UsageError(fmt::format("{}:{}: the line has over {} dots", file, i + 1, kMaxDotsInLine),
+                     "split it");
+  }
+  try {
+    Settings settings;
+    flatten(toml::parse(text), "", {file, base}, 0, settings);
+    return settings;
+  } catch (const toml::parse_error& error) {
+    const size_t number = error.source().begin.line;
+    std::string problem = fmt::format("{}:{}: not valid TOML: {}", file, number, error.description());
+    const std::string_view line = number >= 1 && number <= lines.size() ? trim(lines[number - 1]) : "";
+    if (!line.empty() && line.size() < 200 && !has_control_chars(line) && is_utf8(line)) {
+      problem += fmt::format("\n  {} | {}", number, line);
+    }
+    throw UsageError(problem, syntax_hint(error.description()));
+  }
+}
+
+std::optional<Json> parse_toml_value(std::string_view text) {
+  try {
+    // In a list that closes on the same line, so that a comment or a second value does not pass.
+    const Json items = parse_toml("value = [" + std::string(text) + "]", "", "").at("value").value;
+    return items.size() == 1 && !trim(text).ends_with(',') ? std::optional(items[0]) : std::nullopt;
+  } catch (const UsageError&) {
+    return std::nullopt;
+  }
+}
+
+std::string to_toml(const Config& config) {
+  std::string text;
+  std::string_view last_table;
+  for (const Key& first : keys()) {
+    const std::string_view table = table_of(first.name);
+    if (std::exchange(last_table, table) == table) continue;
+    const auto full = [&](const std::string& name) { return fmt::format("{}.{}", table, name); };
+    Strings names = config.names_in(table);
+    std::ranges::stable_sort(names, {}, [&](const std::string& name) {
+      return std::ranges::find(keys(), full(name), &Key::name) - keys().begin();
+    });
+    if (!names.empty()) text += fmt::format("\n[{}]\n", table);
+    for (const std::string& name : names) {
+      Strings parts = split(name, '.');
+      std::ranges::transform(parts, parts.begin(), write_name);
+      Json value = config.value(full(name));
+      const Key* key = find_key(full(name), config.uses_recipe());
+      if (key->type == Type::kPath) value = replace_all(value.get<std::string>(), "$", "$$");
+      text += join(parts, ".") + " = " + write_value(value) + "\n";
+    }
+  }
+  return "# Every setting of this run, defaults included. `run submit` on this file repeats the run.\n" +
+         text;
+}
+
+}  // namespace run::config

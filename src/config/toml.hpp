@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "config/config.hpp"
+
+namespace run::config {
+
+// The values of a TOML document by dotted key, each with its line. `file` names it in messages.
+Settings parse_toml(std::string_view text, const std::string& file, const std::filesystem::path& base);
+
+// One TOML value, such as 4, "x" or [1, 2]; nothing if the text is not one.
+std::optional<Json> parse_toml_value(std::string_view text);
+
+// The config as a TOML document that loads to the same settings, in the order of the table of keys.
+std::string to_toml(const Config& config);
+
+}  // namespace run::config

@@ -1,0 +1,178 @@
+#include "layout/layout.hpp"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "base/error.hpp"
+#include "layout/hostlist.hpp"
+#include "layout/ports.hpp"
+
+namespace run::layout {
+namespace {
+
+constexpr int64_t kMaxRanks = int64_t{1} << 24;
+constexpr int64_t kLastOrdinaryStep = 0xfffffff0;  // above lie the batch, extern and interactive steps
+constexpr const char* kStaleHint =
+    "unset what an outer job or shell left behind, and let one launcher set them all";
+
+// Reads variables, and names them and their values in every complaint.
+struct Reader {
+  const Env& env;
+
+  bool has(std::string_view name) const { return lookup(env, name).has_value(); }
+
+  std::string shown(std::string_view name) const {
+    return fmt::format("{}={:.80}", name, lookup(env, name).value_or(""));
+  }
+
+  std::string text(std::string_view name, std::string_view because) const {
+    if (const auto value = lookup(env, name)) return *value;
+    throw UsageError(fmt::format("{} is set, but {} is not", shown(because), name), kStaleHint);
+  }
+
+  std::optional<int64_t> find(std::string_view name, int64_t min, int64_t max) const {
+    const auto value = lookup(env, name);
+    if (!value) return std::nullopt;
+    const auto number = parse_count(trim(*value));
+    if (number && *number >= min && *number <= max) return number;
+    throw UsageError(fmt::format("{} is not a number from {} to {}", shown(name), min, max),
+                     "correct it or unset it");
+  }
+
+  int count(std::string_view name, int fallback, int min = 0) const {
+    return static_cast<int>(find(name, min, kMaxRanks).value_or(fallback));
+  }
+
+  int required(std::string_view name, std::string_view because, int min = 0) const {
+    text(name, because);
+    return count(name, 0, min);
+  }
+
+  template <typename Parse>
+  auto list(std::string_view name, std::string_view because, Parse parse) const {
+    const std::string value = text(name, because);
+    try {
+      return parse(value);
+    } catch (const UsageError& error) {
+      throw UsageError(fmt::format("cannot read {}: {}", shown(name), error.what()), kStaleHint);
+    }
+  }
+
+  void agree(bool holds, std::string_view one, std::string_view other) const {
+    if (!holds) throw UsageError(fmt::format("{} contradicts {}", shown(one), shown(other)), kStaleHint);
+  }
+};
+
+std::optional<uint32_t> job_number(const Reader& in) {
+  return in.find(in.has("SLURM_JOB_ID") ? "SLURM_JOB_ID" : "SLURM_JOBID", 0, UINT32_MAX);
+}
+
+const char* step_variable(const Reader& in) {
+  return in.has("SLURM_STEPID") && !in.has("SLURM_STEP_ID") ? "SLURM_STEPID" : "SLURM_STEP_ID";
+}
+
+// The batch shell has SLURM_PROCID too, so only a step's own variables prove srun.
+bool in_step(const Reader& in) {
+  const auto step = lookup(in.env, step_variable(in));
+  if (!step) return in.has("SLURM_STEP_NODELIST");
+  return !step->starts_with('-') && in.find(step_variable(in), 0, UINT32_MAX) <= kLastOrdinaryStep;
+}
+
+void read_step(const Reader& in, Layout& layout) {
+  constexpr const char* kHosts = "SLURM_STEP_NODELIST";
+  constexpr const char* kCounts = "SLURM_STEP_TASKS_PER_NODE";
+  const char* proof = in.has(kHosts) ? kHosts : step_variable(in);
+  layout.launcher = Launcher::kSlurm;
+  layout.step = in.find(step_variable(in), 0, UINT32_MAX);
+  layout.hosts = in.list(kHosts, proof, expand_hosts);
+  layout.tasks_per_node = in.list(kCounts, proof, expand_counts);
+  const auto nodes = static_cast<int>(layout.hosts.size());
+  const int64_t tasks =
+      std::accumulate(layout.tasks_per_node.begin(), layout.tasks_per_node.end(), int64_t{0});
+  in.agree(layout.hosts.size() == layout.tasks_per_node.size() && tasks <= kMaxRanks, kCounts, kHosts);
+  layout.world_size = static_cast<int>(tasks);
+  in.agree(in.count("SLURM_STEP_NUM_NODES", nodes) == nodes, "SLURM_STEP_NUM_NODES", kHosts);
+  in.agree(in.count("SLURM_STEP_NUM_TASKS", layout.world_size) == tasks, "SLURM_STEP_NUM_TASKS", kCounts);
+
+  layout.rank = in.required("SLURM_PROCID", proof);
+  layout.node_rank = in.required("SLURM_NODEID", proof);
+  layout.local_rank = in.required("SLURM_LOCALID", proof);
+  in.agree(layout.rank < layout.world_size, "SLURM_PROCID", kCounts);
+  in.agree(layout.node_rank < nodes, "SLURM_NODEID", kHosts);
+  layout.local_world_size = layout.tasks_per_node[static_cast<size_t>(layout.node_rank)];
+  in.agree(layout.local_rank < layout.local_world_size, "SLURM_LOCALID", kCounts);
+  layout.master_addr = layout.hosts.front();
+}
+
+void read_ranks(const Reader& in, Layout& layout) {
+  layout.launcher = in.has("TORCHELASTIC_RUN_ID") ? Launcher::kTorchElastic : Launcher::kManual;
+  layout.rank = in.required("RANK", in.has("WORLD_SIZE") ? "WORLD_SIZE" : "TORCHELASTIC_RUN_ID");
+  layout.world_size = in.required("WORLD_SIZE", "RANK", 1);
+  in.agree(layout.rank < layout.world_size, "RANK", "WORLD_SIZE");
+  layout.local_rank = in.count("LOCAL_RANK", 0);
+  layout.local_world_size = in.count("LOCAL_WORLD_SIZE", layout.local_rank + 1, 1);
+  in.agree(layout.local_rank < layout.world_size, "LOCAL_RANK", "WORLD_SIZE");
+  in.agree(layout.local_rank < layout.local_world_size, "LOCAL_RANK", "LOCAL_WORLD_SIZE");
+  in.agree(layout.local_world_size <= layout.world_size, "LOCAL_WORLD_SIZE", "WORLD_SIZE");
+  layout.node_rank = in.count("GROUP_RANK", in.count("NODE_RANK", 0));
+  layout.hosts.clear();
+  layout.tasks_per_node.clear();
+  if (layout.world_size > 1) layout.master_addr = in.text("MASTER_ADDR", "WORLD_SIZE");
+}
+
+}  // namespace
+
+std::string_view name_of(Launcher launcher) {
+  switch (launcher) {
+    case Launcher::kTorchElastic:
+      return "torchelastic";
+    case Launcher::kSlurm:
+      return "slurm";
+    case Launcher::kManual:
+      return "manual";
+    case Launcher::kSingle:
+      break;
+  }
+  return "single";
+}
+
+std::optional<std::string> job_id(const Env& env) {
+  const auto array = lookup(env, "SLURM_ARRAY_JOB_ID");
+  const auto task = lookup(env, "SLURM_ARRAY_TASK_ID");
+  if (array && task) return *array + "_" + *task;
+  const auto job = job_number({env});
+  return job ? std::optional(std::to_string(*job)) : std::nullopt;
+}
+
+Layout single(const Env& env) {
+  const Reader in{env};
+  Layout layout{.job = job_number(in), .job_id = job_id(env), .hosts = {"localhost"}, .tasks_per_node = {1}};
+  const auto given = in.find("MASTER_PORT", 1, UINT16_MAX);
+  layout.master_port = given ? static_cast<int>(*given) : master_port(layout.job.value_or(0));
+  layout.master_port_given = given.has_value();
+  return layout;
+}
+
+Layout detect(const Env& env) {
+  const Reader in{env};
+  Layout layout = single(env);
+  if (!in.has("TORCHELASTIC_RUN_ID") && in_step(in)) {
+    read_step(in, layout);
+  } else if (in.has("TORCHELASTIC_RUN_ID") || in.has("RANK") || in.has("WORLD_SIZE")) {
+    read_ranks(in, layout);
+  }
+  layout.master_addr = lookup(env, "MASTER_ADDR").value_or(layout.master_addr);
+  return layout;
+}
+
+Layout rank_within(const Layout& task, int ranks_per_task, int index) {
+  Layout rank = task;
+  rank.rank = (task.rank * ranks_per_task) + index;
+  rank.world_size = task.world_size * ranks_per_task;
+  rank.local_rank = (task.local_rank * ranks_per_task) + index;
+  rank.local_world_size = task.local_world_size * ranks_per_task;
+  return rank;
+}
+
+}  // namespace run::layout

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/env.hpp"
+#include "base/text.hpp"
+
+namespace run::layout {
+
+enum class Launcher : uint8_t { kTorchElastic, kSlurm, kManual, kSingle };
+
+std::string_view name_of(Launcher launcher);
+
+// One process's place among those that its launcher started.
+struct Layout {
+  Launcher launcher = Launcher::kSingle;
+  std::optional<uint32_t> job;        // Slurm's number for the job
+  std::optional<uint32_t> step;       // and for the step
+  std::optional<std::string> job_id;  // as Slurm's commands take it: "1234", or "1234_7" in an array
+  Strings hosts;                      // empty if the launcher does not tell
+  std::vector<int> tasks_per_node;    // one count for each host
+  int rank = 0;
+  int world_size = 1;
+  int local_rank = 0;
+  int local_world_size = 1;
+  int node_rank = 0;
+  std::string master_addr = "127.0.0.1";
+  int master_port = 0;
+  bool master_port_given = false;  // if not, a taken port gives way to the next
+};
+
+// Reads the innermost launcher's variables. Throws a UsageError that names those that are missing,
+// malformed or at odds.
+Layout detect(const Env& env);
+
+// A lone process, whatever launcher it is inside of.
+Layout single(const Env& env);
+
+// The job that this environment is in, as Slurm's commands take it.
+std::optional<std::string> job_id(const Env& env);
+
+// The place of the `index`th rank that a task starts, when every task starts `ranks_per_task`.
+Layout rank_within(const Layout& task, int ranks_per_task, int index);
+
+}  // namespace run::layout

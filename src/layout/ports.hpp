@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace run::layout {
+
+// Both ranges lie below the kernel's ephemeral ports, and clear of PyTorch's 29400 and 29500.
+constexpr int kFirstMasterPort = 20000;
+constexpr int kMasterPorts = 9000;
+
+// The job's master port, or the one to try after `skip` of them were taken.
+int master_port(uint32_t job, int skip = 0);
+
+// Where a step's lead may listen, in the order that it tries them: eight ports from 10000 to 19999.
+std::vector<int> lead_ports(uint32_t job, uint32_t step);
+
+}  // namespace run::layout

@@ -1,0 +1,153 @@
+#include "plan/job.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+
+namespace run::plan {
+namespace {
+
+using config::Config;
+
+constexpr std::string_view kSbatchArgs = "slurm.sbatch_args";
+constexpr std::string_view kSrunArgs = "slurm.srun_args";
+
+// An option that a key decides. The user's own may stand in for it only where the key is optional and unset.
+struct Decided {
+  std::string_view option;
+  std::string_view key;
+  bool optional = true;
+};
+constexpr auto kDecided = std::to_array<Decided>({
+    {"job-name", "run.name", false},
+    {"nodes", "resources.nodes", false},
+    {"ntasks", "resources.ranks_per_node", false},
+    {"ntasks-per-node", "resources.ranks_per_node", false},
+    {"cpus-per-task", "resources.cpus_per_rank", false},
+    {"time", "resources.time"},
+    {"mem", "resources.memory"},
+    {"mem", "resources.memory_per_gpu"},
+    {"mem-per-cpu", "resources.memory"},
+    {"mem-per-cpu", "resources.memory_per_gpu"},
+    {"mem-per-gpu", "resources.memory"},
+    {"mem-per-gpu", "resources.memory_per_gpu"},
+});
+
+// Keys of [slurm] that are sbatch options of the same name.
+constexpr std::array kPassedOn{"partition",   "account",  "qos",    "constraint",
+                               "reservation", "nodelist", "exclude"};
+
+// Options that would cut the job off from its run folder, or hide sbatch's answer.
+constexpr auto kReserved = std::to_array<std::string_view>(
+    {"output", "error", "open-mode", "chdir", "array", "wrap", "wait", "-W", "quiet", "-Q", "test-only"});
+
+bool asks_for_gpus(const Option& option) {
+  return option.name == "gpus" || option.name.starts_with("gpus-per-") ||
+         ((option.name == "gres" || option.name == "tres-per-task") &&
+          contains(option.value.value_or(""), "gpu"));
+}
+
+void check_own_option(const Config& config, std::string_view list, const Option& option) {
+  const bool for_sbatch = list == kSbatchArgs;
+  const std::string shown = fmt::format("{} has {}", list, option.words().front());
+  const auto check = [&](const Decided& decided) {
+    if (decided.option != option.name) return;
+    if (!decided.optional && (for_sbatch || option.name.starts_with('n'))) {
+      config.reject(list, fmt::format("{}, which {} decides", shown, decided.key),
+                    fmt::format("set {} instead", decided.key));
+    }
+    if (for_sbatch && config.has(decided.key)) {
+      config.reject(list, fmt::format("{}, but {} is set too", shown, decided.key), "keep one of the two");
+    }
+  };
+  std::ranges::for_each(kDecided, check);
+  for (const char* name : kPassedOn) check({name, std::string("slurm.") + name});
+  if (for_sbatch && std::ranges::find(kReserved, option.name) != kReserved.end()) {
+    config.reject(list, shown + ", which run cannot work with",
+                  "remove it; logs go to the run folder, and --wait waits");
+  }
+}
+
+void add_gpus(const Config& config, const Options& own, Options& sbatch) {
+  const int gpus = config.count("resources.gpus_per_node");
+  const bool asked_otherwise = std::ranges::any_of(own, asks_for_gpus);
+  if (gpus == 0 && asked_otherwise && config.uses_recipe() && config.text("train.device") == "auto") {
+    config.reject(kSbatchArgs, "slurm.sbatch_args asks for GPUs, but resources.gpus_per_node is 0",
+                  "set it to the number on each node, so that every rank gets one");
+  }
+  if (gpus == 0 || asked_otherwise) return;
+  const auto type = config.find<std::string>("resources.gpu_type");
+  // Per node, since GPUs bound to tasks cannot reach each other directly.
+  sbatch.push_back({"gpus-per-node", type ? fmt::format("{}:{}", *type, gpus) : std::to_string(gpus)});
+}
+
+std::string slurm_time(Duration time) {
+  const int64_t minutes = std::chrono::ceil<std::chrono::minutes>(time).count();
+  const std::string clock = fmt::format("{:02}:{:02}:00", minutes / 60 % 24, minutes % 60);
+  return minutes >= 1440 ? fmt::format("{}-{}", minutes / 1440, clock) : clock;
+}
+
+std::string slurm_size(int64_t bytes) {
+  const int64_t megabytes = (bytes + (1 << 20) - 1) >> 20;
+  if (megabytes == 0) return "0";
+  return megabytes % 1024 == 0 ? fmt::format("{}G", megabytes / 1024) : fmt::format("{}M", megabytes);
+}
+
+// A path as the pattern for --output that means exactly it.
+std::string log_pattern(const Config& config, const std::string& path) {
+  if (contains(path, "\\")) {
+    config.reject(contains(config.text("run.name"), "\\") ? "run.name" : "run.root",
+                  "Slurm cannot write a log to a path with a backslash: " + path,
+                  "choose another run.name or run.root");
+  }
+  return replace_all(path, "%", "%%");
+}
+
+}  // namespace
+
+Job plan_job(const Config& config, const JobPaths& paths) {
+  const Options own_sbatch = read_options(config, kSbatchArgs);
+  const Options own_srun = read_options(config, kSrunArgs);
+  for (const Option& option : own_sbatch) check_own_option(config, kSbatchArgs, option);
+  for (const Option& option : own_srun) check_own_option(config, kSrunArgs, option);
+  for (const std::string path : {paths.cwd, paths.run_dir}) {
+    if (has_control_chars(path) || !is_utf8(path))
+      throw UsageError("the path " + path + " is not plain UTF-8 text", "rename the folder");
+  }
+
+  const int64_t nodes = config.integer("resources.nodes");
+  const int64_t tasks = config.text("launch.tasks") == "per-node" ? 1 : config.ranks_per_node();
+  Options shape{{"ntasks-per-node", std::to_string(tasks)}};
+  // srun does not inherit this one in Slurm 22.05 and 23.02.
+  if (const auto cpus = config.find<int64_t>("resources.cpus_per_rank")) {
+    shape.push_back({"cpus-per-task", std::to_string(*cpus * config.ranks_per_node() / tasks)});
+  }
+
+  Options sbatch{{"job-name", config.text("run.name")}, {"nodes", std::to_string(nodes)}};
+  sbatch.insert(sbatch.end(), shape.begin(), shape.end());
+  add_gpus(config, own_sbatch, sbatch);
+  if (config.has("resources.memory")) sbatch.push_back({"mem", slurm_size(config.bytes("resources.memory"))});
+  if (config.has("resources.memory_per_gpu")) {
+    sbatch.push_back({"mem-per-gpu", slurm_size(config.bytes("resources.memory_per_gpu"))});
+  }
+  if (config.has("resources.time")) sbatch.push_back({"time", slurm_time(config.duration("resources.time"))});
+  for (const char* name : kPassedOn) {
+    if (const auto value = config.find<std::string>(std::string("slurm.") + name))
+      sbatch.push_back({name, value});
+  }
+  sbatch.insert(sbatch.end(),
+                {{"chdir", paths.cwd}, {"output", log_pattern(config, paths.log)}, {"open-mode", "append"}});
+  sbatch.insert(sbatch.end(), own_sbatch.begin(), own_sbatch.end());
+
+  Options srun{{"nodes", std::to_string(nodes)}, {"ntasks", std::to_string(nodes * tasks)}};
+  srun.insert(srun.end(), shape.begin(), shape.end());
+  // A site may keep the environment from steps, or end a step when its first task does.
+  srun.insert(srun.end(), {{"export", "ALL"}, {"kill-on-bad-exit", "1"}, {"wait", "0"}});
+  srun.insert(srun.end(), own_srun.begin(), own_srun.end());
+  return {paths.run_dir, std::move(sbatch), std::move(srun)};
+}
+
+}  // namespace run::plan

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+
+#include "config/config.hpp"
+#include "plan/options.hpp"
+
+namespace run::plan {
+
+struct JobPaths {
+  std::filesystem::path run_dir;
+  std::filesystem::path log;
+  std::filesystem::path cwd;
+};
+
+// What a run asks of Slurm.
+struct Job {
+  std::filesystem::path run_dir;
+  Options sbatch;
+  Options srun;
+};
+
+// Throws a UsageError if the user's own options are at odds with the config, or a path cannot be written
+// down.
+Job plan_job(const config::Config& config, const JobPaths& paths);
+
+}  // namespace run::plan

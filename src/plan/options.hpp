@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/config.hpp"
+
+namespace run::plan {
+
+// One option of sbatch or srun.
+struct Option {
+  std::string name;  // a long name without its dashes, or a short one with its dash
+  std::optional<std::string> value;
+
+  // "--name=value", or "-x" and "value".
+  Strings words() const;
+
+  bool operator==(const Option&) const = default;
+};
+
+using Options = std::vector<Option>;
+
+// The options in slurm.sbatch_args or slurm.srun_args, however they were cut: "--a=b", "-a b", "-ab", "-a",
+// "b".
+Options read_options(const config::Config& config, std::string_view key);
+
+}  // namespace run::plan

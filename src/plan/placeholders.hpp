@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "config/config.hpp"
+
+namespace run::plan {
+
+// Fills in {run_dir}, {params.lr} and the like. Other braces, as in ${HOME} and JSON, are left alone.
+class Placeholders {
+ public:
+  using Extra = std::map<std::string, std::string, std::less<>>;
+
+  // Every config key is a placeholder, and so is each name in `extra`.
+  Placeholders(const config::Config& config, Extra extra) : config_(config), extra_(std::move(extra)) {}
+
+  // `key` is where the text came from: a placeholder for an unset key is a UsageError there.
+  std::string fill(std::string_view text, std::string_view key) const;
+
+  // The same for shell text. A value stays plain text in one word, inside quotes or not.
+  std::string fill_shell(std::string_view text, std::string_view key) const;
+
+ private:
+  // If the text starts with a placeholder, removes it and returns its value.
+  std::optional<std::string> take(std::string_view& text, std::string_view key) const;
+
+  const config::Config& config_;
+  Extra extra_;
+};
+
+}  // namespace run::plan

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/env.hpp"
+#include "config/config.hpp"
+#include "layout/layout.hpp"
+
+namespace run::plan {
+
+// What the ranks of one node have in common in one attempt.
+struct Site {
+  std::filesystem::path run_dir;
+  std::filesystem::path config_file;
+  std::filesystem::path trainer;  // the run's own run-train
+  std::filesystem::path local_dir;
+  int attempt = 0;
+  int cpus = 1;  // that the worker may run on
+};
+
+struct Rank {
+  Strings argv;
+  Env env;
+};
+
+// How many ranks a worker at this place starts.
+int ranks_per_task(const config::Config& config, const layout::Layout& task);
+
+// The name by which other nodes reach the given host of the step.
+std::string address_of(const config::Config& config, const layout::Layout& task, int node, const Env& env);
+
+// The program and environment of the rank at `place`.
+Rank plan_rank(const config::Config& config, const layout::Layout& place, const Site& site, Env inherited);
+
+// Throws the UsageError that plan_rank would, so that it comes before anything is created.
+void check_ranks(const config::Config& config);
+
+// Removes what an outer torchrun or run told its rank, for a run that is started from inside of one.
+Env without_outer_rank(Env env);
+
+}  // namespace run::plan

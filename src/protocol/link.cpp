@@ -1,0 +1,85 @@
+#include "protocol/link.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+
+#include "base/error.hpp"
+
+namespace run::protocol {
+namespace {
+
+constexpr Duration kHandshakeTimeout = std::chrono::seconds(20);
+
+}  // namespace
+
+Link::Link(Loop& loop, Fd socket, Role role, Credentials credentials, Handlers handlers)
+    : loop_(loop),
+      socket_(std::move(socket)),
+      wire_(role, std::move(credentials)),
+      handlers_(std::move(handlers)),
+      handshake_timer_(loop.after(kHandshakeTimeout, [this] { close("it did not answer"); })) {
+  watch(false);
+  flush();
+}
+
+void Link::send(const Message& message) {
+  if (!socket_ || !wire_.is_open()) return;
+  wire_.send(message);
+  flush();
+}
+
+void Link::on_ready() {
+  std::array<char, 16384> buffer{};
+  const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  if (count == 0) return close("it closed the connection");
+  if (count < 0 && errno != EAGAIN && errno != EINTR) return close(errno_text());
+  if (count > 0) wire_.receive({buffer.data(), static_cast<size_t>(count)});
+  deliver();
+}
+
+void Link::deliver() {
+  const std::weak_ptr<void> alive = alive_;
+  while (true) {
+    std::optional<Message> message;
+    try {
+      message = wire_.next();
+    } catch (const Error& error) {
+      flush();
+      return close(error.what());
+    }
+    flush();
+    if (wire_.is_open() && !std::exchange(announced_, true)) {
+      handshake_timer_.reset();
+      if (const auto opened = handlers_.opened) opened();
+    }
+    if (alive.expired() || !message) return;
+    if (const auto handler = handlers_.message) handler(*message);
+    if (alive.expired()) return;
+  }
+}
+
+void Link::flush() {
+  std::string& outbox = wire_.outbox();
+  if (!outbox.empty()) {
+    const ssize_t count = ::send(socket_.get(), outbox.data(), outbox.size(), MSG_NOSIGNAL);
+    if (count > 0) outbox.erase(0, static_cast<size_t>(count));
+    if (count < 0 && errno != EAGAIN && errno != EINTR) outbox.clear();  // the next read reports it
+  }
+  if (outbox.empty() == watching_writable_) watch(!outbox.empty());
+}
+
+void Link::watch(bool writable) {
+  watching_writable_ = writable;
+  watch_.reset();
+  watch_ = loop_.watch(socket_.get(), [this] { on_ready(); }, writable);
+}
+
+void Link::close(const std::string& reason) {
+  watch_.reset();
+  handshake_timer_.reset();
+  socket_.reset();
+  if (const auto closed = handlers_.closed) closed(reason);
+}
+
+}  // namespace run::protocol

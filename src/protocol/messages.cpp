@@ -1,0 +1,61 @@
+#include "protocol/messages.hpp"
+
+#include <array>
+
+#include "base/error.hpp"
+
+namespace run::protocol {
+namespace {
+
+// In the order of Message's alternatives.
+constexpr std::array<std::string_view, std::variant_size_v<Message>> kNames{"arrive", "fault", "done",
+                                                                            "start",  "abort", "finish"};
+
+Json fields(const Arrive& m) {
+  return {{"worker", m.worker},
+          {"node", m.node},
+          {"host", m.host},
+          {"master_addr", m.master_addr},
+          {"master_port", m.master_port}};
+}
+Json fields(const Fault& m) { return m; }
+Json fields(const Done& /*m*/) { return Json::object(); }
+Json fields(const Start& m) {
+  return {{"run_dir", m.run_dir},
+          {"attempt", m.attempt},
+          {"master_addr", m.master_addr},
+          {"master_port", m.master_port}};
+}
+Json fields(const Abort& /*m*/) { return Json::object(); }
+Json fields(const Finish& m) { return {{"status", m.status}}; }
+
+}  // namespace
+
+std::string encode(const Message& message) {
+  Json json = std::visit([](const auto& m) { return fields(m); }, message);
+  json["type"] = kNames.at(message.index());
+  return to_line(json);
+}
+
+Message decode(std::string_view text) {
+  try {
+    const Json m = Json::parse(text, [](int depth, auto /*event*/, const Json& /*value*/) {
+      if (depth > 4) throw Error("it sent a message that nests too deep");
+      return true;
+    });
+    const std::string type = m.at("type");
+    if (type == "arrive")
+      return Arrive{m.at("worker"), m.at("node"), m.at("host"), m.at("master_addr"), m.at("master_port")};
+    if (type == "fault") return m.get<Fault>();
+    if (type == "done") return Done{};
+    if (type == "start")
+      return Start{m.at("run_dir"), m.at("attempt"), m.at("master_addr"), m.at("master_port")};
+    if (type == "abort") return Abort{};
+    if (type == "finish") return Finish{m.at("status")};
+    throw Error("it sent a message of unknown type");
+  } catch (const Json::exception&) {
+    throw Error("it sent a malformed message");
+  }
+}
+
+}  // namespace run::protocol

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "protocol/auth.hpp"
+#include "protocol/messages.hpp"
+
+namespace run::protocol {
+
+constexpr int kVersion = 1;
+constexpr size_t kMaxGreetingBytes = 1024;  // until the peer has proved itself
+constexpr size_t kMaxFrameBytes = size_t{1} << 20;
+
+enum class Role : uint8_t { kLead, kWorker };
+
+// One end of a connection, as bytes in and bytes out. A frame is a 4-byte big-endian length and a body.
+//
+//   lead:    run VERSION NONCE SCOPE     A worker says nothing to a port that does not greet it so.
+//   worker:  NONCE PROOF
+//   lead:    PROOF, or "denied"
+//
+// The proofs are HMACs under a key derived from the user's, the scope and both nonces. Every later frame
+// carries one too, over its sender, number and text, so that none can be forged, replayed or reflected.
+class Wire {
+ public:
+  Wire(Role role, Credentials credentials);
+
+  void receive(std::string_view bytes) { inbox_ += bytes; }
+
+  // Works through what was received, up to the next message. Throws an Error that says what is wrong with
+  // the peer, after which only the outbox is of use.
+  std::optional<Message> next();
+
+  // Whether the peer has proved itself, which send needs.
+  bool is_open() const { return state_ == State::kOpen; }
+  // Whether the peer is this attempt's own, to judge by its word, but has another key.
+  bool keys_differ() const { return keys_differ_; }
+
+  void send(const Message& message);
+
+  // The bytes to write. The caller removes those that it has written.
+  std::string& outbox() { return outbox_; }
+
+ private:
+  enum class State : uint8_t { kGreeting, kProof, kOpen };
+
+  std::optional<std::string> take_frame();
+  void put_frame(std::string_view body);
+  void answer_greeting(const std::string& frame);
+  void check_proof(const std::string& frame);
+  void derive_session_key(std::string_view lead_nonce, std::string_view worker_nonce);
+  std::string sign(Role sender, uint64_t number, std::string_view text) const;
+  Role peer() const { return role_ == Role::kLead ? Role::kWorker : Role::kLead; }
+
+  Role role_;
+  Credentials credentials_;
+  State state_;
+  std::string nonce_;
+  std::string session_key_;
+  uint64_t sent_ = 0;
+  uint64_t received_ = 0;
+  bool keys_differ_ = false;
+  std::string inbox_;
+  std::string outbox_;
+};
+
+}  // namespace run::protocol

@@ -1,0 +1,114 @@
+#include "slurm/controller.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/process.hpp"
+
+namespace run::slurm {
+namespace {
+
+constexpr Duration kCommandTimeout = std::chrono::seconds(60);
+
+// The library takes only plain numbers, and talks only to this cluster.
+std::optional<uint32_t> number_of(const Job& job) {
+  const auto number = parse_count(job.id);
+  return job.cluster.empty() && number <= UINT32_MAX ? number : std::nullopt;
+}
+
+// The lines that our formats asked for, which start with |, split into at most `count` fields.
+std::vector<Strings> rows_in(const std::string& output, size_t count) {
+  std::vector<Strings> rows;
+  for (const std::string& line : split(output, '\n')) {
+    Strings fields = split(line, '|');
+    if (fields.size() <= count || !fields.front().empty()) continue;
+    const auto last = fields.begin() + static_cast<ptrdiff_t>(count);
+    rows.emplace_back(fields.begin() + 1, last).push_back(join({last, fields.end()}, "|"));
+  }
+  return rows;
+}
+
+}  // namespace
+
+bool JobState::is_alive() const {
+  constexpr auto kEnded =
+      std::to_array<std::string_view>({"", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL",
+                                       "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"});
+  return std::ranges::find(kEnded, name) == kEnded.end();
+}
+
+Controller::Controller(Env env, int cancel_fd) : env_(std::move(env)), cancel_fd_(cancel_fd), library_(env_) {
+  // A user's own filters and formats would hide jobs from us.
+  std::erase_if(env_, [](const auto& entry) {
+    return entry.first.starts_with("SQUEUE_") || entry.first.starts_with("SCANCEL_") ||
+           entry.first.starts_with("SCONTROL_");
+  });
+  env_["SLURM_TIME_FORMAT"] = "%s";
+}
+
+std::string Controller::command(Strings argv, const std::string& cluster) const {
+  if (!cluster.empty()) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
+  const Output output = capture(argv, env_, kCommandTimeout, cancel_fd_);
+  if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(kCommandTimeout));
+  if (output.exit.ok()) return output.out;
+  // Without accounting, Slurm cannot route by a cluster's name, so sbatch has named our own.
+  if (!cluster.empty() && contains(output.err, "--cluster")) {
+    argv.erase(argv.begin() + 1);
+    return command(argv, "");
+  }
+  throw Error(fmt::format("{} {}: {}", argv.front(), output.exit.describe(), trim(output.err)));
+}
+
+JobState Controller::state(const Job& job) const {
+  try {
+    const auto rows =
+        rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%T|%r"}, job.cluster), 2);
+    return rows.empty() ? JobState{} : JobState{rows[0][0], rows[0][1]};
+  } catch (const Error& error) {
+    if (contains(error.what(), "Invalid job id")) return {};
+    throw;
+  }
+}
+
+std::optional<Job> Controller::find_job(const fs::path& script) const {
+  const Strings argv{"squeue", "-h", "-a", "-u", std::to_string(getuid()), "-o", "|%i|%o"};
+  for (const Strings& row : rows_in(command(argv, ""), 2)) {
+    if (row[1] == script.string()) return Job{.id = row[0]};
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> Controller::end_time(const Job& job) const {
+  if (const auto number = number_of(job)) {
+    // For a job without a limit, the library answers a year after its start.
+    constexpr double kNever = 300 * 86400.0;
+    if (const auto end = library_.end_time(*number)) {
+      return static_cast<double>(*end) < epoch_seconds() + kNever ? end : std::nullopt;
+    }
+  }
+  const auto rows =
+      rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%l|%e"}, job.cluster), 2);
+  return rows.empty() || rows[0][0] == "UNLIMITED" ? std::nullopt : parse_count(rows[0][1]);
+}
+
+void Controller::requeue(const Job& job) const {
+  const auto number = number_of(job);
+  if (!number || !library_.requeue(*number)) command({"scontrol", "requeue", job.id}, job.cluster);
+}
+
+void Controller::signal_steps(const Job& job, int signal) const {
+  const auto number = number_of(job);
+  if (number && library_.kill(*number, signal)) return;
+  command({"scancel", fmt::format("--signal={}", signal), job.id}, job.cluster);
+}
+
+void Controller::cancel(const Job& job) const {
+  const auto number = number_of(job);
+  if (!number || !library_.kill(*number, SIGKILL)) command({"scancel", job.id}, job.cluster);
+}
+
+}  // namespace run::slurm

@@ -1,0 +1,120 @@
+#include "slurm/library.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <ctime>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+
+namespace run::slurm {
+namespace {
+
+// The N of libslurm.so.N, from Slurm 22.05 to 26.05.
+constexpr long kOldest = 38;
+constexpr long kNewest = 45;
+constexpr long kFirstWithStepId = 45;
+
+// From 26.05 on, the calls keep their names but take this in place of a job id.
+struct StepId {
+  static constexpr uint32_t kNoValue = 0xfffffffe;
+  uint64_t sluid = 0;
+  uint32_t job_id = 0;
+  uint32_t step_het_comp = kNoValue;
+  uint32_t step_id = kNoValue;
+};
+
+// The library, ready for use. Lives only in the child.
+class Loaded {
+ public:
+  explicit Loaded(const Strings& candidates) {
+    for (const std::string& name : candidates) {
+      // Global, because Slurm's plugins look for the library's symbols.
+      if (handle_ == nullptr) handle_ = dlopen(name.c_str(), RTLD_LAZY | RTLD_GLOBAL);
+    }
+    if (handle_ == nullptr) throw Error("libslurm is not installed");
+    version_ = symbol<long()>("slurm_api_version")() >> 16;
+    if (version_ < kOldest || version_ > kNewest) throw Error("this version of libslurm is unknown");
+    symbol<void(const char*)>("slurm_init")(nullptr);
+  }
+
+  template <typename... Args>
+  bool call(const char* name, uint32_t job, Args... args) const {
+    if (version_ >= kFirstWithStepId)
+      return symbol<int(StepId, Args...)>(name)({.job_id = job}, args...) == 0;
+    return symbol<int(uint32_t, Args...)>(name)(job, args...) == 0;
+  }
+
+ private:
+  template <typename Function>
+  Function* symbol(const char* name) const {
+    void* address = dlsym(handle_, name);
+    if (address == nullptr) throw Error(fmt::format("libslurm has no {}", name));
+    return reinterpret_cast<Function*>(address);
+  }
+
+  void* handle_ = nullptr;
+  long version_ = 0;
+};
+
+using Call = std::function<std::optional<int64_t>(const Loaded&)>;
+
+// Only a printed answer counts: the library may end the child with any status.
+std::optional<int64_t> in_child(const Strings& candidates, Duration timeout, const Call& call) {
+  if (candidates.empty()) return std::nullopt;
+  const Output output = capture_call(
+      [&] {
+        const auto result = call(Loaded(candidates));
+        if (result) write_stdout(fmt::format("\n{}", *result));
+        return result ? 0 : kExitFailed;
+      },
+      timeout);
+  return output.exit.ok() ? parse_count(split(output.out, '\n').back()) : std::nullopt;
+}
+
+std::optional<int64_t> succeeded(bool ok) { return ok ? std::optional<int64_t>(0) : std::nullopt; }
+
+}  // namespace
+
+Library::Library(const Env& env, Duration timeout) : timeout_(timeout) {
+  if (const auto named = lookup(env, "RUN_LIBSLURM")) {
+    if (*named != "none") candidates_ = {*named};
+    return;
+  }
+  // The one that belongs to the commands on PATH comes first, since it is sure to suit the controller.
+  if (const auto sbatch = find_program("sbatch", env)) {
+    for (const char* lib : {"lib64", "lib"}) {
+      const fs::path path = fs::canonical(*sbatch).parent_path().parent_path() / lib / "libslurm.so";
+      if (is_file(path)) candidates_.push_back(path);
+    }
+  }
+  for (long version = kNewest; version >= kOldest; --version)
+    candidates_.push_back(fmt::format("libslurm.so.{}", version));
+}
+
+std::optional<int64_t> Library::end_time(uint32_t job) const {
+  return in_child(candidates_, timeout_, [&](const Loaded& slurm) -> std::optional<int64_t> {
+    time_t end = 0;
+    if (!slurm.call("slurm_get_end_time", job, &end) || end <= 0) return std::nullopt;
+    return end;
+  });
+}
+
+bool Library::requeue(uint32_t job) const {
+  const Call call = [&](const Loaded& slurm) {
+    return succeeded(slurm.call("slurm_requeue", job, uint32_t{0}));
+  };
+  return in_child(candidates_, timeout_, call).has_value();
+}
+
+bool Library::kill(uint32_t job, int signal) const {
+  const Call call = [&](const Loaded& slurm) {
+    return succeeded(slurm.call("slurm_kill_job", job, static_cast<uint16_t>(signal), uint16_t{0}));
+  };
+  return in_child(candidates_, timeout_, call).has_value();
+}
+
+}  // namespace run::slurm

@@ -1,0 +1,153 @@
+#include "store/checkpoints.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "base/units.hpp"
+#include "store/events.hpp"
+
+namespace run::store {
+namespace {
+
+constexpr const char* kManifest = "manifest.json";
+constexpr std::string_view kStepPrefix = "step-";
+constexpr std::string_view kScratchPrefix = ".partial-";  // being written or being deleted
+
+fs::path staging_dir(const RunFolder& folder, int attempt, int64_t step) {
+  return folder.checkpoints() / fmt::format("{}{}-{}", kScratchPrefix, attempt, step);
+}
+
+fs::path scratch_path(const RunFolder& folder) {
+  return folder.checkpoints() / fmt::format("{}{}", kScratchPrefix, random_hex(6));
+}
+
+std::string hash_file(const fs::path& path) {
+  const Fd file = open_file(path, O_RDONLY);
+  XXH3_state_t state{};
+  XXH3_128bits_reset(&state);
+  std::vector<char> buffer(size_t{1} << 20);
+  for (off_t offset = 0;;) {
+    const size_t count = read_at(file, offset, buffer.data(), buffer.size());
+    if (count == 0) break;
+    XXH3_128bits_update(&state, buffer.data(), count);
+    offset += static_cast<off_t>(count);
+  }
+  const XXH128_hash_t hash = XXH3_128bits_digest(&state);
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+// Newest first.
+std::vector<int64_t> committed_steps(const RunFolder& folder) {
+  std::vector<int64_t> steps;
+  for (const std::string& name : list_dir(folder.checkpoints())) {
+    const auto step =
+        name.starts_with(kStepPrefix) ? parse_count(name.substr(kStepPrefix.size())) : std::nullopt;
+    if (step && checkpoint_dir(folder, *step).filename() == name) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+void write_manifest(const fs::path& staging, int attempt, int64_t step) {
+  Json files = Json::object();
+  for (const auto& entry : fs::recursive_directory_iterator(staging)) {
+    sync_path(entry.path());
+    if (!entry.is_regular_file()) continue;
+    files[entry.path().lexically_relative(staging)] = {{"size", entry.file_size()},
+                                                       {"xxh3_128", hash_file(entry.path())}};
+  }
+  const Json manifest{{"format", kCheckpointFormat},
+                      {"step", step},
+                      {"attempt", attempt},
+                      {"time", epoch_seconds()},
+                      {"files", files}};
+  replace_file(staging / kManifest, to_pretty(manifest));
+  sync_path(staging);
+}
+
+void point_last_at(const RunFolder& folder, const fs::path& checkpoint) {
+  const fs::path link = scratch_path(folder);
+  fs::create_directory_symlink(checkpoint.filename(), link);
+  rename_path(link, folder.checkpoints() / "last");
+}
+
+// Later steps than `step` are there only if they were found damaged. They stay, for their owner to look at.
+void prune(const RunFolder& folder, int64_t step, int keep) {
+  for (const int64_t old : committed_steps(folder)) {
+    // Renamed first, so that a half-deleted folder never looks like a checkpoint.
+    if (old <= step && keep-- <= 0) rename_path(checkpoint_dir(folder, old), scratch_path(folder));
+  }
+  for (const std::string& name : list_dir(folder.checkpoints())) {
+    std::error_code ignored;  // the next commit tries again
+    if (name.starts_with(kScratchPrefix)) fs::remove_all(folder.checkpoints() / name, ignored);
+  }
+}
+
+}  // namespace
+
+fs::path checkpoint_dir(const RunFolder& folder, int64_t step) {
+  return folder.checkpoints() / fmt::format("{}{:08}", kStepPrefix, step);
+}
+
+fs::path stage_checkpoint(const RunFolder& folder, int attempt, int64_t step) {
+  fs::path staging = staging_dir(folder, attempt, step);
+  create_dir(folder.checkpoints());
+  fs::remove_all(staging);
+  create_dir(staging);
+  return staging;
+}
+
+void commit_checkpoint(const RunFolder& folder, int attempt, int64_t step, int keep) {
+  const fs::path staging = staging_dir(folder, attempt, step);
+  const fs::path target = checkpoint_dir(folder, step);
+  write_manifest(staging, attempt, step);
+  if (is_superseded(folder, attempt)) {
+    throw Error(
+        fmt::format("attempt {} may not commit step {}: a later attempt has taken over", attempt, step));
+  }
+  if (fs::exists(target)) rename_path(target, fmt::format("{}.damaged-{}", target.string(), random_hex(3)));
+  rename_path(staging, target);
+  point_last_at(folder, target);
+  sync_path(folder.checkpoints());
+  prune(folder, step, keep);
+}
+
+std::optional<std::string> find_damage(const fs::path& checkpoint) {
+  // Any other failure to read is thrown: it says nothing about the checkpoint, and may pass.
+  const auto text = read_file_if_there(checkpoint / kManifest);
+  if (!text) return "it has no manifest";
+  try {
+    const Json manifest = Json::parse(*text);
+    if (manifest.at("format").get<int>() > kCheckpointFormat) {
+      throw Error(checkpoint.string() + " was written by a later version of run", "resume with that version");
+    }
+    for (const auto& [name, entry] : manifest.at("files").items()) {
+      const fs::path path = checkpoint / name;
+      if (!fs::is_regular_file(path)) return name + " is missing";
+      if (fs::file_size(path) != entry.at("size").get<uintmax_t>()) return name + " has the wrong size";
+      if (hash_file(path) != entry.at("xxh3_128").get<std::string>()) return name + " has the wrong hash";
+    }
+  } catch (const Json::exception&) {
+    return "its manifest cannot be read";
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> newest_checkpoint(const RunFolder& folder) {
+  for (const int64_t step : committed_steps(folder)) {
+    const auto damage = find_damage(checkpoint_dir(folder, step));
+    if (!damage) return step;
+    warn("skipping the damaged checkpoint {}: {}", checkpoint_dir(folder, step).string(), *damage);
+  }
+  return std::nullopt;
+}
+
+}  // namespace run::store

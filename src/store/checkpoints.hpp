@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "store/run_folder.hpp"
+
+namespace run::store {
+
+constexpr int kCheckpointFormat = 1;
+
+fs::path checkpoint_dir(const RunFolder& folder, int64_t step);
+
+// An empty folder for the attempt to write the step's files into. No reader looks there.
+fs::path stage_checkpoint(const RunFolder& folder, int attempt, int64_t step);
+
+// Syncs the staged files, writes their manifest, renames the folder into place, points `last` at it,
+// and only then prunes down to `keep`. A crash at any moment leaves the earlier checkpoints as they were.
+void commit_checkpoint(const RunFolder& folder, int attempt, int64_t step, int keep);
+
+// What is wrong with the checkpoint, by its manifest's sizes and hashes; nothing if it is sound.
+std::optional<std::string> find_damage(const fs::path& checkpoint);
+
+// The step of the newest sound checkpoint. Damaged ones are passed over with a warning.
+std::optional<int64_t> newest_checkpoint(const RunFolder& folder);
+
+}  // namespace run::store

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "base/files.hpp"
+#include "base/json.hpp"
+
+namespace run::store {
+
+// An append-only file of JSON Lines. It has one writer at a time: NFS has no atomic append.
+class JsonLog {
+ public:
+  // Starts on a new line if a crash tore the last one.
+  explicit JsonLog(fs::path path);
+
+  void append(const Json& line);
+  void sync() const;
+
+ private:
+  fs::path path_;
+  Fd file_;
+  bool torn_ = false;
+};
+
+// The whole lines that hold an object; none if the file is not there.
+std::vector<Json> read_json_log(const fs::path& path);
+
+}  // namespace run::store

@@ -1,0 +1,88 @@
+#include "supervise/liveness.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/process.hpp"
+
+namespace run::supervise {
+namespace {
+
+using Verdict = std::optional<Occupant>;
+
+// Not being able to tell counts as occupied.
+Verdict unless_sure(const std::function<Verdict()>& ask) {
+  try {
+    return ask();
+  } catch (const Error& error) {
+    return Occupant{error.what(),
+                    "try again from where it ran; if you know that it has ended, resume with --force", false};
+  }
+}
+
+Verdict process_verdict(const store::Process& process, const Probes& probes) {
+  if (!probes.is_running(process)) return std::nullopt;
+  return Occupant{fmt::format("process {} on {} is running it", process.pid, process.host),
+                  "wait for it, or end it"};
+}
+
+Verdict job_verdict(const slurm::Job& job, const Probes& probes) {
+  if (!probes.is_alive(job)) return std::nullopt;
+  return Occupant{fmt::format("its job {} is still queued or running", job.id),
+                  "wait for it, or end it with: scancel " + job.id};
+}
+
+Verdict attempt_verdict(const store::History& history, const store::Attempt& attempt, const Probes& probes) {
+  // Slurm may requeue an interrupted job.
+  const bool may_return = attempt.job_id && attempt.outcome == store::Outcome::kInterrupted;
+  if (attempt.outcome && !may_return) return std::nullopt;
+  if (!attempt.job_id) return process_verdict(attempt.process, probes);
+  const store::Launch* launch = history.current_launch();
+  return job_verdict({*attempt.job_id, launch != nullptr ? launch->cluster : ""}, probes);
+}
+
+}  // namespace
+
+Probes real_probes(const store::RunFolder& folder, const Env& env) {
+  const auto is_running = [](const store::Process& process) {
+    if (process.host != host_name())
+      throw Error(fmt::format("process {} on {} cannot be seen from here", process.pid, process.host));
+    return process_stamp(process.pid) == process.stamp;
+  };
+  return {is_running, [env](const slurm::Job& job) { return slurm::Controller(env).state(job).is_alive(); },
+          [env, folder] { return slurm::Controller(env).find_job(folder.script()); }};
+}
+
+Verdict launch_blocker(const store::History& history, const Probes& probes) {
+  return unless_sure([&]() -> Verdict {
+    const store::Launch* launch = history.current_launch();
+    const store::Attempt* attempt = history.current_attempt();
+    if (attempt != nullptr) {
+      if (Verdict verdict = attempt_verdict(history, *attempt, probes)) return verdict;
+    }
+    if (launch == nullptr) return std::nullopt;
+    // Once a launch has led to its attempt, the attempt speaks for it.
+    const bool began = std::ranges::any_of(history.attempts, [&](const store::Attempt& one) {
+      return one.launch == launch->number && (!launch->job_id || one.job_id == launch->job_id);
+    });
+    if (began) return std::nullopt;
+    if (launch->job_id) return job_verdict({*launch->job_id, launch->cluster}, probes);
+    if (!launch->answered) {
+      if (Verdict verdict = process_verdict(launch->process, probes)) return verdict;
+    }
+    const auto job = launch->local ? std::nullopt : probes.find_job();
+    return job ? job_verdict(*job, probes) : std::nullopt;
+  });
+}
+
+Verdict attempt_blocker(const store::History& history, const std::optional<std::string>& job_id,
+                        const Probes& probes) {
+  // Attempts of earlier launches were checked by the resume that made this one.
+  const store::Attempt* attempt = history.current_attempt();
+  if (attempt == nullptr || (job_id && attempt->job_id == job_id)) return std::nullopt;
+  return unless_sure([&] { return attempt_verdict(history, *attempt, probes); });
+}
+
+}  // namespace run::supervise

@@ -1,0 +1,19 @@
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "base/error.hpp"
+#include "train/gpu.hpp"
+
+namespace run::train::gpu {
+
+bool is_built_in() { return false; }
+
+int count() { return 0; }
+
+c10::Device select(int /*index*/) { throw Error("this build has no CUDA"); }
+
+c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/,
+                                            int /*size*/, std::chrono::milliseconds /*timeout*/) {
+  throw Error("this build has no NCCL");
+}
+
+}  // namespace run::train::gpu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "config/config.hpp"
+#include "layout/layout.hpp"
+#include "run/session.hpp"
+#include "store/run_folder.hpp"
+
+namespace run {
+
+struct Session::Impl {
+  const config::Config& settings;
+  Config config;
+  layout::Layout place;
+  store::RunFolder folder;
+  int attempt;
+  c10::Device device;
+  Group world;
+};
+
+}  // namespace run

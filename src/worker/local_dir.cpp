@@ -1,0 +1,38 @@
+#include "worker/local_dir.hpp"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+
+namespace run::worker {
+namespace {
+
+// TMPDIR may have come along from the login node, and name nothing here.
+fs::path scratch_root(const Env& env) {
+  for (const char* name : {"SLURM_TMPDIR", "TMPDIR"}) {
+    const auto dir = lookup(env, name);
+    if (dir && is_dir(*dir) && access(dir->c_str(), W_OK) == 0) return fs::absolute(*dir);
+  }
+  return "/tmp";
+}
+
+}  // namespace
+
+LocalDir::LocalDir(const layout::Layout& task, const std::string& token, const Env& env)
+    : path_(scratch_root(env) / fmt::format("run-{}-{}", token, task.node_rank)),
+      owned_(task.local_rank == 0) {
+  create_dir(path_, 0700);
+  struct stat info{};
+  if (lstat(path_.c_str(), &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid()) {
+    throw Error(path_.string() + " is someone else's", "set TMPDIR to a folder of your own");
+  }
+}
+
+LocalDir::~LocalDir() {
+  std::error_code ignored;
+  if (owned_) fs::remove_all(path_, ignored);
+}
+
+}  // namespace run::worker
