@@ -10,7 +10,8 @@ ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
 TOOLS := $(abspath $(RUN_ENV_DIR))/tools
 CMAKE := PATH="$(ENV)/bin:$$PATH" cmake
 TRIPLE := $(shell uname -m)-conda-linux-gnu
-PYTEST := PATH="$(TOOLS)/bin:$$PATH" RUN_BUILD="$(abspath $(BUILD))" pytest
+PYTEST := PATH="$(TOOLS)/bin:$$PATH" pytest
+export RUN_BUILD := $(abspath $(BUILD))
 
 # $(call configure,FOLDER,OPTIONS) starts afresh whenever the environment or the options have changed.
 define configure
@@ -21,7 +22,7 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build demo test test-sanitize test-gpu lint format bench docs deps clean env tools configure
+.PHONY: build demo test test-reference test-sanitize test-cuda-build test-gpu lint format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target run run-train
@@ -37,11 +38,22 @@ test: configure tools
 	$(BUILD)/tests/train-tests --gtest_brief=1
 	$(PYTEST) tests/e2e $(PYTEST_ARGS)
 
+test-reference: build tools
+	@tests/install-lab
+	RUN_SHAKESPEARE="$(or $(DATA),$(RUN_SHAKESPEARE))" $(PYTEST) -s tests/e2e/reference_run.py $(PYTEST_ARGS)
+
 test-sanitize: env tools
 	$(call configure,build-sanitize,-DRUN_SANITIZE=ON -DRUN_TORCH=OFF -DCMAKE_BUILD_TYPE=None)
 	@$(CMAKE) --build build-sanitize -j $(JOBS)
 	build-sanitize/tests/unit-tests --gtest_brief=1
-	$(subst $(abspath $(BUILD)),$(abspath build-sanitize),$(PYTEST)) tests/e2e -m 'not train and not release'
+	RUN_BUILD="$(abspath build-sanitize)" $(PYTEST) tests/e2e -m 'not train and not release'
+
+# Needs no GPU: it links the CUDA variant and trains with it on the CPU.
+test-cuda-build: tools
+	@tests/install-lab
+	$(MAKE) build CUDA=1 BUILD=build-cuda
+	for name in libtorch_cuda libnccl; do ldd build-cuda/bin/run-train | grep "$$name.so.* => /" || exit; done
+	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) tests/e2e -m train
 
 # Needs no conda: it builds against the PyTorch that python3 has.
 test-gpu:
@@ -60,7 +72,7 @@ lint: env tools
 	PATH="$(TOOLS)/bin:$$PATH" .ci/lint $(BUILD)-lint $(JOBS) $(FILES)
 
 format: tools
-	git ls-files -co --exclude-standard '*.cpp' '*.hpp' '*.c' | xargs "$(TOOLS)/bin/clang-format" -i
+	git ls-files -co --exclude-standard '*.cpp' '*.hpp' | xargs "$(TOOLS)/bin/clang-format" -i
 	"$(TOOLS)/bin/ruff" format --quiet
 
 bench: build tools

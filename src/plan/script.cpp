@@ -15,7 +15,9 @@ std::string directive_quote(const std::string& value) {
 
 // Single quotes would do, but shellcheck takes some of what they hold for mistakes.
 std::string script_quote(const std::string& value) {
-  if (value.find_first_of("$`\\") == std::string::npos) return shell_quote(value);
+  const bool suspect = value.find_first_of("$`\\") != std::string::npos || contains(value, "\u2018") ||
+                       contains(value, "\u2019");
+  if (!suspect) return shell_quote(value);
   std::string quoted = "\"";
   for (const char c : value) quoted += contains("$`\\\"", {&c, 1}) ? std::string{'\\', c} : std::string{c};
   return quoted + "\"";

@@ -1,0 +1,35 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# The tests spend their time in what they test, so their own code is compiled for speed of compiling.
+add_compile_options(-O0)
+
+# Stand-ins for the versions of libslurm that the lab does not have: 26.05's, and one from the future.
+foreach(version 45 46)
+  add_library(fake-slurm-${version} MODULE tools/fake_libslurm.cpp)
+  target_compile_definitions(fake-slurm-${version} PRIVATE API_VERSION=${version})
+endforeach()
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit-tests ${unit_sources})
+run_expose_headers(unit-tests train PRIVATE) # for the headers that need no LibTorch
+target_link_libraries(unit-tests PRIVATE run_worker run_supervise GTest::gmock GTest::gtest_main rapidcheck)
+target_compile_definitions(unit-tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}" TOOLS_DIR="${PROJECT_BINARY_DIR}/tests")
+target_precompile_headers(unit-tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlohmann/json.hpp>)
+add_dependencies(unit-tests fake-slurm-45 fake-slurm-46)
+
+add_executable(controller tools/controller.cpp)
+target_link_libraries(controller PRIVATE run_slurm)
+
+add_executable(key-reference tools/key_reference.cpp)
+target_link_libraries(key-reference PRIVATE run_config)
+
+if(TARGET run::train)
+  file(GLOB train_sources CONFIGURE_DEPENDS train/*.cpp)
+  add_executable(train-tests ${train_sources})
+  run_expose_headers(train-tests train PRIVATE)
+  target_link_libraries(train-tests PRIVATE run_recipes run_store run_layout GTest::gtest_main)
+  target_precompile_headers(train-tests REUSE_FROM run_torch_pch)
+  target_compile_options(train-tests PRIVATE -O2) # as the precompiled header has it
+endif()

@@ -1,0 +1,175 @@
+"""What the end-to-end tests share: a scratch project, the lab, and waiting."""
+
+import json
+import os
+import random
+import subprocess
+import time
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RUN_BUILD", REPO / "build"))
+RUN = BUILD / "bin/run"
+PATIENCE = 240  # seconds; only a failing test waits this long
+
+TINY_GPT = """
+[data]
+path = "input.txt"
+[model]
+layers = 2
+width = 32
+context = 16
+[train]
+steps = 20
+batch_size = 12
+log_every = 1
+sample_length = 20
+[optimizer]
+lr = 3e-3
+warmup_steps = 5
+"""
+
+# Shell for a rank: says that it is up, and waits until the test lets it go.
+HOLD = 'echo $$ >"$RUN_DIR/up-$RANK"; until [ -e "$RUN_DIR/go" ]; do sleep 0.05; done'
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.01)
+    return result
+
+
+def wait_for_ranks(folder, count):
+    """The process ids of ranks that run HOLD."""
+    files = [folder / f"up-{rank}" for rank in range(count)]
+    wait_until(lambda: all(f.exists() and f.read_text() for f in files), "the ranks are up")
+    return [int(f.read_text()) for f in files]
+
+
+def json_lines(path):
+    text = path.read_text() if path.exists() else ""
+    return [json.loads(line) for line in text.splitlines(keepends=True) if line.endswith("\n")]
+
+
+def events(folder, name):
+    files = sorted((folder / "events").glob("*.jsonl"))
+    return [event for file in files for event in json_lines(file) if event["event"] == name]
+
+
+def losses(folder):
+    return {line["step"]: line["loss"] for line in json_lines(folder / "metrics.jsonl")}
+
+
+def rank_env(folder, rank):
+    lines = (folder / f"logs/rank-{rank}.log").read_text().splitlines()
+    return dict(line.split("=", 1) for line in lines if "=" in line)
+
+
+def sample_text(length):
+    words = ["the", "king", "shall", "not", "speak", "of", "love", "and", "war,", "my", "lord.\n", "é"]
+    return " ".join(random.Random(0).choices(words, k=length))[:length]
+
+
+class Project:
+    """A user's folder and home, on this machine or, with a prefix, on the lab's login node."""
+
+    def __init__(self, root, prefix=(), env=None):
+        self.dir = root / "project"
+        self.home = root / "home"
+        self.tmp = root / "tmp"
+        for folder in (self.dir, self.home, self.tmp):
+            folder.mkdir(exist_ok=True)
+        self.prefix = list(prefix)
+        kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+        self.env = {**kept, "HOME": str(self.home), "TMPDIR": str(self.tmp), **(env or {})}
+        self.started = []
+
+    def write(self, text, name="job.toml"):
+        (self.dir / name).write_text(text)
+        return name
+
+    def command(self, command, more=""):
+        return self.write(f"{more}\n[run]\ncommand = {json.dumps(command)}\n")
+
+    def gpt(self, more="", length=20_000):
+        self.write(sample_text(length), "input.txt")
+        return self.write(more + TINY_GPT)
+
+    def start(self, *argv, env=None):
+        process = subprocess.Popen(
+            [*self.prefix, *map(str, argv)],
+            cwd=self.dir,
+            env={**self.env, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        self.started.append(process)
+        return process
+
+    def finish(self, process, status=0):
+        out, err = process.communicate(timeout=PATIENCE)
+        assert status is None or process.returncode == status, f"status {process.returncode}\n{out}\n{err}"
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def call(self, *argv, status=0, env=None):
+        return self.finish(self.start(*argv, env=env), status)
+
+    def run(self, *args, **options):
+        return self.call(RUN, *args, **options)
+
+    def submit(self, *args, **options):
+        return Path(self.run("submit", *args, **options).stdout.removesuffix("\n"))
+
+    def submit_in_background(self, *args):
+        process = self.start(RUN, "submit", *args)
+        line = process.stdout.readline()
+        assert line, process.stderr.read()
+        return process, Path(line.removesuffix("\n"))
+
+    def files(self):
+        return sorted(path for folder in (self.dir, self.home, self.tmp) for path in folder.rglob("*"))
+
+    def processes(self):
+        """Those that descend from this project's commands: they alone have its home."""
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            try:
+                if f"HOME={self.home}".encode() in (entry / "environ").read_bytes().split(b"\0"):
+                    found.append(int(entry.name))
+            except OSError:
+                continue
+        return found
+
+    def close(self):
+        for process in self.started:
+            process.kill()
+            process.wait()
+            process.stdout.close()
+            process.stderr.close()
+
+
+class Lab(Project):
+    def job_of(self, folder):
+        return events(folder, "submitted")[-1]["job_id"]
+
+    def state(self, job):
+        return self.call("squeue", "-h", "-t", "all", "-j", job, "-o", "%T").stdout.strip()
+
+    def wait_for_state(self, job, state):
+        wait_until(lambda: self.state(job) == state, f"job {job} is {state}")
+
+    def start_on(self, node, *argv):
+        return self.start(REPO / "tests/slurm-lab", "on", node, *argv)
+
+    def close(self):
+        super().close()
+        # The lab is this test session's own, and so is every job in it.
+        jobs = self.call("squeue", "-h", "-o", "%i").stdout.split()
+        if jobs:
+            self.call("scancel", *jobs)
+        wait_until(lambda: not self.call("squeue", "-h").stdout, "the lab is idle")

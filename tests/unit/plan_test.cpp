@@ -1,0 +1,138 @@
+#include "base/process.hpp"
+#include "plan/placeholders.hpp"
+#include "plan/rank.hpp"
+#include "plan/script.hpp"
+#include "support.hpp"
+
+namespace run::plan {
+namespace {
+
+std::string script_of(const std::string& text) {
+  return render_script(plan_job(config_of(text), {"/runs/c/run_1", "/runs/c/run_1/logs/job.log", "/work"}));
+}
+
+TEST(Script, IsShortAndWhole) {
+  EXPECT_EQ(script_of(R"(
+    resources = {nodes = 2, gpus_per_node = 4, gpu_type = "h100", cpus_per_rank = 8, memory = "64 GiB", time = "1d12h30s"}
+    slurm = {partition = "train", constraint = "a&b", sbatch_args = ["--mail-type=END"], srun_args = ["-ul"]}
+  )"),
+            R"(#!/bin/bash
+# Written by run from config.toml. `run resume` submits it again, and so can you.
+#SBATCH --job-name=c
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --gpus-per-node=h100:4
+#SBATCH --mem=64G
+#SBATCH --time=1-12:01:00
+#SBATCH --partition=train
+#SBATCH --constraint="a&b"
+#SBATCH --chdir=/work
+#SBATCH --output=/runs/c/run_1/logs/job.log
+#SBATCH --open-mode=append
+#SBATCH --mail-type=END
+
+dir=/runs/c/run_1
+exec "$dir/bin/run" supervise "$dir" -- \
+  srun --nodes=2 --ntasks=8 --ntasks-per-node=4 --cpus-per-task=8 --export=ALL --kill-on-bad-exit=1 --wait=0 -ul \
+  "$dir/bin/run" worker "$dir"
+)");
+}
+
+TEST(Script, AsksForNothingThatIsNotSet) {
+  EXPECT_THAT(script_of(""), AllOf(Not(HasSubstr("--mem")), Not(HasSubstr("--gpus")),
+                                   Not(HasSubstr("--time")), Not(HasSubstr("--cpus"))));
+}
+
+TEST(Script, OneTaskPerNodeGetsAllItsRanksCpus) {
+  EXPECT_THAT(
+      script_of("resources = {nodes = 2, gpus_per_node = 4, cpus_per_rank = 3}\nlaunch.tasks = 'per-node'"),
+      HasSubstr("--ntasks=2 --ntasks-per-node=1 --cpus-per-task=12"));
+}
+
+TEST(Script, TakesOptionsHoweverTheyAreCut) {
+  for (const std::string args :
+       {R"("-C", "a b")", R"("-C a b")", R"("--constraint a b")", R"("--constraint=a b")"}) {
+    EXPECT_THAT(script_of("slurm.sbatch_args = [" + args + "]"), HasSubstr("#SBATCH --constraint=\"a b\"\n"))
+        << args;
+  }
+}
+
+TEST(Script, LeavesGpusToAnOptionThatAsksForThem) {
+  EXPECT_THAT(script_of("resources.gpus_per_node = 4\nslurm.sbatch_args = ['--gres=gpu:4']"),
+              Not(HasSubstr("--gpus-per-node")));
+}
+
+TEST(Script, RefusesOptionsAtOddsWithTheConfig) {
+  const std::vector<std::pair<const char*, const char*>> cases{
+      {"slurm.sbatch_args = ['--mem-per-gpu=8G']\nresources.memory = '4G'",
+       "but resources.memory is set too"},
+      {"slurm.sbatch_args = ['-p', 'a']\nslurm.partition = 'b'", "but slurm.partition is set too"},
+      {"slurm.sbatch_args = ['-N4']", "set resources.nodes instead"},
+      {"slurm.srun_args = ['--ntasks=4']", "set resources.ranks_per_node instead"},
+      {"slurm.sbatch_args = ['--output=x']", "cannot work with"},
+      {"slurm.sbatch_args = ['--gres=gpu:4']", "resources.gpus_per_node is 0"},
+      {"slurm.sbatch_args = ['exclusive']", "is not an option"},
+      {"slurm.srun_args = ['--a;b']", "is not an option"},
+      {R"(slurm.sbatch_args = ["--comment=a\nb"])", "line break"}};
+  for (const auto& item : cases) {
+    EXPECT_THAT(error_of([&] { script_of(item.first); }),
+                AllOf(HasSubstr("c.toml:1"), HasSubstr(item.second)));
+  }
+}
+
+TEST(Placeholders, LeaveOtherBracesAlone) {
+  const config::Config config = config_of("params = {lr = 0.5, text = '{run_dir}'}");
+  const Placeholders placeholders(config, {{"run_dir", "/r"}});
+  EXPECT_EQ(placeholders.fill(R"({run_dir}/{params.lr} {params.text} ${run_dir} {"a": {b}} {x.y} {)",
+                              "run.command"),
+            R"(/r/0.5 {run_dir} ${run_dir} {"a": {b}} {x.y} {)");
+  EXPECT_THAT(error_of([&] { placeholders.fill("{params.rl}", "run.command"); }),
+              HasSubstr("[params] has lr, text"));
+}
+
+TEST(Placeholders, StayOneWordOfPlainTextInBash) {
+  const std::string value = "a 'b' \"c\" $HOME `id` \\ *; #";
+  const config::Config config = config_of("");
+  const Placeholders placeholders(config, {{"v", value}});
+  for (const std::string use :
+       {"{v}", "'{v}'", "\"{v}\"", "\"$(printf %s {v})\"", "\"$(printf %s \"{v}\")\""}) {
+    const std::string script = placeholders.fill_shell("# it's {v}\nprintf '<%s>' " + use, "run.command");
+    EXPECT_EQ(capture({"bash", "-c", script}, current_env(), std::chrono::minutes(1)).out, "<" + value + ">")
+        << script;
+  }
+}
+
+TEST(Rank, ALoneTaskOnANodeStartsAllItsRanks) {
+  const config::Config config = config_of("resources.gpus_per_node = 4");
+  EXPECT_EQ(ranks_per_task(config, {.tasks_per_node = {4, 4}}), 1);
+  EXPECT_EQ(ranks_per_task(config, {.tasks_per_node = {1, 1}}), 4);
+}
+
+TEST(Rank, ThreadsFollowItsCpus) {
+  const auto threads = [](const std::string& text, int cpus, const Env& env, layout::Launcher launcher) {
+    return plan_rank(config_of(text), {.launcher = launcher, .local_world_size = 4}, {.cpus = cpus}, env)
+        .env.at("OMP_NUM_THREADS");
+  };
+  using enum layout::Launcher;
+  EXPECT_EQ(threads("", 16, {}, kSingle), "4");
+  EXPECT_EQ(threads("resources.cpus_per_rank = 8", 2, {}, kSingle), "1");
+  EXPECT_EQ(threads("", 8, {{"SLURM_CPUS_ON_NODE", "32"}}, kSlurm), "8");
+  EXPECT_EQ(threads("", 64, {{"SLURM_CPUS_ON_NODE", "8"}}, kSlurm), "2");
+  EXPECT_EQ(threads("", 16, {{"OMP_NUM_THREADS", "3"}}, kSingle), "3");
+  EXPECT_EQ(threads("env.OMP_NUM_THREADS = 5", 16, {}, kSingle), "5");
+}
+
+TEST(Rank, TheMasterGoesByTheNameGiven) {
+  const layout::Layout task{.launcher = layout::Launcher::kSlurm, .hosts = {"jwb0129", "jwb0130"}};
+  EXPECT_EQ(address_of(config_of("launch.master_addr = '{first_host}i'"), task, 0, {}), "jwb0129i");
+  EXPECT_EQ(address_of(config_of(""), task, 1, {}), "jwb0130");
+}
+
+TEST(Rank, AConfigCannotSetWhatRunDecides) {
+  EXPECT_THAT(error_of([] { check_ranks(config_of("env.MASTER_PORT = 1")); }),
+              HasSubstr("set launch.master_port instead"));
+}
+
+}  // namespace
+}  // namespace run::plan

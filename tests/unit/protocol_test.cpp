@@ -1,0 +1,124 @@
+#include "property.hpp"
+#include "protocol/wire.hpp"
+#include "support.hpp"
+
+namespace run::protocol {
+namespace {
+
+Credentials ours() { return {"0123456789abcdef", "job 1 step 0 attempt 0"}; }
+
+std::optional<Message> pass(Wire& from, Wire& to) {
+  to.receive(std::exchange(from.outbox(), {}));
+  return to.next();
+}
+
+struct Pair {
+  Wire lead{Role::kLead, ours()};
+  Wire worker{Role::kWorker, ours()};
+
+  void open() {
+    pass(lead, worker);
+    pass(worker, lead);
+    pass(lead, worker);
+  }
+};
+
+TEST(Hmac, MatchesRfc4231) {
+  EXPECT_EQ(hmac("Jefe", "what do ya want for nothing?"),
+            "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843");
+}
+
+TEST(Key, IsMadeOnceAndKeptPrivate) {
+  const TempDir home;
+  const Env env{{"HOME", home.path()}};
+  const std::string key = load_key(env);
+  const fs::path file = home.path() / ".config/run/key";
+  EXPECT_EQ(key.size(), 64);
+  EXPECT_EQ(load_key(env), key);
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms(0600));
+  fs::permissions(file, fs::perms(0644));
+  EXPECT_THAT(error_of([&] { load_key(env); }), HasSubstr("chmod 600"));
+  EXPECT_EQ(load_key({{"RUN_KEY", ours().key}}), ours().key);
+  EXPECT_THROW(load_key({{"RUN_KEY", "short"}}), UsageError);
+}
+
+TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
+  Pair pair;
+  pair.open();
+  const std::vector<Message> sent{Arrive{1, 2, "h", "m", 3},
+                                  Fault{"exit", 4, "h", "d", "i", "t"},
+                                  Fault{},
+                                  Done{},
+                                  Start{"/r", 5, "m", 6},
+                                  Abort{},
+                                  Finish{130}};
+  for (const Message& message : sent) pair.worker.send(message);
+  std::vector<Message> received;
+  for (const char byte : pair.worker.outbox()) {
+    pair.lead.receive({&byte, 1});
+    if (const auto message = pair.lead.next()) received.push_back(*message);
+  }
+  EXPECT_TRUE(received == sent);
+}
+
+TEST(Wire, AnotherKeyIsTurnedAwayByBothEnds) {
+  Pair pair{.worker = Wire(Role::kWorker, {"fedcba9876543210", ours().scope})};
+  pass(pair.lead, pair.worker);
+  EXPECT_THROW(pass(pair.worker, pair.lead), Error);
+  EXPECT_THROW(pass(pair.lead, pair.worker), Error);
+  EXPECT_TRUE(pair.lead.keys_differ() && pair.worker.keys_differ());
+  EXPECT_FALSE(pair.lead.is_open() || pair.worker.is_open());
+}
+
+TEST(Wire, AStaleAttemptIsTurnedAwayEvenIfItLiesAboutItself) {
+  Pair pair{.worker = Wire(Role::kWorker, {ours().key, "job 1 step 0 attempt 1"})};
+  Pair honest = pair;
+  EXPECT_THAT(error_of<Error>([&] { honest.open(); }), HasSubstr("another job or attempt"));
+  pair.lead.outbox().back() = '1';
+  pass(pair.lead, pair.worker);
+  EXPECT_THROW(pass(pair.worker, pair.lead), Error);
+}
+
+TEST(Wire, AProofCannotBeUsedAgain) {
+  Pair pair;
+  pass(pair.lead, pair.worker);
+  Wire other(Role::kLead, ours());
+  EXPECT_THROW(pass(pair.worker, other), Error);
+}
+
+TEST(Wire, FramesCannotBeChangedRepeatedOrReflected) {
+  Pair pair;
+  pair.open();
+  pair.worker.send(Finish{1});
+  const std::string frame = pair.worker.outbox();
+  Wire changed = pair.lead;
+  changed.receive(replace_all(frame, "\"status\":1", "\"status\":0"));
+  EXPECT_THROW(changed.next(), Error);
+  pair.lead.receive(frame + frame);
+  EXPECT_TRUE(pair.lead.next());
+  EXPECT_THROW(pair.lead.next(), Error);
+  pair.worker.receive(frame);
+  EXPECT_THROW(pair.worker.next(), Error);
+}
+
+TEST(Wire, AnOversizedFrameIsRefusedByItsLength) {
+  Pair pair;
+  Wire stranger = pair.lead;
+  stranger.receive({"\0\0\4\1", 4});
+  EXPECT_THROW(stranger.next(), Error);
+  pair.open();
+  pair.lead.receive({"\0\x10\0\1", 4});
+  EXPECT_THROW(pair.lead.next(), Error);
+}
+
+TEST(Wire, GarbageNeverOpensIt) {
+  check_property([](bool as_lead, const std::string& body) {
+    Wire wire(as_lead ? Role::kLead : Role::kWorker, ours());
+    wire.receive(std::string(3, '\0') + static_cast<char>(body.size()) + body);
+    RC_ASSERT_THROWS_AS(wire.next(), Error);
+    RC_ASSERT_THROWS_AS(decode(body), Error);
+  });
+}
+
+}  // namespace
+}  // namespace run::protocol

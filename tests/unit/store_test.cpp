@@ -1,0 +1,194 @@
+#include "property.hpp"
+#include "store/checkpoints.hpp"
+#include "store/events.hpp"
+#include "store/find.hpp"
+#include "store/safetensors.hpp"
+#include "support.hpp"
+
+namespace run::store {
+namespace {
+
+RunFolder make_run(const fs::path& root, const std::string& name) {
+  NewRun run(root, name);
+  write_info(run.folder(), {{"cwd", "/"}});
+  run.keep();
+  return run.folder();
+}
+
+TEST(RunFolder, TakesTheNumberAfterTheHighest) {
+  const TempDir root;
+  EXPECT_EQ(make_run(root.path(), "a").label(), "a/run_1");
+  create_dir(root.path() / "a/run_9");
+  create_dir(root.path() / "a/run_x");
+  EXPECT_EQ(make_run(root.path(), "a").label(), "a/run_10");
+}
+
+TEST(RunFolder, UnlessKeptLeavesNothing) {
+  const TempDir dir;
+  NewRun(dir.path() / "deep/runs", "a").add_program("/proc/self/cmdline", "p");
+  EXPECT_THAT(list_dir(dir.path()), testing::IsEmpty());
+}
+
+TEST(RunFolder, SharesEqualProgramsButNotTheirSource) {
+  const TempDir dir;
+  const auto links_after_adding = [&](const std::string& contents) {
+    NewRun run(dir.path(), "a");
+    run.keep();
+    run.add_program(dir.write("source", contents), "p");
+    EXPECT_EQ(read_file(run.folder().program("p")), contents);
+    return fs::hard_link_count(run.folder().program("p"));
+  };
+  EXPECT_EQ(links_after_adding("one"), 1);
+  EXPECT_EQ(links_after_adding("one"), 2);
+  EXPECT_EQ(links_after_adding("two"), 1);
+}
+
+TEST(RunFolder, ALaterFormatIsRefused) {
+  const TempDir dir;
+  dir.write("run.json", R"({"format": 2, "cwd": "/"})");
+  EXPECT_THAT(error_of([&] { read_info({dir.path()}); }), HasSubstr("has format 2"));
+}
+
+TEST(Find, KnowsEveryWayToNameARun) {
+  const TempDir dir;
+  const Env env{{"HOME", dir.path()}};
+  const RunFolder first = make_run(dir.path() / "root", "find-me");
+  const RunFolder second = make_run(dir.path() / "root", "find-me");
+  LaunchLog::claim(second, 0, true, {});
+  if (auto log = LaunchLog::claim(first, 0, false, {})) log->submitted("987654321", "");
+  remember_root(dir.path() / "root", env);
+  EXPECT_EQ(find_run(first.dir, {}).dir, first.dir);
+  EXPECT_EQ(find_run("find-me/run_1", env).dir, first.dir);
+  EXPECT_EQ(find_run("find-me", env).dir, second.dir);
+  EXPECT_EQ(find_run("987654321", env).dir, first.dir);
+  EXPECT_EQ(find_run("last", env).dir, first.dir);
+  EXPECT_THROW(find_run("find-me/run_3", env), UsageError);
+  make_run(dir.path() / "other", "find-me");
+  remember_root(dir.path() / "other", env);
+  EXPECT_THAT(error_of([&] { find_run("find-me", env); }), HasSubstr("could be"));
+}
+
+TEST(Events, ReplayToTheFirstFault) {
+  const TempDir root;
+  const RunFolder folder = make_run(root.path(), "a");
+  EXPECT_TRUE(LaunchLog::claim(folder, 0, false, {}));
+  EXPECT_FALSE(LaunchLog::claim(folder, 0, false, {}));
+  if (auto attempt = AttemptLog::claim(folder, {}, "7")) attempt->ended(Outcome::kFailed, "why");
+  EXPECT_FALSE(AttemptLog::claim(folder, {}, "8"));
+  LeadLog lead(folder, 0);
+  const Fault first{"exit", 3, "h", "first"};
+  lead.fault(first);
+  lead.fault({"exit", 0, "h", "second"});
+  const Attempt attempt = read_history(folder).attempts.at(0);
+  EXPECT_EQ(attempt.job_id, "7");
+  EXPECT_EQ(attempt.outcome, Outcome::kFailed);
+  EXPECT_EQ(attempt.fault, first);
+}
+
+TEST(JsonLog, ATornLineCostsOnlyItself) {
+  const TempDir dir;
+  const fs::path path = dir.write("log", "{\"a\":1}\n{\"a\":");
+  JsonLog(path).append({{"a", 3}});
+  EXPECT_EQ(to_line(read_json_log(path)), R"([{"a":1},{"a":3}])");
+}
+
+class Checkpoints : public testing::Test {
+ protected:
+  void save(int64_t step, int attempt = 0) const {
+    replace_file(stage_checkpoint(folder, attempt, step) / "weights", "step " + std::to_string(step));
+    commit_checkpoint(folder, attempt, step, 2);
+  }
+
+  TempDir root;
+  RunFolder folder = make_run(root.path(), "a");
+};
+
+TEST_F(Checkpoints, OnlyTheNewestStay) {
+  stage_checkpoint(folder, 0, 99);
+  for (const int step : {10, 20, 30}) save(step);
+  EXPECT_THAT(list_dir(folder.checkpoints()), ElementsAre("last", "step-00000020", "step-00000030"));
+  EXPECT_EQ(read_file(folder.checkpoints() / "last/weights"), "step 30");
+}
+
+TEST_F(Checkpoints, AStagedOneIsNotResumedFrom) {
+  EXPECT_EQ(newest_checkpoint(folder), std::nullopt);
+  save(10);
+  replace_file(stage_checkpoint(folder, 0, 20) / "weights", "half");
+  EXPECT_EQ(newest_checkpoint(folder), 10);
+}
+
+TEST_F(Checkpoints, EveryKindOfDamageIsFound) {
+  save(10);
+  save(20);
+  const fs::path dir = checkpoint_dir(folder, 20);
+  replace_file(dir / "weights", "step 21");
+  EXPECT_EQ(find_damage(dir), "weights has the wrong hash");
+  replace_file(dir / "weights", "step");
+  EXPECT_EQ(find_damage(dir), "weights has the wrong size");
+  fs::remove(dir / "weights");
+  EXPECT_EQ(find_damage(dir), "weights is missing");
+  replace_file(dir / "manifest.json", "{");
+  EXPECT_EQ(find_damage(dir), "its manifest cannot be read");
+  EXPECT_EQ(newest_checkpoint(folder), 10);
+  save(20);
+  EXPECT_EQ(newest_checkpoint(folder), 20);
+  EXPECT_THAT(list_dir(folder.checkpoints()), testing::Contains(HasSubstr("step-00000020.damaged")));
+}
+
+TEST_F(Checkpoints, ALaterFormatIsNotTakenForDamage) {
+  save(10);
+  replace_file(checkpoint_dir(folder, 10) / "manifest.json", R"({"format": 2})");
+  EXPECT_THROW(newest_checkpoint(folder), Error);
+}
+
+TEST_F(Checkpoints, ASupersededAttemptCannotCommit) {
+  AttemptLog::claim(folder, read_history(folder), "1");
+  AttemptLog::claim(folder, read_history(folder), "2");
+  save(10, 1);
+  EXPECT_THROW(save(20, 0), Error);
+  EXPECT_EQ(newest_checkpoint(folder), 10);
+}
+
+fs::path sample_file(const TempDir& dir) {
+  write_safetensors(dir.path() / "t",
+                    {{"bytes", {"U8", {3}}, "abc"}, {"floats", {"F32", {1, 2}}, "12345678"}}, {{"k", "v"}});
+  return dir.path() / "t";
+}
+
+TEST(Safetensors, ReadsWhatWasWritten) {
+  const TempDir dir;
+  const SafetensorsReader reader(sample_file(dir));
+  std::string buffer(3, ' ');
+  reader.read("bytes", buffer);
+  EXPECT_EQ(buffer, "abc");
+  EXPECT_EQ(reader.tensors().at("floats"), (TensorInfo{"F32", {1, 2}}));
+  EXPECT_EQ(reader.metadata().at("k"), "v");
+}
+
+TEST(Safetensors, AFileCutAnywhereIsRefused) {
+  const TempDir dir;
+  const fs::path path = sample_file(dir);
+  for (uintmax_t size = fs::file_size(path); size-- > 0;) {
+    fs::resize_file(path, size);
+    EXPECT_THROW(SafetensorsReader{path}, Error) << size;
+  }
+}
+
+TEST(Safetensors, AChangedHeaderIsRefusedOrStaysInsideTheFile) {
+  const TempDir dir;
+  const std::string sound = read_file(sample_file(dir));
+  check_property([&] {
+    std::string bytes = sound;
+    bytes[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, bytes.size()))] =
+        *rc::gen::elementOf(std::string("019-.e[]{}\",\xff"));
+    std::optional<SafetensorsReader> reader;
+    error_of<Error>([&] { reader.emplace(dir.write("t", bytes)); });
+    if (!reader) return;
+    for (const auto& [name, info] : reader->tensors()) {
+      for (const int64_t extent : info.shape) RC_ASSERT(extent >= 0 && extent <= 11);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace run::store
