@@ -1,5 +1,6 @@
 #include "store/run_folder.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,6 +10,37 @@
 #include "base/error.hpp"
 
 namespace run::store {
+namespace {
+
+// In pieces: a worker that makes the folder stays small for the rest of the run.
+constexpr size_t kPiece = size_t{64} << 10;
+
+std::string piece_of(const Fd& file, off_t offset) {
+  std::string piece(kPiece, '\0');
+  piece.resize(read_at(file, offset, piece.data(), piece.size()));
+  return piece;
+}
+
+bool same_contents(const fs::path& one, const fs::path& other) {
+  const Fd a = open_file(one, O_RDONLY);
+  const Fd b = open_file(other, O_RDONLY);
+  const off_t size = size_of(a);
+  bool same = size == size_of(b);
+  for (off_t offset = 0; same && offset < size; offset += kPiece)
+    same = piece_of(a, offset) == piece_of(b, offset);
+  return same;
+}
+
+void copy_file(const fs::path& source, const fs::path& target, mode_t mode) {
+  const Fd from = open_file(source, O_RDONLY);
+  const Fd to = open_file(target, O_WRONLY | O_CREAT | O_EXCL, mode);
+  for (off_t offset = 0, size = size_of(from); offset < size; offset += kPiece) {
+    if (!write_all(to.get(), piece_of(from, offset))) throw_errno("cannot write " + target.string());
+  }
+  if (fsync(to.get()) != 0) throw_errno("cannot write " + target.string());
+}
+
+}  // namespace
 
 std::optional<int64_t> run_number(const std::string& name) {
   const auto number = name.starts_with("run_") ? parse_count(name.substr(4)) : std::nullopt;
@@ -70,17 +102,16 @@ void NewRun::discard() noexcept {
 }
 
 void NewRun::add_program(const fs::path& source, const std::string& name) const {
-  const std::string bytes = read_file(source);
   const fs::path target = folder_.program(name);
   // Never a link to the source: an upgrade may overwrite that in place.
   if (previous_ && link(previous_->program(name).c_str(), target.c_str()) == 0) {
     struct stat info{};
     const bool ours = lstat(target.c_str(), &info) == 0 && S_ISREG(info.st_mode) &&
                       info.st_uid == geteuid() && (info.st_mode & (S_IXUSR | S_IWGRP | S_IWOTH)) == S_IXUSR;
-    if (ours && read_file(target) == bytes) return;
+    if (ours && same_contents(source, target)) return;
     unlink(target.c_str());
   }
-  replace_file(target, bytes, 0555);
+  copy_file(source, target, 0555);
 }
 
 void write_info(const RunFolder& folder, const Json& fields) {

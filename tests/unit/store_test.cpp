@@ -25,7 +25,7 @@ TEST(RunFolder, TakesTheNumberAfterTheHighest) {
 
 TEST(RunFolder, UnlessKeptLeavesNothing) {
   const TempDir dir;
-  NewRun(dir.path() / "deep/runs", "a").add_program("/proc/self/cmdline", "p");
+  NewRun(dir.path() / "deep/runs", "a").add_program("/bin/sh", "p");
   EXPECT_THAT(list_dir(dir.path()), testing::IsEmpty());
 }
 
