@@ -8,7 +8,7 @@ BUILD ?= build
 VARIANT := $(if $(filter 1,$(CUDA)),cuda,cpu)
 ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
 TOOLS := $(abspath $(RUN_ENV_DIR))/tools
-CMAKE := PATH="$(ENV)/bin:$$PATH" cmake
+CMAKE = PATH="$(ENV)/bin:$$PATH" cmake
 TRIPLE := $(shell uname -m)-conda-linux-gnu
 PYTEST := PATH="$(TOOLS)/bin:$$PATH" pytest
 export RUN_BUILD := $(abspath $(BUILD))
@@ -22,10 +22,10 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build demo test test-reference test-sanitize test-cuda-build test-gpu lint format bench docs deps clean env tools configure
+.PHONY: build demo test test-reference test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
-	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target run run-train
+	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target run run-train $(TARGETS)
 
 demo: build
 	@$(if $(DATA),,find src include -name '*pp' | LC_ALL=C sort | xargs cat >$(BUILD)/source.txt)
@@ -51,7 +51,7 @@ test-sanitize: env tools
 # Needs no GPU: it links the CUDA variant and trains with it on the CPU.
 test-cuda-build: tools
 	@tests/install-lab
-	$(MAKE) build CUDA=1 BUILD=build-cuda
+	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS=own-model
 	for name in libtorch_cuda libnccl; do ldd build-cuda/bin/run-train | grep "$$name.so.* => /" || exit; done
 	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) tests/e2e -m train
 
@@ -60,6 +60,19 @@ test-gpu:
 	cmake -S . -B build-gpu -DRUN_TORCH=ON -DRUN_CUDA=ON
 	cmake --build build-gpu -j $(JOBS)
 	RUN_BUILD="$(abspath build-gpu)" python3 tests/gpu/checks.py -v
+
+test-aarch64: env
+	PATH="$$PATH:$(ENV)/bin" tests/test-aarch64 "$(ENV)/include"
+
+fuzz: ENV := $(abspath $(RUN_ENV_DIR))/fuzz
+fuzz:
+	@envs/create "$(ENV)" envs/toolchain.txt envs/fuzz.txt
+	$(call configure,build-fuzz,-DRUN_FUZZ=ON -DRUN_SANITIZE=ON -DRUN_TORCH=OFF -DRUN_WERROR=OFF -DCMAKE_BUILD_TYPE=None \
+	  -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
+	@$(CMAKE) --build build-fuzz -j $(JOBS) --target fuzz-parsers
+	mkdir -p build-fuzz/corpus
+	awk '{ printf "%s", $$0 >"build-fuzz/corpus/seed-" NR }' tests/fuzz/seeds.txt
+	cd build-fuzz && tests/fuzz-parsers corpus -max_total_time=$(or $(FUZZ_SECONDS),300) -max_len=512 -timeout=60
 
 # Copies the libraries of `run` into .deps, to take along to a machine that cannot install them.
 deps: env
@@ -77,6 +90,7 @@ format: tools
 
 bench: build tools
 	"$(TOOLS)/bin/python" tests/bench/footprint.py $(BUILD)/bin/run
+	"$(TOOLS)/bin/python" tests/bench/snapshot.py $(BUILD)/bin/run
 
 docs: configure
 	@$(CMAKE) --build $(BUILD) --target key-reference

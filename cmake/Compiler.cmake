@@ -17,6 +17,10 @@ if(RUN_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(RUN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 find_program(RUN_CCACHE ccache)
 if(RUN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # The settings that let ccache work with precompiled headers, and across clones.

@@ -2,7 +2,7 @@
 # Written by run from config.toml. `run resume` submits it again, and so can you.
 {{directives}}
 
-dir={{dir}}
-exec "$dir/bin/run" supervise "$dir" -- \
+run_dir={{dir}}
+{{setup}}exec "$run_dir/bin/run" supervise "$run_dir" -- \
   srun {{srun}} \
-  "$dir/bin/run" worker "$dir"
+  "$run_dir/bin/run" worker "$run_dir"

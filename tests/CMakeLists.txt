@@ -25,11 +25,26 @@ target_link_libraries(controller PRIVATE run_slurm)
 add_executable(key-reference tools/key_reference.cpp)
 target_link_libraries(key-reference PRIVATE run_config)
 
+# Without libFuzzer it is only compiled, so that it keeps up with the parsers.
+if(RUN_FUZZ)
+  add_executable(fuzz-parsers fuzz/parsers.cpp)
+  target_link_options(fuzz-parsers PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(fuzz-parsers OBJECT fuzz/parsers.cpp)
+endif()
+target_link_libraries(fuzz-parsers PRIVATE run_plan run_protocol run_slurm)
+
 if(TARGET run::train)
   file(GLOB train_sources CONFIGURE_DEPENDS train/*.cpp)
   add_executable(train-tests ${train_sources})
   run_expose_headers(train-tests train PRIVATE)
-  target_link_libraries(train-tests PRIVATE run_recipes run_store run_layout GTest::gtest_main)
+  target_link_libraries(train-tests PRIVATE run_recipes run_config run_store run_layout GTest::gtest_main)
   target_precompile_headers(train-tests REUSE_FROM run_torch_pch)
-  target_compile_options(train-tests PRIVATE -O2) # as the precompiled header has it
+
+  add_executable(own-model tools/own_model.cpp)
+  target_link_libraries(own-model PRIVATE run::train)
+  target_precompile_headers(own-model REUSE_FROM run_torch_pch)
+  foreach(target train-tests own-model)
+    target_compile_options(${target} PRIVATE -O2) # as the precompiled header has it
+  endforeach()
 endif()

@@ -2,6 +2,7 @@
 
 #include <c10/core/Device.h>
 
+#include <concepts>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -16,6 +17,10 @@ namespace config {
 class Config;
 }
 
+template <typename T>
+concept Setting = std::same_as<T, bool> || std::same_as<T, int> || std::same_as<T, int64_t> ||
+                  std::same_as<T, double> || std::same_as<T, std::string>;
+
 // The run's settings, by dotted key.
 class Config {
  public:
@@ -23,11 +28,11 @@ class Config {
 
   bool has(std::string_view key) const;
 
-  // T is bool, int64_t, double or std::string. A key that is unset or of another type is rejected.
-  template <typename T>
+  // A key that is unset or of another type is rejected.
+  template <Setting T>
   T get(std::string_view key) const;
 
-  template <typename T>
+  template <Setting T>
   T get(std::string_view key, T fallback) const {
     return has(key) ? get<T>(key) : std::move(fallback);
   }

@@ -13,6 +13,8 @@
 namespace run {
 namespace {
 
+constexpr off_t kPiece = off_t{64} << 10;
+
 std::string read_rest(const Fd& file, const fs::path& path, size_t limit) {
   std::string contents;
   std::array<char, 16384> buffer{};
@@ -83,6 +85,26 @@ off_t size_of(const Fd& file) {
   return info.st_size;
 }
 
+bool copy_bytes(const Fd& from, const Fd& to) {
+  std::array<char, kPiece> piece;
+  for (off_t offset = 0;; offset += kPiece) {
+    const size_t count = read_at(from, offset, piece.data(), piece.size());
+    if (!write_all(to.get(), {piece.data(), count})) return false;
+    if (count < piece.size()) return true;
+  }
+}
+
+bool same_bytes(const Fd& one, const Fd& other) {
+  std::array<char, kPiece> a{};
+  std::array<char, kPiece> b{};
+  const off_t size = size_of(one);
+  bool same = size == size_of(other);
+  for (off_t offset = 0; same && offset < size; offset += kPiece) {
+    same = read_at(one, offset, a.data(), a.size()) == read_at(other, offset, b.data(), b.size()) && a == b;
+  }
+  return same;
+}
+
 void replace_file(const fs::path& path, std::string_view contents, mode_t mode) {
   const Draft draft(path, contents, mode);
   rename_path(draft.path(), path);
@@ -128,6 +150,10 @@ Strings list_dir(const fs::path& path) {
   }
   std::ranges::sort(names);
   return names;
+}
+
+bool is_within(const fs::path& path, const fs::path& dir) {
+  return std::mismatch(dir.begin(), dir.end(), path.begin(), path.end()).first == dir.end();
 }
 
 bool is_file(const fs::path& path) {

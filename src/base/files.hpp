@@ -29,6 +29,10 @@ std::optional<std::string> read_file_if_there(const fs::path& path);
 size_t read_at(const Fd& file, off_t offset, char* buffer, size_t size);
 off_t size_of(const Fd& file);
 
+// Appends all of a file to another, in little memory. False, with errno set, if it cannot write.
+bool copy_bytes(const Fd& from, const Fd& to);
+bool same_bytes(const Fd& one, const Fd& other);
+
 // Readers see the old contents or the new, never a part, also after a crash.
 void replace_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);
 
@@ -45,6 +49,9 @@ void sync_path(const fs::path& path);
 
 // The names in a folder, sorted; none if it does not exist.
 Strings list_dir(const fs::path& path);
+
+// Whether the path is the folder, or lies in it, going by their names alone.
+bool is_within(const fs::path& path, const fs::path& dir);
 
 // These two are false, and do not throw, for a path that cannot be examined.
 bool is_file(const fs::path& path);

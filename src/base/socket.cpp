@@ -1,5 +1,7 @@
 #include "base/socket.hpp"
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -28,7 +30,7 @@ void tune(const Fd& socket) {
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 120'000);  // also while data is unacknowledged
 }
 
 Address any_address(sa_family_t family) {
@@ -98,6 +100,24 @@ std::optional<Address> own_address_towards(const Address& peer) {
   const Address target = peer.with_port(1);
   if (!probe || connect(probe.get(), target.raw(), target.size) != 0) return std::nullopt;
   return address_of(probe);
+}
+
+std::vector<Interface> interfaces() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) throw_errno("cannot list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<Interface> found;
+  for (const sa_family_t family : {sa_family_t{AF_INET}, sa_family_t{AF_INET6}}) {
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family ||
+          (entry->ifa_flags & IFF_UP) == 0)
+        continue;
+      Address address = any_address(family);
+      std::memcpy(&address.storage, entry->ifa_addr, address.size);
+      if (!address.host().starts_with("fe80:")) found.push_back({entry->ifa_name, address});
+    }
+  }
+  return found;
 }
 
 Address address_of(const Fd& socket) {

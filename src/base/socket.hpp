@@ -30,6 +30,14 @@ std::vector<Address> resolve(const std::string& host);
 // The address of ours from which packets to `peer` would leave. Sends nothing.
 std::optional<Address> own_address_towards(const Address& peer);
 
+struct Interface {
+  std::string name;
+  Address address;
+};
+
+// This host's addresses, IPv4 first, less those of interfaces that are down and link-local ones.
+std::vector<Interface> interfaces();
+
 Address address_of(const Fd& socket);
 
 // A listening socket, or an empty Fd if the port is taken. Without an address it listens on all, in

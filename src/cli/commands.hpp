@@ -26,7 +26,10 @@ inline void add_overrides(CLI::App& parser, Strings& overrides) {
 }
 
 inline void add_launch_flags(CLI::App& parser, LaunchOptions& options) {
-  parser.add_flag("--local", options.local, "Run one node's ranks on this machine, in the foreground");
+  auto* local =
+      parser.add_flag("--local", options.local, "Run one node's ranks on this machine, in the foreground");
+  parser.add_flag("--here", options.here, "Run in the allocation that this shell is in, in the foreground")
+      ->excludes(local);
   parser.add_flag("--wait", options.wait, "Wait for the job; exit 0 if the run completes, and 1 if not");
   parser.add_flag("--json", options.json, R"(Print {"run_dir", "job_id"} in place of the folder)");
 }

@@ -14,18 +14,20 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
     note("completed: {}", folder.dir.string());
     return 0;
   }
-  const std::string resume = "`run resume " + shell_quote(folder.dir.string()) +
-                             (attempt != nullptr && !last.job_id ? " --local`" : "`");
-  if (last.outcome == store::Outcome::kInterrupted) {
-    return report(Error(fmt::format("{} did not finish: {}", folder.label(), otherwise),
-                        resume + " continues from its newest checkpoint"));
+  if (last.outcome == store::Outcome::kInterrupted || attempt == nullptr) {
+    const store::Launch* launch = history.current_launch();
+    const bool local =
+        attempt != nullptr ? !last.job_id : launch != nullptr && launch->local && !launch->job_id;
+    const std::string log = is_file(folder.job_log()) ? "\n  log: " + folder.job_log().string() : "";
+    return report(Error(fmt::format("{} did not finish: {}{}", folder.label(), otherwise, log),
+                        fmt::format("to take it up again: run resume {}{}", shell_quote(folder.dir.string()),
+                                    local ? " --local" : "")));
   }
   const Fault fault = last.fault.value_or(Fault{.detail = last.outcome ? last.detail : otherwise});
   std::string text = fmt::format("{} failed: {}", folder.label(), fault.detail);
-  if (!fault.log_tail.empty() && fault.rank != shown_rank)
+  if (!fault.log_tail.empty() && (!shown_rank || fault.rank != shown_rank))
     text += "\n  | " + replace_all(fault.log_tail, "\n", "\n  | ");
-  const fs::path log =
-      fault.rank && !fault.log_tail.empty() ? folder.rank_log(*fault.rank) : folder.job_log();
+  const fs::path log = fault.log_tail.empty() ? folder.job_log() : folder.logs() / fault.log;
   return report(Error(text + "\n  log: " + log.string(), fault.hint));
 }
 

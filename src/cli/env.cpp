@@ -18,7 +18,7 @@ int show_env(bool json, const Env& env) {
                     {"local_world_size", place.local_world_size},
                     {"node_rank", place.node_rank},
                     {"device", gpus > 0 ? Json(layout::pick_gpu(place, gpus, env, false)) : Json(nullptr)},
-                    {"master_addr", place.master_addr},
+                    {"master_addr", place.master_addr.empty() ? Json() : Json(place.master_addr)},
                     {"master_port", place.master_port}};
   std::string text;
   for (const auto& [name, value] : fields.items()) {

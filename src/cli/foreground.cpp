@@ -7,6 +7,7 @@
 #include "base/process.hpp"
 #include "base/signals.hpp"
 #include "cli/ending.hpp"
+#include "store/run_info.hpp"
 
 namespace run::cli {
 namespace {
@@ -36,25 +37,24 @@ class Follower {
 
 }  // namespace
 
-int run_in_foreground(const store::RunFolder& folder, const Env& env) {
+int run_in_foreground(const store::RunFolder& folder, const Strings& script, const Env& env) {
   const Signals signals = Signals::for_parent();
   adopt_orphans();
   Follower rank_log(folder.rank_log(0));
   Follower job_log(folder.job_log());
-  const std::string program = folder.program("run");
-  const pid_t supervisor = spawn(
-      {.argv = {program, "supervise", "--local", folder.dir, "--", program, "worker", "--local", folder.dir},
-       .env = env,
-       .out = job_log.fd(),
-       .err = job_log.fd(),
-       .death_signal = SIGTERM});
+  const pid_t supervisor = spawn({.argv = script,
+                                  .env = env,
+                                  .cwd = store::read_info(folder).work_dir(folder),
+                                  .out = job_log.fd(),
+                                  .err = job_log.fd(),
+                                  .death_signal = SIGTERM});
   std::optional<Exit> exit;
   std::optional<int> interruption;
   while (!exit) {
     const auto signal = signals.next(Duration(100));
     if (signal && *signal != SIGCHLD) {
       interruption = signal;
-      kill(supervisor, *signal);
+      kill(-supervisor, *signal);  // the group: before the supervisor, it may be a line of set-up
     }
     while (const auto ended = reap()) {
       if (ended->pid == supervisor) exit = ended->exit;

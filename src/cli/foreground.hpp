@@ -5,8 +5,8 @@
 
 namespace run::cli {
 
-// Runs the supervisor and worker of a job on this machine, shows rank 0's output on stderr, and returns the
+// Runs a script that ends in the run's supervisor, shows rank 0's output on stderr, and returns the
 // status to exit with. Nothing that it starts outlives it.
-int run_in_foreground(const store::RunFolder& folder, const Env& env);
+int run_in_foreground(const store::RunFolder& folder, const Strings& script, const Env& env);
 
 }  // namespace run::cli

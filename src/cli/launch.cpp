@@ -3,10 +3,12 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/foreground.hpp"
+#include "cli/here.hpp"
+#include "cli/new_run.hpp"
 #include "cli/wait.hpp"
-#include "config/rules.hpp"
 #include "plan/job.hpp"
 #include "plan/rank.hpp"
+#include "plan/script.hpp"
 #include "protocol/auth.hpp"
 #include "slurm/controller.hpp"
 #include "slurm/sbatch.hpp"
@@ -42,11 +44,17 @@ int64_t world_size(const config::Config& config, const LaunchOptions& options) {
 }
 
 void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env) {
-  config::check_inputs(config);
+  if (config.has("launch.node_rank")) {
+    config.reject("launch.node_rank", "launch.node_rank is for machines that you start by hand",
+                  "on each of them: run worker CONFIG|DIR launch.node_rank=N");
+  }
+  check_surroundings(config, env);
   if (options.local) return;
-  if (!find_program("sbatch", env)) {
+  if (options.here) check_allocation(config, env);
+  if (!options.here && !find_program("sbatch", env)) {
     throw UsageError("there is no sbatch on PATH, so nothing was submitted",
-                     "add --local to run on this machine; submit --dry-run shows the job script");
+                     "add --local to run on this machine, or --here inside an allocation; submit --dry-run "
+                     "shows the job script");
   }
   // Here, so that the workers do not race to create it on a shared home.
   if (world_size(config, options) > 1) protocol::load_key(env);
@@ -58,21 +66,30 @@ int launch(const store::RunFolder& folder, const config::Config& config, store::
   const Env clean = plan::without_outer_rank(env);
   const auto commit = [&](const std::optional<slurm::Job>& job) {
     committed();
-    store::remember_root(folder.dir.parent_path().parent_path(), env);
+    if (store::run_number(folder.dir.filename()))
+      store::remember_root(folder.dir.parent_path().parent_path(), env);
     announce(folder, job, options);
   };
   if (options.local) {
     commit(std::nullopt);
     if (config.integer("resources.nodes") > 1)
       note("--local runs the ranks of one node, not of {}", config.integer("resources.nodes"));
-    return run_in_foreground(folder, clean);
+    return run_in_foreground(folder, {"bash", "-c", plan::render_local_script(config, folder.dir)}, clean);
+  }
+  if (options.here) {
+    const slurm::Job job{layout::job_id(env).value_or("")};
+    log.submitted(job.id, "");
+    commit(job);
+    return run_in_foreground(folder, {"bash", folder.script()}, allocation_env(clean));
   }
 
   const slurm::Answer answer = ask_slurm(folder, config, clean, signals);
   if (answer.refused) {
     log.refused(answer.message);
     throw Error("Slurm refused the job:\n  " + replace_all(answer.message, "\n", "\n  "),
-                "change [resources] or [slurm] in the config; submit --dry-run shows what it asks for");
+                slurm::is_unreachable(answer)
+                    ? "this machine does not reach a Slurm controller; try again, or add --local to run here"
+                    : "change [resources] or [slurm] in the config; submit --dry-run shows what it asks for");
   }
   if (!answer.job) {
     log.unclear(answer.message);

@@ -12,14 +12,17 @@ namespace run::cli {
 
 struct LaunchOptions {
   bool local = false;
+  bool here = false;
   bool wait = false;
   bool json = false;
+
+  bool in_foreground() const { return local || here; }
 };
 
 // The ranks that this launch will have.
 int64_t world_size(const config::Config& config, const LaunchOptions& options);
 
-// Throws a UsageError for what this machine lacks: the inputs, sbatch, or the workers' key.
+// Throws a UsageError for what this machine lacks: the inputs, sbatch, an allocation, or the workers' key.
 void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env);
 
 // Submits the folder's script, or runs it here, and returns the status to exit with. Calls `committed` once

@@ -45,8 +45,12 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const auto chosen = app.get_subcommands();
-    throw UsageError(error.what(),
-                     "see run " + (chosen.empty() ? "" : chosen.front()->get_name() + " ") + "--help");
+    const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
+    const bool maybe_key = contains(error.what(), "--") && contains(error.what(), "=");
+    throw UsageError(
+        error.what(),
+        fmt::format("{}see run {}--help",
+                    maybe_key ? "a config key takes no dashes: resources.nodes=2; " : "", command));
   }
   for (const Subcommand& command : commands) {
     if (command.parser->parsed()) return command.action({{argv, argv + argc}, current_env()});

@@ -1,12 +1,14 @@
 #include "cli/new_run.hpp"
 
-#include "base/error.hpp"
+#include <fmt/format.h>
+
 #include "base/process.hpp"
-#include "base/version.hpp"
+#include "cli/code.hpp"
 #include "config/rules.hpp"
 #include "config/toml.hpp"
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
+#include "plan/setup.hpp"
 
 namespace run::cli {
 namespace {
@@ -19,29 +21,24 @@ fs::path find_trainer(const config::Config& config, const Env& env) {
                 "set run.command to your own program, or build run-train, which needs LibTorch");
 }
 
-bool in_git_tree() {
-  std::error_code error;
-  for (fs::path dir = fs::current_path();; dir = dir.parent_path()) {
-    if (fs::exists(dir / ".git", error)) return true;
-    if (dir == dir.parent_path()) return false;
+// A line that bash cannot parse would swallow those after it, and be blamed on the one before.
+void check_syntax(const config::Config& config, const char* key) {
+  const plan::Placeholders placeholders(config, {{"run_dir", "x"},
+                                                 {"local_dir", "x"},
+                                                 {"launch.master_addr", "x"},
+                                                 {"launch.master_port", "x"},
+                                                 {"launch.node_rank", "x"}});
+  size_t number = 0;
+  for (const std::string& line : config.list(key)) {
+    ++number;
+    const Output bash = capture({"bash", "-O", "extglob", "-n", "-c", placeholders.fill_shell(line, key)}, {},
+                                std::chrono::minutes(1));
+    if (bash.exit.ok() && bash.err.empty()) continue;
+    config.reject(key,
+                  fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line,
+                              split(bash.err, '\n').front()),
+                  "each item must stand alone; put an if or a loop into one item");
   }
-}
-
-// The commit that the current folder is at, and whether tracked files differ from it; null if git cannot say.
-Json git_state(const Env& env) {
-  if (!in_git_tree() || !find_program("git", env)) return nullptr;
-  const Output status =
-      capture({"git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"},
-              env, std::chrono::seconds(10));
-  if (!status.exit.ok()) return nullptr;
-  constexpr std::string_view kCommit = "# branch.oid ";
-  Json state{{"commit", nullptr}, {"dirty", false}};
-  for (const std::string& line : split(trim(status.out), '\n')) {
-    if (line.starts_with(kCommit) && !line.ends_with("(initial)"))
-      state["commit"] = line.substr(kCommit.size());
-    if (!line.starts_with('#')) state["dirty"] = true;
-  }
-  return state;
 }
 
 }  // namespace
@@ -49,35 +46,47 @@ Json git_state(const Env& env) {
 void check_config(const config::Config& config, int64_t world_size) {
   config::check_rules(config, world_size);
   plan::check_ranks(config);
-  script_for(config, future_folder(config), "/");
+  future_script(config);
 }
 
-std::string script_for(const config::Config& config, const store::RunFolder& folder, const fs::path& cwd) {
-  return plan::render_script(plan::plan_job(config, {folder.dir, folder.job_log(), cwd}));
+void check_surroundings(const config::Config& config, const Env& env) {
+  config::check_required_env(config, env);
+  config::check_inputs(config);
+  for (const char* key : {plan::kJobSetup, plan::kNodeSetup, plan::kRankSetup}) check_syntax(config, key);
 }
 
-store::RunFolder future_folder(const config::Config& config) {
-  return {fs::path(config.text("run.root")) / config.text("run.name") / "run_N"};
+std::string script_for(const config::Config& config, const store::RunFolder& folder,
+                       const fs::path& work_dir) {
+  return plan::render_script(plan::plan_job(config, {folder.dir, folder.job_log(), work_dir}));
 }
 
-std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Invocation& invocation) {
-  const auto trainer =
-      config.uses_recipe() ? std::optional(find_trainer(config, invocation.env)) : std::nullopt;
+std::string future_script(const config::Config& config) {
+  const store::RunFolder folder{fs::path(config.text("run.root")) / config.text("run.name") / "run_N"};
   const fs::path cwd = fs::current_path();
+  return script_for(
+      config, folder,
+      store::RunInfo{.cwd = cwd, .snapshot_of = snapshot_source(config, cwd, true)}.work_dir(folder));
+}
+
+std::unique_ptr<store::NewRun> create_run(const config::Config& config, bool job,
+                                          const Invocation& invocation) {
   auto run = std::make_unique<store::NewRun>(config.text("run.root"), config.text("run.name"));
   const store::RunFolder& folder = run->folder();
+  store::RunInfo info = store::RunInfo::now(config.text("run.name"), invocation.argv);
+  info.snapshot_of = snapshot_source(config, info.cwd, job);
+  keep_programs(folder, config, run->previous(), invocation.env);
+  freeze_code(folder, config, info, run->previous(), invocation.env);
   replace_file(folder.config(), config::to_toml(config));
-  replace_file(folder.script(), script_for(config, folder, cwd));
-  run->add_program("/proc/self/exe", "run");
-  if (trainer) run->add_program(*trainer, "run-train");
-  store::write_info(folder, {{"name", config.text("run.name")},
-                             {"created", epoch_seconds()},
-                             {"host", host_name()},
-                             {"cwd", cwd.string()},
-                             {"argv", invocation.argv},
-                             {"git", git_state(invocation.env)},
-                             {"versions", {{"run", kVersion}}}});
+  replace_file(folder.script(), script_for(config, folder, info.work_dir(folder)));
+  store::write_info(folder, info);
   return run;
+}
+
+void keep_programs(const store::RunFolder& folder, const config::Config& config,
+                   const std::optional<store::RunFolder>& peer, const Env& env) {
+  if (config.uses_recipe() && !is_file(folder.program("run-train")))
+    store::keep_program(folder, find_trainer(config, env), "run-train", peer);
+  store::keep_program(folder, "/proc/self/exe", "run", peer);
 }
 
 }  // namespace run::cli

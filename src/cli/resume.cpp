@@ -1,11 +1,14 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "cli/code.hpp"
 #include "cli/commands.hpp"
 #include "cli/new_run.hpp"
 #include "config/load.hpp"
 #include "config/rules.hpp"
 #include "config/toml.hpp"
+#include "plan/doubts.hpp"
 #include "store/find.hpp"
+#include "store/revision.hpp"
 #include "supervise/liveness.hpp"
 
 namespace run::cli {
@@ -15,39 +18,8 @@ struct Options {
   std::string run = "last";
   Strings overrides;
   bool force = false;
+  bool refresh_code = false;
   LaunchOptions launch;
-};
-
-// A run's config and script, rewritten for a launch, and put back unless that launch takes place.
-class Revision {
- public:
-  Revision(store::RunFolder folder, int launch)
-      : folder_(std::move(folder)),
-        backup_(folder_.config_before(launch)),
-        script_(read_file_if_there(folder_.script())) {}
-  Revision(const Revision&) = delete;
-  Revision& operator=(const Revision&) = delete;
-  ~Revision() {
-    try {
-      if (!kept_ && is_file(backup_)) rename_path(backup_, folder_.config());
-      if (!kept_ && script_) replace_file(folder_.script(), *script_);
-    } catch (const std::exception& error) {
-      report(error);
-    }
-  }
-
-  void set_config(const config::Config& config) const {
-    replace_file(backup_, read_file(folder_.config()));
-    replace_file(folder_.config(), config::to_toml(config));
-  }
-  void set_script(const std::string& script) const { replace_file(folder_.script(), script); }
-  void keep() { kept_ = true; }
-
- private:
-  store::RunFolder folder_;
-  fs::path backup_;
-  std::optional<std::string> script_;
-  bool kept_ = false;
 };
 
 store::LaunchLog claim_launch(const store::RunFolder& folder, const store::History& history,
@@ -57,9 +29,37 @@ store::LaunchLog claim_launch(const store::RunFolder& folder, const store::Histo
     throw Error("cannot resume " + folder.label() + ": " + occupant->who, occupant->hint);
   if (occupant && !options.force)
     throw Error(folder.label() + " may still be running: " + occupant->who, occupant->hint);
-  auto log = store::LaunchLog::claim(folder, history.next_launch(), options.launch.local, invocation.argv);
+  auto log =
+      store::LaunchLog::claim(folder, history.next_launch(), options.launch.in_foreground(), invocation.argv);
   if (!log) throw Error("cannot resume " + folder.label() + ": another resume has just done so");
   return std::move(*log);
+}
+
+void check_code(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
+                bool refresh) {
+  const fs::path needed = refresh ? info.cwd : info.work_dir(folder);
+  if (!is_dir(needed)) {
+    throw UsageError(fmt::format("{} needs {}, which is gone", folder.label(), needed.string()),
+                     needed == info.cwd ? "bring it back, or change \"cwd\" in " + folder.info().string()
+                                        : "--refresh-code takes a new snapshot");
+  }
+  if (!refresh && config.find<bool>("run.snapshot").value_or(info.snapshot_of.has_value()) !=
+                      info.snapshot_of.has_value()) {
+    config.reject("run.snapshot", "run.snapshot can change only together with the code",
+                  "add --refresh-code");
+  }
+}
+
+void refresh_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
+                  store::Revision& revision, const Options& options, const Env& env) {
+  const fs::path old = revision.set_aside(folder.code());
+  if (is_dir(old))
+    note("the old snapshot, with whatever the program wrote into it, moves to {}", old.string());
+  revision.set_aside(folder.program("own"));
+  revision.save(folder.info());
+  info.snapshot_of = snapshot_source(config, info.cwd, info.snapshot_of || !options.launch.local);
+  freeze_code(folder, config, info, std::nullopt, env);
+  store::write_info(folder, info);
 }
 
 int resume(Options options, const Invocation& invocation) {
@@ -69,26 +69,33 @@ int resume(Options options, const Invocation& invocation) {
   }
   const store::RunFolder folder = store::find_run(options.run, invocation.env);
   store::check_owned(folder);
-  const fs::path cwd = store::read_info(folder).at("cwd").get<std::string>();
-  const store::History history =
-      store::read_history(folder);  // before the config, which a later launch may change
+  const store::History history = store::read_history(folder);  // first: a later launch may change the rest
+  store::RunInfo info = store::read_info(folder);
   const config::Config config = config::load_frozen(folder.config(), options.overrides, invocation.env);
   config::check_resumable(config::load_frozen(folder.config(), {}, invocation.env), config);
   check_config(config, world_size(config, options.launch));
+  for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
   check_can_launch(config, options.launch, invocation.env);
-  if (!is_dir(cwd)) {
-    throw UsageError(fmt::format("{} runs in {}, which is gone", folder.label(), cwd.string()),
-                     "create that folder, or change \"cwd\" in " + folder.info().string());
-  }
-  const std::string script = script_for(config, folder, cwd);  // anew, since the folder may have moved
+  check_code(folder, config, info, options.refresh_code);
 
   const Signals signals = Signals::endings();
   store::LaunchLog log = claim_launch(folder, history, options, invocation);
-  Revision revision(folder, history.next_launch());
+  store::Revision revision(history.next_launch());
   create_dir(folder.logs());
-  if (!options.overrides.empty()) revision.set_config(config);
-  revision.set_script(script);
-  return launch(folder, config, log, options.launch, invocation.env, signals, [&] { revision.keep(); });
+  keep_programs(folder, config, std::nullopt,
+                invocation.env);  // the script and config are this version's from here on
+  if (options.refresh_code) refresh_code(folder, config, info, revision, options, invocation.env);
+  if (!options.overrides.empty()) {
+    revision.save(folder.config());
+    replace_file(folder.config(), config::to_toml(config));
+  }
+  revision.save(folder.script(), /*lasting=*/false);
+  replace_file(folder.script(),
+               script_for(config, folder, info.work_dir(folder)));  // the folder may have moved
+  return launch(folder, config, log, options.launch, invocation.env, signals, [&] {
+    revision.keep();
+    if (options.refresh_code) explain_snapshot(folder, config, info);
+  });
 }
 
 }  // namespace
@@ -101,6 +108,8 @@ Subcommand add_resume(CLI::App& app) {
       ->type_name("RUN");
   add_overrides(*parser, options->overrides);
   add_launch_flags(*parser, options->launch);
+  parser->add_flag("--refresh-code", options->refresh_code,
+                   "Take a new snapshot of the code, and keep the old one");
   parser->add_flag("--force", options->force, "Go ahead even if it cannot be told whether the run has ended");
   parser->footer("Example: run resume gpt/run_3 train.steps=5000");
   return {parser, [options](const Invocation& invocation) { return resume(*options, invocation); }};

@@ -1,9 +1,12 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "cli/code.hpp"
 #include "cli/commands.hpp"
 #include "cli/new_run.hpp"
+#include "cli/work.hpp"
 #include "config/load.hpp"
 #include "config/rules.hpp"
+#include "plan/doubts.hpp"
 
 namespace run::cli {
 namespace {
@@ -22,25 +25,31 @@ int dry_run(const config::Config& config) {
   } catch (const UsageError& error) {
     warn("{}", error.what());
   }
-  write_stdout(script_for(config, future_folder(config), fs::current_path()));
+  write_stdout(future_script(config));
   return 0;
 }
 
 int submit(const Options& options, const Invocation& invocation) {
   const config::Config config = config::load(options.file, options.overrides, invocation.env);
+  if (options.launch.local && config.has("launch.node_rank") && !options.dry_run)
+    return work(config, {}, invocation);
   check_config(config, world_size(config, options.launch));
+  for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
   if (options.dry_run) return dry_run(config);
   check_can_launch(config, options.launch, invocation.env);
 
   const Signals signals = Signals::endings();
-  const auto run = create_run(config, invocation);
-  auto log = store::LaunchLog::claim(run->folder(), 0, options.launch.local, invocation.argv);
+  const auto run = create_run(config, !options.launch.local, invocation);
+  auto log = store::LaunchLog::claim(run->folder(), 0, options.launch.in_foreground(), invocation.argv);
   if (!log) {
     run->keep();
     throw Error(run->folder().label() + " was resumed while it was being made");
   }
   if (signals.next()) return kExitInterrupted;
-  return launch(run->folder(), config, *log, options.launch, invocation.env, signals, [&] { run->keep(); });
+  return launch(run->folder(), config, *log, options.launch, invocation.env, signals, [&] {
+    run->keep();
+    explain_snapshot(run->folder(), config, store::read_info(run->folder()));
+  });
 }
 
 }  // namespace

@@ -1,5 +1,10 @@
+#include "base/error.hpp"
+#include "base/log.hpp"
 #include "cli/commands.hpp"
+#include "config/load.hpp"
 #include "layout/layout.hpp"
+#include "plan/setup.hpp"
+#include "store/run_info.hpp"
 #include "supervise/supervisor.hpp"
 
 namespace run::cli {
@@ -8,14 +13,34 @@ namespace {
 struct Options {
   std::string dir;
   Strings command;
+  std::optional<std::string> failed_line;
   bool local = false;
 };
+
+int record_setup_failure(const store::RunFolder& folder, const store::Allocation& allocation,
+                         const std::string& line, const Env& env) {
+  const std::string detail =
+      plan::describe_failure(config::load_frozen(folder.config(), {}, env), plan::kJobSetup,
+                             static_cast<size_t>(parse_count(line).value_or(0)));
+  store::AttemptLog attempt = supervise::begin_attempt(folder, allocation, env);
+  attempt.fault({.cause = "setup", .host = host_name(), .detail = detail});
+  attempt.ended(store::Outcome::kFailed, detail);
+  note("{}", detail);
+  return kExitFailed;
+}
 
 int run_supervisor(const Options& options, const Env& env) {
   const store::RunFolder folder{fs::weakly_canonical(options.dir)};
   store::read_info(folder);
-  return supervise::supervise(folder, options.command, options.local ? std::nullopt : layout::job_id(env),
-                              env);
+  const auto job_id = options.local ? std::nullopt : layout::job_id(env);
+  const store::History history = store::read_history(folder);
+  const store::Launch* launch = history.current_launch();
+  const bool here = launch != nullptr && launch->local && launch->job_id == job_id;
+  const store::Allocation allocation = supervise::allocation_of(job_id, !here, env);
+  if (options.failed_line) return record_setup_failure(folder, allocation, *options.failed_line, env);
+  if (options.command.empty())
+    throw UsageError("supervise needs a command, after --", "the job script shows how");
+  return supervise::supervise(folder, options.command, allocation, env);
 }
 
 }  // namespace
@@ -25,8 +50,9 @@ Subcommand add_supervise(CLI::App& app) {
   CLI::App* parser =
       app.add_subcommand("supervise", "Run an attempt and record how it ends (the job script calls this)");
   parser->add_option("dir", options->dir, "The run folder")->type_name("DIR")->required();
-  parser->add_option("command", options->command, "After --, the command that starts the workers")
-      ->required();
+  parser->add_option("command", options->command, "After --, the command that starts the workers");
+  parser->add_option("--setup-failed", options->failed_line, "Only record that this line of setup.job failed")
+      ->type_name("LINE");
   parser->add_flag("--local", options->local, "Ignore the Slurm job that this shell is in");
   return {parser,
           [options](const Invocation& invocation) { return run_supervisor(*options, invocation.env); }};

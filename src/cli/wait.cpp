@@ -26,6 +26,9 @@ class JobWatch {
     try {
       slurm::JobState state = controller_.state(job_);
       if (!state.is_alive()) return state;
+      if (state.name == "PENDING" && std::exchange(has_run_, false))
+        note("Slurm has requeued job {}: it was preempted, or lost a node", job_.id);
+      has_run_ |= state.name == "RUNNING";
       const bool has_reason = state.name == "PENDING" && state.reason != "None";
       say(fmt::format("job {} is {}{}", job_.id, lower(state.name),
                       has_reason ? " (" + state.reason + ")" : ""));
@@ -43,6 +46,7 @@ class JobWatch {
   slurm::Job job_;
   slurm::Controller controller_;
   std::string said_;
+  bool has_run_ = false;
 };
 
 std::optional<store::Outcome> outcome_in(const store::RunFolder& folder, const slurm::Job& job) {

@@ -22,6 +22,7 @@ struct Origin {
 struct Setting {
   Json value;
   Origin origin;
+  bool replaces = false;  // a value of a lower layer
 };
 
 // By dotted key.

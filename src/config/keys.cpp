@@ -22,6 +22,14 @@ constexpr auto kKeys = std::to_array<Key>({
    .help = "Where run folders go; every node must see it. The default is in the current folder."},
   {.name = "run.command", .type = kCommand,
    .help = "The program of each rank: a list of arguments, or text for `bash -eo pipefail`. Default: `run-train`."},
+  {.name = "run.snapshot", .type = kBool,
+   .help = "Runs from a copy of the code as it was at submit. Default: for a job of your own program in a git work tree."},
+  {.name = "run.snapshot_file_limit", .type = kSize, .fallback = "10M",
+   .help = "A larger file is linked into the snapshot, not copied."},
+  {.name = "run.snapshot_folder_limit", .type = kSize, .fallback = "200M",
+   .help = "An untracked folder with more than this to copy is linked whole."},
+  {.name = "run.require_env", .type = kList,
+   .help = "Variables that must be set when you submit, such as a token. Their values are not written down."},
 
   {.name = "resources.nodes", .type = kInteger, .fallback = "1", .min = 1, .max = kMaxCount,
    .help = "Nodes. `--local` uses one."},
@@ -37,8 +45,8 @@ constexpr auto kKeys = std::to_array<Key>({
    .help = "Memory on each node; `\"0\"` is all of it. Default: the cluster's."},
   {.name = "resources.memory_per_gpu", .type = kSize,
    .help = "Memory for each GPU, in place of `memory`."},
-  {.name = "resources.time", .type = kDuration,
-   .help = "The job's time limit, rounded up to minutes. Default: the partition's."},
+  {.name = "resources.time", .type = kTimeLimit,
+   .help = "The job's time limit, rounded up to minutes, or `\"unlimited\"`. Default: the partition's."},
 
   {.name = "slurm.partition", .type = kText, .help = "sbatch's `--partition`."},
   {.name = "slurm.account", .type = kText, .help = "sbatch's `--account`."},
@@ -47,6 +55,8 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "slurm.reservation", .type = kText, .help = "sbatch's `--reservation`."},
   {.name = "slurm.nodelist", .type = kText, .help = "sbatch's `--nodelist`."},
   {.name = "slurm.exclude", .type = kText, .help = "sbatch's `--exclude`."},
+  {.name = "slurm.gpu_request", .type = kText, .fallback = "per-node", .choices = "per-node|gres|per-task|none",
+   .help = "How to ask for the GPUs: `--gpus-per-node`, `--gres`, `--gpus-per-task`, or not at all."},
   {.name = "slurm.sbatch_args", .type = kList,
    .help = "More sbatch options, such as `[\"--mail-type=END\"]`."},
   {.name = "slurm.srun_args", .type = kList, .help = "More srun options."},
@@ -55,6 +65,12 @@ constexpr auto kKeys = std::to_array<Key>({
    .help = "One Slurm task and worker for each rank, or one that starts all of a node's ranks."},
   {.name = "launch.timeout", .type = kDuration, .fallback = "10m",
    .help = "How long the workers wait for each other."},
+  {.name = "launch.wrapper", .type = kList,
+   .help = "Goes before each rank's command: `[\"apptainer\", \"exec\", \"--nv\", \"image.sif\"]`."},
+  {.name = "launch.interface", .type = kText,
+   .help = "The network interface, such as `ib0`, for the master's address, NCCL and Gloo."},
+  {.name = "launch.node_rank", .type = kInteger, .min = 0, .max = kMaxCount,
+   .help = "Without Slurm: which of the `resources.nodes` machines this is, from 0. Needs `master_addr`."},
   {.name = "launch.master_addr", .type = kText,
    .help = "The name by which nodes reach the first one; `{first_host}` stands for Slurm's name of it."},
   {.name = "launch.master_port", .type = kInteger, .min = 1, .max = 65535,
@@ -63,6 +79,9 @@ constexpr auto kKeys = std::to_array<Key>({
    .help = "Allows more ranks than GPUs on a node."},
 
   {.name = "env.*", .type = kVariable, .help = "Variables for every rank."},
+  {.name = "setup.job", .type = kList, .help = "Lines of bash for the job script. What they export reaches every rank."},
+  {.name = "setup.node", .type = kList, .help = "Lines of bash, run once on each node before any rank starts."},
+  {.name = "setup.rank", .type = kList, .help = "Lines of bash, run in each rank before its command, inside the wrapper."},
   {.name = "params.*", .type = kAny, .help = "Your own values, for placeholders and for your program to read."},
 
   {.name = "train.recipe", .type = kText, .scope = kTrain, .fallback = "gpt", .choices = "gpt", .fixed = true,
@@ -127,6 +146,7 @@ constexpr auto kKeys = std::to_array<Key>({
 // clang-format on
 
 constexpr Key kOwnKey{.name = "*", .type = kAny};
+constexpr Key kOwnPath{.name = "data.path", .type = kPathOrUrl};
 
 std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
@@ -144,7 +164,7 @@ const Key* find_key(std::string_view name, bool built_in_recipe) {
   const auto* found = std::ranges::find_if(
       kKeys, [&](const Key& key) { return is_open(key) ? table_of(key.name) == table : key.name == name; });
   const bool own = !built_in_recipe && (table == "model" || table == "data");
-  if (own && name != "data.path") return &kOwnKey;
+  if (own) return name == "data.path" ? &kOwnPath : &kOwnKey;
   return found != kKeys.end() ? found : nullptr;
 }
 

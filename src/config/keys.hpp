@@ -14,7 +14,9 @@ enum class Type : uint8_t {
   kNumber,
   kText,
   kPath,
+  kPathOrUrl,
   kDuration,
+  kTimeLimit,  // a duration, or "unlimited"
   kSize,
   kInterval,  // a number of steps, or a duration
   kList,      // of text

@@ -1,11 +1,13 @@
 #include "config/load.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "config/encoding.hpp"
 #include "config/toml.hpp"
 #include "config/values.hpp"
 
@@ -28,9 +30,7 @@ Settings read_settings(const fs::path& file, const Origin* extended_at) {
     throw UsageError(fmt::format("{} is larger than {} KiB", file.string(), kMaxFileBytes >> 10),
                      "is it the config? Large values belong in a file of their own");
   }
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw UsageError(file.string() + ":1: the file is in UTF-16", "save it as UTF-8");
-  }
+  text = to_plain_utf8(text, file);
   // A pipe, as in `run submit <(make-config)`, has no folder of its own.
   const bool has_folder = is_file(file) && !file.string().starts_with("/dev/fd/") && file != "/dev/stdin";
   return parse_toml(text, file, has_folder ? fs::absolute(file).parent_path() : fs::current_path());
@@ -44,6 +44,7 @@ void lay_over(Settings& settings, const std::string& name, Setting setting) {
         longer.starts_with(shorter) && longer.size() > shorter.size() && longer[shorter.size()] == '.';
     return nested && contains(shorter, ".") && find_key(longer, false) != nullptr;
   });
+  setting.replaces = settings.contains(name);
   settings.insert_or_assign(name, std::move(setting));
 }
 
@@ -92,7 +93,8 @@ void add_overrides(Settings& settings, const Strings& overrides) {
   }
 }
 
-Config resolve(Settings settings, const fs::path& file, const Strings& overrides, const Env& env) {
+Config resolve(Settings settings, const fs::path& file, const Strings& overrides, const Env& env,
+               bool strict = true) {
   add_file(settings, file, env);
   add_overrides(settings, overrides);
   // "" takes back what a lower layer set. In the open tables it is a value like any other.
@@ -108,6 +110,7 @@ Config resolve(Settings settings, const fs::path& file, const Strings& overrides
   }
   for (auto& [name, setting] : settings) {
     const Key* key = find_key(name, recipe);
+    if (key == nullptr && !strict) continue;
     if (name.ends_with(".extends") && key == nullptr) {
       reject_at(setting.origin, "extends is inside a table", "move it above the first [table]");
     }
@@ -122,12 +125,18 @@ Config resolve(Settings settings, const fs::path& file, const Strings& overrides
 Config load(const fs::path& file, const Strings& overrides, const Env& env) {
   Settings settings;
   const auto dir = user_config_dir(env);
-  if (dir && is_file(*dir / "config.toml")) add_file(settings, *dir / "config.toml", env);
+  const bool frozen = is_file(file) && access(file.c_str(), R_OK) == 0 &&
+                      read_file(file, kFrozenHeader.size()) == kFrozenHeader;
+  if (dir && !frozen && is_file(*dir / "config.toml")) add_file(settings, *dir / "config.toml", env);
   return resolve(std::move(settings), file, overrides, env);
 }
 
 Config load_frozen(const fs::path& file, const Strings& overrides, const Env& env) {
   return resolve({}, file, overrides, env);
+}
+
+Config load_in_rank(const fs::path& file, const Env& env) {
+  return resolve({}, file, {}, env, /*strict=*/false);
 }
 
 Config with_training_defaults(const Config& config) {

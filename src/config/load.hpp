@@ -14,6 +14,10 @@ Config load(const std::filesystem::path& file, const Strings& overrides, const E
 // The same without the user's own config, for the frozen config of a run.
 Config load_frozen(const std::filesystem::path& file, const Strings& overrides, const Env& env);
 
+// A frozen config as a rank reads it. A later `run` may have written keys that the rank's program, built
+// earlier, does not know; they pass unchecked.
+Config load_in_rank(const std::filesystem::path& file, const Env& env);
+
 // A config with run.command has no defaults for training. This adds them, for a program that trains
 // with run::train.
 Config with_training_defaults(const Config& config);

@@ -42,9 +42,39 @@ void check_resources(const Config& config) {
   }
 }
 
+bool names_a_variable(const std::string& name) {
+  return !name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, is_word_char);
+}
+
+void check_launch(const Config& config) {
+  const std::string interface = config.find<std::string>("launch.interface").value_or("");
+  if (interface.find_first_of("^=, ") != std::string::npos) {
+    config.reject("launch.interface", "launch.interface must name one interface, not \"" + interface + "\"",
+                  "a list or a pattern goes in [env], as NCCL_SOCKET_IFNAME");
+  }
+  const auto node = config.find<int>("launch.node_rank");
+  if (!node) return;
+  if (*node >= config.count("resources.nodes")) {
+    config.reject("launch.node_rank",
+                  fmt::format("launch.node_rank is {}, but resources.nodes is {}", *node,
+                              config.count("resources.nodes")),
+                  "set resources.nodes to the number of machines, and count them from 0");
+  }
+  if (contains(config.find<std::string>("launch.master_addr").value_or("{first_host}"), "{first_host}")) {
+    config.reject("launch.node_rank", "launch.node_rank needs launch.master_addr",
+                  "set it to the name or address of machine 0");
+  }
+}
+
 void check_variables(const Config& config) {
+  for (const std::string& name : config.list("run.require_env")) {
+    if (names_a_variable(name)) continue;
+    // Not shown: it may be NAME=secret.
+    config.reject("run.require_env", "run.require_env has an item that cannot name a variable",
+                  "list only names, like [\"HF_TOKEN\"]");
+  }
   for (const std::string& name : config.names_in("env")) {
-    if (!name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, is_word_char)) continue;
+    if (names_a_variable(name)) continue;
     config.reject("env." + name, fmt::format("\"{}\" cannot name a variable", name),
                   "use letters, digits and _");
   }
@@ -86,9 +116,20 @@ void check_batch(const Config& config, int64_t world_size) {
 void check_rules(const Config& config, int64_t world_size) {
   check_name(config);
   check_resources(config);
+  check_launch(config);
   check_variables(config);
   if (config.has("train.batch_size")) check_batch(config, world_size);
   if (config.uses_recipe()) check_recipe(config);
+}
+
+void check_required_env(const Config& config, const Env& env) {
+  Strings missing = config.list("run.require_env");
+  std::erase_if(missing,
+                [&](const std::string& name) { return lookup(env, name) || config.has("env." + name); });
+  if (missing.empty()) return;
+  config.reject("run.require_env",
+                "the run needs " + join(missing, ", ") + ", which this shell does not have",
+                "export " + missing.front() + "=... and try again");
 }
 
 void check_inputs(const Config& config) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/env.hpp"
 #include "config/config.hpp"
 
 namespace run::config {
@@ -11,6 +12,9 @@ void check_rules(const Config& config, int64_t world_size);
 
 // That the ranks can share the batch equally.
 void check_batch(const Config& config, int64_t world_size);
+
+// That the variables in run.require_env are set.
+void check_required_env(const Config& config, const Env& env);
 
 // That the files the run reads are there. Kept apart, since it alone looks at the disk.
 void check_inputs(const Config& config);

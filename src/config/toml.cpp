@@ -128,6 +128,7 @@ std::string to_toml(const Config& config) {
     if (std::exchange(last_table, table) == table) continue;
     const auto full = [&](const std::string& name) { return fmt::format("{}.{}", table, name); };
     Strings names = config.names_in(table);
+    if (table == "launch") std::erase(names, "node_rank");  // it belongs to one machine, not to the run
     std::ranges::stable_sort(names, {}, [&](const std::string& name) {
       return std::ranges::find(keys(), full(name), &Key::name) - keys().begin();
     });
@@ -137,12 +138,13 @@ std::string to_toml(const Config& config) {
       std::ranges::transform(parts, parts.begin(), write_name);
       Json value = config.value(full(name));
       const Key* key = find_key(full(name), config.uses_recipe());
-      if (key->type == Type::kPath) value = replace_all(value.get<std::string>(), "$", "$$");
+      const bool is_path =
+          key->type == Type::kPath || (key->type == Type::kPathOrUrl && !contains(plain_text(value), "://"));
+      if (is_path) value = replace_all(value.get<std::string>(), "$", "$$");
       text += join(parts, ".") + " = " + write_value(value) + "\n";
     }
   }
-  return "# Every setting of this run, defaults included. `run submit` on this file repeats the run.\n" +
-         text;
+  return std::string(kFrozenHeader) + text;
 }
 
 }  // namespace run::config

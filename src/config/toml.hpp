@@ -8,6 +8,10 @@
 
 namespace run::config {
 
+// The first line of a frozen config. It marks a file that is whole, and lies over no user's config.
+constexpr std::string_view kFrozenHeader =
+    "# Every setting of this run, defaults included. `run submit` on this file repeats the run.\n";
+
 // The values of a TOML document by dotted key, each with its line. `file` names it in messages.
 Settings parse_toml(std::string_view text, const std::string& file, const std::filesystem::path& base);
 

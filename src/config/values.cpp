@@ -19,6 +19,7 @@ std::string_view example(Type type) {
     case Type::kNumber:
       return "it like 0.5 or 1e-3";
     case Type::kDuration:
+    case Type::kTimeLimit:
       return R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00")";
     case Type::kSize:
       return R"(it with a unit, like "500M" or "64G")";
@@ -98,7 +99,16 @@ struct Checker {
   std::string duration() const {
     std::string text = word(setting.value);
     const auto parsed = parse_duration(text);
-    if (!parsed) wrong_type();
+    if (!parsed) {
+      // What Slurm would make of it is rarely what was meant.
+      const Strings parts = split(trim(text), ':');
+      if (parts.size() > 2 || !parse_count(parts.front()) || !parse_count(parts.back())) wrong_type();
+      const bool bare = parts.size() == 1;
+      reject(fmt::format("= {} is ambiguous: Slurm would read it as {} minutes{}", text, parts[0],
+                         bare ? "" : " and " + parts[1] + " seconds"),
+             bare ? fmt::format(R"(give the unit: "{0}m", "{0}h" or "{0}s")", parts[0])
+                  : fmt::format(R"(give the units: "{0}h{1}m" or "{0}m{1}s")", parts[0], parts[1]));
+    }
     if (*parsed == Duration::zero()) reject("is zero", "use a longer time, or leave the key out");
     return text;
   }
@@ -177,7 +187,10 @@ std::string_view describe(Type type) {
       return "text";
     case Type::kPath:
       return "a path";
+    case Type::kPathOrUrl:
+      return "a path or a URL";
     case Type::kDuration:
+    case Type::kTimeLimit:
       return "a duration";
     case Type::kSize:
       return "a size";
@@ -198,8 +211,8 @@ std::string_view describe(Type type) {
 Json read_argument(const Key& key, std::string_view text) {
   const std::optional<Json> parsed = parse_toml_value(text);
   if (!parsed) return text;
-  const bool textual = key.type == Type::kText || key.type == Type::kPath || key.type == Type::kVariable ||
-                       (key.type == Type::kCommand && !parsed->is_array());
+  const bool textual = key.type == Type::kText || key.type == Type::kPath || key.type == Type::kPathOrUrl ||
+                       key.type == Type::kVariable || (key.type == Type::kCommand && !parsed->is_array());
   return textual && !text.starts_with('"') && !text.starts_with('\'') ? Json(text) : *parsed;
 }
 
@@ -218,8 +231,14 @@ Json check_value(const std::string& name, const Key& key, const Setting& setting
       return check.text();
     case Type::kPath:
       return check.path(env);
+    case Type::kPathOrUrl:
+      return contains(check.text(), "://") ? check.text() : check.path(env);
     case Type::kDuration:
       return check.duration();
+    case Type::kTimeLimit: {
+      const std::string word = lower(trim(check.word(setting.value)));
+      return word == "unlimited" || word == "infinite" || word == "-1" ? "unlimited" : check.duration();
+    }
     case Type::kSize:
       if (!parse_size(check.word(setting.value))) check.wrong_type();
       return check.word(setting.value);

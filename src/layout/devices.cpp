@@ -3,17 +3,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
+#include "layout/hostlist.hpp"
 
 namespace run::layout {
 namespace {
 
-// Whether Slurm shows each task only its own GPUs.
-bool bound_per_task(const Env& env) {
-  return std::ranges::any_of(
-      std::array{"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"},
+// Whether Slurm shows each of a node's tasks only GPUs of its own.
+bool bound_per_task(int visible, const Env& env) {
+  const auto counts = lookup(env, "SLURM_STEP_TASKS_PER_NODE");
+  if (!counts || std::ranges::max(expand_counts(*counts)) == 1) return false;
+  if (lookup(env, "SLURM_GPUS_PER_TASK")) return true;
+  const bool bound = std::ranges::any_of(
+      std::array{"SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURMD_TRES_BIND"},
       [&](const char* name) { return !contains(lookup(env, name).value_or("none"), "none"); });
+  // One visible GPU is the task's own, whichever option arranged that, unless it is the node's only one.
+  return visible == 1 && (bound || lookup(env, "SLURM_GPUS_ON_NODE") != "1");
 }
 
 }  // namespace
@@ -33,9 +40,7 @@ std::optional<int> visible_gpus(const Env& env) {
 }
 
 int pick_gpu(const Layout& rank, int visible, const Env& env, bool share) {
-  // One visible GPU in a task of srun's is the task's own, whichever option arranged that.
-  const bool own = bound_per_task(env) || (visible == 1 && rank.launcher == Launcher::kSlurm);
-  if (rank.local_world_size > visible && !share && !own) {
+  if (rank.local_world_size > visible && !share && !bound_per_task(visible, env)) {
     throw UsageError(fmt::format("this node has {} ranks, but only {} visible", rank.local_world_size,
                                  count_of(visible, "GPU")),
                      "start one rank per GPU, or set launch.share_gpus = true");
@@ -44,11 +49,11 @@ int pick_gpu(const Layout& rank, int visible, const Env& env, bool share) {
 }
 
 void check_gpu_count(int asked, int found, const Env& env) {
-  if (found >= asked || (found > 0 && bound_per_task(env))) return;
+  if (found >= asked || (found > 0 && bound_per_task(found, env))) return;
   const auto visible = env.find("CUDA_VISIBLE_DEVICES");
   throw Error(fmt::format("the run asks for {} on each node, but finds {}{}", count_of(asked, "GPU"), found,
                           visible == env.end() ? "" : " (CUDA_VISIBLE_DEVICES=" + visible->second + ")"),
-              "check nvidia-smi on the node; to train on CPUs, set resources.gpus_per_node = 0");
+              "check nvidia-smi on the node; to train on CPUs, ask for no GPUs");
 }
 
 }  // namespace run::layout

@@ -103,21 +103,60 @@ void read_step(const Reader& in, Layout& layout) {
   layout.local_world_size = layout.tasks_per_node[static_cast<size_t>(layout.node_rank)];
   in.agree(layout.local_rank < layout.local_world_size, "SLURM_LOCALID", kCounts);
   layout.master_addr = layout.hosts.front();
+  // Some container hooks copy Slurm's values into these.
+  in.agree(in.count("RANK", layout.rank) == layout.rank, "RANK", "SLURM_PROCID");
+  in.agree(in.count("WORLD_SIZE", layout.world_size) == layout.world_size, "WORLD_SIZE", kCounts);
 }
 
-void read_ranks(const Reader& in, Layout& layout) {
-  layout.launcher = in.has("TORCHELASTIC_RUN_ID") ? Launcher::kTorchElastic : Launcher::kManual;
-  layout.rank = in.required("RANK", in.has("WORLD_SIZE") ? "WORLD_SIZE" : "TORCHELASTIC_RUN_ID");
-  layout.world_size = in.required("WORLD_SIZE", "RANK", 1);
-  in.agree(layout.rank < layout.world_size, "RANK", "WORLD_SIZE");
-  layout.local_rank = in.count("LOCAL_RANK", 0);
-  layout.local_world_size = in.count("LOCAL_WORLD_SIZE", layout.local_rank + 1, 1);
-  in.agree(layout.local_rank < layout.world_size, "LOCAL_RANK", "WORLD_SIZE");
-  in.agree(layout.local_rank < layout.local_world_size, "LOCAL_RANK", "LOCAL_WORLD_SIZE");
-  in.agree(layout.local_world_size <= layout.world_size, "LOCAL_WORLD_SIZE", "WORLD_SIZE");
-  layout.node_rank = in.count("GROUP_RANK", in.count("NODE_RANK", 0));
+struct RankVariables {
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+  const char* local_size;
+};
+constexpr RankVariables kTorch{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"};
+constexpr RankVariables kOpenMpi{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+                                 "OMPI_COMM_WORLD_LOCAL_SIZE"};
+constexpr RankVariables kHydra{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
+                               "MPI_LOCALNRANKS"};  // MPICH and Intel MPI
+constexpr RankVariables kPmi{"PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"};
+
+void read_ranks(const Reader& in, const RankVariables& names, std::string_view proof, Layout& layout) {
+  layout.rank = in.required(names.rank, proof);
+  layout.world_size = in.required(names.size, proof, 1);
+  in.agree(layout.rank < layout.world_size, names.rank, names.size);
+  layout.local_rank = in.count(names.local_rank, 0);
+  layout.local_world_size = in.count(names.local_size, layout.local_rank + 1, 1);
+  layout.local_size_known = in.has(names.local_size);
+  in.agree(layout.local_rank < layout.world_size, names.local_rank, names.size);
+  in.agree(layout.local_rank < layout.local_world_size, names.local_rank, names.local_size);
+  in.agree(layout.local_world_size <= layout.world_size, names.local_size, names.size);
   layout.hosts.clear();
   layout.tasks_per_node.clear();
+}
+
+// The variables of the MPI launcher that started this process; null if none did.
+const RankVariables* mpi_variables(const Reader& in) {
+  if (in.has(kOpenMpi.rank)) return &kOpenMpi;
+  if (in.has(kHydra.local_rank)) return &kHydra;
+  // srun sets these two as well, to its own values.
+  const bool from_srun = in_step(in) && lookup(in.env, kPmi.rank) == lookup(in.env, "SLURM_PROCID");
+  return in.has(kPmi.rank) && !from_srun ? &kPmi : nullptr;
+}
+
+void read_mpi(const Reader& in, const RankVariables& names, Layout& layout) {
+  layout.launcher = Launcher::kMpi;
+  read_ranks(in, names, in.has(names.rank) ? names.rank : names.local_rank, layout);
+  // No launcher tells; this is right for ranks placed in equal blocks.
+  layout.node_rank = layout.rank / layout.local_world_size;
+  if (!layout.on_one_node()) layout.master_addr.clear();
+}
+
+void read_torch(const Reader& in, Launcher launcher, Layout& layout) {
+  layout.launcher = launcher;
+  const char* given = in.has("RANK") ? "RANK" : "WORLD_SIZE";
+  read_ranks(in, kTorch, in.has(given) ? given : "TORCHELASTIC_RUN_ID", layout);
+  layout.node_rank = in.count("GROUP_RANK", in.count("NODE_RANK", 0));
   if (layout.world_size > 1) layout.master_addr = in.text("MASTER_ADDR", "WORLD_SIZE");
 }
 
@@ -127,6 +166,8 @@ std::string_view name_of(Launcher launcher) {
   switch (launcher) {
     case Launcher::kTorchElastic:
       return "torchelastic";
+    case Launcher::kMpi:
+      return "mpi";
     case Launcher::kSlurm:
       return "slurm";
     case Launcher::kManual:
@@ -157,13 +198,34 @@ Layout single(const Env& env) {
 Layout detect(const Env& env) {
   const Reader in{env};
   Layout layout = single(env);
-  if (!in.has("TORCHELASTIC_RUN_ID") && in_step(in)) {
+  if (in.has("TORCHELASTIC_RUN_ID")) {
+    read_torch(in, Launcher::kTorchElastic, layout);
+  } else if (const RankVariables* names = mpi_variables(in)) {
+    read_mpi(in, *names, layout);
+  } else if (in_step(in)) {
     read_step(in, layout);
-  } else if (in.has("TORCHELASTIC_RUN_ID") || in.has("RANK") || in.has("WORLD_SIZE")) {
-    read_ranks(in, layout);
+  } else if (in.has("RANK") ||
+             (in.has("WORLD_SIZE") && !layout.job)) {  // a batch script may export it for its steps
+    read_torch(in, Launcher::kManual, layout);
   }
-  layout.master_addr = lookup(env, "MASTER_ADDR").value_or(layout.master_addr);
+  layout.master_addr = without_brackets(lookup(env, "MASTER_ADDR").value_or(layout.master_addr));
   return layout;
+}
+
+Layout by_hand(const Env& env, int node_rank, int nodes, const std::string& master_addr) {
+  Layout layout = single(env);
+  layout.launcher = Launcher::kManual;
+  layout.hosts.clear();
+  for (int node = 0; node < nodes; ++node) layout.hosts.push_back(fmt::format("node {}", node));
+  layout.tasks_per_node.assign(layout.hosts.size(), 1);
+  layout.rank = layout.node_rank = node_rank;
+  layout.world_size = nodes;
+  layout.master_addr = without_brackets(master_addr);
+  return layout;
+}
+
+std::string without_brackets(const std::string& address) {
+  return address.starts_with('[') && address.ends_with(']') ? address.substr(1, address.size() - 2) : address;
 }
 
 Layout rank_within(const Layout& task, int ranks_per_task, int index) {

@@ -11,7 +11,7 @@
 
 namespace run::layout {
 
-enum class Launcher : uint8_t { kTorchElastic, kSlurm, kManual, kSingle };
+enum class Launcher : uint8_t { kTorchElastic, kMpi, kSlurm, kManual, kSingle };
 
 std::string_view name_of(Launcher launcher);
 
@@ -27,10 +27,13 @@ struct Layout {
   int world_size = 1;
   int local_rank = 0;
   int local_world_size = 1;
+  bool local_size_known = true;  // if not, local_world_size is only a lower bound
   int node_rank = 0;
-  std::string master_addr = "127.0.0.1";
+  std::string master_addr = "127.0.0.1";  // empty if mpirun spans nodes and no one gave it
   int master_port = 0;
   bool master_port_given = false;  // if not, a taken port gives way to the next
+
+  bool on_one_node() const { return world_size == 1 || (local_size_known && local_world_size == world_size); }
 };
 
 // Reads the innermost launcher's variables. Throws a UsageError that names those that are missing,
@@ -39,6 +42,12 @@ Layout detect(const Env& env);
 
 // A lone process, whatever launcher it is inside of.
 Layout single(const Env& env);
+
+// One of several machines that were started by hand, with one task each.
+Layout by_hand(const Env& env, int node_rank, int nodes, const std::string& master_addr);
+
+// An address as resolvers take it: "[::1]" is "::1".
+std::string without_brackets(const std::string& address);
 
 // The job that this environment is in, as Slurm's commands take it.
 std::optional<std::string> job_id(const Env& env);

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "plan/setup.hpp"
 
 namespace run::plan {
 namespace {
@@ -71,7 +72,7 @@ void check_own_option(const Config& config, std::string_view list, const Option&
   }
 }
 
-void add_gpus(const Config& config, const Options& own, Options& sbatch) {
+void add_gpus(const Config& config, const Options& own, int64_t tasks, Options& sbatch) {
   const int gpus = config.count("resources.gpus_per_node");
   const bool asked_otherwise = std::ranges::any_of(own, asks_for_gpus);
   if (gpus == 0 && asked_otherwise && config.uses_recipe() && config.text("train.device") == "auto") {
@@ -80,11 +81,26 @@ void add_gpus(const Config& config, const Options& own, Options& sbatch) {
   }
   if (gpus == 0 || asked_otherwise) return;
   const auto type = config.find<std::string>("resources.gpu_type");
-  // Per node, since GPUs bound to tasks cannot reach each other directly.
-  sbatch.push_back({"gpus-per-node", type ? fmt::format("{}:{}", *type, gpus) : std::to_string(gpus)});
+  const auto amount = [&](int64_t count) {
+    return type ? fmt::format("{}:{}", *type, count) : std::to_string(count);
+  };
+  const std::string form = config.text("slurm.gpu_request");
+  // The default is per node, since GPUs bound to tasks cannot reach each other directly.
+  if (form == "per-node") sbatch.push_back({"gpus-per-node", amount(gpus)});
+  if (form == "gres") sbatch.push_back({"gres", "gpu:" + amount(gpus)});
+  if (form != "per-task") return;
+  if (gpus % tasks != 0) {
+    config.reject(
+        "slurm.gpu_request",
+        fmt::format("{} cannot be asked for per task with {} tasks on a node", count_of(gpus, "GPU"), tasks),
+        "make resources.gpus_per_node a multiple of resources.ranks_per_node");
+  }
+  sbatch.push_back({"gpus-per-task", amount(gpus / tasks)});
 }
 
-std::string slurm_time(Duration time) {
+std::string slurm_time(const Config& config) {
+  if (config.text("resources.time") == "unlimited") return "UNLIMITED";
+  const Duration time = config.duration("resources.time");
   const int64_t minutes = std::chrono::ceil<std::chrono::minutes>(time).count();
   const std::string clock = fmt::format("{:02}:{:02}:00", minutes / 60 % 24, minutes % 60);
   return minutes >= 1440 ? fmt::format("{}-{}", minutes / 1440, clock) : clock;
@@ -109,8 +125,9 @@ std::string log_pattern(const Config& config, const std::string& path) {
 }  // namespace
 
 Job plan_job(const Config& config, const JobPaths& paths) {
-  const Options own_sbatch = read_options(config, kSbatchArgs);
-  const Options own_srun = read_options(config, kSrunArgs);
+  const Placeholders placeholders(config, {{"run_dir", paths.run_dir}});
+  const Options own_sbatch = read_options(config, kSbatchArgs, placeholders);
+  const Options own_srun = read_options(config, kSrunArgs, placeholders);
   for (const Option& option : own_sbatch) check_own_option(config, kSbatchArgs, option);
   for (const Option& option : own_srun) check_own_option(config, kSrunArgs, option);
   for (const std::string path : {paths.cwd, paths.run_dir}) {
@@ -128,26 +145,36 @@ Job plan_job(const Config& config, const JobPaths& paths) {
 
   Options sbatch{{"job-name", config.text("run.name")}, {"nodes", std::to_string(nodes)}};
   sbatch.insert(sbatch.end(), shape.begin(), shape.end());
-  add_gpus(config, own_sbatch, sbatch);
+  add_gpus(config, own_sbatch, tasks, sbatch);
   if (config.has("resources.memory")) sbatch.push_back({"mem", slurm_size(config.bytes("resources.memory"))});
   if (config.has("resources.memory_per_gpu")) {
     sbatch.push_back({"mem-per-gpu", slurm_size(config.bytes("resources.memory_per_gpu"))});
   }
-  if (config.has("resources.time")) sbatch.push_back({"time", slurm_time(config.duration("resources.time"))});
+  if (config.has("resources.time")) sbatch.push_back({"time", slurm_time(config)});
   for (const char* name : kPassedOn) {
-    if (const auto value = config.find<std::string>(std::string("slurm.") + name))
-      sbatch.push_back({name, value});
+    const std::string key = std::string("slurm.") + name;
+    if (config.has(key)) sbatch.push_back({name, placeholders.fill(config.text(key), key)});
   }
+  // Slurm would start a program that cannot resume from its first step again.
+  const bool says_requeue =
+      std::ranges::any_of(own_sbatch, [](const Option& option) { return option.name.ends_with("requeue"); });
+  if (!config.uses_recipe() && !says_requeue) sbatch.push_back({"no-requeue"});
   sbatch.insert(sbatch.end(),
                 {{"chdir", paths.cwd}, {"output", log_pattern(config, paths.log)}, {"open-mode", "append"}});
   sbatch.insert(sbatch.end(), own_sbatch.begin(), own_sbatch.end());
+
+  for (const Option& option : sbatch) {
+    if (has_control_chars(option.value.value_or("")))
+      throw UsageError("--" + option.name + " would hold a line break", "remove it from [params]");
+  }
 
   Options srun{{"nodes", std::to_string(nodes)}, {"ntasks", std::to_string(nodes * tasks)}};
   srun.insert(srun.end(), shape.begin(), shape.end());
   // A site may keep the environment from steps, or end a step when its first task does.
   srun.insert(srun.end(), {{"export", "ALL"}, {"kill-on-bad-exit", "1"}, {"wait", "0"}});
   srun.insert(srun.end(), own_srun.begin(), own_srun.end());
-  return {paths.run_dir, std::move(sbatch), std::move(srun)};
+  return {paths.run_dir, std::move(sbatch), std::move(srun),
+          job_setup(config, paths.run_dir, /*local=*/false)};
 }
 
 }  // namespace run::plan

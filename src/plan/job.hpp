@@ -18,6 +18,7 @@ struct Job {
   std::filesystem::path run_dir;
   Options sbatch;
   Options srun;
+  std::string setup;  // bash
 };
 
 // Throws a UsageError if the user's own options are at odds with the config, or a path cannot be written

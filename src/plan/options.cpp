@@ -41,9 +41,10 @@ Strings Option::words() const {
   return {"--" + name + (value ? "=" + *value : "")};
 }
 
-Options read_options(const config::Config& config, std::string_view key) {
+Options read_options(const config::Config& config, std::string_view key, const Placeholders& placeholders) {
   Options options;
-  for (const std::string& item : config.list(key)) {
+  for (const std::string& written : config.list(key)) {
+    const std::string item = placeholders.fill(written, key);
     if (has_control_chars(item)) {
       config.reject(key, fmt::format("{} has a line break or another control character", key),
                     "give each option as an item of its own");

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "config/config.hpp"
+#include "plan/placeholders.hpp"
 
 namespace run::plan {
 
@@ -23,6 +24,6 @@ using Options = std::vector<Option>;
 
 // The options in slurm.sbatch_args or slurm.srun_args, however they were cut: "--a=b", "-a b", "-ab", "-a",
 // "b".
-Options read_options(const config::Config& config, std::string_view key);
+Options read_options(const config::Config& config, std::string_view key, const Placeholders& placeholders);
 
 }  // namespace run::plan

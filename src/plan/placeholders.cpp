@@ -47,55 +47,51 @@ class ShellContext {
 
 }  // namespace
 
-std::optional<std::string> Placeholders::take(std::string_view& text, std::string_view key) const {
-  if (!text.starts_with('{')) return std::nullopt;
+// The name in the placeholder that the text starts with; empty if it starts with none.
+std::string_view Placeholders::name_at(std::string_view text) const {
+  if (!text.starts_with('{')) return {};
   const auto* end = std::find_if_not(text.begin() + 1, text.end(),
                                      [](char c) { return is_word_char(c) || c == '.' || c == '-'; });
-  if (end == text.end() || *end != '}') return std::nullopt;
+  if (end == text.end() || *end != '}') return {};
   const std::string_view name(text.begin() + 1, end);
-  std::optional<std::string> value;
-  if (const auto found = extra_.find(name); found != extra_.end()) {
-    value = found->second;
-  } else if (config_.has(name)) {
-    value = config::plain_text(config_.value(name));
-  } else if (name == "resources.ranks_per_node") {
-    value = std::to_string(config_.ranks_per_node());
-  } else if (contains(name, ".") && std::ranges::any_of(config::keys(), [&](const config::Key& known) {
-               return config::table_of(known.name) == config::table_of(name);
-             })) {
-    const Strings set = config_.names_in(config::table_of(name));
-    config_.reject(key, fmt::format("{} uses {{{}}}, which is not set", key, name),
-                   set.empty() ? "set it in the config"
-                               : fmt::format("[{}] has {}", config::table_of(name), join(set, ", ")));
-  }
-  if (value) text.remove_prefix(name.size() + 2);
-  return value;
+  const bool in_our_table =
+      contains(name, ".") && std::ranges::any_of(config::keys(), [&](const config::Key& known) {
+        return config::table_of(known.name) == config::table_of(name);
+      });
+  return in_our_table || extra_.contains(name) || name == "local_dir" ? name : std::string_view();
 }
 
-std::string Placeholders::fill(std::string_view text, std::string_view key) const {
-  std::string result;
-  while (!text.empty()) {
-    if (const auto value = take(text, key)) {
-      result += *value;
-      continue;
-    }
-    const size_t length = text.starts_with("${") ? 2 : 1;
-    result += text.substr(0, length);
-    text.remove_prefix(length);
-  }
-  return result;
+std::string Placeholders::value_of(std::string_view name, std::string_view key) const {
+  if (const auto found = extra_.find(name); found != extra_.end()) return found->second;
+  if (config_.has(name)) return config::plain_text(config_.value(name));
+  if (name == "resources.ranks_per_node") return std::to_string(config_.ranks_per_node());
+  if (name == "local_dir")
+    config_.reject(key, fmt::format("{} cannot use {{local_dir}}, which is each node's own", key),
+                   "use it in setup.node");
+  const Strings set = config_.names_in(config::table_of(name));
+  config_.reject(
+      key, fmt::format("{} uses {{{}}}, which is not set", key, name),
+      fmt::format("set it, or write {{{{{}}}}} for the plain text{}", name,
+                  set.empty() ? "" : fmt::format("; [{}] has {}", config::table_of(name), join(set, ", "))));
 }
 
-std::string Placeholders::fill_shell(std::string_view text, std::string_view key) const {
+std::string Placeholders::substitute(std::string_view text, std::string_view key, bool shell) const {
   std::string result;
   ShellContext context;
   while (!text.empty()) {
-    if (const auto value = take(text, key)) {
-      result += context.quote(*value);
-      continue;
+    const std::string_view name = name_at(text);
+    const std::string_view escaped = text.starts_with("{{") ? name_at(text.substr(1)) : std::string_view();
+    size_t length = text.starts_with("${") ? 2 : 1;
+    if (!escaped.empty() && text.substr(escaped.size() + 2).starts_with("}}")) {
+      result += text.substr(1, escaped.size() + 2);
+      length = escaped.size() + 4;
+    } else if (!name.empty()) {
+      result += shell ? context.quote(value_of(name, key)) : value_of(name, key);
+      length = name.size() + 2;
+    } else {
+      if (shell && length == 1) length = context.advance(text);
+      result += text.substr(0, length);
     }
-    const size_t length = text.starts_with("${") ? 2 : context.advance(text);
-    result += text.substr(0, length);
     text.remove_prefix(length);
   }
   return result;

@@ -8,7 +8,8 @@
 
 namespace run::plan {
 
-// Fills in {run_dir}, {params.lr} and the like. Other braces, as in ${HOME} and JSON, are left alone.
+// Fills in {run_dir}, {params.lr} and the like. Other braces, as in ${HOME} and JSON, are left alone, and
+// {{params.lr}} is the plain text {params.lr}.
 class Placeholders {
  public:
   using Extra = std::map<std::string, std::string, std::less<>>;
@@ -17,14 +18,17 @@ class Placeholders {
   Placeholders(const config::Config& config, Extra extra) : config_(config), extra_(std::move(extra)) {}
 
   // `key` is where the text came from: a placeholder for an unset key is a UsageError there.
-  std::string fill(std::string_view text, std::string_view key) const;
+  std::string fill(std::string_view text, std::string_view key) const { return substitute(text, key, false); }
 
   // The same for shell text. A value stays plain text in one word, inside quotes or not.
-  std::string fill_shell(std::string_view text, std::string_view key) const;
+  std::string fill_shell(std::string_view text, std::string_view key) const {
+    return substitute(text, key, true);
+  }
 
  private:
-  // If the text starts with a placeholder, removes it and returns its value.
-  std::optional<std::string> take(std::string_view& text, std::string_view key) const;
+  std::string substitute(std::string_view text, std::string_view key, bool shell) const;
+  std::string_view name_at(std::string_view text) const;
+  std::string value_of(std::string_view name, std::string_view key) const;
 
   const config::Config& config_;
   Extra extra_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "plan/placeholders.hpp"
+#include "plan/setup.hpp"
 
 namespace run::plan {
 namespace {
@@ -24,6 +25,7 @@ Env identity(const Layout& place, const Site& site) {
       {"LOCAL_RANK", text(place.local_rank)},
       {"LOCAL_WORLD_SIZE", text(place.local_world_size)},
       {"GROUP_RANK", text(place.node_rank)},
+      {"NODE_RANK", text(place.node_rank)},
       {"GROUP_WORLD_SIZE", text(nodes)},
       {"ROLE_NAME", "default"},
       {"ROLE_RANK", text(place.rank)},
@@ -53,14 +55,79 @@ int64_t threads(const Config& config, const Layout& place, const Site& site, con
                            std::min(share, config.find<int64_t>("resources.cpus_per_rank").value_or(share)));
 }
 
+Placeholders placeholders_for(const Config& config, const Layout& place, const Site& site) {
+  return {config,
+          {{"run_dir", site.run_dir},
+           {"local_dir", site.local_dir},
+           {"launch.master_addr", place.master_addr},
+           {"launch.master_port", std::to_string(place.master_port)},
+           {"launch.node_rank", std::to_string(place.node_rank)}}};
+}
+
+Strings filled_list(const Config& config, const char* key, const Placeholders& placeholders) {
+  Strings words = config.list(key);
+  for (std::string& word : words) word = placeholders.fill(word, key);
+  return words;
+}
+
+// The rank's set-up and command, less the wrapper.
 Strings command(const Config& config, const Site& site, const Placeholders& placeholders) {
   constexpr const char* kKey = "run.command";
-  if (config.uses_recipe()) return {site.trainer};
-  if (config.value(kKey).is_string())
-    return {"bash", "-eo", "pipefail", "-c", placeholders.fill_shell(config.text(kKey), kKey)};
-  Strings argv = config.list(kKey);
-  for (std::string& argument : argv) argument = placeholders.fill(argument, kKey);
-  return argv;
+  const std::string setup = task_setup(config, kRankSetup, placeholders);
+  if (config.has(kKey) && config.value(kKey).is_string()) {
+    std::string text = placeholders.fill_shell(config.text(kKey), kKey);
+    const auto kept = site.kept.find(text.substr(0, text.find(' ')));
+    if (kept != site.kept.end()) text.replace(0, kept->first.size(), shell_quote(kept->second.string()));
+    return setup.empty() ? Strings{"bash", "-eo", "pipefail", "-c", text}
+                         : Strings{"bash", "-c", setup + "set -e\n" + text};
+  }
+  Strings argv = config.uses_recipe() ? Strings{site.trainer} : filled_list(config, kKey, placeholders);
+  if (const auto kept = site.kept.find(argv.front()); kept != site.kept.end()) argv.front() = kept->second;
+  if (setup.empty()) return argv;
+  // Written out, since a sourced script would see "$@" as its own arguments.
+  std::ranges::transform(argv, argv.begin(), shell_quote);
+  return {"bash", "-c", setup + "exec " + join(argv, " ")};
+}
+
+// The snapshot first, and in place of the live code.
+std::string python_path(const Site& site, const Env& env) {
+  Strings entries = site.python_path;
+  for (const std::string& entry : split(lookup(env, "PYTHONPATH").value_or(""), ':')) {
+    const bool live =
+        (entry + "/").starts_with(site.source.string() + "/") && !entry.starts_with(site.run_dir.string());
+    if (!entry.empty())
+      entries.push_back(live ? site.code.string() + entry.substr(site.source.string().size()) : entry);
+  }
+  return join(entries, ":");
+}
+
+Env environment(const Config& config, const Layout& place, const Site& site, Env env) {
+  const std::string thread_count = std::to_string(threads(config, place, site, env));
+  if (config.has("resources.cpus_per_rank")) env.erase("OMP_NUM_THREADS");
+  env.insert({{"OMP_NUM_THREADS", thread_count},
+              {"PYTHONUNBUFFERED", "1"},
+              {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}});
+  env.erase("RUN_KEY");
+  env.erase("RUN_DEVICE");
+  if (!site.gloo_interface.empty()) env.emplace("GLOO_SOCKET_IFNAME", site.gloo_interface);
+  if (const auto name = config.find<std::string>("launch.interface")) {
+    env["GLOO_SOCKET_IFNAME"] = *name;
+    env["NCCL_SOCKET_IFNAME"] = "=" + *name;  // else it is a prefix
+  }
+
+  const Env own = identity(place, site);
+  for (const auto& [name, value] : own) env[name] = value;
+  const Placeholders placeholders = placeholders_for(config, place, site);
+  for (const std::string& name : config.names_in("env")) {
+    const std::string key = "env." + name;
+    if (own.contains(name) || name == "RUN_KEY") {
+      config.reject(key, key + " is not for a config to set",
+                    name.starts_with("MASTER_") ? "set launch." + lower(name) + " instead" : "remove it");
+    }
+    env[name] = placeholders.fill(config.text(key), key);
+  }
+  if (!site.code.empty()) env["PYTHONPATH"] = python_path(site, env);
+  return env;
 }
 
 }  // namespace
@@ -72,41 +139,35 @@ int ranks_per_task(const Config& config, const Layout& task) {
 }
 
 std::string address_of(const Config& config, const Layout& task, int node, const Env& env) {
+  if (task.launcher == Launcher::kMpi && config.has("launch.master_addr"))
+    return layout::without_brackets(config.text("launch.master_addr"));
   if (task.launcher != Launcher::kSlurm) return task.master_addr;
   const std::string& host = task.hosts.at(static_cast<size_t>(node));
   if (const auto pattern = config.find<std::string>("launch.master_addr")) {
-    return Placeholders(config, {{"first_host", host}}).fill(*pattern, "launch.master_addr");
+    return layout::without_brackets(
+        Placeholders(config, {{"first_host", host}}).fill(*pattern, "launch.master_addr"));
   }
-  return lookup(env, "MASTER_ADDR").value_or(host);
+  return lookup(env, "MASTER_ADDR") ? task.master_addr : host;
 }
 
 Rank plan_rank(const Config& config, const Layout& place, const Site& site, Env inherited) {
-  const Placeholders placeholders(config, {{"run_dir", site.run_dir}, {"local_dir", site.local_dir}});
-  Rank rank{command(config, site, placeholders), std::move(inherited)};
-  const std::string thread_count = std::to_string(threads(config, place, site, rank.env));
-  if (config.has("resources.cpus_per_rank")) rank.env.erase("OMP_NUM_THREADS");
-  rank.env.insert({{"OMP_NUM_THREADS", thread_count},
-                   {"PYTHONUNBUFFERED", "1"},
-                   {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}});
-  rank.env.erase("RUN_KEY");
-
-  const Env own = identity(place, site);
-  for (const auto& [name, value] : own) rank.env[name] = value;
-  for (const std::string& name : config.names_in("env")) {
-    const std::string key = "env." + name;
-    if (own.contains(name) || name == "RUN_KEY") {
-      config.reject(key, key + " is not for a config to set",
-                    name.starts_with("MASTER_") ? "set launch." + lower(name) + " instead" : "remove it");
-    }
-    rank.env[name] = placeholders.fill(config.text(key), key);
-  }
+  const Placeholders placeholders = placeholders_for(config, place, site);
+  Rank rank{filled_list(config, "launch.wrapper", placeholders),
+            environment(config, place, site, std::move(inherited))};
+  std::ranges::move(command(config, site, placeholders), std::back_inserter(rank.argv));
   return rank;
+}
+
+Rank plan_node_setup(const Config& config, const Layout& place, const Site& site, Env inherited) {
+  return {{"bash", "-c", task_setup(config, kNodeSetup, placeholders_for(config, place, site))},
+          environment(config, place, site, std::move(inherited))};
 }
 
 void check_ranks(const Config& config) {
   const Layout place{.launcher = Launcher::kSlurm, .hosts = {"host"}};
   address_of(config, place, 0, {});
   plan_rank(config, place, {}, {});
+  plan_node_setup(config, place, {}, {});
 }
 
 Env without_outer_rank(Env env) {

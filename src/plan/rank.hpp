@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "base/env.hpp"
@@ -13,10 +14,19 @@ namespace run::plan {
 struct Site {
   std::filesystem::path run_dir;
   std::filesystem::path config_file;
-  std::filesystem::path trainer;  // the run's own run-train
   std::filesystem::path local_dir;
   int attempt = 0;
   int cpus = 1;  // that the worker may run on
+
+  std::filesystem::path trainer;  // the run's own run-train
+  std::map<std::string, std::filesystem::path>
+      kept;  // the run's copies of programs, by the name that the command uses
+
+  std::filesystem::path code;    // the snapshot, or empty
+  std::filesystem::path source;  // what it is a snapshot of
+  Strings python_path;           // its folders that hold Python packages
+
+  std::string gloo_interface;  // empty if Gloo's own choice will do
 };
 
 struct Rank {
@@ -32,6 +42,10 @@ std::string address_of(const config::Config& config, const layout::Layout& task,
 
 // The program and environment of the rank at `place`.
 Rank plan_rank(const config::Config& config, const layout::Layout& place, const Site& site, Env inherited);
+
+// The program for setup.node, in the environment of the node's first rank.
+Rank plan_node_setup(const config::Config& config, const layout::Layout& place, const Site& site,
+                     Env inherited);
 
 // Throws the UsageError that plan_rank would, so that it comes before anything is created.
 void check_ranks(const config::Config& config);

@@ -1,7 +1,7 @@
 #include "plan/script.hpp"
 
-#include <map>
-
+#include "plan/setup.hpp"
+#include "plan/template.hpp"
 #include "templates/job.sbatch.hpp"
 
 namespace run::plan {
@@ -13,30 +13,9 @@ std::string directive_quote(const std::string& value) {
   return "\"" + replace_all(replace_all(value, "\\", "\\\\"), "\"", "\\\"") + "\"";
 }
 
-// Single quotes would do, but shellcheck takes some of what they hold for mistakes.
-std::string script_quote(const std::string& value) {
-  const bool suspect = value.find_first_of("$`\\") != std::string::npos || contains(value, "\u2018") ||
-                       contains(value, "\u2019");
-  if (!suspect) return shell_quote(value);
-  std::string quoted = "\"";
-  for (const char c : value) quoted += contains("$`\\\"", {&c, 1}) ? std::string{'\\', c} : std::string{c};
-  return quoted + "\"";
-}
-
 std::string write_option(Option option, std::string (*quote)(const std::string&)) {
   if (option.value) option.value = quote(*option.value);
   return join(option.words(), " ");
-}
-
-// Replaces each {{name}} in one pass, so that a value is never read as a template.
-std::string fill(std::string_view text, const std::map<std::string_view, std::string>& values) {
-  std::string result;
-  for (size_t open = text.find("{{"); open != std::string_view::npos; open = text.find("{{")) {
-    const size_t close = text.find("}}", open);
-    result.append(text.substr(0, open)).append(values.at(text.substr(open + 2, close - open - 2)));
-    text.remove_prefix(close + 2);
-  }
-  return result.append(text);
 }
 
 }  // namespace
@@ -49,7 +28,13 @@ std::string render_script(const Job& job) {
   for (const Option& option : job.srun) srun.push_back(write_option(option, script_quote));
   return fill(templates::job_sbatch, {{"directives", join(directives, "\n")},
                                       {"dir", script_quote(job.run_dir)},
+                                      {"setup", job.setup},
                                       {"srun", join(srun, " ")}});
+}
+
+std::string render_local_script(const config::Config& config, const std::filesystem::path& run_dir) {
+  return "run_dir=" + shell_quote(run_dir.string()) + "\n" + job_setup(config, run_dir, /*local=*/true) +
+         R"(exec "$run_dir/bin/run" supervise --local "$run_dir" -- "$run_dir/bin/run" worker --local "$run_dir")";
 }
 
 }  // namespace run::plan

@@ -8,8 +8,8 @@ namespace run::protocol {
 namespace {
 
 // In the order of Message's alternatives.
-constexpr std::array<std::string_view, std::variant_size_v<Message>> kNames{"arrive", "fault", "done",
-                                                                            "start",  "abort", "finish"};
+constexpr std::array<std::string_view, std::variant_size_v<Message>> kNames{
+    "arrive", "ready", "fault", "done", "prepare", "start", "abort", "finish"};
 
 Json fields(const Arrive& m) {
   return {{"worker", m.worker},
@@ -19,15 +19,18 @@ Json fields(const Arrive& m) {
           {"master_port", m.master_port}};
 }
 Json fields(const Fault& m) { return m; }
-Json fields(const Done& /*m*/) { return Json::object(); }
-Json fields(const Start& m) {
+Json fields(const Prepare& m) {
   return {{"run_dir", m.run_dir},
           {"attempt", m.attempt},
           {"master_addr", m.master_addr},
           {"master_port", m.master_port}};
 }
-Json fields(const Abort& /*m*/) { return Json::object(); }
 Json fields(const Finish& m) { return {{"status", m.status}}; }
+template <typename Empty>
+  requires std::is_empty_v<Empty>
+Json fields(const Empty& /*m*/) {
+  return Json::object();
+}
 
 }  // namespace
 
@@ -48,8 +51,10 @@ Message decode(std::string_view text) {
       return Arrive{m.at("worker"), m.at("node"), m.at("host"), m.at("master_addr"), m.at("master_port")};
     if (type == "fault") return m.get<Fault>();
     if (type == "done") return Done{};
-    if (type == "start")
-      return Start{m.at("run_dir"), m.at("attempt"), m.at("master_addr"), m.at("master_port")};
+    if (type == "ready") return Ready{};
+    if (type == "start") return Start{};
+    if (type == "prepare")
+      return Prepare{m.at("run_dir"), m.at("attempt"), m.at("master_addr"), m.at("master_port")};
     if (type == "abort") return Abort{};
     if (type == "finish") return Finish{m.at("status")};
     throw Error("it sent a message of unknown type");

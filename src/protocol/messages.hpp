@@ -6,9 +6,9 @@
 
 #include "base/fault.hpp"
 
-// An attempt, as the lead sees it: every worker sends Arrive, and all get Start. A worker sends a Fault
-// if something goes wrong, and then all get Abort. Each sends Done once its ranks are gone, and all get
-// Finish.
+// An attempt, as the lead sees it: every worker sends Arrive, and all get Prepare. Each sends Ready once its
+// node is set up, and all get Start. A worker sends a Fault if something goes wrong, and then all get Abort.
+// Each sends Done once its ranks are gone, and all get Finish.
 namespace run::protocol {
 
 struct Arrive {
@@ -25,12 +25,20 @@ struct Done {
   bool operator==(const Done&) const = default;
 };
 
-struct Start {
+struct Ready {
+  bool operator==(const Ready&) const = default;
+};
+
+struct Prepare {
   std::string run_dir;
   int attempt = 0;
   std::string master_addr;
   int master_port = 0;
 
+  bool operator==(const Prepare&) const = default;
+};
+
+struct Start {
   bool operator==(const Start&) const = default;
 };
 
@@ -44,7 +52,7 @@ struct Finish {
   bool operator==(const Finish&) const = default;
 };
 
-using Message = std::variant<Arrive, Fault, Done, Start, Abort, Finish>;
+using Message = std::variant<Arrive, Ready, Fault, Done, Prepare, Start, Abort, Finish>;
 
 std::string encode(const Message& message);
 

@@ -50,16 +50,21 @@ Controller::Controller(Env env, int cancel_fd) : env_(std::move(env)), cancel_fd
   env_["SLURM_TIME_FORMAT"] = "%s";
 }
 
+const std::string& Controller::own_cluster() const {
+  if (own_cluster_) return *own_cluster_;
+  std::string name;
+  for (const std::string& line : split(command({"scontrol", "show", "config"}, ""), '\n')) {
+    if (line.starts_with("ClusterName ")) name = trim(split(line, '=').back());
+  }
+  return own_cluster_.emplace(name);
+}
+
 std::string Controller::command(Strings argv, const std::string& cluster) const {
-  if (!cluster.empty()) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
+  // Naming a cluster needs the accounting database, which our own does without.
+  if (!cluster.empty() && cluster != own_cluster()) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
   const Output output = capture(argv, env_, kCommandTimeout, cancel_fd_);
   if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(kCommandTimeout));
   if (output.exit.ok()) return output.out;
-  // Without accounting, Slurm cannot route by a cluster's name, so sbatch has named our own.
-  if (!cluster.empty() && contains(output.err, "--cluster")) {
-    argv.erase(argv.begin() + 1);
-    return command(argv, "");
-  }
   throw Error(fmt::format("{} {}: {}", argv.front(), output.exit.describe(), trim(output.err)));
 }
 

@@ -33,15 +33,18 @@ class Controller {
   std::optional<int64_t> end_time(const Job& job) const;
 
   void requeue(const Job& job) const;
+  // An id like "1234.0" names one step.
   void signal_steps(const Job& job, int signal) const;
   void cancel(const Job& job) const;
 
  private:
+  const std::string& own_cluster() const;
   std::string command(Strings argv, const std::string& cluster) const;
 
   Env env_;
   int cancel_fd_;
   Library library_;
+  mutable std::optional<std::string> own_cluster_;
 };
 
 }  // namespace run::slurm

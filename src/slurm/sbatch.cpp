@@ -75,6 +75,11 @@ Answer read_answer(const Output& sbatch) {
   return answer;
 }
 
+bool is_unreachable(const Answer& answer) {
+  return contains(answer.message, "Unable to contact") || contains(answer.message, "configuration source") ||
+         contains(answer.message, "slurm.conf");
+}
+
 Env submission_env(Env env, const Strings& options) {
   constexpr auto kKept =
       std::to_array<std::string_view>({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"});

@@ -18,6 +18,9 @@ struct Answer {
 
 Answer read_answer(const Output& sbatch);
 
+// Whether a refusal is for want of a controller, and says nothing about the job.
+bool is_unreachable(const Answer& answer);
+
 // The environment to submit from: without what an outer job left behind, and without the SBATCH_*
 // variables that would beat one of the script's options, given by their long names.
 Env submission_env(Env env, const Strings& options);

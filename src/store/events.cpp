@@ -69,7 +69,15 @@ void apply(Launch& launch, const std::string& name, const Json& line) {
 
 void apply(Attempt& attempt, const std::string& name, const Json& line) {
   if (name == "started") {
-    attempt = {attempt.number, line.at("launch"), process_in(line), find_field<std::string>(line, "job_id")};
+    attempt = {attempt.number,
+               line.at("launch"),
+               line.at("time"),
+               process_in(line),
+               find_field<std::string>(line, "job_id"),
+               line.at("cluster"),
+               line.at("batch")};
+  } else if (name == "leading") {
+    attempt.step = line.at("step").get<uint32_t>();
   } else if (name == "ended") {
     const auto* found = std::ranges::find(kOutcomes, line.at("outcome").get<std::string>());
     attempt.outcome =
@@ -147,21 +155,28 @@ void LaunchLog::refused(const std::string& reason) { record(log_, "refused", {{"
 void LaunchLog::unclear(const std::string& reason) { record(log_, "unclear", {{"reason", reason}}); }
 
 std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const History& history,
-                                            const std::optional<std::string>& job_id) {
+                                            const Allocation& allocation) {
   const int number = history.next_attempt();
   const Launch* launch = history.current_launch();
   auto log = claim_file(file_of(folder, "attempt", number), "started",
-                        {{"launch", launch != nullptr ? launch->number : 0}, {"job_id", or_null(job_id)}});
+                        {{"launch", launch != nullptr ? launch->number : 0},
+                         {"job_id", or_null(allocation.job_id)},
+                         {"cluster", allocation.cluster},
+                         {"batch", allocation.batch}});
   return log ? std::optional(AttemptLog(std::move(*log), number)) : std::nullopt;
 }
 
 void AttemptLog::time_limit(int64_t end_time) { record(log_, "time_limit", {{"end_time", end_time}}); }
+
+void AttemptLog::fault(const Fault& fault) { record(log_, "fault", fault); }
 
 void AttemptLog::ended(Outcome outcome, const std::string& detail) {
   record(log_, "ended", {{"outcome", kOutcomes.at(static_cast<size_t>(outcome))}, {"detail", detail}});
 }
 
 LeadLog::LeadLog(const RunFolder& folder, int attempt) : log_(file_of(folder, "lead", attempt)) {}
+
+void LeadLog::leading(uint32_t step) { record(log_, "leading", {{"step", step}}); }
 
 void LeadLog::arrived(int workers, const std::string& master_addr, int master_port) {
   record(log_, "arrived", {{"workers", workers}, {"master_addr", master_addr}, {"master_port", master_port}});

@@ -29,7 +29,7 @@ enum class Outcome : uint8_t { kCompleted, kFailed, kInterrupted };
 struct Launch {
   int number = 0;
   double time = 0;
-  bool local = false;
+  bool local = false;  // in the foreground, and not by sbatch
   Process process;
   bool answered = false;  // sbatch has returned
   bool refused = false;
@@ -41,8 +41,12 @@ struct Launch {
 struct Attempt {
   int number = 0;
   int launch = 0;
+  double time = 0;
   Process process;
   std::optional<std::string> job_id;
+  std::string cluster;
+  bool batch = false;  // the job is the run's own, not an allocation that it was started in
+  std::optional<uint32_t> step;
   std::optional<Outcome> outcome;
   std::string detail;
   std::optional<Fault> fault;
@@ -78,14 +82,22 @@ class LaunchLog {
   JsonLog log_;
 };
 
+// Where an attempt runs; empty outside Slurm.
+struct Allocation {
+  std::optional<std::string> job_id;
+  std::string cluster;
+  bool batch = false;
+};
+
 class AttemptLog {
  public:
   // Takes the number after the history's last. Nothing if another process has.
   static std::optional<AttemptLog> claim(const RunFolder& folder, const History& history,
-                                         const std::optional<std::string>& job_id);
+                                         const Allocation& allocation);
 
   int number() const { return number_; }
   void time_limit(int64_t end_time);
+  void fault(const Fault& fault);
   void ended(Outcome outcome, const std::string& detail);
 
  private:
@@ -98,6 +110,7 @@ class LeadLog {
  public:
   LeadLog(const RunFolder& folder, int attempt);
 
+  void leading(uint32_t step);
   void arrived(int workers, const std::string& master_addr, int master_port);
   void fault(const Fault& fault);
 

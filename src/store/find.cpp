@@ -55,7 +55,10 @@ std::optional<RunFolder> latest(const Strings& roots, const std::optional<std::s
     for (const std::string& name : list_dir(root)) {
       for (const RunFolder& run : runs_in(root / name)) {
         const History history = read_history(run);
-        const double time = history.launches.empty() ? 0 : history.launches.back().time;
+        double time = history.attempts.empty()
+                          ? 0
+                          : history.attempts.back().time;  // under a launcher of the user's own
+        if (const Launch* launch = history.current_launch()) time = launch->time;
         if (time > found_time && (!job_id || had_job(history, *job_id)))
           std::tie(found, found_time) = std::pair(run, time);
       }
@@ -84,6 +87,10 @@ RunFolder find_run(const std::string& wanted, const Env& env) {
   // The current folder comes before the remembered roots.
   for (const char* root : {".", "runs"}) {
     for (const RunFolder& run : named_in(root, wanted)) return {fs::canonical(run.dir)};
+  }
+
+  if (wanted == "last" && is_readable("runs")) {
+    if (auto run = latest({fs::canonical("runs")}, std::nullopt)) return *run;
   }
 
   Strings roots = remembered_roots(env);

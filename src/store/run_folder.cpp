@@ -8,39 +8,9 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "base/random.hpp"
 
 namespace run::store {
-namespace {
-
-// In pieces: a worker that makes the folder stays small for the rest of the run.
-constexpr size_t kPiece = size_t{64} << 10;
-
-std::string piece_of(const Fd& file, off_t offset) {
-  std::string piece(kPiece, '\0');
-  piece.resize(read_at(file, offset, piece.data(), piece.size()));
-  return piece;
-}
-
-bool same_contents(const fs::path& one, const fs::path& other) {
-  const Fd a = open_file(one, O_RDONLY);
-  const Fd b = open_file(other, O_RDONLY);
-  const off_t size = size_of(a);
-  bool same = size == size_of(b);
-  for (off_t offset = 0; same && offset < size; offset += kPiece)
-    same = piece_of(a, offset) == piece_of(b, offset);
-  return same;
-}
-
-void copy_file(const fs::path& source, const fs::path& target, mode_t mode) {
-  const Fd from = open_file(source, O_RDONLY);
-  const Fd to = open_file(target, O_WRONLY | O_CREAT | O_EXCL, mode);
-  for (off_t offset = 0, size = size_of(from); offset < size; offset += kPiece) {
-    if (!write_all(to.get(), piece_of(from, offset))) throw_errno("cannot write " + target.string());
-  }
-  if (fsync(to.get()) != 0) throw_errno("cannot write " + target.string());
-}
-
-}  // namespace
 
 std::optional<int64_t> run_number(const std::string& name) {
   const auto number = name.starts_with("run_") ? parse_count(name.substr(4)) : std::nullopt;
@@ -61,7 +31,7 @@ std::optional<RunFolder> newest_run(const fs::path& parent) {
 NewRun::NewRun(const fs::path& root, const std::string& name) {
   try {
     claim(root / name);
-    for (const fs::path& dir : {folder_.dir / "bin", folder_.events(), folder_.logs()}) create_dir(dir);
+    for (const fs::path& dir : {folder_.events(), folder_.logs()}) create_dir(dir);
   } catch (const Error& error) {
     discard();
     throw UsageError(error.what(), "set run.root to a folder that you can write to");
@@ -101,42 +71,27 @@ void NewRun::discard() noexcept {
   for (const fs::path& dir : made_ | std::views::reverse) rmdir(dir.c_str());  // only if empty
 }
 
-void NewRun::add_program(const fs::path& source, const std::string& name) const {
-  const fs::path target = folder_.program(name);
-  // Never a link to the source: an upgrade may overwrite that in place.
-  if (previous_ && link(previous_->program(name).c_str(), target.c_str()) == 0) {
+void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
+                  const std::optional<RunFolder>& peer) {
+  const Fd original = open_file(source, O_RDONLY);
+  const auto is_our_copy = [&](const fs::path& path) {
     struct stat info{};
-    const bool ours = lstat(target.c_str(), &info) == 0 && S_ISREG(info.st_mode) &&
-                      info.st_uid == geteuid() && (info.st_mode & (S_IXUSR | S_IWGRP | S_IWOTH)) == S_IXUSR;
-    if (ours && same_contents(source, target)) return;
-    unlink(target.c_str());
+    return lstat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode) && info.st_uid == geteuid() &&
+           (info.st_mode & (S_IXUSR | S_IWGRP | S_IWOTH)) == S_IXUSR &&
+           same_bytes(original, open_file(path, O_RDONLY));
+  };
+  const fs::path target = folder.program(name);
+  if (is_our_copy(target)) return;
+  create_dir(folder.dir / "bin");
+  create_dir(target.parent_path());
+  const fs::path draft = target.string() + "." + random_hex(6);
+  // Never a link to the source: an upgrade may overwrite that in place.
+  if (!peer || link(peer->program(name).c_str(), draft.c_str()) != 0 || !is_our_copy(draft)) {
+    unlink(draft.c_str());
+    const Fd copy = open_file(draft, O_WRONLY | O_CREAT | O_EXCL, 0555);
+    if (!copy_bytes(original, copy) || fsync(copy.get()) != 0) throw_errno("cannot write " + target.string());
   }
-  copy_file(source, target, 0555);
-}
-
-void write_info(const RunFolder& folder, const Json& fields) {
-  Json info{{"format", kFolderFormat}};
-  info.update(fields);
-  replace_file(folder.info(), to_pretty(info));
-}
-
-Json read_info(const RunFolder& folder) {
-  const auto text = read_file_if_there(folder.info());
-  if (!text) {
-    throw UsageError(folder.dir.string() + " is not a run folder: it has no run.json",
-                     "give a folder that `run submit` printed, such as runs/gpt/run_3");
-  }
-  Json info = Json::parse(*text, nullptr, false);
-  if (!info.is_object() || !info["format"].is_number_integer() || !info["cwd"].is_string()) {
-    throw UsageError(folder.info().string() + " is damaged",
-                     "restore it, or copy it from another run of this config");
-  }
-  if (info["format"] > kFolderFormat) {
-    throw UsageError(fmt::format("{} has format {}, and this run reads up to {}", folder.dir.string(),
-                                 to_line(info["format"]), kFolderFormat),
-                     "use a later version, such as " + folder.program("run").string());
-  }
-  return info;
+  rename_path(draft, target);
 }
 
 void check_owned(const RunFolder& folder) {

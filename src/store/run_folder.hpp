@@ -2,14 +2,11 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/files.hpp"
-#include "base/json.hpp"
 
 namespace run::store {
-
-// The version of a run folder's layout, run.json and config.toml.
-constexpr int kFolderFormat = 1;
 
 // Names everything in a run folder.
 struct RunFolder {
@@ -25,10 +22,8 @@ struct RunFolder {
   fs::path job_log() const { return logs() / "job.log"; }
   fs::path rank_log(int rank) const { return logs() / ("rank-" + std::to_string(rank) + ".log"); }
   fs::path checkpoints() const { return dir / "checkpoints"; }
-  // What config.toml held before the given launch changed it.
-  fs::path config_before(int launch) const {
-    return dir / ("config.before-" + std::to_string(launch) + ".toml");
-  }
+  fs::path node_log(int node) const { return logs() / ("node-" + std::to_string(node) + ".log"); }
+  fs::path code() const { return dir / "code"; }
 
   // "gpt/run_3"
   std::string label() const { return dir.parent_path().filename() / dir.filename(); }
@@ -52,8 +47,8 @@ class NewRun {
   const RunFolder& folder() const { return folder_; }
   void keep() { kept_ = true; }
 
-  // Puts a copy of the program in bin/. Runs of one name share the disk space of equal copies.
-  void add_program(const fs::path& source, const std::string& name) const;
+  // The newest run of this name before ours.
+  const std::optional<RunFolder>& previous() const { return previous_; }
 
  private:
   void claim(const fs::path& parent);
@@ -66,11 +61,9 @@ class NewRun {
   bool kept_ = false;
 };
 
-// Writes run.json, which marks the folder as whole.
-void write_info(const RunFolder& folder, const Json& fields);
-
-// Reads run.json. Throws a UsageError if this is no run folder, or one of a later format.
-Json read_info(const RunFolder& folder);
+// Makes bin/NAME a copy of the program. If the peer has an equal copy, the two share its disk space.
+void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
+                  const std::optional<RunFolder>& peer = std::nullopt);
 
 // Throws unless the folder is ours: what it holds will run as us.
 void check_owned(const RunFolder& folder);

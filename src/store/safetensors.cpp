@@ -1,6 +1,7 @@
 #include "store/safetensors.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -61,6 +62,8 @@ void write_safetensors(const fs::path& path, std::vector<TensorBytes> tensors, c
   put({length.data(), length.size()});
   put(text);
   for (const TensorBytes& tensor : tensors) put(tensor.bytes);
+  // NFS reports a full quota only now, and perhaps only to the descriptor that wrote.
+  if (fsync(file.get()) != 0) throw_errno("cannot write " + path.string());
 }
 
 SafetensorsReader::SafetensorsReader(fs::path path)

@@ -34,13 +34,14 @@ Verdict job_verdict(const slurm::Job& job, const Probes& probes) {
                   "wait for it, or end it with: scancel " + job.id};
 }
 
-Verdict attempt_verdict(const store::History& history, const store::Attempt& attempt, const Probes& probes) {
-  // Slurm may requeue an interrupted job.
-  const bool may_return = attempt.job_id && attempt.outcome == store::Outcome::kInterrupted;
+Verdict attempt_verdict(const store::Attempt& attempt, const Probes& probes) {
+  // Slurm may requeue an interrupted batch job.
+  const bool may_return = attempt.batch && attempt.outcome == store::Outcome::kInterrupted;
   if (attempt.outcome && !may_return) return std::nullopt;
   if (!attempt.job_id) return process_verdict(attempt.process, probes);
-  const store::Launch* launch = history.current_launch();
-  return job_verdict({*attempt.job_id, launch != nullptr ? launch->cluster : ""}, probes);
+  Verdict job = job_verdict({*attempt.job_id, attempt.cluster}, probes);
+  // An allocation outlives what is started in it.
+  return job && !attempt.batch ? process_verdict(attempt.process, probes) : job;
 }
 
 }  // namespace
@@ -60,7 +61,7 @@ Verdict launch_blocker(const store::History& history, const Probes& probes) {
     const store::Launch* launch = history.current_launch();
     const store::Attempt* attempt = history.current_attempt();
     if (attempt != nullptr) {
-      if (Verdict verdict = attempt_verdict(history, *attempt, probes)) return verdict;
+      if (Verdict verdict = attempt_verdict(*attempt, probes)) return verdict;
     }
     if (launch == nullptr) return std::nullopt;
     // Once a launch has led to its attempt, the attempt speaks for it.
@@ -68,7 +69,7 @@ Verdict launch_blocker(const store::History& history, const Probes& probes) {
       return one.launch == launch->number && (!launch->job_id || one.job_id == launch->job_id);
     });
     if (began) return std::nullopt;
-    if (launch->job_id) return job_verdict({*launch->job_id, launch->cluster}, probes);
+    if (launch->job_id && !launch->local) return job_verdict({*launch->job_id, launch->cluster}, probes);
     if (!launch->answered) {
       if (Verdict verdict = process_verdict(launch->process, probes)) return verdict;
     }
@@ -81,8 +82,8 @@ Verdict attempt_blocker(const store::History& history, const std::optional<std::
                         const Probes& probes) {
   // Attempts of earlier launches were checked by the resume that made this one.
   const store::Attempt* attempt = history.current_attempt();
-  if (attempt == nullptr || (job_id && attempt->job_id == job_id)) return std::nullopt;
-  return unless_sure([&] { return attempt_verdict(history, *attempt, probes); });
+  if (attempt == nullptr || (attempt->batch && attempt->job_id == job_id)) return std::nullopt;
+  return unless_sure([&] { return attempt_verdict(*attempt, probes); });
 }
 
 }  // namespace run::supervise

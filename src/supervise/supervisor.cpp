@@ -35,24 +35,33 @@ void record_time_limit(store::AttemptLog& attempt, const slurm::Job& job, const 
 
 // srun answers TERM by killing its tasks outright, so a request to end goes to them through Slurm.
 // If Slurm itself is ending the job, they have had it already.
-void pass_on_to_step(const slurm::Job& job, const Env& env) {
+// Before its lead has said which step it is, there are no ranks to spare.
+void pass_on_to_step(const store::RunFolder& folder, const slurm::Job& job, pid_t srun, const Env& env) {
   try {
     const slurm::Controller controller(env);
-    if (controller.state(job).name == "RUNNING") controller.signal_steps(job, SIGTERM);
+    if (controller.state(job).name != "RUNNING") return;
+    const auto step = store::read_history(folder).attempts.back().step;
+    if (step) return controller.signal_steps({fmt::format("{}.{}", job.id, *step)}, SIGTERM);
   } catch (const Error& error) {
     warn("cannot tell the workers to end: {}", error.what());
   }
+  kill(srun, SIGTERM);
 }
 
 }  // namespace
 
-store::AttemptLog begin_attempt(const store::RunFolder& folder, const std::optional<std::string>& job_id,
+store::Allocation allocation_of(const std::optional<std::string>& job_id, bool batch, const Env& env) {
+  if (!job_id) return {};
+  return {job_id, lookup(env, "SLURM_CLUSTER_NAME").value_or(""), batch};
+}
+
+store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::Allocation& allocation,
                                 const Env& env) {
   const store::History history = store::read_history(folder);
-  if (const auto occupant = attempt_blocker(history, job_id, real_probes(folder, env))) {
+  if (const auto occupant = attempt_blocker(history, allocation.job_id, real_probes(folder, env))) {
     throw Error(folder.label() + " is in use: " + occupant->who, occupant->hint);
   }
-  auto attempt = store::AttemptLog::claim(folder, history, job_id);
+  auto attempt = store::AttemptLog::claim(folder, history, allocation);
   if (!attempt) throw Error(folder.label() + " is in use: another attempt has just begun");
   return std::move(*attempt);
 }
@@ -62,11 +71,12 @@ Outcome outcome_of(const Exit& workers, bool told_to_end) {
   return told_to_end || workers.status == kExitInterrupted ? Outcome::kInterrupted : Outcome::kFailed;
 }
 
-int supervise(const store::RunFolder& folder, Strings command, const std::optional<std::string>& job_id,
+int supervise(const store::RunFolder& folder, Strings command, const store::Allocation& allocation,
               const Env& env) {
+  const std::optional<std::string>& job_id = allocation.job_id;
   const Signals signals = Signals::for_parent();
   adopt_orphans();
-  store::AttemptLog attempt = begin_attempt(folder, job_id, env);
+  store::AttemptLog attempt = begin_attempt(folder, allocation, env);
   command.push_back(fmt::format("--attempt={}", attempt.number()));
   if (job_id) note("attempt {} of {} begins in job {}", attempt.number(), folder.label(), *job_id);
 
@@ -88,7 +98,7 @@ int supervise(const store::RunFolder& folder, Strings command, const std::option
     }
     if (!signal || *signal == SIGCHLD) continue;
     if (!exit && !job_id) kill(child, *signal);
-    if (!exit && job_id && !told_to_end) pass_on_to_step({*job_id}, env);
+    if (!exit && job_id && !told_to_end) pass_on_to_step(folder, {*job_id}, child, env);
     told_to_end = true;
   }
   kill_descendants();

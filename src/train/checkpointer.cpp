@@ -38,7 +38,8 @@ std::optional<Position> Checkpointer::restore() const {
     const auto stored = model.metadata().find(name);
     if (stored != model.metadata().end() && stored->second == value) continue;
     throw Error(fmt::format("{} was trained with another {}", dir.string(), name),
-                "restore the data as it was, or submit a new run");
+                "resume with the data that it had (a config.before-N.toml in the run folder has any earlier "
+                "settings), or submit a new run");
   }
   load_tensors(model, model_);
   const store::SafetensorsReader optimizer(dir / kOptimizerFile);

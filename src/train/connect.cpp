@@ -4,7 +4,6 @@
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "base/error.hpp"
 #include "base/socket.hpp"
@@ -18,32 +17,10 @@ using Store = c10::intrusive_ptr<c10d::Store>;
 // Long enough for the main rank to write a large checkpoint while the others wait.
 constexpr Duration kCollectiveTimeout = std::chrono::minutes(30);
 
-bool on_one_node(const layout::Layout& place) { return place.local_world_size == place.world_size; }
-
-// The store authenticates no one, so ranks that are all on this machine keep it off the network.
-Store open_store(const layout::Layout& place, Duration patience) {
-  const std::string host = on_one_node(place) ? "127.0.0.1" : place.master_addr;
-  c10d::TCPStoreOptions options;
-  options.port = static_cast<uint16_t>(place.master_port);
-  options.isServer = place.rank == 0;
-  options.waitWorkers = false;
-  options.timeout = patience;
-  if (options.isServer) {
-    Fd listener = try_listen(place.master_port,
-                             on_one_node(place) ? std::optional(resolve(host).front()) : std::nullopt);
-    if (!listener) {
-      throw Error(fmt::format("master port {} is taken on {}", place.master_port, host_name()),
-                  "unset launch.master_port and MASTER_PORT, and resume: run then finds a free one");
-    }
-    options.masterListenFd = listener.release();
-  }
-  return c10::make_intrusive<c10d::TCPStore>(host, options);
-}
-
 // The address at which other ranks can reach this one: the one that faces the master. Gloo's own choice is
 // whatever the host's name resolves to, which is loopback on many machines.
-std::string reachable_address(const layout::Layout& place, const Store& store) {
-  if (on_one_node(place)) return "127.0.0.1";
+std::string reachable_address(const layout::Layout& place, const std::string& master, const Store& store) {
+  if (place.on_one_node()) return "127.0.0.1";
   const auto facing = [](const std::string& host) {
     for (const Address& address : resolve(host)) {
       if (const auto own = own_address_towards(address)) return *own;
@@ -51,7 +28,7 @@ std::string reachable_address(const layout::Layout& place, const Store& store) {
     throw Error(host_name() + " has no route to " + host,
                 "set launch.master_addr, or GLOO_SOCKET_IFNAME in [env]");
   };
-  const Address own = facing(place.master_addr);
+  const Address own = facing(master);
   store->set(fmt::format("run/address/{}", place.rank), own.is_loopback() ? std::string("-") : own.host());
   // On the master's node its name may mean loopback. There, face a rank of another node.
   for (int rank = place.world_size - 1; own.is_loopback() && rank >= 0; --rank) {
@@ -61,25 +38,28 @@ std::string reachable_address(const layout::Layout& place, const Store& store) {
   return own.host();
 }
 
-c10::intrusive_ptr<c10d::Backend> make_gloo(const layout::Layout& place, const Store& store, const Env& env) {
+c10::intrusive_ptr<c10d::Backend> make_gloo(const layout::Layout& place, const std::string& master,
+                                            const Store& store, const Env& env) {
   using Gloo = c10d::ProcessGroupGloo;
   const auto options = Gloo::Options::create(kCollectiveTimeout);
   if (const auto interfaces = lookup(env, "GLOO_SOCKET_IFNAME")) {
     for (const std::string& name : split(*interfaces, ','))
       options->devices.push_back(Gloo::createDeviceForInterface(name));
   } else {
-    options->devices.push_back(Gloo::createDeviceForHostname(reachable_address(place, store)));
+    options->devices.push_back(Gloo::createDeviceForHostname(reachable_address(place, master, store)));
   }
   return c10::make_intrusive<Gloo>(store, place.rank, place.world_size, options);
 }
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Backend> connect(const layout::Layout& place, c10::Device device, const Env& env,
-                                          Duration patience) {
-  const Store store = c10::make_intrusive<c10d::PrefixStore>("world", open_store(place, patience));
+c10::intrusive_ptr<c10d::Backend> connect(const layout::Layout& place, const Meeting& meeting,
+                                          c10::Device device, const Env& env) {
+  // torchrun's store still holds the keys of the ranks that it has restarted.
+  const std::string prefix = "world/" + lookup(env, "TORCHELASTIC_RESTART_COUNT").value_or("0");
+  const Store store = c10::make_intrusive<c10d::PrefixStore>(prefix, meeting.store);
   return device.is_cuda() ? gpu::make_nccl(store, place.rank, place.world_size, kCollectiveTimeout)
-                          : make_gloo(place, store, env);
+                          : make_gloo(place, meeting.master_addr, store, env);
 }
 
 }  // namespace run::train

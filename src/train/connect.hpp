@@ -5,9 +5,9 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "base/units.hpp"
 #include "layout/layout.hpp"
 #include "run/group.hpp"
+#include "train/rendezvous.hpp"
 
 namespace run {
 
@@ -20,10 +20,9 @@ struct Group::Impl {
 
 namespace train {
 
-// Meets the other ranks at the master's TCPStore, and makes the process group: NCCL for a CUDA device, else
-// Gloo.
-c10::intrusive_ptr<c10d::Backend> connect(const layout::Layout& place, c10::Device device, const Env& env,
-                                          Duration patience);
+// Makes the process group of all ranks: NCCL for a CUDA device, else Gloo.
+c10::intrusive_ptr<c10d::Backend> connect(const layout::Layout& place, const Meeting& meeting,
+                                          c10::Device device, const Env& env);
 
 }  // namespace train
 }  // namespace run

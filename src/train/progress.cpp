@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/error.hpp"
+#include "store/events.hpp"
 #include "train/session_impl.hpp"
 
 namespace run::train {
@@ -16,6 +18,12 @@ void Progress::report(int64_t step, double loss, double rate, std::optional<doub
   const auto now = Clock::now();
   const auto per_step = std::chrono::duration<double>(now - std::exchange(since_, now)) /
                         (step - std::exchange(reported_step_, step));
+  // Not for every line, which would poll a shared file system.
+  if (now - checked_at_ > std::chrono::seconds(10)) {
+    checked_at_ = now;
+    if (store::is_superseded(session_.impl().folder, session_.impl().attempt))
+      throw Error("a later attempt has taken over this run");
+  }
   Json line{{"step", step}, {"time", epoch_seconds()}, {"loss", loss}};
   if (val_loss) line["val_loss"] = *val_loss;
   line.update({{"lr", rate}, {"step_seconds", per_step.count()}, {"attempt", session_.impl().attempt}});

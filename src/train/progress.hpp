@@ -29,6 +29,7 @@ class Progress {
   int64_t reported_step_;
   int64_t last_step_;
   Clock::time_point since_ = Clock::now();
+  Clock::time_point checked_at_;  // that this attempt is still the newest
 };
 
 }  // namespace run::train

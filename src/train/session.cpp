@@ -1,4 +1,5 @@
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -6,8 +7,8 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "config/load.hpp"
 #include "layout/devices.hpp"
+#include "train/attempt.hpp"
 #include "train/connect.hpp"
 #include "train/gpu.hpp"
 #include "train/session_impl.hpp"
@@ -35,7 +36,8 @@ c10::Device choose_device(const config::Config& config, const layout::Layout& pl
     throw Error(
         fmt::format("the run asks for {} on each node, but finds 0: this program was built without CUDA",
                     count_of(asked, "GPU")),
-        "build with `make CUDA=1` and submit again; to train on CPUs, set resources.gpus_per_node = 0");
+        "build with `make build CUDA=1` and submit again; to train on CPUs, set resources.gpus_per_node = 0 "
+        "and train.device = \"auto\"");
   }
   const int found = train::gpu::count();
   layout::check_gpu_count(asked, found, env);
@@ -44,47 +46,64 @@ c10::Device choose_device(const config::Config& config, const layout::Layout& pl
 
 // Tearing the group down could wait for ranks that are waiting for us. And the sooner this rank is gone,
 // the surer it is to be named as the first cause.
-template <typename Function>
-void exit_on_error(const Function& function) {
-  int status = kExitFailed;
+void exit_on_error(train::Attempt* attempt, const std::function<void()>& function) {
+  const auto leave = [&](const std::exception& error) {
+    const int status = report(error);
+    if (attempt != nullptr) attempt->end(store::Outcome::kFailed, error.what());
+    std::ignore = std::fflush(nullptr);
+    _exit(status);
+  };
   try {
-    return function();
+    function();
   } catch (const c10::Error& error) {
-    report(Error(error.what_without_backtrace()));
+    leave(Error(error.what_without_backtrace()));
   } catch (const std::exception& error) {
-    status = report(error);
+    leave(error);
   }
-  std::ignore = std::fflush(nullptr);
-  _exit(status);
+}
+
+// What a worker would have set, for a rank that has none.
+void stand_in_for_worker(const config::Config& config, const layout::Layout& place) {
+  if (const auto name = config.find<std::string>("launch.interface")) {
+    setenv("GLOO_SOCKET_IFNAME", name->c_str(), 1);
+    setenv("NCCL_SOCKET_IFNAME", ("=" + *name).c_str(), 1);
+  }
+  if (!lookup(current_env(), "OMP_NUM_THREADS")) {
+    at::set_num_threads(
+        std::min(usable_cpus(), config.find<int>("resources.cpus_per_rank")
+                                    .value_or(std::max(1, usable_cpus() / place.local_world_size))));
+  }
 }
 
 void run_session(const Strings& argv, const std::function<void(Session&)>& body) {
+  const layout::Layout place = layout::detect(current_env());
+  const train::Request request = train::read_request(argv, place, current_env());
+  const config::Config& settings = request.config;
+  if (!request.under_worker) stand_in_for_worker(settings, place);
   const Env env = current_env();
-  const auto dir = lookup(env, "RUN_DIR");
-  if (!dir) {
-    throw UsageError(fs::path(argv.at(0)).filename().string() + " is one rank of a run, and run starts it",
-                     "use: run submit CONFIG, with --local for this machine");
-  }
-  const store::RunFolder folder{*dir};
-  const config::Config settings =
-      config::with_training_defaults(config::load_frozen(folder.config(), {}, env));
-  const layout::Layout place = layout::detect(env);
-  const auto attempt = static_cast<int>(parse_count(lookup(env, "RUN_ATTEMPT").value_or("")).value_or(0));
   keep_freed_memory();
 
   const auto group = std::make_shared<Group::Impl>(
       Group::Impl{place.rank, place.world_size, choose_device(settings, place, env)});
+  train::Meeting meeting;
   if (place.world_size > 1 || settings.flag("train.force_collectives")) {
-    group->backend = train::connect(place, group->device, env, settings.duration("launch.timeout"));
+    meeting = train::meet(place, settings, env);
+    group->backend = train::connect(place, meeting, group->device, env);
   }
-  Session::Impl impl{settings, Config(settings), place, folder, attempt, group->device, Group(group)};
+  std::unique_ptr<train::Attempt> attempt;
+  exit_on_error(nullptr, [&] {
+    attempt = std::make_unique<train::Attempt>(request, argv, place, meeting.store.get(), env);
+  });
+  Session::Impl impl{settings,          Config(settings), place,       attempt->folder(),
+                     attempt->number(), group->device,    Group(group)};
   Session session(impl);
   at::manual_seed(static_cast<uint64_t>(settings.integer("train.seed")));
-  exit_on_error([&] {
+  exit_on_error(attempt.get(), [&] {
     body(session);
     session.world().barrier();  // rank 0 serves the store, and must be the last to need it
     if (group->backend) group->backend->shutdown();
   });
+  attempt->end(store::Outcome::kCompleted, "rank 0 finished");
 }
 
 }  // namespace
@@ -104,7 +123,7 @@ void Session::print(std::string_view line) const {
 }
 
 int main(int argc, char** argv, const std::function<void(Session&)>& body) {
-  exit_on_error([&] { run_session({argv, argv + argc}, body); });
+  exit_on_error(nullptr, [&] { run_session({argv, argv + argc}, body); });
   return 0;
 }
 

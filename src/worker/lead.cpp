@@ -25,7 +25,9 @@ Lead::Lead(Loop& loop, const layout::Layout& step, protocol::Credentials credent
       log_(attempt_.folder, attempt_.number),
       roster_(step),
       deadline_(loop.after(timeout, [this] { on_timeout(); })),
-      start_{.run_dir = attempt_.folder.dir, .attempt = attempt_.number} {}
+      prepare_{.run_dir = attempt_.folder.dir, .attempt = attempt_.number} {
+  if (step.step) log_.leading(*step.step);
+}
 
 void Lead::listen(const std::vector<int>& ports) {
   const int needed = roster_.expected() + kSpareFiles;
@@ -69,7 +71,10 @@ void Lead::on_message(uint64_t id, const protocol::Message& message) {
     on_arrival(id, *arrival);
   } else if (const auto* fault = std::get_if<Fault>(&message); fault != nullptr && peer.arrival) {
     fail(*fault);
-  } else if (std::holds_alternative<protocol::Done>(message) && peer.arrival) {
+  } else if (std::holds_alternative<protocol::Ready>(message) && roster_.is_complete() && !peer.ready) {
+    mark_ready(peer);
+  } else if (std::holds_alternative<protocol::Done>(message) && peer.arrival &&
+             (fault_ || ready_ == roster_.expected())) {
     mark_done(peer);
   } else {
     on_closed(id, "it sent a message out of turn");
@@ -86,17 +91,17 @@ void Lead::on_arrival(uint64_t id, const protocol::Arrive& arrival) {
   peer.arrival = arrival;
   if (fault_) return peer.link->send(protocol::Abort{});
   if (arrival.worker == 0)
-    std::tie(start_.master_addr, start_.master_port) = std::tie(arrival.master_addr, arrival.master_port);
+    std::tie(prepare_.master_addr, prepare_.master_port) = std::tie(arrival.master_addr, arrival.master_port);
   if (!roster_.is_complete()) return;
   deadline_.reset();
   accepting_.reset();
   listener_.reset();
   std::erase_if(peers_, [](const auto& entry) { return !entry.second.arrival; });
-  broadcast(start_);
-  log_.arrived(roster_.expected(), start_.master_addr, start_.master_port);
+  broadcast(prepare_);
+  log_.arrived(roster_.expected(), prepare_.master_addr, prepare_.master_port);
   if (roster_.expected() > 1) {
-    note("all {} workers have arrived; the master is {}:{}", roster_.expected(), start_.master_addr,
-         start_.master_port);
+    note("all {} workers have arrived; the master is {}:{}", roster_.expected(), prepare_.master_addr,
+         prepare_.master_port);
   }
 }
 
@@ -104,7 +109,7 @@ void Lead::on_closed(uint64_t id, const std::string& reason) {
   Peer peer = std::move(peers_.extract(id).mapped());
   saw_other_key_ |= peer.link->keys_differ();
   if (!peer.arrival || peer.done) return;
-  fail({.cause = "worker_lost",
+  fail({.cause = "node_lost",
         .host = peer.arrival->host,
         .detail = fmt::format("lost worker {} on {}: {}", peer.arrival->worker, peer.arrival->host, reason),
         .hint = "the node may have failed, or run out of memory"});
@@ -122,6 +127,11 @@ void Lead::on_timeout() {
                           ", or raise launch.timeout"});
 }
 
+void Lead::mark_ready(Peer& peer) {
+  peer.ready = true;
+  if (++ready_ == roster_.expected() && !fault_) broadcast(protocol::Start{});
+}
+
 void Lead::mark_done(Peer& peer) {
   if (std::exchange(peer.done, true)) return;
   if (++done_ == roster_.arrived()) finish();
@@ -131,9 +141,17 @@ void Lead::mark_done(Peer& peer) {
 void Lead::fail(const Fault& fault) {
   if (fault_) return;
   fault_ = fault;
+  // srun ends the step when a task exits, so being told to end this early mostly means that one has.
+  if (fault.cause == Fault::kInterrupted && !roster_.is_complete()) {
+    fault_ = {.cause = "arrival",
+              .host = roster_.first_missing_host(),
+              .detail = fmt::format("{} before all workers had arrived; missing: {}", fault.detail,
+                                    roster_.missing()),
+              .hint = "a missing worker may have said why in the job's log"};
+  }
   broadcast(protocol::Abort{});
-  log_.fault(fault);
-  note("{}", fault.detail);
+  log_.fault(*fault_);
+  note("{}", fault_->detail);
   deadline_ = loop_.after(kAbortTimeout, [this] { finish(); });
 }
 

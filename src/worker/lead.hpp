@@ -36,6 +36,7 @@ class Lead {
   struct Peer {
     std::unique_ptr<protocol::Link> link;
     std::optional<protocol::Arrive> arrival;
+    bool ready = false;
     bool done = false;
   };
 
@@ -44,6 +45,7 @@ class Lead {
   void on_arrival(uint64_t id, const protocol::Arrive& arrival);
   void on_closed(uint64_t id, const std::string& reason);
   void on_timeout();
+  void mark_ready(Peer& peer);
   void mark_done(Peer& peer);
   void fail(const Fault& fault);
   void finish();
@@ -60,7 +62,8 @@ class Lead {
   Loop::Handle deadline_;
   std::map<uint64_t, Peer> peers_;
   uint64_t next_id_ = 0;
-  protocol::Start start_;
+  protocol::Prepare prepare_;
+  int ready_ = 0;
   int done_ = 0;
   bool saw_other_key_ = false;
   std::optional<Fault> fault_;

@@ -17,6 +17,7 @@ class Ranks {
  public:
   struct Handlers {
     std::function<void(const Fault&)> failed;
+    std::function<void()> node_is_set_up;
     std::function<void()> gone;  // every rank, and everything that they started
   };
 
@@ -25,7 +26,9 @@ class Ranks {
   Ranks& operator=(const Ranks&) = delete;
   ~Ranks();
 
-  // Throws an Error if the rank cannot start.
+  // These two throw an Error if the program cannot start. What a node's set-up leaves running lives as long
+  // as the ranks.
+  void set_up_node(const plan::Rank& program, const fs::path& cwd, const fs::path& log);
   void start(int rank, const plan::Rank& program, const fs::path& cwd, const fs::path& log);
 
   // Call on SIGCHLD.
@@ -39,13 +42,15 @@ class Ranks {
 
  private:
   struct Process {
-    int rank;
-    pid_t pid;  // also names its process group
+    std::optional<int> rank;  // nothing for the set-up of the node
+    pid_t pid;                // also names its process group
     fs::path log;
     off_t log_start;
     bool running = true;
   };
 
+  void spawn_one(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
+                 const fs::path& log);
   Fault describe(const Process& process, const Exit& exit) const;
 
   Loop& loop_;
@@ -53,6 +58,7 @@ class Ranks {
   Handlers handlers_;
   std::vector<Process> processes_;
   Loop::Handle kill_timer_;
+  bool started_ = false;
   bool ending_ = false;
   bool gone_ = false;
 };

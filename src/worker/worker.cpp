@@ -4,11 +4,11 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/signals.hpp"
-#include "layout/devices.hpp"
 #include "layout/ports.hpp"
+#include "plan/setup.hpp"
 #include "worker/dialer.hpp"
-#include "worker/local_dir.hpp"
 #include "worker/master_port.hpp"
+#include "worker/node.hpp"
 #include "worker/ranks.hpp"
 
 namespace run::worker {
@@ -19,9 +19,10 @@ using protocol::Link;
 
 protocol::Credentials credentials_for(const Assignment& job) {
   const layout::Layout& task = job.task;
-  const std::string group = task.launcher == Launcher::kSlurm
-                                ? fmt::format("job {} step {}", task.job.value_or(0), task.step.value_or(0))
-                                : fmt::format("port {}", task.master_port);
+  const std::string group =
+      task.launcher == Launcher::kSlurm
+          ? fmt::format("job {} step {}", task.job.value_or(0), task.step.value_or(0))
+          : fmt::format("port {} run {}", task.master_port, job.config.text("run.name"));
   // A lone worker talks only to itself, and needs no key on disk.
   return {task.world_size == 1 ? random_hex(32) : protocol::load_key(job.env),
           group + (job.supervised ? fmt::format(" attempt {}", *job.supervised) : "")};
@@ -43,7 +44,8 @@ class Worker {
         timeout_(job.config.duration("launch.timeout")),
         credentials_(credentials_for(job)),
         ranks_(loop_, host_,
-               {[this](const Fault& fault) { fail(fault); }, [this] { tell(protocol::Done{}); }}) {}
+               {[this](const Fault& fault) { on_failure(fault); }, [this] { tell(protocol::Ready{}); },
+                [this] { tell(protocol::Done{}); }}) {}
 
   int run() {
     const Loop::Handle watch = loop_.watch(signals_.fd(), [this] { on_signals(); });
@@ -94,13 +96,19 @@ class Worker {
   }
 
   void arrive() {
-    protocol::Arrive arrival{.worker = job_.task.rank, .node = job_.task.node_rank, .host = host_};
-    if (job_.task.rank == 0) {
-      arrival.master_addr = plan::address_of(job_.config, job_.task, job_.task.node_rank, job_.env);
-      arrival.master_port = master_port_.number;
+    protocol::Arrive arrival{.worker = job_.task.rank,
+                             .node = job_.task.node_rank,
+                             .host = host_,
+                             .master_port = master_port_.number};
+    std::optional<Error> problem;
+    try {
+      if (job_.task.rank == 0) arrival.master_addr = master_address(job_.config, job_.task, job_.env);
+    } catch (const Error& error) {
+      problem = error;
     }
     arrived_ = true;
     tell(arrival);
+    if (problem) fail_to_start(*problem);
   }
 
   void tell(const protocol::Message& message) {
@@ -108,45 +116,46 @@ class Worker {
   }
 
   void on_message(const protocol::Message& message) {
-    if (const auto* start = std::get_if<protocol::Start>(&message)) {
-      if (!failed_) start_ranks(*start);
-      return;
-    }
-    if (const auto* finish = std::get_if<protocol::Finish>(&message)) status_ = finish->status;
-    ranks_.end();
-  }
-
-  void start_ranks(const protocol::Start& start) {
-    const int count = plan::ranks_per_task(job_.config, job_.task);
-    layout::Layout place = layout::rank_within(job_.task, count, 0);
     try {
-      const store::RunFolder folder{start.run_dir};
-      const fs::path cwd = store::read_info(folder).at("cwd").get<std::string>();
-      const std::string token =
-          protocol::hmac(credentials_.key, fmt::format("local {} {}", start.run_dir, start.attempt));
-      local_dir_.emplace(job_.task, token.substr(0, 12), job_.env);
-      const plan::Site site{folder.dir,         folder.config(), folder.program("run-train"),
-                            local_dir_->path(), start.attempt,   usable_cpus()};
-      for (int index = 0; index < count; ++index) {
-        place = layout::rank_within(job_.task, count, index);
-        std::tie(place.master_addr, place.master_port) = std::tie(start.master_addr, start.master_port);
-        const plan::Rank program = plan::plan_rank(job_.config, place, site, job_.env);
-        check_gpus(place, program.env);
-        ranks_.start(place.rank, program, cwd, folder.rank_log(place.rank));
+      if (const auto* attempt = std::get_if<protocol::Prepare>(&message)) {
+        if (!failed_) prepare(*attempt);
+      } else if (std::holds_alternative<protocol::Start>(message)) {
+        if (!failed_) start_ranks();
+      } else {
+        if (const auto* finish = std::get_if<protocol::Finish>(&message)) status_ = finish->status;
+        ranks_.end();
       }
     } catch (const Error& error) {
-      fail({"start", place.rank, host_, fmt::format("rank {} on {}: {}", place.rank, host_, error.what()),
-            error.hint()});
+      fail_to_start(error);
     }
   }
 
-  // As far as the environment tells. The program itself finds out whether the devices work.
-  void check_gpus(const layout::Layout& place, const Env& env) const {
-    const int asked = job_.config.count("resources.gpus_per_node");
-    const auto visible = layout::visible_gpus(env);
-    if (asked == 0 || !visible || job_.config.find<std::string>("train.device") == "cpu") return;
-    if (*visible == 0) layout::check_gpu_count(asked, 0, env);
-    layout::pick_gpu(place, *visible, env, job_.config.flag("launch.share_gpus"));
+  void prepare(const protocol::Prepare& attempt) {
+    const Node& node = node_.emplace(job_.config, job_.task, attempt, credentials_.key, job_.env);
+    const auto& setup = node.setup();
+    if (!setup) return tell(protocol::Ready{});
+    ranks_.set_up_node(setup->plan, node.cwd(), setup->log);
+  }
+
+  void start_ranks() {
+    if (!node_) throw Error("the lead said to start too early");
+    for (const Node::Program& rank : node_->ranks())
+      ranks_.start(rank.rank, rank.plan, node_->cwd(), rank.log);
+  }
+
+  void fail_to_start(const Error& error) {
+    fail({.cause = "setup",
+          .host = host_,
+          .detail = fmt::format("on {}: {}", host_, error.what()),
+          .hint = error.hint()});
+  }
+
+  void on_failure(Fault fault) {
+    if (const auto line = plan::failed_line(job_.config, fault.log_tail)) {
+      fault.cause = "setup";
+      fault.detail = fmt::format("on {}: {}", host_, *line);
+    }
+    fail(fault);
   }
 
   void fail(const Fault& fault) {
@@ -169,7 +178,7 @@ class Worker {
       }
       // Slurm may send TERM twice. Only a second Ctrl-C means "now".
       if (*signal == SIGINT && std::exchange(interrupted_, true)) ranks_.kill();
-      if (!arrived_) status_ = kExitInterrupted;
+      if (!arrived_) status_ = kExitFailed;
       fail({.cause = Fault::kInterrupted,
             .host = host_,
             .detail = fmt::format("the worker on {} got {}", host_, signal_name(*signal))});
@@ -187,8 +196,8 @@ class Worker {
   std::unique_ptr<Dialer> dialer_;
   Loop::Handle dial_timer_;
   std::unique_ptr<Link> link_;
-  std::optional<LocalDir> local_dir_;
-  Ranks ranks_;  // after local_dir_, so that the ranks are gone before their folder
+  std::optional<Node> node_;
+  Ranks ranks_;  // after node_, so that the ranks are gone before their folder
   bool arrived_ = false;
   bool failed_ = false;
   bool interrupted_ = false;

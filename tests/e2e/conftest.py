@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import REPO, Lab, Project
@@ -44,7 +45,9 @@ def cluster():
     if os.geteuid() != 0:
         unavailable("the Slurm lab needs root, for its network namespaces")
     missing = [
-        name for name in ("slurmctld", "slurmd", "munged", "ip") if not shutil.which(name, path=SYSTEM_PATH)
+        name
+        for name in ("slurmctld", "slurmd", "munged", "ip", "ch-run", "mpiexec.hydra")
+        if not shutil.which(name, path=SYSTEM_PATH)
     ]
     if missing:
         unavailable(f"the Slurm lab needs {', '.join(missing)} (envs/debian.txt)")
@@ -56,7 +59,7 @@ def cluster():
         yield env
     finally:
         subprocess.run([REPO / "tests/slurm-lab", "down"], env=env, check=True)
-        shutil.rmtree(f"/tmp/{env['LAB']}", ignore_errors=True)
+        shutil.rmtree(f"/tmp/slurm-lab-{env['LAB']}", ignore_errors=True)
 
 
 @pytest.fixture
@@ -64,3 +67,22 @@ def lab(cluster, tmp_path):
     lab = Lab(tmp_path, [REPO / "tests/slurm-lab", "login"], cluster)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def edit_hosts(cluster):
+    """Changes /etc/hosts on the first two nodes, for one test."""
+    files = {node: Path(f"/etc/netns/{cluster['LAB']}-{node}/hosts") for node in ("gpu01", "gpu02")}
+    original = files["gpu01"].read_text()
+
+    def edit(change):
+        for node, file in files.items():
+            file.write_text(change(node, original))
+
+    yield edit
+    edit(lambda _, text: text)
+
+
+@pytest.fixture
+def loopback_names(edit_hosts):
+    edit_hosts(lambda node, text: text.replace(f"10.77.0.{node[-1]} {node}", f"127.0.1.1 {node}"))

@@ -60,7 +60,10 @@ def test_a_program_that_cannot_start_fails_the_run(project):
 
 def test_a_run_that_asks_for_gpus_does_not_start_without(project):
     config = project.command(["true"], "[resources]\ngpus_per_node = 4")
-    for visible, said in (("", "4 GPUs on each node, but finds 0"), ("0,1", "4 ranks, but only 2 GPUs")):
+    for visible, said in (
+        ("", "4 GPUs on each node, but finds 0"),
+        ("0,1", "4 GPUs on each node, but finds 2"),
+    ):
         assert (
             said
             in project.run(
@@ -79,10 +82,13 @@ def test_ctrl_c_leaves_no_process_behind(project, number):
     assert events(folder, "ended")[0]["outcome"] == "interrupted"
 
 
-def test_a_rank_that_ignores_term_is_killed(project):
+@pytest.mark.parametrize("presses", [1, 2])
+def test_a_rank_that_ignores_term_is_killed(project, presses):
     process, folder = project.submit_in_background(project.command("trap '' TERM; " + HOLD), "--local")
     wait_for_ranks(folder, 1)
-    os.killpg(process.pid, signal.SIGINT)
+    for _ in range(presses):
+        os.killpg(process.pid, signal.SIGINT)
+        wait_until(lambda: events(folder, "fault"), "the worker has the signal")
     project.finish(process, 130)
     assert project.processes() == []
 
@@ -156,3 +162,20 @@ def test_another_users_run_is_not_resumed(project, as_root):
     folder = project.submit(project.command(["true"]), "--local")
     os.chown(folder, 12345, -1)
     assert "belongs to another user" in project.run("resume", folder, "--local", status=2).stderr
+
+
+def test_amds_devices_are_counted_and_not_passed_off_as_cudas(project):
+    config = project.command(["env"], "resources.gpus_per_node = 1")
+    env = rank_env(project.submit(config, "--local", env={"ROCR_VISIBLE_DEVICES": "1"}), 0)
+    assert (env["RUN_DEVICE"], env.get("CUDA_VISIBLE_DEVICES")) == ("0", None)
+
+
+def test_ranks_share_gpus_only_on_request(project):
+    config = project.command(["env"], "resources = {gpus_per_node = 4, ranks_per_node = 8}")
+    gpus = {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+    assert (
+        "8 ranks on a node cannot each have one of its 4 GPUs"
+        in project.run("submit", config, "--local", env=gpus, status=2).stderr
+    )
+    folder = project.submit(config, "launch.share_gpus=true", "--local", env=gpus)
+    assert "".join(rank_env(folder, rank)["RUN_DEVICE"] for rank in range(8)) == "01230123"

@@ -81,7 +81,7 @@ def test_64_submits_at_once_get_64_folders_and_jobs(lab):
 
 
 def test_odd_names_survive_directive_shell_and_srun(lab):
-    name = 'it\'s 100%j "é" $HOME `id` #1 a=b'
+    name = 'it\'s 100%j "é" $HOME `id` #1 a"=0"'
     folder = lab.submit(lab.command(["env"]), f"run.name={name}", "--wait")
     assert folder == lab.dir / "runs" / name / "run_1"
     assert rank_env(folder, 0)["RUN_DIR"] == str(folder)
@@ -106,7 +106,7 @@ def test_a_refused_resume_leaves_the_run_as_it_was(lab):
 
 def test_when_sbatch_times_out_the_folder_stays(lab):
     """A frozen controller takes the job when it thaws, long after sbatch has given up."""
-    state = Path("/tmp") / lab.env["LAB"]
+    state = Path(f"/tmp/slurm-lab-{lab.env['LAB']}")
     hasty = lab.dir / lab.write((state / "slurm.conf").read_text() + "MessageTimeout=2\n", "hasty.conf")
     controller = int((state / "slurmctld.pid").read_text())
     os.kill(controller, signal.SIGSTOP)
@@ -127,6 +127,21 @@ def test_a_job_whose_id_was_lost_is_looked_up(lab):
     (lab.tmp / "sbatch").chmod(0o755)
     result = lab.run("submit", lab.command(HOLD), "--json", env={"PATH": f"{lab.tmp}:{lab.env['PATH']}"})
     assert json.loads(result.stdout)["job_id"] == lab.call("squeue", "-h", "-o", "%i").stdout.strip()
+
+
+def test_a_cluster_that_sbatch_names_is_asked_later(lab):
+    real = lab.call("sh", "-c", "command -v sbatch").stdout.strip()
+    for cluster in (lab.env["LAB"], "c2"):
+        (lab.tmp / "sbatch").write_text(f'#!/bin/sh\necho Welcome; echo "$({real} "$@");{cluster}"\n')
+        (lab.tmp / "sbatch").chmod(0o755)
+        folder = lab.submit(
+            lab.command(["true"], 'slurm.sbatch_args = ["--hold"]'),
+            env={"PATH": f"{lab.tmp}:{lab.env['PATH']}"},
+        )
+        assert events(folder, "submitted")[0]["cluster"] == cluster
+        # The lab has no accounting, so it cannot reach c2; and its own answer for that id must not count.
+        said = lab.run("resume", folder, status=1).stderr
+        assert ("may still be running" if cluster == "c2" else "still queued") in said
 
 
 def test_ctrl_c_ends_the_wait_and_not_the_job(lab):
@@ -212,12 +227,35 @@ for payload in (b"GET / HTTP/1.1\\r\\n\\r\\n", b"\\xff" * 64, b"\\0\\0\\0\\3a b"
 """
 
 
+def mix(a, b):
+    """As in src/base/random.hpp."""
+
+    def scramble(x):
+        x = (x + 0x9E3779B97F4A7C15) % 2**64
+        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+        return x ^ x >> 31
+
+    return scramble(scramble(a) ^ b)
+
+
 def test_strangers_are_turned_away_and_the_run_goes_on(lab):
     late = f"until [ $SLURM_PROCID = 0 ] || [ -e go ]; do sleep 0.05; done; exec '{RUN}' worker {lab.command(['true'])}"
     step = lab.start("srun", "-N2", "--nodelist=gpu[01-02]", "sh", "-c", late)
     listening = ["ss", "-Hltn", "sport >= 10000 and sport < 20000"]
     line = wait_until(lambda: lab.finish(lab.start_on("gpu01", *listening)).stdout, "the lead listens")
     lab.call(sys.executable, "-c", STRANGER, line.split()[3].rpartition(":")[2])
+
+    # A real worker of a job whose first port is the same. Its own lead never comes.
+    job = int(lab.call("squeue", "-h", "-o", "%i").stdout)
+    other = next(other for other in range(job + 1, 10**7) if mix(other, 0) % 10000 == mix(job, 0) % 10000)
+    place = {"JOB_ID": other, "STEP_ID": 0, "STEP_NODELIST": "gpu[01-02]", "STEP_TASKS_PER_NODE": "1(x2)"}
+    place |= {"PROCID": 1, "NODEID": 1, "LOCALID": 0}
+    env = {f"SLURM_{name}": str(value) for name, value in place.items()}
+    assert (
+        "it leads another job"
+        in lab.run("worker", "job.toml", "launch.timeout=500ms", env=env, status=1).stderr
+    )
     (lab.dir / "go").touch()
     lab.finish(step)
 

@@ -44,6 +44,9 @@ def test_bad_input_exits_2_with_line_and_hint_and_creates_nothing(project, case,
         (["submit", "."], "Is a directory"),
         (["submit", "job.toml", "--lcoal"], "--lcoal"),
         (["submit", "job.toml", "--local", "run.root=job.toml/runs"], "set run.root"),
+        (["submit", "job.toml", "run.name=a\\="], "backslash"),
+        (["submit", "job.toml", "--nodes=2"], "resources.nodes=2"),
+        (["worker", "job.toml", "launch.node_rank=0"], "needs launch.master_addr"),
         (["resume"], "found no run"),
         (["worker", "job.toml", "resources.nodes=2"], "not in a step of srun"),
         (["worker", "."], "not a run folder"),
@@ -77,11 +80,11 @@ def test_a_dry_run_is_the_real_script_and_writes_nothing(project):
     assert (folder / "job.sbatch").read_text() == script.replace("run_N", "run_1")
 
 
-@pytest.mark.parametrize("config", sorted((REPO / "configs").glob("*.toml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("config", sorted((REPO / "configs").rglob("*.toml")), ids=lambda path: path.name)
 @pytest.mark.parametrize("root", ["runs", 'it\'s 100% "é" $$HOME `id` #1', "it’s"])  # noqa: RUF001
 def test_scripts_are_short_and_clean_under_shellcheck(project, config, root):
-    script = project.run("submit", config, f"run.root={root}", "--dry-run").stdout
-    assert len(script.splitlines()) <= 20
+    script = project.run("submit", config, f"run.root={root}", "data.path=x", "--dry-run").stdout
+    assert len(script.splitlines()) <= (50 if "setup.job" in script else 24)
     project.call("shellcheck", project.write(script, "job.sbatch"))
 
 
@@ -102,6 +105,8 @@ def test_the_folder_holds_the_frozen_config_and_where_it_came_from(project):
     assert "params.lr=0.5" in info["argv"]
     assert info["git"] == {"commit": project.call("git", "rev-parse", "HEAD").stdout.strip(), "dirty": False}
 
+    (project.home / ".config/run").mkdir(parents=True)
+    (project.home / ".config/run/config.toml").write_text('slurm.partition = "added-since"')
     again = project.submit(folder / "config.toml", "--local")
     assert again == folder.with_name("run_2")
     assert (again / "config.toml").read_text() == (folder / "config.toml").read_text()

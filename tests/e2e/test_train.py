@@ -182,8 +182,12 @@ def test_ctrl_c_in_training_leaves_no_process_behind(project):
     assert project.processes() == []
 
 
-def test_run_train_by_itself_says_how_to_start_it(project):
-    assert "run submit" in project.call(BUILD / "bin/run-train", project.gpt(), status=2).stderr
+def test_a_rank_passes_over_keys_from_a_later_version(project):
+    folder = project.submit(project.gpt(), "--local")
+    with (folder / "config.toml").open("a") as config:
+        config.write("[of_the_future]\nkey = 1\n")
+    env = {"RUN_DIR": str(folder), "RUN_ATTEMPT": "0"}
+    assert "nothing is left to train" in project.call(BUILD / "bin/run-train", env=env).stdout
 
 
 def test_two_jobs_train_on_the_same_two_nodes_as_one_rank_would(lab):
@@ -211,17 +215,11 @@ def test_a_taken_master_port_does_not_stop_a_run(lab):
     assert len(losses(folder)) == 20
 
 
-def test_nodes_whose_own_name_is_loopback_still_meet(lab):
-    files = {node: Path(f"/etc/netns/{lab.env['LAB']}-{node}/hosts") for node in ("gpu01", "gpu02")}
-    original = files["gpu01"].read_text()
-    try:
-        for node, file in files.items():
-            file.write_text(original.replace(f"10.77.0.{node[-1]} {node}", f"127.0.1.1 {node}"))
-        folder = lab.submit(lab.gpt('slurm.nodelist = "gpu[01-02]"'), *TWO_BY_TWO, "--wait")
-    finally:
-        for file in files.values():
-            file.write_text(original)
-    assert len(losses(folder)) == 20
+def test_nodes_whose_own_name_is_loopback_still_meet(lab, loopback_names):
+    config = lab.gpt('slurm.nodelist = "gpu[01-02]"')
+    assert len(losses(lab.submit(config, *TWO_BY_TWO, "--wait"))) == 20
+    lab.call("srun", "--nodelist=gpu[01-02]", "-N2", BUILD / "bin/run-train", config)
+    assert len(losses(lab.dir / "runs/job/run_2")) == 20
 
 
 def test_gpus_that_slurm_grants_but_cuda_cannot_find_fail_the_job(lab):

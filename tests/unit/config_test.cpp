@@ -89,7 +89,8 @@ TEST(Config, BadInputNamesLineAndRemedy) {
        "like 4"},
       {"[resources]\nnodes = 1.5", "c.toml:2: resources.nodes must be a whole number, not 1.5", "like 4"},
       {"[resources]\nnodes = 0", "c.toml:2: resources.nodes is 0, which is out of range", "use 1 to"},
-      {"[resources]\ntime = 30", "c.toml:2: resources.time must be a duration", "\"30m\""},
+      {"[resources]\ntime = 30", "c.toml:2: resources.time = 30 is ambiguous", "\"30m\""},
+      {"resources.time = '1:30'", "as 1 minutes and 30 seconds", "\"1h30m\""},
       {"[resources]\nmemory = 64", "c.toml:2: resources.memory must be a size", "\"64G\""},
       {"[optimizer]\nlr = nan", "c.toml:2: optimizer.lr must be a number, not nan", "1e-3"},
       {"[train]\nrecipe = 'cnn'", "c.toml:2: train.recipe cannot be \"cnn\"", "use one of: gpt"},
@@ -117,6 +118,10 @@ TEST(Config, RefusesWhatIsTooLargeOrTooDeep) {
   EXPECT_THAT(rejection(std::string(300'000, '#')), HasSubstr("larger than 256 KiB"));
   std::string dotted;
   for (int i = 0; i < 100'000; ++i) dotted += "a.";
+  const TempDir dir;
+  for (int i = 0; i < 20; ++i)
+    dir.write(fmt::format("{}.toml", i), fmt::format("extends = '{}.toml'", i + 1));
+  EXPECT_THAT(error_of([&] { load(dir.path() / "0.toml", {}, {}); }), HasSubstr("more than 16 files"));
   EXPECT_THAT(rejection(dotted + "a = 1"), HasSubstr("dots"));
   EXPECT_THAT(rejection("params.a = " + std::string(20, '[') + std::string(20, ']')),
               HasSubstr("nest over 16 deep"));
@@ -125,6 +130,7 @@ TEST(Config, RefusesWhatIsTooLargeOrTooDeep) {
 TEST(Config, AProgramOfOnesOwnHasItsOwnModelKeys) {
   const Config config = config_of("run.command = 'x'\nmodel.depth = 3\nmodel.layers = [1, 2]");
   EXPECT_EQ(config.integer("model.depth"), 3);
+  EXPECT_EQ(config_of("run.command = 'x'\ndata.path = 's3://a/b'").text("data.path"), "s3://a/b");
   EXPECT_FALSE(config.has("train.batch_size"));
   EXPECT_EQ(with_training_defaults(config).integer("train.batch_size"), 16);
 }
@@ -179,6 +185,7 @@ TEST(Config, EveryExampleLoads) {
   const fs::path dir = fs::path(SOURCE_DIR) / "configs";
   ASSERT_GE(list_dir(dir).size(), 3);
   for (const std::string& name : list_dir(dir)) {
+    if (is_dir(dir / name)) continue;  // the clusters have tests of their own
     const Config config = load(dir / name, {}, {});
     EXPECT_NO_THROW(check_rules(config, config.integer("resources.nodes") * config.ranks_per_node())) << name;
   }

@@ -41,6 +41,18 @@ TEST(Counts, Expand) {
   }
 }
 
+TEST(Counts, ExpandWhatSlurmWouldCompress) {
+  check_property([] {
+    Strings items;
+    std::vector<int> counts;
+    for (const auto& [count, times] : *rc::gen::nonEmpty<std::vector<std::pair<uint8_t, uint8_t>>>()) {
+      items.push_back(times == 0 ? fmt::format("{}", count) : fmt::format("{}(x{})", count, times + 1));
+      counts.insert(counts.end(), times + 1U, count);
+    }
+    RC_ASSERT(expand_counts(join(items, ",")) == counts);
+  });
+}
+
 Strings expand_with_slurm(void* library, const std::string& list) {
   const auto create = reinterpret_cast<void* (*)(const char*)>(dlsym(library, "slurm_hostlist_create"));
   const auto shift = reinterpret_cast<char* (*)(void*)>(dlsym(library, "slurm_hostlist_shift"));

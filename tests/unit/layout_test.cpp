@@ -61,6 +61,27 @@ TEST(Layout, TheInnermostLauncherWins) {
             std::pair(Launcher::kTorchElastic, 2));
 }
 
+TEST(Layout, MpiBeatsTheStepThatItsDaemonsRunIn) {
+  const Layout open_mpi = detect(step({{"OMPI_COMM_WORLD_RANK", "5"},
+                                       {"OMPI_COMM_WORLD_SIZE", "8"},
+                                       {"OMPI_COMM_WORLD_LOCAL_RANK", "1"},
+                                       {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}}));
+  EXPECT_EQ(std::tuple(open_mpi.launcher, open_mpi.rank, open_mpi.world_size, open_mpi.node_rank,
+                       open_mpi.master_addr),
+            std::tuple(Launcher::kMpi, 5, 8, 2, ""));
+  EXPECT_EQ(detect(step({{"PMI_RANK", "6"}, {"PMI_SIZE", "7"}, {"MPI_LOCALRANKID", "0"}})).launcher,
+            Launcher::kMpi);
+  EXPECT_EQ(detect({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}).launcher, Launcher::kMpi);
+}
+
+TEST(Layout, CopiesOfSlurmsOwnValuesAreAccepted) {
+  EXPECT_EQ(detect(step({{"PMI_RANK", "6"}, {"PMI_SIZE", "7"}})).launcher, Launcher::kSlurm);
+  EXPECT_EQ(detect(step({{"RANK", "6"}, {"WORLD_SIZE", "7"}})).launcher, Launcher::kSlurm);
+  EXPECT_THAT(error_of([] { detect(step({{"RANK", "0"}})); }),
+              HasSubstr("RANK=0 contradicts SLURM_PROCID=6"));
+  EXPECT_THAT(error_of([] { detect(step({{"WORLD_SIZE", "99"}})); }), HasSubstr("WORLD_SIZE=99 contradicts"));
+}
+
 TEST(Layout, ProblemsNameTheirVariables) {
   const auto problem = [](const Env& env) { return error_of([&] { detect(env); }); };
   EXPECT_THAT(problem(step({{"SLURM_PROCID", "7"}})),
@@ -96,15 +117,23 @@ TEST(Devices, AreCountedAsCudaDoes) {
 }
 
 TEST(Devices, AreNeverPastTheLast) {
-  const Layout rank{.launcher = Launcher::kSlurm, .local_rank = 5, .local_world_size = 8};
-  EXPECT_EQ(pick_gpu(rank, 8, {}, false), 5);
-  EXPECT_EQ(pick_gpu(rank, 1, {}, false), 0);
-  EXPECT_EQ(pick_gpu(rank, 4, {}, true), 1);
-  EXPECT_THAT(error_of([&] { pick_gpu(rank, 4, {}, false); }), HasSubstr("8 ranks, but only 4 GPUs"));
+  const Layout rank{.local_rank = 5, .local_world_size = 8};
+  const auto tasks = [](Env more) {
+    more["SLURM_STEP_TASKS_PER_NODE"] = "8";
+    return more;
+  };
+  EXPECT_EQ(pick_gpu(rank, 8, tasks({}), false), 5);
+  EXPECT_EQ(pick_gpu(rank, 1, tasks({}), false), 0);
+  EXPECT_EQ(pick_gpu(rank, 4, tasks({}), true), 1);
+  EXPECT_THAT(error_of([&] { pick_gpu(rank, 4, tasks({{"SLURM_GPU_BIND", "closest"}}), false); }),
+              HasSubstr("8 ranks, but only 4 GPUs"));
+  EXPECT_THROW(pick_gpu(rank, 1, tasks({{"SLURM_GPUS_ON_NODE", "1"}}), false), UsageError);
+  EXPECT_THROW(pick_gpu(rank, 1, {{"SLURM_STEP_TASKS_PER_NODE", "1"}, {"SLURM_GPUS_PER_TASK", "1"}}, false),
+               UsageError);
 }
 
 TEST(Devices, TooFewFailWithBothCounts) {
-  const Env bound{{"SLURM_GPUS_PER_TASK", "1"}};
+  const Env bound{{"SLURM_STEP_TASKS_PER_NODE", "4"}, {"SLURM_GPUS_PER_TASK", "1"}};
   EXPECT_THAT(error_of<Error>([] { check_gpu_count(4, 2, {}); }),
               HasSubstr("asks for 4 GPUs on each node, but finds 2"));
   EXPECT_THROW(check_gpu_count(4, 0, bound), Error);

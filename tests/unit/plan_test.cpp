@@ -1,4 +1,5 @@
 #include "base/process.hpp"
+#include "plan/doubts.hpp"
 #include "plan/placeholders.hpp"
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
@@ -32,16 +33,45 @@ TEST(Script, IsShortAndWhole) {
 #SBATCH --open-mode=append
 #SBATCH --mail-type=END
 
-dir=/runs/c/run_1
-exec "$dir/bin/run" supervise "$dir" -- \
+run_dir=/runs/c/run_1
+exec "$run_dir/bin/run" supervise "$run_dir" -- \
   srun --nodes=2 --ntasks=8 --ntasks-per-node=4 --cpus-per-task=8 --export=ALL --kill-on-bad-exit=1 --wait=0 -ul \
-  "$dir/bin/run" worker "$dir"
+  "$run_dir/bin/run" worker "$run_dir"
 )");
 }
 
 TEST(Script, AsksForNothingThatIsNotSet) {
   EXPECT_THAT(script_of(""), AllOf(Not(HasSubstr("--mem")), Not(HasSubstr("--gpus")),
                                    Not(HasSubstr("--time")), Not(HasSubstr("--cpus"))));
+}
+
+TEST(Script, AProgramThatCannotResumeIsNotRequeued) {
+  EXPECT_THAT(script_of("run.command = 'x'"), HasSubstr("#SBATCH --no-requeue\n"));
+  EXPECT_THAT(script_of("run.command = 'x'\nslurm.sbatch_args = ['--requeue']"),
+              Not(HasSubstr("--no-requeue")));
+}
+
+TEST(Script, IsTheSameHoweverTheConfigWasSaved) {
+  const std::string clean =
+      "[resources]\nnodes = 2\nmemory = '64G'\ntime = '36h'\n[setup]\njob = [\"\"\"a\né😀\"\"\"]\n";
+  const auto utf16 = [&](bool big_endian, std::u16string_view mark) {
+    std::string bytes;
+    for (const char16_t unit :
+         std::u16string(mark) + fs::path(std::u8string(clean.begin(), clean.end())).u16string()) {
+      bytes += {static_cast<char>(big_endian ? unit >> 8 : unit),
+                static_cast<char>(big_endian ? unit : unit >> 8)};
+    }
+    return bytes;
+  };
+  Strings variants{"\ufeff" + clean,         replace_all(clean, "\n", "\r\n"),
+                   std::string(trim(clean)), replace_all(clean, "= 2", "= '2'"),
+                   utf16(false, u"\ufeff"),  utf16(true, u"\ufeff"),
+                   utf16(false, u""),        utf16(true, u"")};
+  for (const char* size : {"64GB", "64 GiB", "64g"}) variants.push_back(replace_all(clean, "64G", size));
+  for (const char* time : {"36:00:00", "1-12", "1-12:00", "1-12:00:00", "1d12h"})
+    variants.push_back(replace_all(clean, "36h", time));
+  for (const std::string& text : variants) EXPECT_EQ(script_of(text), script_of(clean)) << text;
+  EXPECT_THAT(script_of("resources.time = 'INFINITE'"), HasSubstr("--time=UNLIMITED\n"));
 }
 
 TEST(Script, OneTaskPerNodeGetsAllItsRanksCpus) {
@@ -89,6 +119,26 @@ TEST(Placeholders, LeaveOtherBracesAlone) {
             R"(/r/0.5 {run_dir} ${run_dir} {"a": {b}} {x.y} {)");
   EXPECT_THAT(error_of([&] { placeholders.fill("{params.rl}", "run.command"); }),
               HasSubstr("[params] has lr, text"));
+}
+
+TEST(Doubts, AreRaisedForLikelySlipsOnly) {
+  const auto doubts_of = [](const Strings& overrides) {
+    return doubts(config_of("params = {lr = 1, lr2 = 2}", overrides));
+  };
+  EXPECT_THAT(doubts_of({"params.lr=2", "params.other=1", "run.command=a {run_dir} ${rundir} {x} {params.lr}",
+                         "env.A=5$"}),
+              testing::IsEmpty());
+  EXPECT_THAT(doubts_of({"params.rl=2"}), ElementsAre(HasSubstr("did you mean params.lr?")));
+  EXPECT_THAT(doubts_of({"run.command=a {rundir} {lr}"}),
+              ElementsAre(HasSubstr("mean {run_dir}?"), HasSubstr("mean {params.lr}?")));
+  EXPECT_THAT(doubts_of({"env.PATH=/a:$PATH"}), ElementsAre(HasSubstr("not expanded")));
+  EXPECT_THAT(doubts_of({"resources.gpu_type=h100"}), ElementsAre(HasSubstr("asks for nothing")));
+}
+
+TEST(Placeholders, CanBeEscaped) {
+  const config::Config config = config_of("");
+  EXPECT_EQ(Placeholders(config, {}).fill("{{model.name}} {{other}} {a:{run.name}}", "run.command"),
+            "{model.name} {{other}} {a:c}");
 }
 
 TEST(Placeholders, StayOneWordOfPlainTextInBash) {

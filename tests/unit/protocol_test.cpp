@@ -46,10 +46,12 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
   Pair pair;
   pair.open();
   const std::vector<Message> sent{Arrive{1, 2, "h", "m", 3},
-                                  Fault{"exit", 4, "h", "d", "i", "t"},
+                                  Fault{"exit", 4, "h", "d", "i", "t", "l"},
                                   Fault{},
                                   Done{},
-                                  Start{"/r", 5, "m", 6},
+                                  Ready{},
+                                  Prepare{"/r", 5, "m", 6},
+                                  Start{},
                                   Abort{},
                                   Finish{130}};
   for (const Message& message : sent) pair.worker.send(message);

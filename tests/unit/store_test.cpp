@@ -2,6 +2,7 @@
 #include "store/checkpoints.hpp"
 #include "store/events.hpp"
 #include "store/find.hpp"
+#include "store/run_info.hpp"
 #include "store/safetensors.hpp"
 #include "support.hpp"
 
@@ -10,7 +11,7 @@ namespace {
 
 RunFolder make_run(const fs::path& root, const std::string& name) {
   NewRun run(root, name);
-  write_info(run.folder(), {{"cwd", "/"}});
+  write_info(run.folder(), RunInfo::now(name, {}));
   run.keep();
   return run.folder();
 }
@@ -25,7 +26,7 @@ TEST(RunFolder, TakesTheNumberAfterTheHighest) {
 
 TEST(RunFolder, UnlessKeptLeavesNothing) {
   const TempDir dir;
-  NewRun(dir.path() / "deep/runs", "a").add_program("/bin/sh", "p");
+  keep_program(NewRun(dir.path() / "deep/runs", "a").folder(), "/bin/sh", "p");
   EXPECT_THAT(list_dir(dir.path()), testing::IsEmpty());
 }
 
@@ -34,7 +35,7 @@ TEST(RunFolder, SharesEqualProgramsButNotTheirSource) {
   const auto links_after_adding = [&](const std::string& contents) {
     NewRun run(dir.path(), "a");
     run.keep();
-    run.add_program(dir.write("source", contents), "p");
+    keep_program(run.folder(), dir.write("source", contents), "p", run.previous());
     EXPECT_EQ(read_file(run.folder().program("p")), contents);
     return fs::hard_link_count(run.folder().program("p"));
   };
@@ -52,6 +53,8 @@ TEST(RunFolder, ALaterFormatIsRefused) {
 TEST(Find, KnowsEveryWayToNameARun) {
   const TempDir dir;
   const Env env{{"HOME", dir.path()}};
+  const fs::path before = fs::current_path();
+  fs::current_path(dir.path());  // away from any runs/ of the checkout's
   const RunFolder first = make_run(dir.path() / "root", "find-me");
   const RunFolder second = make_run(dir.path() / "root", "find-me");
   LaunchLog::claim(second, 0, true, {});
@@ -66,6 +69,9 @@ TEST(Find, KnowsEveryWayToNameARun) {
   make_run(dir.path() / "other", "find-me");
   remember_root(dir.path() / "other", env);
   EXPECT_THAT(error_of([&] { find_run("find-me", env); }), HasSubstr("could be"));
+  const RunFolder nearest = make_run(dir.path() / "runs", "other");
+  EXPECT_EQ(find_run("last", env).dir, nearest.dir);
+  fs::current_path(before);
 }
 
 TEST(Events, ReplayToTheFirstFault) {
@@ -73,8 +79,8 @@ TEST(Events, ReplayToTheFirstFault) {
   const RunFolder folder = make_run(root.path(), "a");
   EXPECT_TRUE(LaunchLog::claim(folder, 0, false, {}));
   EXPECT_FALSE(LaunchLog::claim(folder, 0, false, {}));
-  if (auto attempt = AttemptLog::claim(folder, {}, "7")) attempt->ended(Outcome::kFailed, "why");
-  EXPECT_FALSE(AttemptLog::claim(folder, {}, "8"));
+  if (auto attempt = AttemptLog::claim(folder, {}, {"7"})) attempt->ended(Outcome::kFailed, "why");
+  EXPECT_FALSE(AttemptLog::claim(folder, {}, {"8"}));
   LeadLog lead(folder, 0);
   const Fault first{"exit", 3, "h", "first"};
   lead.fault(first);
@@ -142,8 +148,8 @@ TEST_F(Checkpoints, ALaterFormatIsNotTakenForDamage) {
 }
 
 TEST_F(Checkpoints, ASupersededAttemptCannotCommit) {
-  AttemptLog::claim(folder, read_history(folder), "1");
-  AttemptLog::claim(folder, read_history(folder), "2");
+  AttemptLog::claim(folder, read_history(folder), {});
+  AttemptLog::claim(folder, read_history(folder), {});
   save(10, 1);
   EXPECT_THROW(save(20, 0), Error);
   EXPECT_EQ(newest_checkpoint(folder), 10);

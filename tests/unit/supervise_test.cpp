@@ -40,12 +40,20 @@ TEST(Liveness, OfALaunch) {
       {"queued", {{submitted("1")}}, "busy"},
       {"cancelled in the queue", {{submitted("2")}}, "free"},
       {"controller down", {{submitted("3")}}, "unknown"},
-      {"running", {{submitted("1")}, {Attempt{.job_id = "1"}}}, "busy"},
-      {"completing", {{submitted("1")}, {Attempt{.job_id = "1", .outcome = kCompleted}}}, "free"},
-      {"requeued", {{submitted("1")}, {Attempt{.job_id = "1", .outcome = kInterrupted}}}, "busy"},
-      {"node lost", {{submitted("2")}, {Attempt{.job_id = "2"}}}, "free"},
-      {"submitted by hand", {{submitted("2")}, {Attempt{.job_id = "1"}}}, "busy"},
-      {"queued behind one by hand", {{submitted("1")}, {Attempt{.job_id = "2", .outcome = kFailed}}}, "busy"},
+      {"running", {{submitted("1")}, {Attempt{.job_id = "1", .batch = true}}}, "busy"},
+      {"completing",
+       {{submitted("1")}, {Attempt{.job_id = "1", .batch = true, .outcome = kCompleted}}},
+       "free"},
+      {"requeued",
+       {{submitted("1")}, {Attempt{.job_id = "1", .batch = true, .outcome = kInterrupted}}},
+       "busy"},
+      {"ended in an allocation that lives on", {{}, {Attempt{.process = {.pid = 2}, .job_id = "1"}}}, "free"},
+      {"running in an allocation", {{}, {Attempt{.process = {.pid = 1}, .job_id = "1"}}}, "busy"},
+      {"node lost", {{submitted("2")}, {Attempt{.job_id = "2", .batch = true}}}, "free"},
+      {"submitted by hand", {{submitted("2")}, {Attempt{.job_id = "1", .batch = true}}}, "busy"},
+      {"queued behind one by hand",
+       {{submitted("1")}, {Attempt{.job_id = "2", .batch = true, .outcome = kFailed}}},
+       "busy"},
       {"a refused resume hides nothing",
        {{submitted("1"), Launch{.number = 1, .answered = true, .refused = true}}},
        "busy"}};
@@ -60,7 +68,7 @@ TEST(Liveness, AnUnclearSubmissionIsLookedUp) {
 }
 
 TEST(Liveness, AJobMayFollowItselfButNoOtherThatLives) {
-  const History running{{submitted("1")}, {Attempt{.job_id = "1"}}};
+  const History running{{submitted("1")}, {Attempt{.job_id = "1", .batch = true}}};
   EXPECT_EQ(verdict(attempt_blocker(running, "1", world())), "free");
   EXPECT_EQ(verdict(attempt_blocker(running, "9", world())), "busy");
   EXPECT_EQ(verdict(attempt_blocker(running, std::nullopt, world())), "busy");

@@ -1,0 +1,100 @@
+#include "cli/code.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "store/git.hpp"
+#include "store/snapshot.hpp"
+
+namespace run::cli {
+namespace {
+
+// The words of the command, as far as they can be told without a shell.
+Strings command_words(const config::Config& config) {
+  if (config.uses_recipe()) return {};
+  return config.value("run.command").is_string() ? split(config.text("run.command"), ' ')
+                                                 : config.list("run.command");
+}
+
+bool mentions(const Fd& file, std::string_view text) {
+  std::string piece(size_t{1} << 20, '\0');
+  for (off_t offset = 0, size = size_of(file); offset < size;
+       offset += static_cast<off_t>(piece.size() - text.size())) {
+    if (contains({piece.data(), read_at(file, offset, piece.data(), piece.size())}, text)) return true;
+  }
+  return false;
+}
+
+// A binary that the user builds, and so may rebuild, and that works from another folder. One that finds its
+// libraries by $ORIGIN does not, and neither does the interpreter of a virtual environment.
+bool is_own_binary(const std::string& word, const fs::path& cwd) {
+  const fs::path path = (cwd / word).lexically_normal();
+  if (!contains(word, "/") || !is_file(path) || path.filename().string().starts_with("python")) return false;
+  const bool in_project = is_within(fs::canonical(path), store::find_work_tree(cwd).value_or(cwd));
+  return in_project && read_file(path, 4) == "\177ELF" && !mentions(open_file(path, O_RDONLY), "$ORIGIN");
+}
+
+}  // namespace
+
+std::optional<fs::path> snapshot_source(const config::Config& config, const fs::path& cwd, bool job) {
+  const auto tree = store::find_work_tree(cwd);
+  const bool runs_own_code = !config.uses_recipe() || !config.names_in("setup").empty();
+  if (!config.find<bool>("run.snapshot").value_or(job && tree && runs_own_code)) return std::nullopt;
+  return tree.value_or(cwd);
+}
+
+void freeze_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
+                 const std::optional<store::RunFolder>& peer, const Env& env) {
+  const fs::path runs = store::runs_to_skip(config.text("run.root"), config.text("run.name"), info.cwd);
+  info.git = store::git_state(info.cwd, runs, env);
+  info.links.clear();
+  info.program.reset();
+  if (info.snapshot_of) {
+    try {
+      info.links =
+          store::take_snapshot({*info.snapshot_of, info.cwd, runs, config.bytes("run.snapshot_file_limit"),
+                                config.bytes("run.snapshot_folder_limit")},
+                               folder.code(), env);
+    } catch (const std::exception& error) {
+      throw Error(fmt::format("cannot take a snapshot of {}: {}", info.snapshot_of->string(), error.what()),
+                  "mend that, or set run.snapshot = false to run the code where it is");
+    }
+  }
+  const Strings words = command_words(config);
+  if (!words.empty() && config.find<bool>("run.snapshot") != false &&
+      is_own_binary(words.front(), info.cwd)) {
+    info.program = words.front();
+    store::keep_program(folder, info.cwd / words.front(), info.program_copy(), peer);
+  }
+}
+
+void explain_snapshot(const store::RunFolder& folder, const config::Config& config,
+                      const store::RunInfo& info) {
+  if (!info.snapshot_of) return;
+  note("the run uses a snapshot of {}; relative output lands in {}", info.snapshot_of->string(),
+       info.work_dir(folder).string());
+  constexpr size_t kShown = 12;
+  Strings links = info.links;
+  std::ranges::stable_partition(links, [](const std::string& path) { return path.ends_with('/'); });
+  links.resize(std::min(links.size(), kShown));
+  if (!links.empty()) {
+    note("linked, not copied, and so shared with other runs: {}{}", join(links, " "),
+         info.links.size() > kShown
+             ? fmt::format(" and {} more, listed in run.json", info.links.size() - kShown)
+             : "");
+  }
+  for (const std::string& word : command_words(config)) {
+    const bool live =
+        word != info.program && word.starts_with('/') && is_within(word, *info.snapshot_of) && is_file(word);
+    const fs::path copy = folder.code() / fs::path(word).lexically_relative(*info.snapshot_of);
+    if (live && is_file(copy) && is_within(fs::canonical(copy), fs::canonical(folder.code()))) {
+      warn("run.command names {} by its absolute path, which leads past the snapshot; make it relative",
+           word);
+    }
+  }
+}
+
+}  // namespace run::cli

@@ -1,0 +1,84 @@
+#include "cli/work.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "cli/code.hpp"
+#include "cli/ending.hpp"
+#include "cli/new_run.hpp"
+#include "plan/rank.hpp"
+#include "plan/setup.hpp"
+#include "store/find.hpp"
+#include "supervise/supervisor.hpp"
+#include "worker/worker.hpp"
+
+namespace run::cli {
+namespace {
+
+using layout::Launcher;
+
+layout::Layout find_place(const config::Config& config, bool local, const Env& env) {
+  const int nodes = config.count("resources.nodes");
+  if (const auto node = config.find<int>("launch.node_rank")) {
+    check_config(config, int64_t{nodes} * config.ranks_per_node());
+    layout::Layout place = layout::by_hand(env, *node, nodes, config.text("launch.master_addr"));
+    place.master_port = config.find<int>("launch.master_port").value_or(place.master_port);
+    return place;
+  }
+  layout::Layout place = local ? layout::single(env) : layout::detect(env);
+  if (place.launcher == Launcher::kSingle && nodes > 1 && !local) {
+    config.reject(
+        "resources.nodes",
+        fmt::format("resources.nodes is {}, but this worker is not in a step of srun", nodes),
+        "start it as `srun run worker ...`; without Slurm, set launch.node_rank and launch.master_addr");
+  }
+  if (plan::address_of(config, place, 0, env).empty()) {
+    throw UsageError("mpirun does not tell a worker where rank 0 is",
+                     "set MASTER_ADDR or launch.master_addr to its host");
+  }
+  check_config(config, int64_t{place.world_size} * plan::ranks_per_task(config, place));
+  return place;
+}
+
+store::RunFolder create_folder(const config::Config& config, const Invocation& invocation) {
+  const auto run = create_run(config, /*job=*/false, invocation);
+  run->keep();
+  store::remember_root(config.text("run.root"), invocation.env);
+  write_stdout(run->folder().dir.string() + "\n");
+  explain_snapshot(run->folder(), config, store::read_info(run->folder()));
+  note("rank 0's output goes to {}", run->folder().rank_log(0).string());
+  return run->folder();
+}
+
+// Under the user's own launcher there is no supervisor, and the lead keeps the attempt's record itself.
+int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
+  if (!job.config.list(plan::kJobSetup).empty())
+    warn("setup.job is not run, since run did not write the script that started this worker");
+  const auto job_id = job.task.launcher == Launcher::kSlurm ? job.task.job_id : std::nullopt;
+  store::AttemptLog log =
+      supervise::begin_attempt(folder, supervise::allocation_of(job_id, /*batch=*/false, job.env), job.env);
+  job.attempt = {folder, log.number()};
+  Exit exit;
+  try {
+    exit.status = worker::run_worker(job);
+  } catch (const std::exception& error) {
+    exit.status = report(error);
+  }
+  log.ended(supervise::outcome_of(exit, false), "the lead " + exit.describe());
+  report_ending(folder, "it was told to end", std::nullopt);
+  return exit.status;
+}
+
+}  // namespace
+
+int work(const config::Config& config, const WorkOptions& options, const Invocation& invocation) {
+  worker::Assignment job{config, find_place(config, options.local, invocation.env), invocation.env,
+                         options.attempt};
+  if (!options.attempt && job.task.local_rank == 0) check_surroundings(config, invocation.env);
+  if (!worker::is_lead(job.task)) return worker::run_worker(job);
+  if (!options.folder || !options.attempt)
+    return lead_alone(job, options.folder ? *options.folder : create_folder(config, invocation));
+  job.attempt = {*options.folder, *options.attempt};
+  return worker::run_worker(job);
+}
+
+}  // namespace run::cli

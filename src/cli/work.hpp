@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/invocation.hpp"
+#include "config/config.hpp"
+#include "store/run_folder.hpp"
+
+namespace run::cli {
+
+struct WorkOptions {
+  std::optional<store::RunFolder> folder;  // without one, the lead makes a new run
+  std::optional<int> attempt;              // from the supervisor, if there is one
+  bool local = false;                      // ignore the launcher that the environment shows
+};
+
+// Makes this process a worker, and returns the status to exit with.
+int work(const config::Config& config, const WorkOptions& options, const Invocation& invocation);
+
+}  // namespace run::cli

@@ -1,0 +1,66 @@
+#include "plan/doubts.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace run::plan {
+namespace {
+
+using config::Config;
+
+// {rundir} and {param.lr}, which would reach the program as they are.
+void near_placeholders(const Config& config, const std::string& key, const std::string& text,
+                       Strings& doubts) {
+  Strings known{"run_dir", "local_dir"};
+  for (const std::string& name : config.names_in("params")) known.push_back("params." + name);
+  const Strings pieces = split(text, '{');
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    const std::string name = pieces[i].substr(0, pieces[i].find('}'));
+    if (pieces[i - 1].ends_with('$') || name.size() > 100 || std::ranges::find(known, name) != known.end())
+      continue;
+    const auto near = std::ranges::find_if(known, [&](const std::string& one) {
+      return edit_distance(name, one) == 1 || one == "params." + name;
+    });
+    if (near != known.end())
+      doubts.push_back(
+          fmt::format("{} has {{{}}}, which is left as it is; did you mean {{{}}}?", key, name, *near));
+  }
+}
+
+bool is_argument(const config::Setting& setting) { return setting.origin.place.starts_with("argument "); }
+
+}  // namespace
+
+Strings doubts(const Config& config) {
+  Strings doubts;
+  for (const auto& [key, setting] : config.settings()) {
+    const std::string text = config::plain_text(setting.value);
+    if (key == "run.command" || key == "launch.wrapper" || key.starts_with("env.") ||
+        key.starts_with("setup.")) {
+      near_placeholders(config, key, text, doubts);
+    }
+    if (key.starts_with("env.") && (text.starts_with('$') || contains(text, ":$")) &&
+        !contains(text, "{run_dir}")) {
+      doubts.push_back(fmt::format(
+          "{} is plain text, and its $ is not expanded; to use a variable, export it in setup.job", key));
+    }
+    if (!key.starts_with("params.") || !is_argument(setting)) continue;
+    for (const std::string& name : config.names_in("params")) {
+      const std::string other = "params." + name;
+      const bool typo =
+          name.size() > 1 && edit_distance(key, other) == 1 && !is_argument(config.settings().at(other));
+      if (typo && !setting.replaces)
+        doubts.push_back(fmt::format("{} is new to this config; did you mean {}?", key, other));
+    }
+  }
+  if (config.count("resources.gpus_per_node") > 0) return doubts;
+  if (config.is_written("resources.gpu_type"))
+    doubts.emplace_back("resources.gpu_type asks for nothing while resources.gpus_per_node is 0");
+  if (config.find<std::string>("train.device") == "cuda")
+    doubts.emplace_back(
+        "train.device is cuda, but resources.gpus_per_node is 0, so Slurm is asked for no GPU");
+  return doubts;
+}
+
+}  // namespace run::plan

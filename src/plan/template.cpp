@@ -1,0 +1,27 @@
+#include "plan/template.hpp"
+
+#include "base/text.hpp"
+
+namespace run::plan {
+
+std::string fill(std::string_view text, const std::map<std::string_view, std::string>& values) {
+  std::string result;
+  for (size_t open = text.find("{{"); open != std::string_view::npos; open = text.find("{{")) {
+    const size_t close = text.find("}}", open);
+    result.append(text.substr(0, open)).append(values.at(text.substr(open + 2, close - open - 2)));
+    text.remove_prefix(close + 2);
+  }
+  return result.append(text);
+}
+
+std::string script_quote(const std::string& value) {
+  // Single quotes would do for these too, but shellcheck takes them for mistakes there.
+  const bool suspect = value.find_first_of("$`\\") != std::string::npos || contains(value, "\u2018") ||
+                       contains(value, "\u2019");
+  if (!suspect) return shell_quote(value);
+  std::string quoted = "\"";
+  for (const char c : value) quoted += contains("$`\\\"", {&c, 1}) ? std::string{'\\', c} : std::string{c};
+  return quoted + "\"";
+}
+
+}  // namespace run::plan

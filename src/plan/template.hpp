@@ -1,0 +1,15 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace run::plan {
+
+// Replaces each {{name}} in one pass, so that a value is never read as a template.
+std::string fill(std::string_view text, const std::map<std::string_view, std::string>& values);
+
+// A shell word for a script that people and shellcheck will read.
+std::string script_quote(const std::string& value);
+
+}  // namespace run::plan

@@ -1,0 +1,60 @@
+#include "store/git.hpp"
+
+#include "base/error.hpp"
+#include "base/process.hpp"
+
+namespace run::store {
+namespace {
+
+// The entries that a git command prints, with -z, for the tree less `skipped`.
+Strings ask_git(const fs::path& tree, const fs::path& skipped, Env env, const Strings& arguments) {
+  // Set in git's hooks, these would point every command at the outer repository.
+  for (const char* name : {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}) env.erase(name);
+  Strings argv{"git", "--no-optional-locks", "-C", tree};
+  argv.insert(argv.end(), arguments.begin(), arguments.end());
+  argv.emplace_back("-z");
+  if (skipped != tree && is_within(skipped, tree)) {
+    argv.insert(argv.end(), {"--", ":(exclude,literal)" + skipped.lexically_relative(tree).string()});
+  }
+  const Output output = capture(argv, env, std::chrono::minutes(10));
+  if (!output.exit.ok()) throw Error("git " + output.exit.describe() + ": " + std::string(trim(output.err)));
+  Strings entries = split(output.out, '\0');
+  std::erase(entries, "");
+  return entries;
+}
+
+}  // namespace
+
+std::optional<fs::path> find_work_tree(const fs::path& dir) {
+  if (is_file(dir / ".git/HEAD") || is_file(dir / ".git")) return dir;
+  return dir == dir.parent_path() ? std::nullopt : find_work_tree(dir.parent_path());
+}
+
+GitFiles list_git_files(const fs::path& tree, const fs::path& skipped, const Env& env) {
+  const auto list = [&](const Strings& arguments) { return ask_git(tree, skipped, env, arguments); };
+  GitFiles files{list({"ls-files", "--cached"}), list({"ls-files", "--others", "--exclude-standard"}),
+                 list({"ls-files", "--others", "--exclude-standard", "--directory"}),
+                 list({"ls-files", "--others", "--exclude-standard", "--directory", "--ignored"})};
+  std::erase_if(files.untracked_dirs, [](const std::string& path) { return !path.ends_with('/'); });
+  return files;
+}
+
+Json git_state(const fs::path& dir, const fs::path& skipped, const Env& env) {
+  constexpr std::string_view kCommit = "# branch.oid ";
+  const auto tree = find_work_tree(dir);
+  if (!tree) return nullptr;
+  try {
+    Json state{{"commit", nullptr}, {"dirty", false}};
+    for (const std::string& entry :
+         ask_git(*tree, skipped, env, {"status", "--porcelain=v2", "--branch", "--untracked-files=normal"})) {
+      if (entry.starts_with(kCommit) && !entry.ends_with("(initial)"))
+        state["commit"] = entry.substr(kCommit.size());
+      if (!entry.starts_with('#')) state["dirty"] = true;
+    }
+    return state;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+}  // namespace run::store

@@ -1,0 +1,65 @@
+#include "store/run_info.hpp"
+
+#include <fmt/format.h>
+
+#include "base/env.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
+#include "base/version.hpp"
+
+namespace run::store {
+
+RunInfo RunInfo::now(const std::string& name, const Strings& argv) {
+  return {name, epoch_seconds(), host_name(), fs::current_path(), argv, nullptr, {{"run", kVersion}}};
+}
+
+fs::path RunInfo::work_dir(const RunFolder& folder) const {
+  if (!snapshot_of) return cwd;
+  return cwd == *snapshot_of ? folder.code() : folder.code() / cwd.lexically_relative(*snapshot_of);
+}
+
+void write_info(const RunFolder& folder, const RunInfo& info) {
+  const Json snapshot =
+      info.snapshot_of ? Json{{"source", info.snapshot_of->string()}, {"links", info.links}} : Json();
+  replace_file(folder.info(), to_pretty({{"format", kFolderFormat},
+                                         {"name", info.name},
+                                         {"created", info.created},
+                                         {"host", info.host},
+                                         {"cwd", info.cwd.string()},
+                                         {"argv", info.argv},
+                                         {"git", info.git},
+                                         {"versions", info.versions},
+                                         {"snapshot", snapshot},
+                                         {"program", or_null(info.program)}}));
+}
+
+RunInfo read_info(const RunFolder& folder) {
+  const auto text = read_file_if_there(folder.info());
+  if (!text) {
+    throw UsageError(folder.dir.string() + " is not a run folder: it has no run.json",
+                     "give a folder that `run submit` printed, such as runs/gpt/run_3");
+  }
+  try {
+    const Json json = Json::parse(*text);
+    if (const int format = json.at("format"); format > kFolderFormat) {
+      throw UsageError(fmt::format("{} has format {}, and this run reads up to {}", folder.dir.string(),
+                                   format, kFolderFormat),
+                       "use a later version, such as " + folder.program("run").string());
+    }
+    RunInfo info{json.at("name"), json.at("created"), json.at("host"), json.at("cwd").get<std::string>(),
+                 json.at("argv")};
+    info.git = json.at("git");
+    info.versions = json.at("versions");
+    info.program = find_field<std::string>(json, "program");
+    if (const Json& snapshot = json.at("snapshot"); !snapshot.is_null()) {
+      info.snapshot_of = snapshot.at("source").get<std::string>();
+      info.links = snapshot.at("links").get<Strings>();
+    }
+    return info;
+  } catch (const Json::exception&) {
+    throw UsageError(folder.info().string() + " is damaged",
+                     "restore it, or copy it from another run of this config");
+  }
+}
+
+}  // namespace run::store

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/json.hpp"
+#include "store/run_folder.hpp"
+
+namespace run::store {
+
+// The version of a run folder's layout, run.json, config.toml and metrics.jsonl.
+constexpr int kFolderFormat = 1;
+
+// What run.json holds: where a run came from.
+struct RunInfo {
+  std::string name;
+  double created = 0;
+  std::string host;
+  fs::path cwd;  // where it was submitted from
+  Strings argv;
+  Json git;  // {"commit", "dirty"}, or null
+  Json versions;
+  std::optional<fs::path> snapshot_of;  // the tree that code/ is a copy of; it holds cwd
+  Strings links;                        // what code/ has only links to
+  std::optional<std::string> program;   // the first word of run.command, if bin/own/ has a copy of it
+
+  // For a run that this process is making.
+  static RunInfo now(const std::string& name, const Strings& argv);
+
+  // Where the run's programs start.
+  fs::path work_dir(const RunFolder& folder) const;
+  // The name in bin/ of the copy of `program`.
+  std::string program_copy() const { return "own/" + fs::path(program.value_or("")).filename().string(); }
+};
+
+// Writing run.json marks the folder as whole.
+void write_info(const RunFolder& folder, const RunInfo& info);
+
+// Throws a UsageError if this is no run folder, or one of a later format.
+RunInfo read_info(const RunFolder& folder);
+
+}  // namespace run::store

@@ -1,0 +1,220 @@
+#include "store/snapshot.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <unordered_set>
+
+#include "base/error.hpp"
+#include "store/git.hpp"
+#include "store/run_folder.hpp"
+
+namespace run::store {
+namespace {
+
+// Python's caches would be shared by runs of different code.
+bool is_junk(const std::string& path) {
+  const std::string name = path.substr(path.rfind('/') + 1);
+  return name == ".git" || name == "__pycache__" || contains(path, "__pycache__/");
+}
+
+bool is_run_folder(const fs::path& dir) {
+  return run_number(dir.filename()) && is_file(RunFolder{dir}.info());
+}
+
+std::string without_slash(std::string path) {
+  if (path.ends_with('/')) path.pop_back();
+  return path;
+}
+
+// Paths here are relative to the source, and "" is the source itself.
+class Snapshot {
+ public:
+  Snapshot(const SnapshotOptions& options, fs::path target, const Env& env)
+      : options_(options), target_(std::move(target)), env_(env) {}
+
+  Strings take() {
+    create_dir(target_);
+    add_dir("");
+    const std::string cwd =
+        options_.cwd == options_.source ? "" : options_.cwd.lexically_relative(options_.source).string();
+    if (!cwd.empty() && !is_dir(target_ / cwd)) make_dir(cwd);
+    std::ranges::sort(links_);
+    return links_;
+  }
+
+ private:
+  fs::path source(const std::string& path) const {
+    return path.empty() ? options_.source : options_.source / path;
+  }
+  static std::string child(const std::string& dir, const std::string& name) {
+    return dir.empty() ? name : dir + "/" + name;
+  }
+
+  bool is_skipped(const std::string& path) const { return is_junk(path) || source(path) == options_.runs; }
+
+  // A link to such a folder would let the run root in, or the program out.
+  bool must_be_real(const std::string& dir) const {
+    return is_within(options_.runs, source(dir)) || is_within(options_.cwd, source(dir));
+  }
+
+  void add_dir(const std::string& dir) {
+    if (find_work_tree(source(dir)) == source(dir)) return add_work_tree(dir);
+    if (is_run_folder(source(dir))) return;
+    make_dir(dir);
+    for (const std::string& name : list_dir(source(dir))) add(child(dir, name), /*weigh=*/true);
+  }
+
+  void add_work_tree(const std::string& top) {
+    const GitFiles files = list_git_files(source(top), options_.runs, env_);
+    make_dir(top);
+    for (const std::string& path : files.tracked) add(child(top, path), /*weigh=*/false);
+
+    // git lists a folder of only ignored files both as untracked and as ignored.
+    const std::set<std::string> ignored(files.ignored.begin(), files.ignored.end());
+    const auto is_ignored = [&](const fs::path& path) {
+      return ignored.contains(path.lexically_relative(source(top)).string()) ||
+             ignored.contains(path.lexically_relative(source(top)).string() + "/");
+    };
+    for (const std::string& listed : files.untracked_dirs) {
+      const std::string dir = without_slash(child(top, listed));
+      if (is_skipped(dir) || must_be_real(dir) || ignored.contains(listed)) continue;
+      if (is_heavy(dir, is_ignored)) link(dir);
+    }
+    for (const std::string& path : files.untracked) {
+      if (path.ends_with("/run.json") && is_run_folder(source(child(top, path)).parent_path())) {
+        done_.insert(fs::path(child(top, path)).parent_path());  // one of another root
+      }
+    }
+    for (const std::string& path : files.untracked) add(without_slash(child(top, path)), /*weigh=*/false);
+    for (const std::string& path : files.ignored) link(without_slash(child(top, path)));
+    // Empty folders are untracked too, and a program may count on them.
+    for (const std::string& listed : files.untracked_dirs) {
+      const std::string dir = without_slash(child(top, listed));
+      if (!is_skipped(dir) && !is_done(dir)) make_dir(dir);
+    }
+  }
+
+  // Whether copying the folder would take more than the limit. It looks no further than it must.
+  bool is_heavy(const std::string& dir, const std::function<bool(const fs::path&)>& is_ignored) const {
+    int64_t bytes = 0;
+    std::error_code error;
+    fs::recursive_directory_iterator entry(source(dir), fs::directory_options::skip_permission_denied, error);
+    for (const fs::recursive_directory_iterator end; !error && entry != end; entry.increment(error)) {
+      std::error_code unreadable;
+      if (is_ignored(entry->path()) || entry->path().filename() == ".git") {
+        entry.disable_recursion_pending();
+      } else if (!entry->is_symlink(unreadable) && entry->is_regular_file(unreadable)) {
+        const auto size = static_cast<int64_t>(entry->file_size(unreadable));
+        if (!unreadable && size <= options_.file_limit)
+          bytes += std::max<int64_t>(size, 4096);  // a file takes a block
+      }
+      if (bytes > options_.folder_limit) return true;
+    }
+    return false;
+  }
+
+  // Whether the path, or a folder above it, has been dealt with as a whole.
+  bool is_done(std::string path) const {
+    for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
+      path.resize(end);
+      if (done_.contains(path)) return true;
+    }
+    return false;
+  }
+
+  void add(const std::string& path, bool weigh) {
+    struct stat info{};
+    // A tracked file may have been deleted.
+    if (is_junk(path) || is_done(path) || lstat(source(path).c_str(), &info) != 0) return;
+    if (S_ISDIR(info.st_mode)) {
+      if (is_skipped(path)) return;
+      const bool readable = access(source(path).c_str(), R_OK | X_OK) == 0;
+      if (!readable ||
+          (weigh && !must_be_real(path) && is_heavy(path, [](const fs::path&) { return false; })))
+        return link(path);
+      add_dir(path);
+    } else if (S_ISLNK(info.st_mode)) {
+      add_symlink(path);
+    } else if (!S_ISREG(info.st_mode) || info.st_size > options_.file_limit || !copy(path, info)) {
+      return link(path);
+    }
+    done_.insert(path);
+  }
+
+  // False if the file cannot be read.
+  bool copy(const std::string& path, const struct stat& info) {
+    const Fd from(open(source(path).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!from) return false;
+    make_parent(path);
+    const Fd to = open_file(target_ / path, O_WRONLY | O_CREAT | O_EXCL, (info.st_mode & kDirMode) | S_IRUSR);
+    const std::array times{info.st_atim, info.st_mtim};
+    Fd written(dup(to.get()));  // closed by hand, which is when NFS reports a full quota
+    if (!copy_bytes(from, to) || futimens(to.get(), times.data()) != 0 || close(written.release()) != 0) {
+      throw_errno("cannot write " + (target_ / path).string());
+    }
+    return true;
+  }
+
+  // A link into the source leads into the snapshot; any other leads where it did.
+  void add_symlink(const std::string& path) {
+    const fs::path dir = source(path).parent_path();
+    const fs::path destination = (dir / fs::read_symlink(source(path))).lexically_normal();
+    if (is_within(destination, options_.runs) && is_within(options_.runs, destination)) return;
+    const bool inside = is_within(destination, options_.source) && !is_within(destination, options_.runs);
+    make_parent(path);
+    fs::create_symlink(inside ? destination.lexically_relative(dir) : dir / fs::read_symlink(source(path)),
+                       target_ / path);
+  }
+
+  void link(const std::string& path) {
+    std::error_code error;
+    if (is_skipped(path) || is_done(path) || fs::equivalent(source(path), options_.runs, error)) return;
+    if (must_be_real(path) || dirs_.contains(path)) {
+      make_dir(path);
+      // The folder that the program runs in holds code, ignored or not.
+      if (source(path) == options_.cwd) return add_dir(path);
+      for (const std::string& name : list_dir(source(path))) link(child(path, name));
+      return;
+    }
+    make_parent(path);
+    fs::create_symlink(source(path), target_ / path);
+    links_.push_back(is_dir(source(path)) ? path + "/" : path);
+    done_.insert(path);
+  }
+
+  void make_parent(const std::string& path) {
+    if (const size_t slash = path.rfind('/'); slash != std::string::npos) make_dir(path.substr(0, slash));
+  }
+
+  void make_dir(const std::string& dir) {
+    if (dir.empty() || dirs_.contains(dir)) return;
+    make_parent(dir);
+    create_dir(target_ / dir);
+    dirs_.insert(dir);
+  }
+
+  const SnapshotOptions& options_;
+  fs::path target_;
+  const Env& env_;
+  std::unordered_set<std::string> dirs_;  // made in the target
+  std::unordered_set<std::string> done_;
+  Strings links_;
+};
+
+}  // namespace
+
+fs::path runs_to_skip(const fs::path& root, const std::string& name, const fs::path& cwd) {
+  const fs::path real = fs::weakly_canonical(root);
+  return is_within(cwd, real) ? real / name : real;
+}
+
+Strings take_snapshot(const SnapshotOptions& options, const fs::path& target, const Env& env) {
+  return Snapshot(options, target, env).take();
+}
+
+}  // namespace run::store

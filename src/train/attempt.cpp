@@ -1,0 +1,127 @@
+#include "train/attempt.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "config/load.hpp"
+#include "config/rules.hpp"
+#include "config/toml.hpp"
+#include "store/find.hpp"
+#include "store/git.hpp"
+#include "store/run_info.hpp"
+#include "store/snapshot.hpp"
+
+namespace run::train {
+namespace {
+
+void check_size(const config::Config& config, const layout::Layout& place) {
+  const int64_t wanted = config.integer("resources.nodes") * config.ranks_per_node();
+  if (wanted == 1 || wanted == place.world_size) return;
+  const std::string problem =
+      fmt::format("the config is for {} ranks, but {} started", wanted,
+                  place.world_size == 1 ? "only this one was" : fmt::format("{} were", place.world_size));
+  if (place.world_size > 1 && place.rank == 0) warn("{}", problem);
+  if (place.world_size > 1) return;
+  config.reject(
+      config.is_written("resources.ranks_per_node") ? "resources.ranks_per_node" : "resources.gpus_per_node",
+      problem,
+      "`run submit CONFIG --local` starts a node's ranks; for just one, add resources.nodes=1 "
+      "resources.ranks_per_node=1");
+}
+
+store::RunFolder create_folder(const config::Config& config, const Strings& argv, const Env& env) {
+  store::NewRun run(config.text("run.root"), config.text("run.name"));
+  store::RunInfo info = store::RunInfo::now(config.text("run.name"), argv);
+  info.git =
+      store::git_state(info.cwd, store::runs_to_skip(config.text("run.root"), info.name, info.cwd), env);
+  replace_file(run.folder().config(), config::to_toml(config));
+  // So that `run resume` continues with this very program.
+  if (config.uses_recipe()) store::keep_program(run.folder(), "/proc/self/exe", "run-train", run.previous());
+  store::write_info(run.folder(), info);
+  run.keep();
+  store::remember_root(config.text("run.root"), env);
+  return run.folder();
+}
+
+// As far as a rank can tell. Should an earlier attempt live on elsewhere, the new one supersedes it.
+void check_not_running(const store::RunFolder& folder, const store::History& history) {
+  if (history.attempts.empty() || history.attempts.back().outcome) return;
+  const store::Process& process = history.attempts.back().process;
+  if (process.host != host_name() || process_stamp(process.pid) != process.stamp) return;
+  throw Error(fmt::format("{} is in use: process {} is running it", folder.label(), process.pid),
+              "wait for it, or end it");
+}
+
+}  // namespace
+
+Request read_request(const Strings& argv, const layout::Layout& place, const Env& env) {
+  if (const auto dir = lookup(env, "RUN_DIR"); dir && lookup(env, "RUN_ATTEMPT")) {
+    const store::RunFolder folder{*dir};
+    return {config::with_training_defaults(config::load_in_rank(folder.config(), env)), folder, true};
+  }
+  const std::string program = fs::path(argv.at(0)).filename();
+  if (argv.size() < 2 || argv[1].starts_with('-')) {
+    throw UsageError(
+        fmt::format("usage: {0} CONFIG [KEY=VALUE ...], or {0} DIR to continue a run", program),
+        "it is one rank; start it alone, under torchrun, mpirun or srun, or with `run submit CONFIG`");
+  }
+  const Strings overrides(argv.begin() + 2, argv.end());
+  std::optional<store::RunFolder> folder;
+  if (is_dir(argv[1])) {
+    folder = {fs::canonical(argv[1])};
+    store::read_info(*folder);
+    store::check_owned(*folder);
+    if (!overrides.empty())
+      throw UsageError("a run folder's config is frozen", "change it with `run resume DIR KEY=VALUE`");
+  }
+  const config::Config config = config::with_training_defaults(
+      folder ? config::load_in_rank(folder->config(), env) : config::load(argv[1], overrides, env));
+  config::check_rules(config, place.world_size);
+  config::check_required_env(config, env);
+  config::check_inputs(config);
+  check_size(config, place);
+  if (place.rank == 0 && !(config.names_in("setup").empty() && config.names_in("env").empty())) {
+    warn("[setup] and [env] are not applied, since run did not start this program");
+  }
+  return {config, folder, false};
+}
+
+Attempt::Attempt(const Request& request, const Strings& argv, const layout::Layout& place,
+                 c10d::Store* shared, const Env& env) {
+  if (request.under_worker && request.folder) {
+    folder_ = *request.folder;
+    number_ = static_cast<int>(parse_count(lookup(env, "RUN_ATTEMPT").value_or("")).value_or(0));
+    return;
+  }
+  // torchrun's store outlives its restarts, which then continue in the same folder.
+  const std::string folder_key = "run/folder";
+  const std::string attempt_key = "run/attempt/" + lookup(env, "TORCHELASTIC_RESTART_COUNT").value_or("0");
+  if (place.rank != 0) {
+    number_ = std::stoi(shared->get_to_str(attempt_key));
+    folder_ = {shared->get_to_str(folder_key)};
+    return;
+  }
+  if (request.folder) {
+    folder_ = *request.folder;
+  } else if (shared != nullptr && shared->check({folder_key})) {
+    folder_ = {shared->get_to_str(folder_key)};
+  } else {
+    folder_ = create_folder(request.config, argv, env);
+  }
+  const store::History history = store::read_history(folder_);
+  check_not_running(folder_, history);
+  log_ = store::AttemptLog::claim(folder_, history,
+                                  {place.job_id, lookup(env, "SLURM_CLUSTER_NAME").value_or("")});
+  if (!log_) throw Error(folder_.label() + " is in use: another attempt has just begun");
+  number_ = log_->number();
+  note("the run folder is {}", folder_.dir.string());
+  if (shared == nullptr) return;
+  shared->set(folder_key, folder_.dir.string());
+  shared->set(attempt_key, std::to_string(number_));
+}
+
+void Attempt::end(store::Outcome outcome, const std::string& detail) {
+  if (log_) log_->ended(outcome, detail);
+}
+
+}  // namespace run::train

@@ -1,0 +1,128 @@
+#include "train/rendezvous.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <thread>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/socket.hpp"
+
+namespace run::train {
+namespace {
+
+using layout::Launcher;
+using layout::Layout;
+
+// MPICH's launcher puts no name for the job into the environment, but tells it over its PMI-1 socket.
+std::string pmi_job_name(int fd) {
+  const auto ask = [&](std::string_view request) {
+    std::string answer;
+    if (!write_all(fd, request)) throw_errno("cannot talk to the MPI launcher");
+    for (char c = 0; read(fd, &c, 1) == 1 && c != '\n';) answer += c;
+    return answer;
+  };
+  ask("cmd=init pmi_version=1 pmi_subversion=1\n");
+  const std::string answer = ask("cmd=get_my_kvsname\n");
+  ask("cmd=finalize\n");
+  for (const std::string& field : split(answer, ' ')) {
+    if (field.starts_with("kvsname=")) return field.substr(8);
+  }
+  throw Error("the MPI launcher did not name its job", "set MASTER_ADDR to rank 0's host");
+}
+
+// A name that all ranks of this launch know, and no other launch has.
+std::string launch_name(const Layout& place, const Env& env) {
+  if (place.launcher == Launcher::kSlurm) {
+    return fmt::format("{}.{}.{}", place.job.value_or(0), place.step.value_or(0),
+                       lookup(env, "SLURM_RESTART_COUNT").value_or("0"));
+  }
+  if (const auto name = lookup(env, "PMIX_NAMESPACE")) return *name;
+  if (const auto fd = parse_count(lookup(env, "PMI_FD").value_or("")))
+    return pmi_job_name(static_cast<int>(*fd));
+  throw UsageError("this MPI launcher does not say where rank 0 is", "set MASTER_ADDR to its host");
+}
+
+// The store authenticates no one, so ranks that are all on this machine keep it off the network.
+Fd listen_for(const Layout& place, int port) {
+  Fd listener =
+      try_listen(port, place.on_one_node() ? std::optional(resolve("127.0.0.1").front()) : std::nullopt);
+  if (listener) return listener;
+  throw Error(fmt::format("master port {} is taken on {}", port, host_name()),
+              "unset launch.master_port and MASTER_PORT, or choose another port");
+}
+
+// Serves on `listener` if there is one. With `awaited` ranks, it returns when they have all come.
+Meeting open_store(const std::string& host, int port, Fd listener, Duration patience,
+                   std::optional<size_t> awaited) {
+  c10d::TCPStoreOptions options;
+  options.port = static_cast<uint16_t>(port);
+  options.isServer = static_cast<bool>(listener);
+  options.numWorkers = awaited;
+  options.waitWorkers = awaited.has_value();
+  options.timeout = patience;
+  if (listener) options.masterListenFd = listener.release();
+  return {c10::make_intrusive<c10d::TCPStore>(host, options), host};
+}
+
+std::string await_notice(const fs::path& notice, Duration patience) {
+  const auto start = Clock::now();
+  while (true) {
+    // Listed first, since NFS remembers for a while that a name was missing.
+    const Strings names = list_dir(notice.parent_path());
+    if (std::ranges::binary_search(names, notice.filename().string())) return read_file(notice);
+    const auto waited = std::chrono::ceil<Duration>(Clock::now() - start);
+    if (waited > patience) {
+      throw Error("rank 0 has not written " + notice.string(),
+                  "put run.root on a file system that every node has, or set MASTER_ADDR");
+    }
+    std::this_thread::sleep_for(std::clamp(waited / 4, Duration(5), Duration(1000)));
+  }
+}
+
+Meeting meet_by_notice(const Layout& place, const config::Config& config, const std::string& host,
+                       const Env& env) {
+  const Duration patience = config.duration("launch.timeout");
+  const auto ranks = static_cast<size_t>(place.world_size);
+  const fs::path notice =
+      fs::path(config.text("run.root")) / (".meeting-" + replace_all(launch_name(place, env), "/", "_"));
+  if (place.rank != 0) {
+    const Json word = Json::parse(await_notice(notice, patience));
+    return open_store(word.at("host"), word.at("port"), {}, patience, ranks);
+  }
+  Fd listener = listen_for(place, 0);
+  const int port = address_of(listener).port();
+  fs::create_directories(notice.parent_path());
+  replace_file(notice, to_line({{"host", host}, {"port", port}}));
+  const auto remove = [](const fs::path* path) { unlink(path->c_str()); };
+  const std::unique_ptr<const fs::path, decltype(remove)> remover(&notice, remove);
+  return open_store(host, port, std::move(listener), patience, ranks);
+}
+
+}  // namespace
+
+Meeting meet(const Layout& place, const config::Config& config, const Env& env) {
+  const Duration patience = config.duration("launch.timeout");
+  if (lookup(env, "TORCHELASTIC_USE_AGENT_STORE") == "True")
+    return open_store(place.master_addr, place.master_port, {}, patience, {});
+
+  const bool told = place.launcher == Launcher::kTorchElastic || place.launcher == Launcher::kManual;
+  const bool port_given = place.master_port_given || config.has("launch.master_port");
+  int port = place.master_port_given ? place.master_port
+                                     : config.find<int>("launch.master_port").value_or(place.master_port);
+  std::string host = place.master_addr;
+  if (!told && !lookup(env, "MASTER_ADDR")) {
+    const bool by_notice = place.world_size > 1 && !(port_given && !host.empty());
+    const std::string first = by_notice ? host_name() : host;
+    host = layout::without_brackets(
+        replace_all(config.find<std::string>("launch.master_addr").value_or(first), "{first_host}", first));
+    if (by_notice) return meet_by_notice(place, config, place.on_one_node() ? "127.0.0.1" : host, env);
+  }
+  Fd listener = place.rank == 0 ? listen_for(place, place.world_size == 1 ? 0 : port) : Fd();
+  if (listener) port = address_of(listener).port();
+  return open_store(place.on_one_node() ? "127.0.0.1" : host, port, std::move(listener), patience, {});
+}
+
+}  // namespace run::train

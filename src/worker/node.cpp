@@ -1,0 +1,134 @@
+#include "worker/node.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/socket.hpp"
+#include "layout/devices.hpp"
+#include "plan/setup.hpp"
+#include "protocol/auth.hpp"
+#include "store/run_info.hpp"
+
+namespace run::worker {
+namespace {
+
+using config::Config;
+using layout::Layout;
+
+Address address_on(const std::string& interface) {
+  Strings names;
+  for (const Interface& found : interfaces()) {
+    if (found.name == interface) return found.address;
+    if (std::ranges::find(names, found.name) == names.end()) names.push_back(found.name);
+  }
+  throw Error(fmt::format("there is no interface {} with an address", interface),
+              "set launch.interface to one of: " + join(names, ", "));
+}
+
+// Gloo listens on whatever the host's name resolves to. If that is loopback, this is the interface to
+// tell it instead: the one that faces another node.
+std::string interface_for_gloo(const Layout& task, const std::string& master) {
+  try {
+    if (task.on_one_node() || !resolve(host_name()).front().is_loopback()) return "";
+    Strings peers{master};
+    if (task.launcher == layout::Launcher::kSlurm)
+      peers.push_back(task.hosts[task.node_rank == 0 ? task.hosts.size() - 1 : 0]);
+    for (const std::string& peer : peers) {
+      const auto own = own_address_towards(resolve(peer).front());
+      for (const Interface& found : interfaces()) {
+        if (own && !own->is_loopback() && found.address.host() == own->host()) return found.name;
+      }
+    }
+  } catch (const Error&) {
+    return "";
+  }
+  return "";
+}
+
+// The GPUs that have device files here, for when the environment does not say; nothing if they cannot be
+// counted.
+std::optional<int> installed_gpus() {
+  const Strings names = list_dir("/dev");
+  const auto count = std::ranges::count_if(names, [](const std::string& name) {
+    return name.starts_with("nvidia") && parse_count(name.substr(6));
+  });
+  const bool other_kind = std::ranges::any_of(names, [](const std::string& name) {
+    return name == "kfd" || name == "dxg" || name == "dri" || name == "accel";
+  });
+  return count == 0 && other_kind ? std::nullopt : std::optional(static_cast<int>(count));
+}
+
+// Tells the rank its GPU, or throws if it has none. Whether the device works is for the program to find out.
+void assign_gpu(const Config& config, const Layout& place, Env& env) {
+  const int asked = config.count("resources.gpus_per_node");
+  if (asked == 0 || config.find<std::string>("train.device") == "cpu") return;
+  auto visible = layout::visible_gpus(env);
+  if (!visible) visible = installed_gpus();
+  if (!visible) return;
+  layout::check_gpu_count(asked, *visible, env);
+  env["RUN_DEVICE"] =
+      std::to_string(layout::pick_gpu(place, *visible, env, config.flag("launch.share_gpus")));
+}
+
+Strings python_roots(const fs::path& code) {
+  Strings roots{code};
+  // The "src layout", which an editable install would otherwise serve from the live code.
+  const Strings names = list_dir(code / "src");
+  if (std::ranges::any_of(
+          names, [&](const std::string& name) { return is_file(code / "src" / name / "__init__.py"); }) &&
+      !is_file(code / "src/__init__.py")) {
+    roots.push_back(code / "src");
+  }
+  return roots;
+}
+
+std::string local_token(const std::string& key, const protocol::Prepare& attempt) {
+  return protocol::hmac(key, fmt::format("local {} {}", attempt.run_dir, attempt.attempt)).substr(0, 12);
+}
+
+}  // namespace
+
+Node::Node(const Config& config, const Layout& task, const protocol::Prepare& attempt, const std::string& key,
+           const Env& env)
+    : local_dir_(task, local_token(key, attempt), env) {
+  const store::RunFolder folder{attempt.run_dir};
+  if (!is_dir(folder.dir))
+    throw Error("it cannot see " + attempt.run_dir, "put run.root on a file system that every node has");
+  const store::RunInfo info = store::read_info(folder);
+  cwd_ = info.work_dir(folder);
+  plan::Site site{.run_dir = folder.dir,
+                  .config_file = folder.config(),
+                  .local_dir = local_dir_.path(),
+                  .attempt = attempt.attempt,
+                  .cpus = usable_cpus(),
+                  .trainer = folder.program("run-train"),
+                  .gloo_interface = interface_for_gloo(task, attempt.master_addr)};
+  if (info.program) site.kept[*info.program] = folder.program(info.program_copy());
+  if (info.snapshot_of)
+    std::tie(site.code, site.source, site.python_path) =
+        std::tuple(folder.code(), *info.snapshot_of, python_roots(folder.code()));
+  if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);
+
+  const int count = plan::ranks_per_task(config, task);
+  for (int index = 0; index < count; ++index) {
+    Layout place = layout::rank_within(task, count, index);
+    std::tie(place.master_addr, place.master_port) = std::tie(attempt.master_addr, attempt.master_port);
+    ranks_.push_back({place.rank, plan::plan_rank(config, place, site, env), folder.rank_log(place.rank)});
+    assign_gpu(config, place, ranks_.back().plan.env);
+    if (place.local_rank == 0 && !config.list(plan::kNodeSetup).empty()) {
+      setup_ = {place.rank, plan::plan_node_setup(config, place, site, env),
+                folder.node_log(place.node_rank)};
+    }
+  }
+}
+
+std::string master_address(const Config& config, const Layout& task, const Env& env) {
+  const auto interface = config.find<std::string>("launch.interface");
+  const bool given = config.has("launch.master_addr") || lookup(env, "MASTER_ADDR");
+  if (interface && !given && task.launcher == layout::Launcher::kSlurm) return address_on(*interface).host();
+  return plan::address_of(config, task, task.node_rank, env);
+}
+
+}  // namespace run::worker

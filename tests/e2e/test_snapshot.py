@@ -1,0 +1,170 @@
+"""A run keeps the code as it was at submit."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from support import events
+
+HELD = 'slurm.sbatch_args = ["--hold"]'
+
+
+def make_repo(project, files, untracked=None):
+    for group in (files, untracked or {}):
+        for name, text in group.items():
+            (project.dir / name).parent.mkdir(parents=True, exist_ok=True)
+            project.write(text, name)
+        if group is files:
+            git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+            for args in (["init"], ["add", "."], ["commit", "-m", "first"]):
+                project.call(*git, *args)
+
+
+def release(lab, folder):
+    lab.call("scontrol", "release", lab.job_of(folder))
+    lab.wait_for_state(lab.job_of(folder), "COMPLETED")
+    return (folder / "logs/rank-0.log").read_text()
+
+
+def contents(code):
+    return {
+        str(path.relative_to(code)): f"-> {path.readlink()}" if path.is_symlink() else path.read_text()[:20]
+        for path in code.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+
+
+def test_editing_after_submit_does_not_change_a_queued_job(lab):
+    script = "import os, helper, package, extra; print(helper.X, package.X, extra.X, os.environ['X']); open('out', 'w')"
+    files = {
+        "tools/train.py": script,
+        "src/package/__init__.py": "X = 1",
+        "lib/extra.py": "X = 1",
+        "env.sh": "export X=1",
+    }
+    make_repo(lab, files, {"helper.py": "X = 1"})
+    config = lab.command([sys.executable, "tools/train.py"], HELD + '\nsetup.job = ["source env.sh"]')
+    result = lab.run("submit", config, env={"PYTHONPATH": f"{lab.dir}:{lab.dir}/lib"})
+    folder = lab.dir / "runs/job/run_1"
+    for name in [*files, "helper.py"]:
+        lab.write((lab.dir / name).read_text().replace("1", "2").replace("print", "exit"), name)
+    assert release(lab, folder) == "1 1 1 1\n"
+    assert f"relative output lands in {folder}/code\n" in result.stderr
+    assert (folder / "code/out").exists()
+    assert json.loads((folder / "run.json").read_text())["git"]["dirty"]
+    assert (folder / "job.sbatch").read_text() == lab.run("submit", config, "--dry-run").stdout.replace(
+        "run_N", "run_1"
+    )
+
+
+def test_what_is_copied_linked_and_left_out(project):
+    tracked = {
+        ".gitignore": "data/\n*.log\n__pycache__/\n",
+        "a b/é.py": "code",
+        "gone.py": "",
+        "big.bin": "x" * 20_000,
+    }
+    untracked = {
+        "new.py": "new",
+        "data/x": "x",
+        "a b/x.log": "log",
+        "a b/__pycache__/x.pyc": "",
+        "logs/only.log": "log",
+    }
+    untracked |= {f"heavy/{number}": "x" for number in range(30)}
+    untracked |= {"light/x.py": "light", "old/job/run_1/run.json": "{}", "old/job/run_1/config.toml": ""}
+    make_repo(project, tracked, untracked)
+    (project.dir / "gone.py").unlink()
+    (project.dir / "new.py").chmod(0o777)
+    (project.dir / "inside").symlink_to(project.dir / "new.py")
+    (project.dir / "outside").symlink_to("../home")
+    (project.dir / "empty").mkdir()
+    project.call("git", "init", "nested")
+    project.write("nested", "nested/n.py")
+    limits = ["run.snapshot=true", "run.snapshot_file_limit=10K", "run.snapshot_folder_limit=100K"]
+    project.submit(project.command(["true"]), *limits, "--local")
+    result = project.run("submit", "job.toml", *limits, "--local")
+
+    code = project.dir / "runs/job/run_2/code"
+    found = contents(code)
+    assert found.pop("job.toml") and found.pop(".gitignore")
+    assert found == {
+        "a b/é.py": "code",
+        "new.py": "new",
+        "light/x.py": "light",
+        "nested/n.py": "nested",
+        "inside": "-> new.py",
+        "outside": f"-> {project.dir}/../home",
+        **{name: f"-> {project.dir / name}" for name in ("big.bin", "data", "a b/x.log", "heavy", "logs")},
+    }
+    assert (code / "empty").is_dir()
+    assert (code / "new.py").stat().st_mode & 0o777 == 0o755
+    assert "shared with other runs: data/ heavy/ logs/ a b/x.log big.bin\n" in result.stderr
+
+
+@pytest.mark.parametrize("in_git", [True, False], ids=["git", "plain folder"])
+@pytest.mark.parametrize("root", ["runs", "ignored/deep/runs", "untracked/runs", ".", "..", "link"])
+def test_the_run_root_is_never_in_it(project, root, in_git):
+    if in_git:
+        make_repo(project, {".gitignore": "ignored/\n"})
+    (project.dir / "ignored").mkdir()
+    project.write("kept", "ignored/data")
+    (project.dir / "link").symlink_to(project.tmp)
+    for _ in range(2):
+        folder = project.submit(project.command(["true"]), "run.snapshot=true", f"run.root={root}", "--local")
+    assert not list((folder / "code").rglob("run.json", recurse_symlinks=root == "link" or "ignored" in root))
+    assert (folder / "code/ignored/data").read_text() == "kept"
+
+
+def test_the_program_runs_in_the_same_subfolder(project):
+    make_repo(
+        project,
+        {"top.txt": "top", "sub/job.toml": 'run = {command = "cat ../top.txt; pwd", snapshot = true}'},
+    )
+    project.dir /= "sub"
+    folder = project.submit("job.toml", "--local")
+    assert (folder / "logs/rank-0.log").read_text() == f"top{folder}/code/sub\n"
+
+
+def test_only_a_job_in_a_git_tree_gets_one_by_default(lab):
+    config = lab.command(["true"], HELD)
+    assert not (lab.submit(config) / "code").exists()
+    shutil.rmtree(lab.dir / "runs")
+    make_repo(lab, {})
+    assert not (lab.submit(config, "--local") / "code").exists()
+    assert not (lab.submit(config, "run.snapshot=false") / "code").exists()
+    folder = lab.submit(config)
+    assert (folder / "code/job.toml").exists()
+    assert not json.loads((folder / "run.json").read_text())["git"]["dirty"]
+
+
+def test_refresh_code_takes_a_new_one_and_keeps_the_old(lab):
+    make_repo(lab, {"job.sh": "echo one; echo output >> result"})
+    folder = lab.submit(lab.command("sh job.sh"), "--wait")
+    lab.write("echo two", "job.sh")
+    lab.run("resume", folder, "--wait")
+    before = sorted(path.name for path in folder.iterdir())
+    lab.run("resume", folder, "--refresh-code", "slurm.partition=nope", status=1)
+    assert sorted(path.name for path in folder.iterdir()) == before
+    lab.run("resume", folder, "--refresh-code", "--wait")
+    assert (folder / "logs/rank-0.log").read_text() == "one\none\ntwo\n"
+    assert (folder / "code.before-3/result").read_text() == "output\noutput\n"
+    assert len(events(folder, "ended")) == 3
+
+
+@pytest.mark.parametrize("command", [["./build/train", "old"], "./build/train old"], ids=["list", "string"])
+def test_a_rebuilt_binary_does_not_change_a_queued_job(lab, command):
+    make_repo(lab, {".gitignore": "build/\n"}, {"build/train": ""})
+    shutil.copy("/bin/echo", lab.dir / "build/train")
+    first, second = (lab.submit(lab.command(command, HELD)) for _ in range(2))
+    shutil.copy("/bin/false", lab.dir / "build/train")
+    assert release(lab, first) == "old\n"
+    for name in ("run", "own/train"):
+        assert (first / "bin" / name).samefile(second / "bin" / name)
+
+
+def test_an_absolute_path_past_the_snapshot_earns_a_warning(project):
+    make_repo(project, {"job.sh": "true"})
+    config = project.command(["sh", str(project.dir / "job.sh")])
+    assert "leads past the snapshot" in project.run("submit", config, "run.snapshot=true", "--local").stderr

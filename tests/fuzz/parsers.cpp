@@ -1,0 +1,75 @@
+// libFuzzer's way into every parser of ours. The first byte picks one. Each may refuse its input with an
+// Error, and do nothing else wrong.
+
+#include <array>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/units.hpp"
+#include "config/encoding.hpp"
+#include "config/toml.hpp"
+#include "layout/hostlist.hpp"
+#include "plan/placeholders.hpp"
+#include "protocol/wire.hpp"
+#include "slurm/sbatch.hpp"
+
+namespace run {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+void hosts(std::string_view text) {
+  const Strings names = layout::expand_hosts(text);
+  require(names.size() <= layout::kMaxHosts);
+  if (names.size() < 100) require(layout::expand_hosts(join(names, ",")) == names);
+}
+
+void counts(std::string_view text) { require(layout::expand_counts(text).size() <= layout::kMaxHosts); }
+
+void units(std::string_view text) {
+  if (const auto time = parse_duration(text))
+    require(time->count() >= 0 && parse_duration(format_duration(*time)) == time);
+  require(parse_size(text).value_or(0) >= 0);
+}
+
+void message(std::string_view text) {
+  const protocol::Message decoded = protocol::decode(text);
+  require(protocol::decode(protocol::encode(decoded)) == decoded);
+}
+
+void handshake(std::string_view text) {
+  protocol::Wire wire(text.size() % 2 == 0 ? protocol::Role::kLead : protocol::Role::kWorker,
+                      {"0123456789abcdef", "job"});
+  wire.receive(text);
+  require(!wire.next() && !wire.is_open());
+}
+
+void toml(std::string_view text) { config::parse_toml(config::to_plain_utf8(text, "f"), "f", "/"); }
+
+void placeholders(std::string_view text) {
+  const config::Config config({{"params.x", {"a 'b"}}}, "f");
+  plan::Placeholders(config, {{"run_dir", "/r"}}).fill_shell(text, "run.command");
+}
+
+void sbatch(std::string_view text) {
+  const auto job = slurm::read_answer({.out = std::string(text)}).job;
+  require(!job || parse_count(job->id) > 0);
+}
+
+}  // namespace
+}  // namespace run
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  using namespace run;
+  constexpr std::array kParsers{hosts, counts, units, message, handshake, toml, placeholders, sbatch};
+  if (size == 0) return 0;
+  try {
+    kParsers.at(static_cast<unsigned char>(data[0]) % kParsers.size())({data + 1, size - 1});
+  } catch (const Error&) {
+    return 0;
+  }
+  return 0;
+}
