@@ -67,7 +67,7 @@ struct Checker {
   }
 
   Json integer() const {
-    const Json value = unquoted();
+    Json value = unquoted();
     if (!value.is_number()) wrong_type();
     const double number = in_range(value.get<double>());
     if (value.is_number_integer()) return value;

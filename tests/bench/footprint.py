@@ -1,4 +1,4 @@
-"""Measures what `run` itself costs, each time beside a peer: footprint.py RUN. Exits 1 if a budget is missed."""
+"""footprint.py RUN: what `run` itself costs, beside peers. Exits 1 if a budget is missed."""
 
 import os
 import statistics

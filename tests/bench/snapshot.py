@@ -1,4 +1,4 @@
-"""Times a submit with a snapshot, beside `cp -r` of the same files: snapshot.py RUN. Exits 1 if a budget is missed."""
+"""snapshot.py RUN: the time of a snapshot, beside `cp -r`. Exits 1 if a budget is missed."""
 
 import os
 import statistics
@@ -42,11 +42,10 @@ def measure(run: Path, files: int) -> tuple[float, float]:
         copied = sum(1 for _ in Path("../runs/job/run_1/code/src").rglob("*.py"))
         if copied != files:
             sys.exit(f"the snapshot has {copied} of {files} files")
-    print(f"snapshot of {files} files: {statistics.median(ours):.2f} s")
-    print(
-        f"  cp -r: {statistics.median(copies):.2f} s, {statistics.median(copies) / statistics.median(ours):.2f} times as much"
-    )
-    return statistics.median(ours), statistics.median(copies)
+    snapshot, copy = statistics.median(ours), statistics.median(copies)
+    print(f"snapshot of {files} files: {snapshot:.2f} s")
+    print(f"  cp -r: {copy:.2f} s, {copy / snapshot:.2f} times as much")
+    return snapshot, copy
 
 
 def main(run: Path) -> int:

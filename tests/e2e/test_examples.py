@@ -31,7 +31,8 @@ def test_it_finishes_with_the_right_result(lab, name):
 def test_a_program_may_start_its_own_ranks(lab):
     torchrun = (
         "run.command=torchrun --nnodes={resources.nodes} --node-rank={launch.node_rank} --nproc-per-node=2"
-        " --master-addr={launch.master_addr} --master-port={launch.master_port} train.py --out={run_dir}/result.json"
+        " --master-addr={launch.master_addr} --master-port={launch.master_port}"
+        " train.py --out={run_dir}/result.json"
     )
     check(
         lab.submit(*copy_example(lab, "ddp"), torchrun, "launch.tasks=per-node", "resources.ranks_per_node=1")

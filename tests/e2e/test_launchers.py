@@ -223,7 +223,7 @@ def test_jobs_with_ids_9000_apart_never_join_each_other(lab):
 
 def test_a_child_that_the_worker_inherits_does_not_pass_for_a_rank(lab):
     config = lab.command("touch {run_dir}/ran-$RANK")
-    early = "{ until [ -d runs/job/run_1/events ] && [ -e runs/job/run_1/events/lead-0.jsonl ]; do sleep 0.01; done; } & echo $! >child"
+    early = "{ until [ -e runs/job/run_1/events/lead-0.jsonl ]; do sleep 0.01; done; } & echo $! >child"
     late = 'until [ -s child ] && [ ! -e "/proc/$(cat child)" ]; do sleep 0.01; done'
     task = f"if [ $SLURM_PROCID = 0 ]; then {early}; else {late}; fi; exec '{RUN}' worker {config}"
     folder = Path(lab.call("srun", "-N2", "sh", "-c", task).stdout.strip())

@@ -240,7 +240,8 @@ def mix(a, b):
 
 
 def test_strangers_are_turned_away_and_the_run_goes_on(lab):
-    late = f"until [ $SLURM_PROCID = 0 ] || [ -e go ]; do sleep 0.05; done; exec '{RUN}' worker {lab.command(['true'])}"
+    config = lab.command(["true"])
+    late = f"until [ $SLURM_PROCID = 0 ] || [ -e go ]; do sleep 0.05; done; exec '{RUN}' worker {config}"
     step = lab.start("srun", "-N2", "--nodelist=gpu[01-02]", "sh", "-c", late)
     listening = ["ss", "-Hltn", "sport >= 10000 and sport < 20000"]
     line = wait_until(lambda: lab.finish(lab.start_on("gpu01", *listening)).stdout, "the lead listens")

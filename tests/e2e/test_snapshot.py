@@ -36,7 +36,8 @@ def contents(code):
 
 
 def test_editing_after_submit_does_not_change_a_queued_job(lab):
-    script = "import os, helper, package, extra; print(helper.X, package.X, extra.X, os.environ['X']); open('out', 'w')"
+    script = "import os, helper, package, extra; print(helper.X, package.X, extra.X, os.environ['X'])"
+    script += "; open('out', 'w')"
     files = {
         "tools/train.py": script,
         "src/package/__init__.py": "X = 1",

@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import subprocess
-import tomllib
 
 import pytest
+import tomllib
 from support import REPO, RUN, TINY_GPT
 
 BAD_INPUT = {

@@ -1,4 +1,4 @@
-"""Fits a linear model with Hugging Face Accelerate. It knows nothing of run, and needs no `accelerate launch`."""
+"""Fits a linear model with Hugging Face Accelerate. It knows nothing of run."""
 
 import argparse
 import json

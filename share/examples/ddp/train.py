@@ -1,4 +1,4 @@
-"""Fits a linear model with plain DistributedDataParallel. It is written for torchrun, and knows nothing of run."""
+"""Fits a linear model with plain DistributedDataParallel. It is written for torchrun."""
 
 import argparse
 import json
