@@ -2,7 +2,7 @@
 # Written by run from config.toml. `run resume` submits it again, and so can you.
 {{directives}}
 
-run_dir={{dir}}
-{{setup}}exec "$run_dir/bin/run" supervise "$run_dir" -- \
+_run_dir={{dir}}
+{{setup}}exec "$_run_dir/bin/run" supervise "$_run_dir" -- \
   srun {{srun}} \
-  "$run_dir/bin/run" worker "$run_dir"
+  "$_run_dir/bin/run" worker "$_run_dir"

@@ -105,6 +105,20 @@ bool same_bytes(const Fd& one, const Fd& other) {
   return same;
 }
 
+std::string tail_of(const fs::path& log, off_t start) {
+  constexpr off_t kBytes = 4096;
+  constexpr ptrdiff_t kLines = 12;
+  try {
+    const Fd file = open_file(log, O_RDONLY);
+    std::string text(kBytes, '\0');
+    text.resize(read_at(file, std::max(start, size_of(file) - kBytes), text.data(), text.size()));
+    const Strings lines = split(trim(text), '\n');
+    return join({lines.end() - std::min(kLines, std::ssize(lines)), lines.end()}, "\n");
+  } catch (const Error&) {
+    return "";
+  }
+}
+
 void replace_file(const fs::path& path, std::string_view contents, mode_t mode) {
   const Draft draft(path, contents, mode);
   rename_path(draft.path(), path);

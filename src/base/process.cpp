@@ -194,7 +194,7 @@ Output capture_call(const std::function<int()>& function, Duration timeout) {
 
 std::optional<fs::path> find_program(const std::string& name, const Env& env) {
   for (const std::string& dir : split(lookup(env, "PATH").value_or("/usr/bin:/bin"), ':')) {
-    const fs::path path = fs::absolute(fs::path(dir) / name);
+    fs::path path = fs::absolute(fs::path(dir) / name);
     if (is_file(path) && access(path.c_str(), X_OK) == 0) return path;
   }
   return std::nullopt;

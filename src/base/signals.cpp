@@ -4,6 +4,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <tuple>
 
@@ -29,6 +31,13 @@ Signals Signals::endings() { return Signals(false); }
 Signals Signals::for_parent() {
   for (const int number : {SIGUSR1, SIGUSR2}) std::ignore = signal(number, SIG_IGN);
   return Signals(true);
+}
+
+bool Signals::ending_is_pending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return std::ranges::any_of(std::array{SIGINT, SIGTERM, SIGQUIT, SIGHUP},
+                             [&](int number) { return sigismember(&pending, number) == 1; });
 }
 
 std::optional<int> Signals::next(Duration wait) const {

@@ -15,6 +15,9 @@ class Signals {
   // Those and CHLD. USR1 and USR2, which Slurm sends as warnings, are ignored.
   static Signals for_parent();
 
+  // Whether a request to end is being held back, for long work to give up early.
+  static bool ending_is_pending();
+
   int fd() const { return fd_.get(); }
   // The next signal, if one has arrived or does within the time.
   std::optional<int> next(Duration wait = Duration::zero()) const;

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/signals.hpp"
 #include "store/git.hpp"
 #include "store/snapshot.hpp"
 
@@ -37,10 +38,29 @@ bool is_own_binary(const std::string& word, const fs::path& cwd) {
   return in_project && read_file(path, 4) == "\177ELF" && !mentions(open_file(path, O_RDONLY), "$ORIGIN");
 }
 
+// Warns if a word of the command is a path that will not mean in the snapshot what it means here.
+void check_path(const std::string& word, const store::RunFolder& folder, const store::RunInfo& info) {
+  std::error_code error;
+  if (!info.snapshot_of || !contains(word, "/") || !fs::exists(info.cwd / word, error)) return;
+  if (word.starts_with("..") && !is_within((info.cwd / word).lexically_normal(), *info.snapshot_of)) {
+    warn("run.command names {}, which lies outside the snapshot; give its absolute path", word);
+  }
+  const fs::path real = fs::canonical(info.cwd / word);
+  if (!word.starts_with('/') || !is_within(real, *info.snapshot_of)) return;
+  const fs::path copy = folder.code() / real.lexically_relative(*info.snapshot_of);
+  if (is_file(copy) && fs::canonical(copy) != real) {
+    warn("run.command names {} by its absolute path, which leads past the snapshot; make it relative", word);
+  }
+}
+
 }  // namespace
 
 std::optional<fs::path> snapshot_source(const config::Config& config, const fs::path& cwd, bool job) {
-  const auto tree = store::find_work_tree(cwd);
+  auto tree = store::find_work_tree(cwd);
+  // A repository of dotfiles is not the project of everything under it.
+  std::error_code error;
+  if (tree && *tree != cwd && fs::equivalent(*tree, lookup(current_env(), "HOME").value_or(""), error))
+    tree.reset();
   const bool runs_own_code = !config.uses_recipe() || !config.names_in("setup").empty();
   if (!config.find<bool>("run.snapshot").value_or(job && tree && runs_own_code)) return std::nullopt;
   return tree.value_or(cwd);
@@ -54,11 +74,16 @@ void freeze_code(const store::RunFolder& folder, const config::Config& config, s
   info.program.reset();
   if (info.snapshot_of) {
     try {
-      info.links =
-          store::take_snapshot({*info.snapshot_of, info.cwd, runs, config.bytes("run.snapshot_file_limit"),
-                                config.bytes("run.snapshot_folder_limit")},
-                               folder.code(), env);
+      info.links = store::take_snapshot(
+          {*info.snapshot_of, info.cwd, runs, config.bytes("run.snapshot_file_limit"),
+           config.bytes("run.snapshot_folder_limit"), config.bytes("run.snapshot_limit")},
+          folder.code(), env);
+    } catch (const UsageError& error) {
+      throw UsageError(
+          fmt::format("cannot take a snapshot of {}: {}", info.snapshot_of->string(), error.what()),
+          error.hint());
     } catch (const std::exception& error) {
+      if (Signals::ending_is_pending()) throw;
       throw Error(fmt::format("cannot take a snapshot of {}: {}", info.snapshot_of->string(), error.what()),
                   "mend that, or set run.snapshot = false to run the code where it is");
     }
@@ -81,19 +106,14 @@ void explain_snapshot(const store::RunFolder& folder, const config::Config& conf
   std::ranges::stable_partition(links, [](const std::string& path) { return path.ends_with('/'); });
   links.resize(std::min(links.size(), kShown));
   if (!links.empty()) {
-    note("linked, not copied, and so shared with other runs: {}{}", join(links, " "),
+    note("linked, not copied (writing there changes the originals), and so shared with other runs: {}{}",
+         join(links, " "),
          info.links.size() > kShown
              ? fmt::format(" and {} more, listed in run.json", info.links.size() - kShown)
              : "");
   }
   for (const std::string& word : command_words(config)) {
-    const bool live =
-        word != info.program && word.starts_with('/') && is_within(word, *info.snapshot_of) && is_file(word);
-    const fs::path copy = folder.code() / fs::path(word).lexically_relative(*info.snapshot_of);
-    if (live && is_file(copy) && is_within(fs::canonical(copy), fs::canonical(folder.code()))) {
-      warn("run.command names {} by its absolute path, which leads past the snapshot; make it relative",
-           word);
-    }
+    if (word != info.program) check_path(word.substr(word.find('=') + 1), folder, info);
   }
 }
 

@@ -25,8 +25,8 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
   }
   const Fault fault = last.fault.value_or(Fault{.detail = last.outcome ? last.detail : otherwise});
   std::string text = fmt::format("{} failed: {}", folder.label(), fault.detail);
-  if (!fault.log_tail.empty() && (!shown_rank || fault.rank != shown_rank))
-    text += "\n  | " + replace_all(fault.log_tail, "\n", "\n  | ");
+  const bool seen = shown_rank && (fault.rank == shown_rank || fault.log == folder.job_log().filename());
+  if (!fault.log_tail.empty() && !seen) text += "\n  | " + replace_all(fault.log_tail, "\n", "\n  | ");
   const fs::path log = fault.log_tail.empty() ? folder.job_log() : folder.logs() / fault.log;
   return report(Error(text + "\n  log: " + log.string(), fault.hint));
 }

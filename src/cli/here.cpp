@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "layout/hostlist.hpp"
 #include "layout/layout.hpp"
 
 namespace run::cli {
@@ -22,6 +23,17 @@ void check_allocation(const config::Config& config, const Env& env) {
         "resources.nodes",
         fmt::format("resources.nodes is {}, but job {} has {}", need, *job, count_of(*have, "node")),
         fmt::format("add resources.nodes={}, or get a larger allocation", *have));
+  }
+  const auto listed = lookup(env, "SLURM_JOB_CPUS_PER_NODE");
+  const int64_t tasks = config.text("launch.tasks") == "per-node" ? 1 : config.ranks_per_node();
+  const int64_t cpus = config.has("resources.cpus_per_rank")
+                           ? config.integer("resources.cpus_per_rank") * config.ranks_per_node()
+                           : tasks;
+  if (listed && std::ranges::count_if(layout::expand_counts(*listed),
+                                      [&](int count) { return count >= cpus; }) < need) {
+    throw UsageError(fmt::format("the run needs {} on each of {}, but job {} has {}", count_of(cpus, "CPU"),
+                                 count_of(need, "node"), *job, *listed),
+                     fmt::format("give salloc --ntasks-per-node={} --cpus-per-task={}", tasks, cpus / tasks));
   }
 }
 

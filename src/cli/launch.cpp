@@ -56,6 +56,14 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
                      "add --local to run on this machine, or --here inside an allocation; submit --dry-run "
                      "shows the job script");
   }
+  const std::string master =
+      config.find<std::string>("launch.master_addr")
+          .value_or(lookup(plan::without_outer_rank(env, !options.here), "MASTER_ADDR").value_or(""));
+  if (config.integer("resources.nodes") > 1 &&
+      (master == "localhost" || master == "::1" || master.starts_with("127."))) {
+    throw UsageError("the master's address is " + master + ", which other nodes cannot reach",
+                     "unset MASTER_ADDR and launch.master_addr: run finds the master");
+  }
   // Here, so that the workers do not race to create it on a shared home.
   if (world_size(config, options) > 1) protocol::load_key(env);
 }
@@ -63,7 +71,7 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
 int launch(const store::RunFolder& folder, const config::Config& config, store::LaunchLog& log,
            const LaunchOptions& options, const Env& env, const Signals& signals,
            const std::function<void()>& committed) {
-  const Env clean = plan::without_outer_rank(env);
+  const Env clean = plan::without_outer_rank(env, !options.in_foreground());
   const auto commit = [&](const std::optional<slurm::Job>& job) {
     committed();
     if (store::run_number(folder.dir.filename()))

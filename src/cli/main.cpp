@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/signals.hpp"
 #include "base/version.hpp"
 #include "cli/commands.hpp"
 
@@ -67,6 +68,7 @@ int main(int argc, char** argv) {
     run::cli::normalise_process();
     return run::cli::dispatch(argc, argv);
   } catch (const std::exception& error) {
-    return run::report(error);
+    const int status = run::report(error);
+    return run::Signals::ending_is_pending() ? run::kExitInterrupted : status;
   }
 }

@@ -36,7 +36,8 @@ store::LaunchLog claim_launch(const store::RunFolder& folder, const store::Histo
 }
 
 void check_code(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
-                bool refresh) {
+                const Options& options) {
+  const bool refresh = options.refresh_code;
   const fs::path needed = refresh ? info.cwd : info.work_dir(folder);
   if (!is_dir(needed)) {
     throw UsageError(fmt::format("{} needs {}, which is gone", folder.label(), needed.string()),
@@ -48,13 +49,19 @@ void check_code(const store::RunFolder& folder, const config::Config& config, co
     config.reject("run.snapshot", "run.snapshot can change only together with the code",
                   "add --refresh-code");
   }
+  if (!refresh && !info.snapshot_of && snapshot_source(config, info.cwd, !options.launch.local)) {
+    note("{} has no snapshot, so it runs the code as it is then; --refresh-code takes one", folder.label());
+  }
 }
 
 void refresh_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
                   store::Revision& revision, const Options& options, const Env& env) {
   const fs::path old = revision.set_aside(folder.code());
   if (is_dir(old))
-    note("the old snapshot, with whatever the program wrote into it, moves to {}", old.string());
+    note(
+        "the old snapshot, with whatever the program wrote into it, moves to {}; the program will not find "
+        "that by a relative path",
+        old.string());
   revision.set_aside(folder.program("own"));
   revision.save(folder.info());
   info.snapshot_of = snapshot_source(config, info.cwd, info.snapshot_of || !options.launch.local);
@@ -76,7 +83,7 @@ int resume(Options options, const Invocation& invocation) {
   check_config(config, world_size(config, options.launch));
   for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
   check_can_launch(config, options.launch, invocation.env);
-  check_code(folder, config, info, options.refresh_code);
+  check_code(folder, config, info, options);
 
   const Signals signals = Signals::endings();
   store::LaunchLog log = claim_launch(folder, history, options, invocation);

@@ -5,7 +5,6 @@
 #include "cli/new_run.hpp"
 #include "cli/work.hpp"
 #include "config/load.hpp"
-#include "config/rules.hpp"
 #include "plan/doubts.hpp"
 
 namespace run::cli {
@@ -18,10 +17,10 @@ struct Options {
   LaunchOptions launch;
 };
 
-// The script may be meant for another machine, so missing inputs are only worth a warning here.
-int dry_run(const config::Config& config) {
+// The script may be meant for another machine, so what this one lacks is only worth a warning here.
+int dry_run(const config::Config& config, const Env& env) {
   try {
-    config::check_inputs(config);
+    check_surroundings(config, env);
   } catch (const UsageError& error) {
     warn("{}", error.what());
   }
@@ -35,7 +34,7 @@ int submit(const Options& options, const Invocation& invocation) {
     return work(config, {}, invocation);
   check_config(config, world_size(config, options.launch));
   for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
-  if (options.dry_run) return dry_run(config);
+  if (options.dry_run) return dry_run(config, invocation.env);
   check_can_launch(config, options.launch, invocation.env);
 
   const Signals signals = Signals::endings();

@@ -23,7 +23,11 @@ int record_setup_failure(const store::RunFolder& folder, const store::Allocation
       plan::describe_failure(config::load_frozen(folder.config(), {}, env), plan::kJobSetup,
                              static_cast<size_t>(parse_count(line).value_or(0)));
   store::AttemptLog attempt = supervise::begin_attempt(folder, allocation, env);
-  attempt.fault({.cause = "setup", .host = host_name(), .detail = detail});
+  attempt.fault({.cause = "setup",
+                 .host = host_name(),
+                 .detail = detail,
+                 .log_tail = tail_of(folder.job_log()),
+                 .log = folder.job_log().filename()});
   attempt.ended(store::Outcome::kFailed, detail);
   note("{}", detail);
   return kExitFailed;

@@ -5,6 +5,8 @@
 #include "cli/code.hpp"
 #include "cli/ending.hpp"
 #include "cli/new_run.hpp"
+#include "config/load.hpp"
+#include "config/rules.hpp"
 #include "plan/rank.hpp"
 #include "plan/setup.hpp"
 #include "store/find.hpp"
@@ -35,11 +37,20 @@ layout::Layout find_place(const config::Config& config, bool local, const Env& e
     throw UsageError("mpirun does not tell a worker where rank 0 is",
                      "set MASTER_ADDR or launch.master_addr to its host");
   }
-  check_config(config, int64_t{place.world_size} * plan::ranks_per_task(config, place));
+  const int64_t ranks = int64_t{place.world_size} * plan::ranks_per_task(config, place);
+  check_config(config, ranks);
+  const auto mismatch = local ? std::nullopt : config::check_started_ranks(config, ranks);
+  if (mismatch && worker::is_lead(place)) warn("{}", *mismatch);
   return place;
 }
 
-store::RunFolder create_folder(const config::Config& config, const Invocation& invocation) {
+store::RunFolder create_folder(const config::Config& given, const layout::Layout& task,
+                               const Invocation& invocation) {
+  const layout::Layout place = layout::rank_within(task, plan::ranks_per_task(given, task), 0);
+  const config::Config config =
+      place.is_even()
+          ? config::with_shape(given, place.world_size / place.local_world_size, place.local_world_size)
+          : given;
   const auto run = create_run(config, /*job=*/false, invocation);
   run->keep();
   store::remember_root(config.text("run.root"), invocation.env);
@@ -76,7 +87,7 @@ int work(const config::Config& config, const WorkOptions& options, const Invocat
   if (!options.attempt && job.task.local_rank == 0) check_surroundings(config, invocation.env);
   if (!worker::is_lead(job.task)) return worker::run_worker(job);
   if (!options.folder || !options.attempt)
-    return lead_alone(job, options.folder ? *options.folder : create_folder(config, invocation));
+    return lead_alone(job, options.folder ? *options.folder : create_folder(config, job.task, invocation));
   job.attempt = {*options.folder, *options.attempt};
   return worker::run_worker(job);
 }

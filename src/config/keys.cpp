@@ -28,6 +28,8 @@ constexpr auto kKeys = std::to_array<Key>({
    .help = "A larger file is linked into the snapshot, not copied."},
   {.name = "run.snapshot_folder_limit", .type = kSize, .fallback = "200M",
    .help = "An untracked folder with more than this to copy is linked whole."},
+  {.name = "run.snapshot_limit", .type = kSize, .fallback = "1G",
+   .help = "A snapshot that would copy more than this in all is refused."},
   {.name = "run.require_env", .type = kList,
    .help = "Variables that must be set when you submit, such as a token. Their values are not written down."},
 
@@ -169,6 +171,11 @@ const Key* find_key(std::string_view name, bool built_in_recipe) {
 }
 
 std::string suggest_key(std::string_view name) {
+  const std::string_view inner = name.substr(name.find('.') + 1);
+  if (contains(inner, ".") && find_key(inner, true) != nullptr) {
+    return "a line under [" + std::string(table_of(name)) + "] belongs to it; move " + std::string(inner) +
+           " above the first table";
+  }
   const std::string wanted = lower(name.substr(0, 100));
   const std::string_view leaf = leaf_of(wanted);
   std::string best = "extends";

@@ -36,15 +36,28 @@ Settings read_settings(const fs::path& file, const Origin* extended_at) {
   return parse_toml(text, file, has_folder ? fs::absolute(file).parent_path() : fs::current_path());
 }
 
+// The list, with the lower layer's items in place of "...".
+Json splice(const Json& list, const Json& below) {
+  Json items = Json::array();
+  for (const Json& item : list) {
+    if (item != "...") items.push_back(item);
+    if (item == "..." && below.is_array()) items.insert(items.end(), below.begin(), below.end());
+  }
+  return items;
+}
+
 // Sets a key, and drops what it replaces: a value where it needs a table, or a table where it is a value.
 void lay_over(Settings& settings, const std::string& name, Setting setting) {
-  std::erase_if(settings, [&](const auto& entry) {
-    const auto& [shorter, longer] = std::minmax(name, entry.first);
-    const bool nested =
-        longer.starts_with(shorter) && longer.size() > shorter.size() && longer[shorter.size()] == '.';
-    return nested && contains(shorter, ".") && find_key(longer, false) != nullptr;
-  });
+  if (find_key(name + ".x", false) != nullptr && contains(name, ".")) {
+    settings.erase(settings.lower_bound(name + "."), settings.lower_bound(name + "/"));
+    for (size_t dot = name.rfind('.'); dot != name.find('.'); dot = name.rfind('.', dot - 1))
+      settings.erase(name.substr(0, dot));
+  }
   setting.replaces = settings.contains(name);
+  const Key* key = find_key(name, false);
+  if (key != nullptr && key->type == Type::kList && setting.value.is_array()) {
+    setting.value = splice(setting.value, setting.replaces ? settings.at(name).value : Json());
+  }
   settings.insert_or_assign(name, std::move(setting));
 }
 
@@ -69,7 +82,6 @@ void add_file(Settings& settings, const fs::path& file, const Env& env, Strings 
     }
     add_file(settings, base, env, chain, &origin);
   }
-  if (settings.empty()) return settings.swap(own);
   for (auto& [name, setting] : own) lay_over(settings, name, std::move(setting));
 }
 
@@ -137,6 +149,13 @@ Config load_frozen(const fs::path& file, const Strings& overrides, const Env& en
 
 Config load_in_rank(const fs::path& file, const Env& env) {
   return resolve({}, file, {}, env, /*strict=*/false);
+}
+
+Config with_shape(const Config& config, int nodes, int ranks_per_node) {
+  Settings settings = config.settings();
+  settings["resources.nodes"].value = nodes;
+  if (ranks_per_node != config.ranks_per_node()) settings["resources.ranks_per_node"].value = ranks_per_node;
+  return {std::move(settings), config.file()};
 }
 
 Config with_training_defaults(const Config& config) {

@@ -18,6 +18,9 @@ Config load_frozen(const std::filesystem::path& file, const Strings& overrides, 
 // earlier, does not know; they pass unchecked.
 Config load_in_rank(const std::filesystem::path& file, const Env& env);
 
+// The config as it stands for a run whose ranks someone else has placed, so that a resume repeats that.
+Config with_shape(const Config& config, int nodes, int ranks_per_node);
+
 // A config with run.command has no defaults for training. This adds them, for a program that trains
 // with run::train.
 Config with_training_defaults(const Config& config);

@@ -113,6 +113,17 @@ void check_batch(const Config& config, int64_t world_size) {
                             below > 0 ? fmt::format("{} or ", below) : "", below + world_size));
 }
 
+std::optional<std::string> check_started_ranks(const Config& config, int64_t world_size) {
+  const int64_t wanted = config.integer("resources.nodes") * config.ranks_per_node();
+  if (wanted == 1 || wanted == world_size) return std::nullopt;
+  if (world_size > 1)
+    return fmt::format("the config is for {} ranks, but {} were started", wanted, world_size);
+  config.reject(culprit(config, {"resources.ranks_per_node", "resources.gpus_per_node", "resources.nodes"}),
+                fmt::format("the config is for {} ranks, but only this one was started", wanted),
+                "`run submit CONFIG --local` starts a node's ranks; for just one, add resources.nodes=1 "
+                "resources.ranks_per_node=1");
+}
+
 void check_rules(const Config& config, int64_t world_size) {
   check_name(config);
   check_resources(config);
@@ -128,7 +139,7 @@ void check_required_env(const Config& config, const Env& env) {
                 [&](const std::string& name) { return lookup(env, name) || config.has("env." + name); });
   if (missing.empty()) return;
   config.reject("run.require_env",
-                "the run needs " + join(missing, ", ") + ", which this shell does not have",
+                "the run needs " + join(missing, ", ") + ", which is not in the environment",
                 "export " + missing.front() + "=... and try again");
 }
 

@@ -10,6 +10,10 @@ namespace run::config {
 // What holds wherever the run starts, on `world_size` ranks.
 void check_rules(const Config& config, int64_t world_size);
 
+// That a launcher of the user's own has not started one rank where the config wants several. Any other
+// difference is returned, as a warning.
+std::optional<std::string> check_started_ranks(const Config& config, int64_t world_size);
+
 // That the ranks can share the batch equally.
 void check_batch(const Config& config, int64_t world_size);
 

@@ -26,7 +26,7 @@ std::string_view example(Type type) {
     case Type::kInterval:
       return R"(it like 250 or "30m")";
     case Type::kList:
-      return R"(it like ["--one", "--two=2"])";
+      return R"(it in brackets, like ["one", "two words"])";
     case Type::kCommand:
       return R"(it like ["python", "train.py"] or "python train.py")";
     default:

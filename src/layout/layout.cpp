@@ -144,6 +144,16 @@ const RankVariables* mpi_variables(const Reader& in) {
   return in.has(kPmi.rank) && !from_srun ? &kPmi : nullptr;
 }
 
+// A worker sets torchrun's variables, but its command may be mpirun.
+bool mpi_inside_our_rank(const Reader& in) {
+  const auto dir = lookup(in.env, "RUN_DIR");
+  const bool ours = dir && lookup(in.env, "TORCHELASTIC_RUN_ID")
+                               .value_or("")
+                               .ends_with(std::filesystem::path(*dir).filename().string());
+  const RankVariables* names = ours ? mpi_variables(in) : nullptr;
+  return names != nullptr && names != &kPmi && lookup(in.env, names->size) != lookup(in.env, "WORLD_SIZE");
+}
+
 void read_mpi(const Reader& in, const RankVariables& names, Layout& layout) {
   layout.launcher = Launcher::kMpi;
   read_ranks(in, names, in.has(names.rank) ? names.rank : names.local_rank, layout);
@@ -198,7 +208,7 @@ Layout single(const Env& env) {
 Layout detect(const Env& env) {
   const Reader in{env};
   Layout layout = single(env);
-  if (in.has("TORCHELASTIC_RUN_ID")) {
+  if (in.has("TORCHELASTIC_RUN_ID") && !mpi_inside_our_rank(in)) {
     read_torch(in, Launcher::kTorchElastic, layout);
   } else if (const RankVariables* names = mpi_variables(in)) {
     read_mpi(in, *names, layout);

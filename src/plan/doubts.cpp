@@ -40,11 +40,17 @@ Strings doubts(const Config& config) {
         key.starts_with("setup.")) {
       near_placeholders(config, key, text, doubts);
     }
-    if (key.starts_with("env.") && (text.starts_with('$') || contains(text, ":$")) &&
-        !contains(text, "{run_dir}")) {
+    if (key.starts_with("env.") && (text.starts_with('$') || contains(text, ":$"))) {
       doubts.push_back(fmt::format(
           "{} is plain text, and its $ is not expanded; to use a variable, export it in setup.job", key));
     }
+    if (key == "run.command" && setting.value.is_array() && setting.value.size() == 1 &&
+        contains(text, " ")) {
+      doubts.emplace_back(
+          "run.command is a list of one item with a space in it; split it, or give it as text");
+    }
+    if (key == "setup.job" && contains(text, "\"cd "))
+      doubts.emplace_back("a cd in setup.job does not move the ranks; one in setup.rank does");
     if (!key.starts_with("params.") || !is_argument(setting)) continue;
     for (const std::string& name : config.names_in("params")) {
       const std::string other = "params." + name;

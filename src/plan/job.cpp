@@ -66,6 +66,13 @@ void check_own_option(const Config& config, std::string_view list, const Option&
   };
   std::ranges::for_each(kDecided, check);
   for (const char* name : kPassedOn) check({name, std::string("slurm.") + name});
+  const Strings exported = split(option.value.value_or(""), ',');
+  for (const std::string& name : option.name == "export" ? config.list("run.require_env") : Strings()) {
+    if (exported.front() == "ALL" || std::ranges::find(exported, name) != exported.end()) continue;
+    config.reject(
+        "run.require_env", fmt::format("{}, which keeps {} from the job", shown, name),
+        fmt::format("use --export={}, or load it in setup.job and drop it from run.require_env", name));
+  }
   if (for_sbatch && std::ranges::find(kReserved, option.name) != kReserved.end()) {
     config.reject(list, shown + ", which run cannot work with",
                   "remove it; logs go to the run folder, and --wait waits");

@@ -22,6 +22,10 @@ class ShellContext {
       if (c == (inside == '#' ? '\n' : '\'')) open_.pop_back();
     } else if (c == '\\') {
       return std::min<size_t>(2, text.size());
+    } else if (text.starts_with("<<<")) {
+      return 3;
+    } else if (c == '`' || (inside != '"' && (text.starts_with("<<") || text.starts_with("$'")))) {
+      lost_ = true;
     } else if (text.starts_with("$(")) {
       open_ += '(';
       return 2;
@@ -33,6 +37,9 @@ class ShellContext {
     return 1;
   }
 
+  // True after syntax whose quoting rules it does not follow.
+  bool is_lost() const { return lost_; }
+
   std::string quote(const std::string& value) const {
     const char inside = open_.back();
     if (inside == '#') return replace_all(value, "\n", " ");
@@ -43,6 +50,7 @@ class ShellContext {
  private:
   std::string open_ = " ";
   char previous_ = ' ';
+  bool lost_ = false;
 };
 
 }  // namespace
@@ -86,7 +94,15 @@ std::string Placeholders::substitute(std::string_view text, std::string_view key
       result += text.substr(1, escaped.size() + 2);
       length = escaped.size() + 4;
     } else if (!name.empty()) {
-      result += shell ? context.quote(value_of(name, key)) : value_of(name, key);
+      const std::string value = value_of(name, key);
+      if (shell && context.is_lost() && shell_quote(value) != value && !value.empty()) {
+        config_.reject(key,
+                       fmt::format("{} has {{{}}} after a here-document, a backtick or $'...', where its "
+                                   "value cannot be kept plain text",
+                                   key, name),
+                       fmt::format("start with value={{{}}}; and use \"$value\" there", name));
+      }
+      result += shell ? context.quote(value) : value;
       length = name.size() + 2;
     } else {
       if (shell && length == 1) length = context.advance(text);

@@ -164,14 +164,16 @@ Rank plan_node_setup(const Config& config, const Layout& place, const Site& site
 }
 
 void check_ranks(const Config& config) {
+  const Site site{.run_dir = std::filesystem::path(config.text("run.root")) / config.text("run.name")};
   const Layout place{.launcher = Launcher::kSlurm, .hosts = {"host"}};
   address_of(config, place, 0, {});
-  plan_rank(config, place, {}, {});
-  plan_node_setup(config, place, {}, {});
+  plan_rank(config, place, site, {});
+  plan_node_setup(config, place, site, {});
 }
 
-Env without_outer_rank(Env env) {
-  if (!env.contains("RANK") && !env.contains("TORCHELASTIC_RUN_ID") && !env.contains("SLURM_JOB_ID"))
+Env without_outer_rank(Env env, bool new_job) {
+  if (!env.contains("RANK") && !env.contains("TORCHELASTIC_RUN_ID") &&
+      !(new_job && env.contains("SLURM_JOB_ID")))
     return env;
   for (const auto& [name, value] : identity({}, {})) env.erase(name);
   return env;

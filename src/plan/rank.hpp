@@ -51,6 +51,7 @@ Rank plan_node_setup(const config::Config& config, const layout::Layout& place, 
 void check_ranks(const config::Config& config);
 
 // Removes what an outer torchrun or run told its rank, for a run that is started from inside of one.
-Env without_outer_rank(Env env);
+// For a new job, what an outer job's script set goes too.
+Env without_outer_rank(Env env, bool new_job);
 
 }  // namespace run::plan

@@ -33,8 +33,8 @@ std::string render_script(const Job& job) {
 }
 
 std::string render_local_script(const config::Config& config, const std::filesystem::path& run_dir) {
-  return "run_dir=" + shell_quote(run_dir.string()) + "\n" + job_setup(config, run_dir, /*local=*/true) +
-         R"(exec "$run_dir/bin/run" supervise --local "$run_dir" -- "$run_dir/bin/run" worker --local "$run_dir")";
+  return "_run_dir=" + shell_quote(run_dir.string()) + "\n" + job_setup(config, run_dir, /*local=*/true) +
+         R"(exec "$_run_dir/bin/run" supervise --local "$_run_dir" -- "$_run_dir/bin/run" worker --local "$_run_dir")";
 }
 
 }  // namespace run::plan

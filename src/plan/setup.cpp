@@ -47,12 +47,12 @@ std::string marker(const char* key) { return fmt::format("run: {} stopped at lin
 
 std::string job_setup(const Config& config, const std::filesystem::path& run_dir, bool local) {
   return render(config, kJobSetup, {config, {{"run_dir", run_dir}}},
-                fmt::format(R"("$run_dir/bin/run" supervise "$run_dir" {}--setup-failed="$run_line"; exit 1)",
+                fmt::format(R"("$_run_dir/bin/run" supervise "$_run_dir" {}--setup-failed="$_run_line")",
                             local ? "--local " : ""));
 }
 
 std::string task_setup(const Config& config, const char* key, const Placeholders& placeholders) {
-  return render(config, key, placeholders, fmt::format(R"(echo "{}$run_line" >&2; exit 1)", marker(key)));
+  return render(config, key, placeholders, fmt::format(R"(echo "{}$_run_line" >&2)", marker(key)));
 }
 
 std::optional<std::string> failed_line(const Config& config, const std::string& output) {

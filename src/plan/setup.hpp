@@ -14,7 +14,7 @@ constexpr const char* kJobSetup = "setup.job";
 constexpr const char* kNodeSetup = "setup.node";
 constexpr const char* kRankSetup = "setup.rank";
 
-// A failure calls `run supervise --setup-failed`. The shell must have $run_dir.
+// A failure calls `run supervise --setup-failed`. The shell must have $_run_dir.
 std::string job_setup(const config::Config& config, const std::filesystem::path& run_dir, bool local);
 
 // For setup.node and setup.rank. A failure ends the output with a line for failed_line to find.

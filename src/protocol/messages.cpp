@@ -16,7 +16,8 @@ Json fields(const Arrive& m) {
           {"node", m.node},
           {"host", m.host},
           {"master_addr", m.master_addr},
-          {"master_port", m.master_port}};
+          {"master_port", m.master_port},
+          {"settings", m.settings}};
 }
 Json fields(const Fault& m) { return m; }
 Json fields(const Prepare& m) {
@@ -48,7 +49,8 @@ Message decode(std::string_view text) {
     });
     const std::string type = m.at("type");
     if (type == "arrive")
-      return Arrive{m.at("worker"), m.at("node"), m.at("host"), m.at("master_addr"), m.at("master_port")};
+      return Arrive{m.at("worker"),      m.at("node"),        m.at("host"),
+                    m.at("master_addr"), m.at("master_port"), m.at("settings")};
     if (type == "fault") return m.get<Fault>();
     if (type == "done") return Done{};
     if (type == "ready") return Ready{};

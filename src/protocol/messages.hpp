@@ -17,6 +17,7 @@ struct Arrive {
   std::string host;
   std::string master_addr;  // only from the worker of rank 0
   int master_port = 0;
+  std::string settings;  // a digest of the worker's config
 
   bool operator==(const Arrive&) const = default;
 };

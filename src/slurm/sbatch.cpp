@@ -41,7 +41,7 @@ Strings variables_of(const std::string& option) {
   if (option == "time") return {"SBATCH_TIMELIMIT"};
   if (option.starts_with("mem") && option != "mem-bind")
     return {"SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"};
-  if (option.starts_with("gpus"))
+  if (option.starts_with("gpus") || option == "gres")
     return {"SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_TASK", "SBATCH_GRES"};
   if (option == "cpus-per-task") return {"SBATCH_CPUS_PER_TASK", "SBATCH_CPUS_PER_GPU"};
   if (option == "clusters") return {"SBATCH_CLUSTERS", "SLURM_CLUSTERS"};

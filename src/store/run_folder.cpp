@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "store/git.hpp"
 
 namespace run::store {
 
@@ -32,6 +33,8 @@ NewRun::NewRun(const fs::path& root, const std::string& name) {
   try {
     claim(root / name);
     for (const fs::path& dir : {folder_.events(), folder_.logs()}) create_dir(dir);
+    // So that `git add .` does not pick up checkpoints and snapshots.
+    if (find_work_tree(folder_.dir)) replace_file(folder_.dir / ".gitignore", "*\n");
   } catch (const Error& error) {
     discard();
     throw UsageError(error.what(), "set run.root to a folder that you can write to");

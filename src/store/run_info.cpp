@@ -51,7 +51,7 @@ RunInfo read_info(const RunFolder& folder) {
     info.git = json.at("git");
     info.versions = json.at("versions");
     info.program = find_field<std::string>(json, "program");
-    if (const Json& snapshot = json.at("snapshot"); !snapshot.is_null()) {
+    if (const Json snapshot = json.value("snapshot", Json()); !snapshot.is_null()) {
       info.snapshot_of = snapshot.at("source").get<std::string>();
       info.links = snapshot.at("links").get<Strings>();
     }

@@ -1,6 +1,7 @@
 #include "store/snapshot.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "base/signals.hpp"
 #include "store/git.hpp"
 #include "store/run_folder.hpp"
 
@@ -23,8 +25,22 @@ bool is_junk(const std::string& path) {
 }
 
 bool is_run_folder(const fs::path& dir) {
-  return run_number(dir.filename()) && is_file(RunFolder{dir}.info());
+  return is_file(RunFolder{dir}.info()) && is_dir(RunFolder{dir}.events());
 }
+
+// A copy of the folder is open to no one whom the folder, or one above it, keeps out.
+mode_t mode_for_copy(const fs::path& dir, bool with_parents) {
+  struct stat info{};
+  mode_t mode = stat(dir.c_str(), &info) == 0 ? (info.st_mode & kDirMode) | S_IRWXU : S_IRWXU;
+  if (!with_parents || dir == dir.parent_path()) return mode;
+  const mode_t above = mode_for_copy(dir.parent_path(), true);
+  if ((above & S_IXOTH) == 0) mode &= ~mode_t{S_IRWXO};
+  if ((above & (S_IXGRP | S_IXOTH)) == 0) mode &= ~mode_t{S_IRWXG};
+  return mode;
+}
+
+// What a file takes on the disk, at least a block.
+int64_t weight(int64_t size) { return std::max<int64_t>(size, 4096); }
 
 std::string without_slash(std::string path) {
   if (path.ends_with('/')) path.pop_back();
@@ -38,7 +54,7 @@ class Snapshot {
       : options_(options), target_(std::move(target)), env_(env) {}
 
   Strings take() {
-    create_dir(target_);
+    create_dir(target_, mode_for_copy(options_.source, true));
     add_dir("");
     const std::string cwd =
         options_.cwd == options_.source ? "" : options_.cwd.lexically_relative(options_.source).string();
@@ -55,7 +71,9 @@ class Snapshot {
     return dir.empty() ? name : dir + "/" + name;
   }
 
-  bool is_skipped(const std::string& path) const { return is_junk(path) || source(path) == options_.runs; }
+  bool is_skipped(const std::string& path) const {
+    return is_junk(path) || source(path) == options_.runs || source(path) == own_config_;
+  }
 
   // A link to such a folder would let the run root in, or the program out.
   bool must_be_real(const std::string& dir) const {
@@ -110,8 +128,7 @@ class Snapshot {
         entry.disable_recursion_pending();
       } else if (!entry->is_symlink(unreadable) && entry->is_regular_file(unreadable)) {
         const auto size = static_cast<int64_t>(entry->file_size(unreadable));
-        if (!unreadable && size <= options_.file_limit)
-          bytes += std::max<int64_t>(size, 4096);  // a file takes a block
+        if (!unreadable && size <= options_.file_limit) bytes += weight(size);
       }
       if (bytes > options_.folder_limit) return true;
     }
@@ -127,10 +144,33 @@ class Snapshot {
     return false;
   }
 
+  // git still lists the files of a tracked folder that has been replaced by a link.
+  bool is_behind_link(const std::string& path) const {
+    const size_t slash = path.rfind('/');
+    if (slash == std::string::npos) return false;
+    const std::string parent = path.substr(0, slash);
+    return !dirs_.contains(parent) && (fs::is_symlink(source(parent)) || is_behind_link(parent));
+  }
+
+  void count(const std::string& path, int64_t size) {
+    if (Signals::ending_is_pending()) throw Error("interrupted");
+    bytes_by_top_[path.substr(0, path.find('/'))] += weight(size);
+    bytes_ += weight(size);
+    if (bytes_ <= options_.total_limit) return;
+    const auto heaviest =
+        std::ranges::max_element(bytes_by_top_, {}, [](const auto& entry) { return entry.second; });
+    throw UsageError(
+        fmt::format("it would copy more than run.snapshot_limit, most of it from {}", heaviest->first),
+        "have git ignore the data, which is then linked, or raise the limit");
+  }
+
   void add(const std::string& path, bool weigh) {
     struct stat info{};
     // A tracked file may have been deleted.
-    if (is_junk(path) || is_done(path) || lstat(source(path).c_str(), &info) != 0) return;
+    if (is_junk(path) || is_done(path) || source(path).parent_path() == own_config_ ||
+        lstat(source(path).c_str(), &info) != 0)
+      return;
+    if (is_behind_link(path)) return;
     if (S_ISDIR(info.st_mode)) {
       if (is_skipped(path)) return;
       const bool readable = access(source(path).c_str(), R_OK | X_OK) == 0;
@@ -150,6 +190,7 @@ class Snapshot {
   bool copy(const std::string& path, const struct stat& info) {
     const Fd from(open(source(path).c_str(), O_RDONLY | O_CLOEXEC));
     if (!from) return false;
+    count(path, info.st_size);
     make_parent(path);
     const Fd to = open_file(target_ / path, O_WRONLY | O_CREAT | O_EXCL, (info.st_mode & kDirMode) | S_IRUSR);
     const std::array times{info.st_atim, info.st_mtim};
@@ -194,16 +235,19 @@ class Snapshot {
   void make_dir(const std::string& dir) {
     if (dir.empty() || dirs_.contains(dir)) return;
     make_parent(dir);
-    create_dir(target_ / dir);
+    create_dir(target_ / dir, mode_for_copy(source(dir), false));
     dirs_.insert(dir);
   }
 
   const SnapshotOptions& options_;
   fs::path target_;
   const Env& env_;
-  std::unordered_set<std::string> dirs_;  // made in the target
+  fs::path own_config_ = fs::weakly_canonical(user_config_dir(env_).value_or(""));  // it holds the key
+  std::unordered_set<std::string> dirs_;                                            // made in the target
   std::unordered_set<std::string> done_;
   Strings links_;
+  std::map<std::string, int64_t> bytes_by_top_;
+  int64_t bytes_ = 0;
 };
 
 }  // namespace
@@ -214,7 +258,17 @@ fs::path runs_to_skip(const fs::path& root, const std::string& name, const fs::p
 }
 
 Strings take_snapshot(const SnapshotOptions& options, const fs::path& target, const Env& env) {
-  return Snapshot(options, target, env).take();
+  const fs::path partial = target.parent_path() / ("." + target.filename().string() + ".partial");
+  fs::remove_all(partial);
+  try {
+    Strings links = Snapshot(options, partial, env).take();
+    rename_path(partial, target);
+    return links;
+  } catch (const std::exception&) {
+    std::error_code ignored;
+    fs::remove_all(partial, ignored);
+    throw;
+  }
 }
 
 }  // namespace run::store

@@ -13,14 +13,15 @@ struct SnapshotOptions {
   fs::path runs;    // where run folders are, which stays out
   int64_t file_limit = 0;
   int64_t folder_limit = 0;
+  int64_t total_limit = 0;
 };
 
 // Where the runs of a name are, as far as a snapshot from `cwd` must keep away from it: the run root, or
 // if that holds the code itself, the name's own folder in it.
 fs::path runs_to_skip(const fs::path& root, const std::string& name, const fs::path& cwd);
 
-// Creates `target` with copies of the source's tracked and untracked files, and with links to what git
-// ignores and what is over the limits. Returns the linked paths; a folder's ends with /.
+// Creates `target`, whole or not at all, with copies of the source's tracked and untracked files, and with
+// links to what git ignores and what is over the limits. Returns the linked paths; a folder's ends with /.
 Strings take_snapshot(const SnapshotOptions& options, const fs::path& target, const Env& env);
 
 }  // namespace run::store

@@ -14,21 +14,6 @@
 namespace run::train {
 namespace {
 
-void check_size(const config::Config& config, const layout::Layout& place) {
-  const int64_t wanted = config.integer("resources.nodes") * config.ranks_per_node();
-  if (wanted == 1 || wanted == place.world_size) return;
-  const std::string problem =
-      fmt::format("the config is for {} ranks, but {} started", wanted,
-                  place.world_size == 1 ? "only this one was" : fmt::format("{} were", place.world_size));
-  if (place.world_size > 1 && place.rank == 0) warn("{}", problem);
-  if (place.world_size > 1) return;
-  config.reject(
-      config.is_written("resources.ranks_per_node") ? "resources.ranks_per_node" : "resources.gpus_per_node",
-      problem,
-      "`run submit CONFIG --local` starts a node's ranks; for just one, add resources.nodes=1 "
-      "resources.ranks_per_node=1");
-}
-
 store::RunFolder create_folder(const config::Config& config, const Strings& argv, const Env& env) {
   store::NewRun run(config.text("run.root"), config.text("run.name"));
   store::RunInfo info = store::RunInfo::now(config.text("run.name"), argv);
@@ -47,6 +32,8 @@ store::RunFolder create_folder(const config::Config& config, const Strings& argv
 void check_not_running(const store::RunFolder& folder, const store::History& history) {
   if (history.attempts.empty() || history.attempts.back().outcome) return;
   const store::Process& process = history.attempts.back().process;
+  if (process.host != host_name())
+    warn("the last attempt, on {}, recorded no end; if it still runs, it will now stop", process.host);
   if (process.host != host_name() || process_stamp(process.pid) != process.stamp) return;
   throw Error(fmt::format("{} is in use: process {} is running it", folder.label(), process.pid),
               "wait for it, or end it");
@@ -79,7 +66,8 @@ Request read_request(const Strings& argv, const layout::Layout& place, const Env
   config::check_rules(config, place.world_size);
   config::check_required_env(config, env);
   config::check_inputs(config);
-  check_size(config, place);
+  const auto mismatch = config::check_started_ranks(config, place.world_size);
+  if (mismatch && place.rank == 0) warn("{}", *mismatch);
   if (place.rank == 0 && !(config.names_in("setup").empty() && config.names_in("env").empty())) {
     warn("[setup] and [env] are not applied, since run did not start this program");
   }
@@ -106,7 +94,11 @@ Attempt::Attempt(const Request& request, const Strings& argv, const layout::Layo
   } else if (shared != nullptr && shared->check({folder_key})) {
     folder_ = {shared->get_to_str(folder_key)};
   } else {
-    folder_ = create_folder(request.config, argv, env);
+    folder_ = create_folder(
+        place.is_even() ? config::with_shape(request.config, place.world_size / place.local_world_size,
+                                             place.local_world_size)
+                        : request.config,
+        argv, env);
   }
   const store::History history = store::read_history(folder_);
   check_not_running(folder_, history);

@@ -90,6 +90,16 @@ void Lead::on_arrival(uint64_t id, const protocol::Arrive& arrival) {
   Peer& peer = peers_.at(id);
   peer.arrival = arrival;
   if (fault_) return peer.link->send(protocol::Abort{});
+  if (!first_) first_ = arrival;
+  if (arrival.settings != first_->settings) {
+    return fail(
+        {.cause = "setup",
+         .host = arrival.host,
+         .detail = fmt::format("worker {} on {} has other settings than worker {} on {}", arrival.worker,
+                               arrival.host, first_->worker, first_->host),
+         .hint =
+             "start all with the same config and arguments, from the same folder; only [launch] may differ"});
+  }
   if (arrival.worker == 0)
     std::tie(prepare_.master_addr, prepare_.master_port) = std::tie(arrival.master_addr, arrival.master_port);
   if (!roster_.is_complete()) return;
@@ -138,20 +148,20 @@ void Lead::mark_done(Peer& peer) {
 }
 
 // The first fault is the cause. The rest are mostly ranks that died of it.
-void Lead::fail(const Fault& fault) {
+void Lead::fail(Fault fault) {
   if (fault_) return;
-  fault_ = fault;
   // srun ends the step when a task exits, so being told to end this early mostly means that one has.
   if (fault.cause == Fault::kInterrupted && !roster_.is_complete()) {
-    fault_ = {.cause = "arrival",
-              .host = roster_.first_missing_host(),
-              .detail = fmt::format("{} before all workers had arrived; missing: {}", fault.detail,
-                                    roster_.missing()),
-              .hint = "a missing worker may have said why in the job's log"};
+    fault = {.cause = "arrival",
+             .host = roster_.first_missing_host(),
+             .detail = fmt::format("{} before all workers had arrived; missing: {}", fault.detail,
+                                   roster_.missing()),
+             .hint = "a missing worker may have said why in the job's log"};
   }
   broadcast(protocol::Abort{});
-  log_.fault(*fault_);
-  note("{}", fault_->detail);
+  log_.fault(fault);
+  note("{}", fault.detail);
+  fault_ = std::move(fault);
   deadline_ = loop_.after(kAbortTimeout, [this] { finish(); });
 }
 

@@ -47,7 +47,7 @@ class Lead {
   void on_timeout();
   void mark_ready(Peer& peer);
   void mark_done(Peer& peer);
-  void fail(const Fault& fault);
+  void fail(Fault fault);
   void finish();
   void broadcast(const protocol::Message& message);
 
@@ -63,6 +63,7 @@ class Lead {
   std::map<uint64_t, Peer> peers_;
   uint64_t next_id_ = 0;
   protocol::Prepare prepare_;
+  std::optional<protocol::Arrive> first_;  // whose settings the others must have too
   int ready_ = 0;
   int done_ = 0;
   bool saw_other_key_ = false;

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/socket.hpp"
+#include "config/rules.hpp"
 #include "layout/devices.hpp"
 #include "plan/setup.hpp"
 #include "protocol/auth.hpp"
@@ -84,6 +85,18 @@ Strings python_roots(const fs::path& code) {
   return roots;
 }
 
+// The snapshot can stand in only for entries that are seen to lead into its source, links or not.
+Env with_real_python_path(Env env, const fs::path& source) {
+  Strings entries = split(lookup(env, "PYTHONPATH").value_or(""), ':');
+  for (std::string& entry : entries) {
+    std::error_code error;
+    const fs::path real = fs::weakly_canonical(entry, error);
+    if (entry.starts_with('/') && !error && is_within(real, source)) entry = real;
+  }
+  env["PYTHONPATH"] = join(entries, ":");
+  return env;
+}
+
 std::string local_token(const std::string& key, const protocol::Prepare& attempt) {
   return protocol::hmac(key, fmt::format("local {} {}", attempt.run_dir, attempt.attempt)).substr(0, 12);
 }
@@ -111,14 +124,17 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
         std::tuple(folder.code(), *info.snapshot_of, python_roots(folder.code()));
   if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);
 
+  config::check_required_env(config, env);  // a site may keep variables from its jobs
+  const Env inherited = info.snapshot_of ? with_real_python_path(env, *info.snapshot_of) : env;
   const int count = plan::ranks_per_task(config, task);
   for (int index = 0; index < count; ++index) {
     Layout place = layout::rank_within(task, count, index);
     std::tie(place.master_addr, place.master_port) = std::tie(attempt.master_addr, attempt.master_port);
-    ranks_.push_back({place.rank, plan::plan_rank(config, place, site, env), folder.rank_log(place.rank)});
+    ranks_.push_back(
+        {place.rank, plan::plan_rank(config, place, site, inherited), folder.rank_log(place.rank)});
     assign_gpu(config, place, ranks_.back().plan.env);
     if (place.local_rank == 0 && !config.list(plan::kNodeSetup).empty()) {
-      setup_ = {place.rank, plan::plan_node_setup(config, place, site, env),
+      setup_ = {place.rank, plan::plan_node_setup(config, place, site, inherited),
                 folder.node_log(place.node_rank)};
     }
   }

@@ -1,7 +1,5 @@
 #include "worker/ranks.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -11,21 +9,6 @@ namespace run::worker {
 namespace {
 
 constexpr Duration kGrace = std::chrono::seconds(5);
-
-// The last lines written to a log since `start`; empty if it cannot be read.
-std::string tail_of(const fs::path& log, off_t start) {
-  constexpr off_t kBytes = 4096;
-  constexpr ptrdiff_t kLines = 12;
-  try {
-    const Fd file = open_file(log, O_RDONLY);
-    std::string text(kBytes, '\0');
-    text.resize(read_at(file, std::max(start, size_of(file) - kBytes), text.data(), text.size()));
-    const Strings lines = split(trim(text), '\n');
-    return join({lines.end() - std::min(kLines, std::ssize(lines)), lines.end()}, "\n");
-  } catch (const Error&) {
-    return "";
-  }
-}
 
 }  // namespace
 

@@ -34,6 +34,15 @@ std::vector<int> lead_ports(const layout::Layout& task) {
   return layout::lead_ports(static_cast<uint32_t>(task.master_port), 0);
 }
 
+// Of the settings that all workers must agree on.
+std::string digest(const config::Config& config) {
+  Json shared;
+  for (const auto& [key, setting] : config.settings()) {
+    if (!key.starts_with("launch.")) shared[key] = setting.value;
+  }
+  return protocol::hmac("settings", to_line(shared));
+}
+
 class Worker {
  public:
   explicit Worker(const Assignment& job)
@@ -99,7 +108,8 @@ class Worker {
     protocol::Arrive arrival{.worker = job_.task.rank,
                              .node = job_.task.node_rank,
                              .host = host_,
-                             .master_port = master_port_.number};
+                             .master_port = master_port_.number,
+                             .settings = digest(job_.config)};
     std::optional<Error> problem;
     try {
       if (job_.task.rank == 0) arrival.master_addr = master_address(job_.config, job_.task, job_.env);

@@ -42,6 +42,7 @@ def test_under_torchrun_on_two_nodes(lab, expected):
     folder = check_only_run(lab, expected)
     lab.run("resume", "train.steps=30", "--wait")
     assert list(losses(folder)) == list(range(1, 31))
+    assert events(folder, "arrived")[0]["workers"] == 4
 
 
 @pytest.mark.train
@@ -138,6 +139,7 @@ def test_here_uses_the_allocation_that_the_shell_is_in(lab):
     assert "--here needs an allocation" in lab.run("submit", config, "--here", status=2).stderr
     salloc = ["salloc", "-N3", "--ntasks-per-node=4", RUN, "submit", config, "--here"]
     assert "has 3 nodes" in lab.call(*salloc, "resources.nodes=4", status=2).stderr
+    assert "needs 8 CPUs" in lab.call(*salloc, "resources.cpus_per_rank=8", status=2).stderr
     assert not (lab.dir / "runs").exists()
     answer = json.loads(lab.call(*salloc, *TWO_BY_TWO, "--json").stdout)
     env = rank_env(Path(answer["run_dir"]), 3)
@@ -246,3 +248,29 @@ def test_last_is_also_a_run_that_a_worker_made(project):
     project.submit(project.command(["true"]), "--local")
     newest = project.run("worker", "job.toml").stdout
     assert project.run("resume", "--local").stdout == newest
+
+
+def test_fewer_ranks_than_configured_never_go_unsaid(lab):
+    worker = [RUN, "worker", lab.command(["true"]), "resources.ranks_per_node=4"]
+    assert "is for 4 ranks, but 2 were started" in lab.call("srun", "-N1", "-n2", *worker).stderr
+    assert "only this one was started" in lab.call(*MPICH, "-n", "1", *worker, status=2).stderr
+
+
+def test_mpirun_as_the_command_is_the_innermost_launcher(lab):
+    folder = lab.submit(lab.command([*MPICH, "-n", "2", str(RUN), "env", "--json"]), "--local")
+    places = [json.loads(line) for line in (folder / "logs/rank-0.log").read_text().splitlines()]
+    assert sorted((place["launcher"], place["rank"]) for place in places) == [("mpi", 0), ("mpi", 1)]
+
+
+def test_a_loopback_master_is_refused_for_several_nodes(lab):
+    result = lab.run("submit", lab.command(["true"]), *TWO_BY_TWO, env={"MASTER_ADDR": "localhost"}, status=2)
+    assert "unset MASTER_ADDR" in result.stderr
+
+
+def test_machines_with_different_settings_do_not_start(lab):
+    worker = [RUN, "worker", lab.command(["true"]), "resources.nodes=2", "launch.master_addr=gpu01"]
+    first, second = (
+        lab.start_on(f"gpu0{n + 1}", *worker, f"launch.node_rank={n}", f"params.a={n}") for n in range(2)
+    )
+    assert "has other settings than" in lab.finish(first, 1).stderr
+    lab.finish(second, 1)

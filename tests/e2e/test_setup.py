@@ -38,7 +38,15 @@ def test_each_kind_of_line_runs_where_it_should(lab):
 
 @pytest.mark.parametrize("kind", ["job", "node", "rank"])
 @pytest.mark.parametrize(
-    "line", ["no-such-command --flag", "false; true", "cd /nope && true", "false | cat", "exit 0"]
+    "line",
+    [
+        "no-such-command --flag",
+        "false; true",
+        "cd /nope && true",
+        "false | cat",
+        "exit 0",
+        "trap : EXIT; run_dir=/x; false",
+    ],
 )
 def test_a_line_that_fails_is_named(project, kind, line):
     config = project.command("touch {run_dir}/ran", setup(**{kind: ["true", line, "touch {run_dir}/ran"]}))
@@ -51,11 +59,12 @@ def test_a_line_that_fails_is_named(project, kind, line):
 
 @pytest.mark.parametrize("kind", ["job", "node"])
 def test_a_line_that_fails_ends_a_job_before_any_rank_starts(lab, kind):
-    line = "[ $(hostname) != gpu02 ]" if kind == "node" else "false"
+    line = "[ $(hostname) != gpu02 ]" if kind == "node" else "no-such-command"
     result = lab.run(
         "submit", lab.command(["true"], TWO_BY_TWO + setup(**{kind: [line]})), "--wait", status=1
     )
     assert f"setup.{kind} line 1 failed: {line}" in result.stderr
+    assert kind == "node" or "command not found" in result.stderr
     assert not list(Path(result.stdout.strip()).glob("logs/rank-*"))
 
 

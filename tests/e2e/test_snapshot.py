@@ -1,11 +1,13 @@
 """A run keeps the code as it was at submit."""
 
 import json
+import os
 import shutil
+import signal
 import sys
 
 import pytest
-from support import events
+from support import RUN, events, wait_until
 
 HELD = 'slurm.sbatch_args = ["--hold"]'
 
@@ -46,7 +48,8 @@ def test_editing_after_submit_does_not_change_a_queued_job(lab):
     }
     make_repo(lab, files, {"helper.py": "X = 1"})
     config = lab.command([sys.executable, "tools/train.py"], HELD + '\nsetup.job = ["source env.sh"]')
-    result = lab.run("submit", config, env={"PYTHONPATH": f"{lab.dir}:{lab.dir}/lib"})
+    (lab.tmp / "alias").symlink_to(lab.dir)
+    result = lab.run("submit", config, env={"PYTHONPATH": f"{lab.dir}:{lab.tmp}/alias/lib"})
     folder = lab.dir / "runs/job/run_1"
     for name in [*files, "helper.py"]:
         lab.write((lab.dir / name).read_text().replace("1", "2").replace("print", "exit"), name)
@@ -74,7 +77,7 @@ def test_what_is_copied_linked_and_left_out(project):
         "logs/only.log": "log",
     }
     untracked |= {f"heavy/{number}": "x" for number in range(30)}
-    untracked |= {"light/x.py": "light", "old/job/run_1/run.json": "{}", "old/job/run_1/config.toml": ""}
+    untracked |= {"light/x.py": "light", "old/job/run_1/run.json": "{}", "old/job/run_1/events/x": ""}
     make_repo(project, tracked, untracked)
     (project.dir / "gone.py").unlink()
     (project.dir / "new.py").chmod(0o777)
@@ -137,6 +140,7 @@ def test_only_a_job_in_a_git_tree_gets_one_by_default(lab):
     assert not (lab.submit(config, "run.snapshot=false") / "code").exists()
     folder = lab.submit(config)
     assert (folder / "code/job.toml").exists()
+    assert lab.call("git", "status", "--porcelain").stdout == ""
     assert not json.loads((folder / "run.json").read_text())["git"]["dirty"]
 
 
@@ -145,9 +149,14 @@ def test_refresh_code_takes_a_new_one_and_keeps_the_old(lab):
     folder = lab.submit(lab.command("sh job.sh"), "--wait")
     lab.write("echo two", "job.sh")
     lab.run("resume", folder, "--wait")
-    before = sorted(path.name for path in folder.iterdir())
+
+    def state():
+        files = {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+        return files, contents(folder / "code")
+
+    before = state()
     lab.run("resume", folder, "--refresh-code", "slurm.partition=nope", status=1)
-    assert sorted(path.name for path in folder.iterdir()) == before
+    assert state() == before
     lab.run("resume", folder, "--refresh-code", "--wait")
     assert (folder / "logs/rank-0.log").read_text() == "one\none\ntwo\n"
     assert (folder / "code.before-3/result").read_text() == "output\noutput\n"
@@ -169,3 +178,70 @@ def test_an_absolute_path_past_the_snapshot_earns_a_warning(project):
     make_repo(project, {"job.sh": "true"})
     config = project.command(["sh", str(project.dir / "job.sh")])
     assert "leads past the snapshot" in project.run("submit", config, "run.snapshot=true", "--local").stderr
+    config = project.command("cat ../home || true")
+    assert "lies outside the snapshot" in project.run("submit", config, "run.snapshot=true", "--local").stderr
+
+
+def test_private_folders_stay_private_and_the_key_stays_out(project):
+    make_repo(project, {"secrets/token": "x", "cfg/run/key": "0123456789abcdef"})
+    (project.dir / "secrets").chmod(0o700)
+    env = {"XDG_CONFIG_HOME": str(project.dir / "cfg")}
+    code = project.submit(project.command(["true"]), "run.snapshot=true", "--local", env=env) / "code"
+    assert (code / "secrets").stat().st_mode & 0o077 == 0
+    assert code.stat().st_mode & 0o077 == 0  # as pytest's folder, above the project
+    assert not list(code.rglob("key"))
+
+
+def test_a_repository_of_dotfiles_is_not_the_project(project):
+    project.call("git", "init", project.home)
+    (project.home / ".netrc").touch()
+    project.dir = project.home / "work"
+    project.dir.mkdir()
+    assert "/code" not in project.run("submit", project.command(["true"]), "--dry-run").stdout
+    assert list(contents(project.submit("job.toml", "run.snapshot=true", "--local") / "code")) == ["job.toml"]
+
+
+def test_too_much_to_copy_is_refused_by_naming_the_folder(project):
+    make_repo(project, {"data/.gitkeep": ""}, {f"data/{number}": "x" for number in range(50)})
+    settings = ["run.snapshot=true", "run.snapshot_limit=100K", "--local"]
+    assert (
+        "most of it from data" in project.run("submit", project.command(["true"]), *settings, status=2).stderr
+    )
+    assert not (project.dir / "runs").exists()
+
+
+def test_a_tracked_folder_may_have_become_a_link(project):
+    make_repo(project, {"data/deep/x": "x"})
+    (project.dir / "data").symlink_to(shutil.move(project.dir / "data", project.home))
+    code = project.submit(project.command(["true"]), "run.snapshot=true", "--local") / "code"
+    assert (code / "data").readlink() == project.home / "data"
+
+
+def test_a_moved_run_is_not_copied_into_itself(project):
+    shutil.move(
+        project.submit(project.command(["true"]), "run.snapshot=true", "--local"), project.dir / "best"
+    )
+    project.run("resume", "best", "--refresh-code", "--local")
+    assert list(contents(project.dir / "best/code")) == ["job.toml"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
+def test_half_a_snapshot_never_runs(project, number):
+    """git is held at a gate while the new snapshot is under way."""
+    make_repo(project, {"old.py": ""})
+    folder = project.submit(project.command(["ls"]), "run.snapshot=true", "--local")
+    gate = 'case "$*" in *ls-files*) until [ -e go ]; do sleep 0.01; done;; esac'
+    (project.tmp / "git").write_text(f'#!/bin/sh\n{gate}\nexec {shutil.which("git")} "$@"\n')
+    (project.tmp / "git").chmod(0o755)
+    path = {"PATH": f"{project.tmp}:{project.env['PATH']}"}
+    process = project.start(RUN, "resume", folder, "--refresh-code", "--local", env=path)
+    wait_until((folder / ".code.partial").exists, "the copy has begun")
+    os.kill(process.pid, number)
+    (project.dir / "go").touch()
+    if number == signal.SIGINT:
+        project.finish(process, 130)
+        assert sorted(contents(folder / "code")) == ["job.toml", "old.py"]
+    else:
+        project.finish(process, -number)
+        assert "--refresh-code" in project.run("resume", folder, "--local", status=2).stderr
+    project.run("resume", folder, "--refresh-code", "--local")

@@ -33,6 +33,20 @@ TEST(Config, LayersLieInOrder) {
   EXPECT_EQ(config.integer("resources.nodes"), 1);
 }
 
+TEST(Config, AListMayTakeInTheOneBelow) {
+  const std::string base = "setup.job = ['a', 'b']";
+  EXPECT_THAT(config_of(base, {"setup.job=['0', '...', 'c']"}).list("setup.job"),
+              ElementsAre("0", "a", "b", "c"));
+  EXPECT_THAT(config_of(base, {"setup.job=['c']"}).list("setup.job"), ElementsAre("c"));
+  EXPECT_THAT(config_of("setup.job = ['...', 'c']").list("setup.job"), ElementsAre("c"));
+}
+
+TEST(Config, AValueAndATableOfOneNameReplaceEachOther) {
+  EXPECT_THAT(config_of("params = {a = {b = 1}, ab = 1}", {"params.a=2"}).names_in("params"),
+              ElementsAre("a", "ab"));
+  EXPECT_THAT(config_of("params.a = 1", {"params.a.b.c=2"}).names_in("params"), ElementsAre("a.b.c"));
+}
+
 TEST(Config, EmptyTextTakesAValueBack) {
   const Config config = config_of("[resources]\nmemory = '4G'\nnodes = 3\n[env]\nA = ''",
                                   {"resources.memory=", "resources.nodes="});
@@ -95,10 +109,12 @@ TEST(Config, BadInputNamesLineAndRemedy) {
       {"[optimizer]\nlr = nan", "c.toml:2: optimizer.lr must be a number, not nan", "1e-3"},
       {"[train]\nrecipe = 'cnn'", "c.toml:2: train.recipe cannot be \"cnn\"", "use one of: gpt"},
       {"[slurm]\nqos = \"a\\nb\"", "c.toml:2: slurm.qos holds a line break", "remove it"},
-      {"[slurm]\nsbatch_args = '--x'", "c.toml:2: slurm.sbatch_args must be a list", "write it like"},
+      {"[slurm]\nsbatch_args = '--x'", "c.toml:2: slurm.sbatch_args must be a list", "in brackets"},
+      {"[run]\nlaunch.tasks = 1", "c.toml:2: unknown key", "above the first table"},
       {"[run]\ncommand = []", "c.toml:2: run.command is empty", "name a program"},
       {"[resources]\ntime = 4h", "c.toml:2: not valid TOML", "text goes in quotes"},
       {"[resources\n", "c.toml:1: not valid TOML", "[resources]"},
+      {"run.name\u00a0= 'a'", "c.toml:1: not valid TOML", "no-break space"},
       {"a = 1\na = 2", "c.toml:2: not valid TOML", "only once"},
       {"\nextends = 'nope.toml'", "c.toml:2: cannot open", "relative to the file"},
       {"extends = 'c.toml'", "c.toml:1: extends goes in a circle", "remove extends"}};

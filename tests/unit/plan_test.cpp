@@ -33,10 +33,10 @@ TEST(Script, IsShortAndWhole) {
 #SBATCH --open-mode=append
 #SBATCH --mail-type=END
 
-run_dir=/runs/c/run_1
-exec "$run_dir/bin/run" supervise "$run_dir" -- \
+_run_dir=/runs/c/run_1
+exec "$_run_dir/bin/run" supervise "$_run_dir" -- \
   srun --nodes=2 --ntasks=8 --ntasks-per-node=4 --cpus-per-task=8 --export=ALL --kill-on-bad-exit=1 --wait=0 -ul \
-  "$run_dir/bin/run" worker "$run_dir"
+  "$_run_dir/bin/run" worker "$_run_dir"
 )");
 }
 
@@ -102,6 +102,7 @@ TEST(Script, RefusesOptionsAtOddsWithTheConfig) {
       {"slurm.srun_args = ['--ntasks=4']", "set resources.ranks_per_node instead"},
       {"slurm.sbatch_args = ['--output=x']", "cannot work with"},
       {"slurm.sbatch_args = ['--gres=gpu:4']", "resources.gpus_per_node is 0"},
+      {"run.require_env = ['A']\nslurm.sbatch_args = ['--export=NONE']", "keeps A from the job"},
       {"slurm.sbatch_args = ['exclusive']", "is not an option"},
       {"slurm.srun_args = ['--a;b']", "is not an option"},
       {R"(slurm.sbatch_args = ["--comment=a\nb"])", "line break"}};
@@ -132,6 +133,8 @@ TEST(Doubts, AreRaisedForLikelySlipsOnly) {
   EXPECT_THAT(doubts_of({"run.command=a {rundir} {lr}"}),
               ElementsAre(HasSubstr("mean {run_dir}?"), HasSubstr("mean {params.lr}?")));
   EXPECT_THAT(doubts_of({"env.PATH=/a:$PATH"}), ElementsAre(HasSubstr("not expanded")));
+  EXPECT_THAT(doubts_of({"run.command=['python a.py']", "setup.job=['cd /a']"}),
+              ElementsAre(HasSubstr("split it"), HasSubstr("does not move")));
   EXPECT_THAT(doubts_of({"resources.gpu_type=h100"}), ElementsAre(HasSubstr("asks for nothing")));
 }
 
@@ -139,6 +142,15 @@ TEST(Placeholders, CanBeEscaped) {
   const config::Config config = config_of("");
   EXPECT_EQ(Placeholders(config, {}).fill("{{model.name}} {{other}} {a:{run.name}}", "run.command"),
             "{model.name} {{other}} {a:c}");
+}
+
+TEST(Placeholders, AreRefusedWhereQuotingCannotBeFollowed) {
+  const config::Config config = config_of("");
+  const Placeholders placeholders(config, {{"v", "$(id)"}, {"plain", "a/b"}});
+  for (const char* text : {"cat <<EOF\n{v}\nEOF", "echo `echo {v}`", "echo $'a\\'' {v}"}) {
+    EXPECT_THROW(placeholders.fill_shell(text, "run.command"), UsageError) << text;
+  }
+  EXPECT_EQ(placeholders.fill_shell("cat <<<{v} <<EOF\n{plain}", "run.command"), "cat <<<'$(id)' <<EOF\na/b");
 }
 
 TEST(Placeholders, StayOneWordOfPlainTextInBash) {

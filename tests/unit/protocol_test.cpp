@@ -45,7 +45,7 @@ TEST(Key, IsMadeOnceAndKeptPrivate) {
 TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
   Pair pair;
   pair.open();
-  const std::vector<Message> sent{Arrive{1, 2, "h", "m", 3},
+  const std::vector<Message> sent{Arrive{1, 2, "h", "m", 3, "s"},
                                   Fault{"exit", 4, "h", "d", "i", "t", "l"},
                                   Fault{},
                                   Done{},

@@ -39,7 +39,8 @@ TEST(Sbatch, AnOuterJobAndOverridingVariablesStayBehind) {
               {"SBATCH_TIMELIMIT", "1"},
               {"SBATCH_WAIT", "1"},
               {"CUDA_VISIBLE_DEVICES", "3"}});
-  EXPECT_EQ(submission_env(env, {"partition", "time"}), kept);
+  env["SBATCH_GPUS_PER_NODE"] = "8";
+  EXPECT_EQ(submission_env(env, {"partition", "time", "gres"}), kept);
 }
 
 TEST(JobState, AnUnknownOneCountsAsAlive) {

@@ -44,6 +44,34 @@ TEST(RunFolder, SharesEqualProgramsButNotTheirSource) {
   EXPECT_EQ(links_after_adding("two"), 1);
 }
 
+// These lines are what format 1 stored, and stay as they are.
+TEST(RunFolder, Format1Opens) {
+  const TempDir dir;
+  dir.write("run.json",
+            R"({"format":1,"name":"a","created":1.5,"host":"h","cwd":"/w/sub","argv":["run"],"git":null,)"
+            R"("versions":{"run":"0.1.0"},"snapshot":{"source":"/w","links":["data/"]},"program":null})");
+  dir.write(
+      "events/launch-0.jsonl",
+      R"({"format":1,"time":1.0,"event":"launched","local":false,"argv":[],"host":"h","pid":1,"stamp":"s"}
+{"format":1,"time":2.0,"event":"submitted","job_id":"7","cluster":""}
+)");
+  dir.write(
+      "events/attempt-0.jsonl",
+      R"({"format":1,"time":3.0,"event":"started","launch":0,"job_id":"7","cluster":"c","batch":true,"host":"h","pid":1,"stamp":"s"}
+{"format":1,"time":4.0,"event":"ended","outcome":"interrupted","detail":"d"}
+)");
+  dir.write("checkpoints/step-00000005/weights", "");
+  dir.write(
+      "checkpoints/step-00000005/manifest.json",
+      R"({"format":1,"step":5,"attempt":0,"time":3.5,"files":{"weights":{"size":0,"xxh3_128":"99aa06d3014798d86001c324468d497f"}}})");
+  const RunFolder folder{dir.path()};
+  EXPECT_EQ(read_info(folder).work_dir(folder), dir.path() / "code/sub");
+  EXPECT_EQ(read_history(folder).launches.at(0).job_id, "7");
+  EXPECT_TRUE(read_history(folder).attempts.at(0).batch);
+  EXPECT_EQ(read_history(folder).attempts.at(0).outcome, Outcome::kInterrupted);
+  EXPECT_EQ(newest_checkpoint(folder), 5);
+}
+
 TEST(RunFolder, ALaterFormatIsRefused) {
   const TempDir dir;
   dir.write("run.json", R"({"format": 2, "cwd": "/"})");
