@@ -1,11 +1,6 @@
 #include "config/toml.hpp"
 
-// toml++ 3.3 asserts things about its input that a broken file falsifies, and under NDEBUG assumes
-// them. With neither, it goes on to its ordinary error.
-#undef NDEBUG
-#define TOML_ASSERT(condition) static_cast<void>(0)
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "config/keys.hpp"
+#include "config/toml_library.hpp"
 
 namespace run::config {
 namespace {

@@ -115,6 +115,7 @@ TEST(Config, BadInputNamesLineAndRemedy) {
       {"[resources]\ntime = 4h", "c.toml:2: not valid TOML", "text goes in quotes"},
       {"[resources\n", "c.toml:1: not valid TOML", "[resources]"},
       {"run.name\u00a0= 'a'", "c.toml:1: not valid TOML", "no-break space"},
+      {"[run]\nname = été", "c.toml:2: not valid TOML", "text goes in quotes"},
       {"a = 1\na = 2", "c.toml:2: not valid TOML", "only once"},
       {"\nextends = 'nope.toml'", "c.toml:2: cannot open", "relative to the file"},
       {"extends = 'c.toml'", "c.toml:1: extends goes in a circle", "remove extends"}};
