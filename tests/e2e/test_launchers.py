@@ -67,11 +67,12 @@ def test_a_restart_by_torchrun_continues_in_the_same_folder(project):
 @pytest.mark.parametrize("mpirun", [OPEN_MPI, MPICH], ids=["Open MPI", "MPICH"])
 def test_under_mpirun_on_two_nodes_with_no_master_given(lab, expected, mpirun):
     allocation = ["salloc", "--nodes=2", "--ntasks-per-node=2", "--nodelist=gpu[02-03]", *mpirun, "-n", "4"]
-    places = [json.loads(line) for line in lab.call(*allocation, RUN, "env", "--json").stdout.splitlines()]
+    # One launch for both: Open MPI's mpirun now and then hangs if its ranks exit at once.
+    lab.call(*allocation, "sh", "-c", f"'{RUN}' env --json >place-$$ && exec '{TRAIN}' {lab.gpt()}")
+    places = [json.loads(file.read_text()) for file in lab.dir.glob("place-*")]
     assert sorted(
         (p["launcher"], p["rank"], p["world_size"], p["node_rank"], p["local_rank"]) for p in places
     ) == [("mpi", rank, 4, rank // 2, rank % 2) for rank in range(4)]
-    lab.call(*allocation, TRAIN, lab.gpt())
     assert events(check_only_run(lab, expected), "started")[0]["host"] == "gpu02"
 
 
