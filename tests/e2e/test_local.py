@@ -106,6 +106,7 @@ def test_kill_9_of_any_ancestor_leaves_no_process_behind(project, generation):
     project.run("resume", folder, "--local")
 
 
+@pytest.mark.release
 def test_64_submits_at_once_get_64_folders(project):
     config = project.command("echo $MASTER_PORT")
     with (project.tmp / "gate").open("w") as gate:

@@ -71,6 +71,7 @@ def test_two_jobs_on_the_same_nodes_both_finish(lab):
         assert rank_env(folder, 3)["RUN_DIR"] == str(folder)
 
 
+@pytest.mark.release
 def test_64_submits_at_once_get_64_folders_and_jobs(lab):
     config = lab.command(["true"], '[slurm]\nsbatch_args = ["--hold"]')
     script = f"for i in $(seq 64); do '{RUN}' submit {config} --json & done; wait"
