@@ -4,6 +4,7 @@ RUN_ENV_DIR ?= .envs
 CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1 || echo 0)
 JOBS ?= $(shell nproc)
 BUILD ?= build
+LABS ?= 4
 
 VARIANT := $(if $(filter 1,$(CUDA)),cuda,cpu)
 ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
@@ -22,7 +23,7 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build demo test test-reference test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
+.PHONY: build demo chaos test test-reference test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target run run-train $(TARGETS)
@@ -36,7 +37,11 @@ test: configure tools
 	@$(CMAKE) --build $(BUILD) -j $(JOBS)
 	$(BUILD)/tests/unit-tests --gtest_brief=1
 	$(BUILD)/tests/train-tests --gtest_brief=1
-	$(PYTEST) tests/e2e $(PYTEST_ARGS)
+	$(PYTEST) -n $(LABS) tests/e2e $(PYTEST_ARGS)
+
+chaos: build tools
+	@tests/install-lab
+	"$(TOOLS)/bin/python" tests/e2e/chaos.py --faults $(or $(FAULTS),200) --seed $(or $(SEED),0) --labs $(LABS)
 
 test-reference: build tools
 	@tests/install-lab
@@ -46,7 +51,7 @@ test-sanitize: env tools
 	$(call configure,build-sanitize,-DRUN_SANITIZE=ON -DRUN_TORCH=OFF -DCMAKE_BUILD_TYPE=None)
 	@$(CMAKE) --build build-sanitize -j $(JOBS)
 	build-sanitize/tests/unit-tests --gtest_brief=1
-	RUN_BUILD="$(abspath build-sanitize)" $(PYTEST) tests/e2e -m 'not train and not release'
+	RUN_BUILD="$(abspath build-sanitize)" $(PYTEST) -n $(LABS) tests/e2e -m 'not train and not release'
 
 # Needs no GPU: it links the CUDA variant and trains with it on the CPU.
 test-cuda-build: tools
@@ -91,6 +96,8 @@ format: tools
 bench: build tools
 	"$(TOOLS)/bin/python" tests/bench/footprint.py $(BUILD)/bin/run
 	"$(TOOLS)/bin/python" tests/bench/snapshot.py $(BUILD)/bin/run
+	@tests/install-lab
+	"$(TOOLS)/bin/python" tests/bench/recovery.py $(BUILD)/bin/run
 
 docs: configure
 	@$(CMAKE) --build $(BUILD) --target key-reference

@@ -26,9 +26,10 @@ function(run_module name)
   target_precompile_headers(run_${name} REUSE_FROM run_pch)
 endfunction()
 
-# Compiles templates/FILE in, as run::templates::FILE from "templates/FILE.hpp".
-function(run_embed_template target file)
-  set(source ${PROJECT_SOURCE_DIR}/templates/${file})
+# Compiles FOLDER/FILE in, as run::templates::FILE from "templates/FILE.hpp".
+function(run_embed target path)
+  set(source ${PROJECT_SOURCE_DIR}/${path})
+  cmake_path(GET path FILENAME file)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   file(READ ${source} text)
   string(MAKE_C_IDENTIFIER ${file} name)

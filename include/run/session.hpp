@@ -2,6 +2,7 @@
 
 #include <c10/core/Device.h>
 
+#include <chrono>
 #include <concepts>
 #include <filesystem>
 #include <functional>
@@ -62,6 +63,9 @@ class Session {
 
   // Writes a line to the log, on the main rank only.
   void print(std::string_view line) const;
+
+  // While the result lives, and for up to this long, a stretch without steps is no hang.
+  [[nodiscard]] std::shared_ptr<void> busy(std::chrono::seconds at_most) const;
 
   Impl& impl() const { return *impl_; }  // for the library's own use
 

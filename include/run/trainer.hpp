@@ -42,7 +42,8 @@ class Trainer {
   // A checkpoint with another value is not resumed from. Call it before fit.
   void pin(const std::string& name, const std::string& value);
 
-  // Trains to the last step, from the run's newest sound checkpoint if it has one.
+  // Trains to the last step, from the run's newest sound checkpoint if it has one. If the run is told to
+  // stop, it checkpoints and leaves by an exception that only run::main should catch.
   void fit(const Dataset& train, const Dataset& validation);
 
   // The mean loss over all samples, which the ranks share between them.

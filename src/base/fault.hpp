@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -7,30 +8,49 @@
 
 namespace run {
 
-// Why an attempt ended early. Workers send it to the lead, which stores the first.
+namespace cause {
+// Something went wrong.
+constexpr const char* kExit = "exit";
+constexpr const char* kSignal = "signal";
+constexpr const char* kOom = "oom";
+constexpr const char* kHang = "hang";
+constexpr const char* kSetup = "setup";
+constexpr const char* kArrival = "arrival";
+constexpr const char* kNodeLost = "node_lost";
+constexpr const char* kCheckpoint = "checkpoint";
+constexpr const char* kLaunch = "launch";
+constexpr const char* kController = "controller";
+constexpr const char* kUnknown = "unknown";
+// The attempt was told to end.
+constexpr const char* kInterrupted = "interrupted";
+constexpr const char* kStopped = "stopped";
+constexpr const char* kCancelled = "cancelled";
+constexpr const char* kPreempted = "preempted";
+constexpr const char* kRequeued = "requeued";
+constexpr const char* kTimeLimit = "time_limit";
+constexpr const char* kTotalTime = "total_time";
+}  // namespace cause
+
+// How much a fault says against its host.
+enum class Blame : uint8_t { kNone, kMaybe, kNode };
+
+// Why an attempt ended early.
 struct Fault {
-  std::string cause;  // exit, signal, setup, arrival, node_lost, interrupted
+  std::string cause;
   std::optional<int> rank;
   std::string host;
   std::string detail;    // a whole sentence: "rank 2 on gpu02 exited with status 1"
   std::string hint;      // may be empty
   std::string log_tail;  // the last lines that the rank wrote
   std::string log;       // the file in logs/ that they are from
-
-  static constexpr const char* kInterrupted = "interrupted";
+  std::optional<int64_t> step;
+  Blame blame = Blame::kNone;
+  double time = 0;  // when it was recorded
 
   bool operator==(const Fault&) const = default;
 };
 
-inline void to_json(Json& json, const Fault& fault) {
-  json = {{"cause", fault.cause},   {"rank", or_null(fault.rank)}, {"host", fault.host},
-          {"detail", fault.detail}, {"hint", fault.hint},          {"log_tail", fault.log_tail},
-          {"log", fault.log}};
-}
-
-inline void from_json(const Json& json, Fault& fault) {
-  fault = {json.at("cause"),       find_field<int>(json, "rank"), json.at("host"),      json.at("detail"),
-           json.value("hint", ""), json.value("log_tail", ""),    json.value("log", "")};
-}
+void to_json(Json& json, const Fault& fault);
+void from_json(const Json& json, Fault& fault);
 
 }  // namespace run

@@ -105,15 +105,12 @@ bool same_bytes(const Fd& one, const Fd& other) {
   return same;
 }
 
-std::string tail_of(const fs::path& log, off_t start) {
-  constexpr off_t kBytes = 4096;
-  constexpr ptrdiff_t kLines = 12;
+std::string tail_of(const fs::path& log, off_t start, size_t bytes) {
   try {
     const Fd file = open_file(log, O_RDONLY);
-    std::string text(kBytes, '\0');
-    text.resize(read_at(file, std::max(start, size_of(file) - kBytes), text.data(), text.size()));
-    const Strings lines = split(trim(text), '\n');
-    return join({lines.end() - std::min(kLines, std::ssize(lines)), lines.end()}, "\n");
+    std::string text(bytes, '\0');
+    text.resize(read_at(file, std::max(start, size_of(file) - std::ssize(text)), text.data(), text.size()));
+    return text;
   } catch (const Error&) {
     return "";
   }

@@ -33,8 +33,8 @@ off_t size_of(const Fd& file);
 bool copy_bytes(const Fd& from, const Fd& to);
 bool same_bytes(const Fd& one, const Fd& other);
 
-// The last dozen lines written to a log since `start`; empty if it cannot be read.
-std::string tail_of(const fs::path& log, off_t start = 0);
+// The last bytes written to a log since `start`; empty if it cannot be read.
+std::string tail_of(const fs::path& log, off_t start = 0, size_t bytes = 8192);
 
 // Readers see the old contents or the new, never a part, also after a crash.
 void replace_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);

@@ -23,6 +23,15 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json(nullptr);
 }
 
+// The value of an enum whose names are listed in order.
+template <typename Enum, typename Names>
+std::optional<Enum> enum_named(const Names& names, const std::string& name) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (name == names[i]) return static_cast<Enum>(i);
+  }
+  return std::nullopt;
+}
+
 // A field that may be absent or null.
 template <typename T>
 std::optional<T> find_field(const Json& object, const char* name) {

@@ -11,6 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/process_tree.hpp"
 
 namespace run {
 namespace {
@@ -87,29 +88,27 @@ Output collect(pid_t pid, Pipe out, Pipe err, Duration timeout, int cancel_fd) {
   return output;
 }
 
-// The fields of /proc/PID/stat that follow the command name; none if the process is gone.
-Strings stat_fields(pid_t pid) {
-  try {
-    const std::string stat = read_file("/proc/" + std::to_string(pid) + "/stat");
-    return split(trim(std::string_view(stat).substr(stat.rfind(')') + 1)), ' ');
-  } catch (const Error&) {
-    return {};
-  }
-}
-constexpr size_t kStateField = 0;
-constexpr size_t kParentField = 1;
-constexpr size_t kStartTimeField = 19;
-
-}  // namespace
-
-std::string signal_name(int signal) {
+const std::map<int, const char*>& signal_names() {
   static const std::map<int, const char*> kNames{
       {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
       {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"},
       {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"},
       {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
-  const auto found = kNames.find(signal);
-  return found != kNames.end() ? found->second : "signal " + std::to_string(signal);
+  return kNames;
+}
+
+}  // namespace
+
+std::string signal_name(int signal) {
+  const auto found = signal_names().find(signal);
+  return found != signal_names().end() ? found->second : "signal " + std::to_string(signal);
+}
+
+int signal_named(const std::string& name) {
+  for (const auto& [number, known] : signal_names()) {
+    if (name == known || "SIG" + name == known) return number;
+  }
+  throw Error("there is no signal " + name);
 }
 
 std::string Exit::describe() const {
@@ -155,18 +154,15 @@ std::optional<Reaped> reap() {
 
 void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
+bool has_children() {
+  siginfo_t info{};
+  return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 void kill_descendants() {
-  const std::string self = std::to_string(getpid());
-  // Each round kills our children, whose own children then become ours.
   for (pid_t ended = 0; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
     if (ended > 0) continue;
-    bool killed = false;
-    for (const std::string& name : list_dir("/proc")) {
-      const auto pid = static_cast<pid_t>(parse_count(name).value_or(0));
-      const Strings fields = pid > 0 ? stat_fields(pid) : Strings{};
-      if (fields.size() > kParentField && fields[kParentField] == self) killed |= kill(pid, SIGKILL) == 0;
-    }
-    if (!killed) return;  // what is left is not ours to kill
+    if (!signal_descendants(SIGKILL)) return;  // what is left is not ours to kill
     waitpid(-1, nullptr, 0);
   }
 }
@@ -203,10 +199,10 @@ std::optional<fs::path> find_program(const std::string& name, const Env& env) {
 fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
 
 std::string process_stamp(pid_t pid) {
-  const Strings fields = stat_fields(pid);
-  if (fields.size() <= kStartTimeField || fields[kStateField] == "Z") return {};
+  const auto info = process_info(pid);
+  if (!info || info->state == 'Z') return {};
   const std::string boot = read_file_if_there("/proc/sys/kernel/random/boot_id").value_or("");
-  return std::string(trim(boot)) + "+" + fields[kStartTimeField];
+  return std::string(trim(boot)) + "+" + info->start_time;
 }
 
 }  // namespace run

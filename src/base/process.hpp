@@ -24,6 +24,7 @@ struct Exit {
 };
 
 std::string signal_name(int signal);
+int signal_named(const std::string& name);  // "TERM" or "SIGTERM"
 
 struct Command {
   Strings argv;
@@ -47,6 +48,8 @@ std::optional<Reaped> reap();
 
 // Makes this process inherit the orphans among its descendants, so that none gets away.
 void adopt_orphans();
+
+bool has_children();
 
 // Kills every descendant and waits until all are gone. Needs adopt_orphans.
 void kill_descendants();

@@ -7,30 +7,29 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <tuple>
 
 #include "base/error.hpp"
 
 namespace run {
 
-Signals::Signals(bool children) {
+Signals::Signals(const std::vector<int>& more) {
   sigset_t set;
   sigemptyset(&set);
   for (const int number : {SIGINT, SIGTERM, SIGQUIT}) sigaddset(&set, number);
   struct sigaction hangup{};
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) sigaddset(&set, SIGHUP);
-  if (children) sigaddset(&set, SIGCHLD);
+  for (const int number : more) sigaddset(&set, number);
   sigprocmask(SIG_BLOCK, &set, nullptr);
   fd_ = Fd(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!fd_) throw_errno("cannot watch signals");
 }
 
-Signals Signals::endings() { return Signals(false); }
+Signals Signals::endings() { return Signals(std::vector<int>()); }
 
-Signals Signals::for_parent() {
-  for (const int number : {SIGUSR1, SIGUSR2}) std::ignore = signal(number, SIG_IGN);
-  return Signals(true);
+Signals Signals::for_parent(std::vector<int> more) {
+  more.insert(more.end(), {SIGCHLD, SIGUSR1, SIGUSR2});
+  return Signals(more);
 }
 
 bool Signals::ending_is_pending() {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <csignal>
 #include <optional>
+#include <vector>
 
 #include "base/fd.hpp"
 #include "base/units.hpp"
@@ -12,8 +14,11 @@ class Signals {
  public:
   // INT, TERM, QUIT and HUP (unless under nohup): the requests to end.
   static Signals endings();
-  // Those and CHLD. USR1 and USR2, which Slurm sends as warnings, are ignored.
-  static Signals for_parent();
+  // Those, CHLD, the warnings, and any more that are given.
+  static Signals for_parent(std::vector<int> more = {});
+
+  // USR1 and USR2, which Slurm sends ahead of a job's end if asked to.
+  static bool is_warning(int signal) { return signal == SIGUSR1 || signal == SIGUSR2; }
 
   // Whether a request to end is being held back, for long work to give up early.
   static bool ending_is_pending();
@@ -23,7 +28,7 @@ class Signals {
   std::optional<int> next(Duration wait = Duration::zero()) const;
 
  private:
-  explicit Signals(bool children);
+  explicit Signals(const std::vector<int>& more);
   Fd fd_;
 };
 

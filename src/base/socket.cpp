@@ -5,8 +5,10 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -24,13 +26,19 @@ void set_option(const Fd& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-// Messages are small and urgent, and a peer that has vanished shows within two minutes.
+// Messages are small and urgent.
 void tune(const Fd& socket) {
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 120'000);  // also while data is unacknowledged
+  set_patience(socket, std::chrono::minutes(2));
+}
+
+Address abstract_address(const std::string& name) {
+  sockaddr_un local{};
+  local.sun_family = AF_UNIX;
+  const size_t length = name.copy(&local.sun_path[1], sizeof local.sun_path - 1);
+  Address address{.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)};
+  std::memcpy(&address.storage, &local, sizeof local);
+  return address;
 }
 
 Address any_address(sa_family_t family) {
@@ -147,10 +155,46 @@ Fd start_connect(const Address& address) {
   return connection;
 }
 
+bool can_connect(const Address& address, Duration timeout) {
+  const Fd connection = start_connect(address);
+  pollfd polled{connection.get(), POLLOUT, 0};
+  return connection && poll(&polled, 1, static_cast<int>(timeout.count())) > 0 &&
+         (polled.revents & POLLERR) == 0;
+}
+
+void set_patience(const Fd& socket, Duration patience) {
+  const auto milliseconds = static_cast<int>(std::min<Duration>(patience, std::chrono::hours(1)).count());
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, std::max(1, milliseconds / 2000));
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, std::max(1, milliseconds / 10'000));
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);  // also while data is unacknowledged
+}
+
 std::pair<Fd, Fd> socket_pair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, kStream, 0, ends.data()) != 0) throw_errno("cannot make a socket pair");
   return {Fd(ends[0]), Fd(ends[1])};
+}
+
+Fd listen_locally(const std::string& name) {
+  Fd listener = listen_at(abstract_address(name));
+  if (!listener) throw_errno("cannot listen on the socket " + name);
+  return listener;
+}
+
+Fd connect_locally(const std::string& name) {
+  Fd connection(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Address address = abstract_address(name);
+  if (!connection || connect(connection.get(), address.raw(), address.size) != 0)
+    throw_errno("cannot reach the socket " + name);
+  return connection;
+}
+
+bool is_same_user(const Fd& connection) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         (peer.uid == geteuid() || peer.uid == 0);
 }
 
 Fd try_host_lock(const std::string& name) {

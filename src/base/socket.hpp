@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "base/units.hpp"
 
 namespace run {
 
@@ -51,7 +52,18 @@ Fd accept_connection(const Fd& listener);
 // once.
 Fd start_connect(const Address& address);
 
+// Whether something listens there, and answers in time.
+bool can_connect(const Address& address, Duration timeout);
+
+// Has the kernel give a connection up once its peer's machine has not answered for so long.
+void set_patience(const Fd& socket, Duration patience);
+
 std::pair<Fd, Fd> socket_pair();
+
+// Unix sockets with abstract names, which have no file and so reach into a container too.
+Fd listen_locally(const std::string& name);
+Fd connect_locally(const std::string& name);  // this one blocks
+bool is_same_user(const Fd& connection);
 
 // Holds a name that one process on this host can hold at a time; an empty Fd if another does.
 Fd try_host_lock(const std::string& name);

@@ -59,6 +59,20 @@ bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
+bool has(const Strings& list, std::string_view item) { return std::ranges::find(list, item) != list.end(); }
+
+std::string last_lines(std::string_view text, size_t count) {
+  const Strings lines = split(trim(text), '\n');
+  return join({lines.end() - static_cast<ptrdiff_t>(std::min(count, lines.size())), lines.end()}, "\n");
+}
+
+std::string printable(std::string_view text) {
+  std::string shown(text);
+  std::ranges::replace_if(
+      shown, [](char c) { return c != '\n' && c != '\t' && has_control_chars({&c, 1}); }, ' ');
+  return shown;
+}
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_word_char(char c) {

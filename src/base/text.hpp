@@ -19,9 +19,14 @@ std::string upper(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 bool contains(std::string_view text, std::string_view part);
 
+bool has(const Strings& list, std::string_view item);
+std::string last_lines(std::string_view text, size_t count);
+
 bool is_digit(char c);
 bool is_word_char(char c);  // a letter, a digit or _
 bool has_control_chars(std::string_view text);
+// Without the control characters by which text from a log could steer a terminal.
+std::string printable(std::string_view text);
 bool is_utf8(std::string_view text);
 
 // A whole string of decimal digits that fits; no sign and no spaces.

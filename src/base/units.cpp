@@ -96,6 +96,14 @@ std::string format_duration(Duration duration) {
   return text.empty() ? "0s" : text;
 }
 
+std::string format_time(double epoch) {
+  const auto time = static_cast<time_t>(epoch);
+  tm parts{};
+  localtime_r(&time, &parts);
+  std::array<char, 32> text{};
+  return {text.data(), strftime(text.data(), text.size(), "%F %T", &parts)};
+}
+
 double epoch_seconds() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   return static_cast<double>(std::chrono::duration_cast<std::chrono::microseconds>(now).count()) / 1e6;

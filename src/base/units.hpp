@@ -23,4 +23,7 @@ std::string format_duration(Duration duration);
 
 double epoch_seconds();
 
+// "2026-01-31 14:05:09", in local time.
+std::string format_time(double epoch);
+
 }  // namespace run

@@ -52,7 +52,7 @@ int run_in_foreground(const store::RunFolder& folder, const Strings& script, con
   std::optional<int> interruption;
   while (!exit) {
     const auto signal = signals.next(Duration(100));
-    if (signal && *signal != SIGCHLD) {
+    if (signal && *signal != SIGCHLD && !Signals::is_warning(*signal)) {
       interruption = signal;
       kill(-supervisor, *signal);  // the group: before the supervisor, it may be a line of set-up
     }

@@ -25,7 +25,7 @@ void check_allocation(const config::Config& config, const Env& env) {
         fmt::format("add resources.nodes={}, or get a larger allocation", *have));
   }
   const auto listed = lookup(env, "SLURM_JOB_CPUS_PER_NODE");
-  const int64_t tasks = config.text("launch.tasks") == "per-node" ? 1 : config.ranks_per_node();
+  const int64_t tasks = config.tasks_per_node();
   const int64_t cpus = config.has("resources.cpus_per_rank")
                            ? config.integer("resources.cpus_per_rank") * config.ranks_per_node()
                            : tasks;

@@ -5,7 +5,7 @@
 #include "cli/foreground.hpp"
 #include "cli/here.hpp"
 #include "cli/new_run.hpp"
-#include "cli/wait.hpp"
+#include "cli/waiting.hpp"
 #include "plan/job.hpp"
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
@@ -112,7 +112,7 @@ int launch(const store::RunFolder& folder, const config::Config& config, store::
   if (!answer.message.empty()) write_stderr(answer.message + "\n");
   note("submitted {} as job {}; its output goes to {}", folder.label(), answer.job->id,
        folder.rank_log(0).string());
-  return options.wait ? wait_for_job(folder, *answer.job, env, signals) : 0;
+  return options.wait ? wait_for_run(folder, env, signals) : 0;
 }
 
 }  // namespace run::cli

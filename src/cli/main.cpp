@@ -38,8 +38,9 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Trains on Slurm from one TOML file.", "run");
   app.set_version_flag("--version", "run " + std::string(kVersion));
   app.require_subcommand(0, 1);
-  const std::vector commands{add_submit(app), add_resume(app), add_env(app), add_worker(app),
-                             add_supervise(app)};
+  const std::vector commands{add_submit(app), add_status(app),   add_why(app),    add_wait(app),
+                             add_stop(app),   add_cancel(app),   add_resume(app), add_env(app),
+                             add_worker(app), add_supervise(app)};
   if (argc > 1) reject_unknown_command(argv[1], commands);
   try {
     app.parse(argc, argv);

@@ -23,11 +23,8 @@ fs::path find_trainer(const config::Config& config, const Env& env) {
 
 // A line that bash cannot parse would swallow those after it, and be blamed on the one before.
 void check_syntax(const config::Config& config, const char* key) {
-  const plan::Placeholders placeholders(config, {{"run_dir", "x"},
-                                                 {"local_dir", "x"},
-                                                 {"launch.master_addr", "x"},
-                                                 {"launch.master_port", "x"},
-                                                 {"launch.node_rank", "x"}});
+  const plan::Placeholders placeholders =
+      plan::placeholders_for(config, {}, {.run_dir = "x", .local_dir = "x"});
   size_t number = 0;
   for (const std::string& line : config.list(key)) {
     ++number;
@@ -87,6 +84,7 @@ void keep_programs(const store::RunFolder& folder, const config::Config& config,
   if (config.uses_recipe() && !is_file(folder.program("run-train")))
     store::keep_program(folder, find_trainer(config, env), "run-train", peer);
   store::keep_program(folder, "/proc/self/exe", "run", peer);
+  if (!config.uses_recipe()) store::keep_client(folder);
 }
 
 }  // namespace run::cli

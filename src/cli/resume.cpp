@@ -54,6 +54,15 @@ void check_code(const store::RunFolder& folder, const config::Config& config, co
   }
 }
 
+void check_time_left(const store::History& history, const config::Config& config) {
+  const auto total = config.limit("resources.total_time");
+  const auto used = std::chrono::ceil<Duration>(std::chrono::duration<double>(history.seconds_used()));
+  if (!total || used < *total) return;
+  throw UsageError(
+      fmt::format("the run has used its resources.total_time of {}", format_duration(*total)),
+      "resume with a higher resources.total_time=..., or with resources.total_time= for no limit");
+}
+
 void refresh_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
                   store::Revision& revision, const Options& options, const Env& env) {
   const fs::path old = revision.set_aside(folder.code());
@@ -84,6 +93,7 @@ int resume(Options options, const Invocation& invocation) {
   for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
   check_can_launch(config, options.launch, invocation.env);
   check_code(folder, config, info, options);
+  check_time_left(history, config);
 
   const Signals signals = Signals::endings();
   store::LaunchLog log = claim_launch(folder, history, options, invocation);
@@ -111,8 +121,7 @@ Subcommand add_resume(CLI::App& app) {
   const auto options = std::make_shared<Options>();
   CLI::App* parser =
       app.add_subcommand("resume", "Continue a run in its folder, from its newest sound checkpoint");
-  parser->add_option("run", options->run, "A folder, name/run_3, a name, a job id, or last (the default)")
-      ->type_name("RUN");
+  add_run(*parser, options->run);
   add_overrides(*parser, options->overrides);
   add_launch_flags(*parser, options->launch);
   parser->add_flag("--refresh-code", options->refresh_code,

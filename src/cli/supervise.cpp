@@ -1,3 +1,4 @@
+#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
@@ -17,20 +18,14 @@ struct Options {
   bool local = false;
 };
 
-int record_setup_failure(const store::RunFolder& folder, const store::Allocation& allocation,
-                         const std::string& line, const Env& env) {
+Fault setup_fault(const supervise::Context& run, const std::string& line) {
   const std::string detail =
-      plan::describe_failure(config::load_frozen(folder.config(), {}, env), plan::kJobSetup,
-                             static_cast<size_t>(parse_count(line).value_or(0)));
-  store::AttemptLog attempt = supervise::begin_attempt(folder, allocation, env);
-  attempt.fault({.cause = "setup",
-                 .host = host_name(),
-                 .detail = detail,
-                 .log_tail = tail_of(folder.job_log()),
-                 .log = folder.job_log().filename()});
-  attempt.ended(store::Outcome::kFailed, detail);
+      plan::describe_failure(run.config, plan::kJobSetup, static_cast<size_t>(parse_count(line).value_or(0)));
+  Fault fault = diagnose(
+      {.cause = cause::kSetup, .host = host_name(), .detail = detail, .log = run.folder.job_log().filename()},
+      tail_of(run.folder.job_log()));
   note("{}", detail);
-  return kExitFailed;
+  return fault;
 }
 
 int run_supervisor(const Options& options, const Env& env) {
@@ -40,19 +35,20 @@ int run_supervisor(const Options& options, const Env& env) {
   const store::History history = store::read_history(folder);
   const store::Launch* launch = history.current_launch();
   const bool here = launch != nullptr && launch->local && launch->job_id == job_id;
-  const store::Allocation allocation = supervise::allocation_of(job_id, !here, env);
-  if (options.failed_line) return record_setup_failure(folder, allocation, *options.failed_line, env);
+  const supervise::Context run{folder, config::load_frozen(folder.config(), {}, env),
+                               supervise::allocation_of(job_id, !here, env), env};
+  if (options.failed_line) return supervise::supervise_failure(run, setup_fault(run, *options.failed_line));
   if (options.command.empty())
     throw UsageError("supervise needs a command, after --", "the job script shows how");
-  return supervise::supervise(folder, options.command, allocation, env);
+  return supervise::supervise(run, options.command);
 }
 
 }  // namespace
 
 Subcommand add_supervise(CLI::App& app) {
   const auto options = std::make_shared<Options>();
-  CLI::App* parser =
-      app.add_subcommand("supervise", "Run an attempt and record how it ends (the job script calls this)");
+  CLI::App* parser = app.add_subcommand(
+      "supervise", "Run attempts until the run ends or is requeued (the job script calls this)");
   parser->add_option("dir", options->dir, "The run folder")->type_name("DIR")->required();
   parser->add_option("command", options->command, "After --, the command that starts the workers");
   parser->add_option("--setup-failed", options->failed_line, "Only record that this line of setup.job failed")

@@ -10,7 +10,11 @@
 #include "plan/rank.hpp"
 #include "plan/setup.hpp"
 #include "store/find.hpp"
+#include "supervise/rescue.hpp"
+#include "supervise/standing.hpp"
 #include "supervise/supervisor.hpp"
+#include "supervise/verdicts.hpp"
+#include "worker/shield.hpp"
 #include "worker/worker.hpp"
 
 namespace run::cli {
@@ -18,7 +22,8 @@ namespace {
 
 using layout::Launcher;
 
-layout::Layout find_place(const config::Config& config, bool local, const Env& env) {
+layout::Layout find_place(const config::Config& config, const WorkOptions& options, const Env& env) {
+  const bool local = options.local;
   const int nodes = config.count("resources.nodes");
   if (const auto node = config.find<int>("launch.node_rank")) {
     check_config(config, int64_t{nodes} * config.ranks_per_node());
@@ -37,6 +42,7 @@ layout::Layout find_place(const config::Config& config, bool local, const Env& e
     throw UsageError("mpirun does not tell a worker where rank 0 is",
                      "set MASTER_ADDR or launch.master_addr to its host");
   }
+  if (options.attempt) return place;  // submit has checked the rest
   const int64_t ranks = int64_t{place.world_size} * plan::ranks_per_task(config, place);
   check_config(config, ranks);
   const auto mismatch = local ? std::nullopt : config::check_started_ranks(config, ranks);
@@ -68,28 +74,51 @@ int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
   store::AttemptLog log =
       supervise::begin_attempt(folder, supervise::allocation_of(job_id, /*batch=*/false, job.env), job.env);
   job.attempt = {folder, log.number()};
+  if (!job.config.uses_recipe()) store::keep_client(folder);
   Exit exit;
   try {
-    exit.status = worker::run_worker(job);
+    exit.status = worker::run_worker(job).status;
   } catch (const std::exception& error) {
     exit.status = report(error);
   }
   log.ended(supervise::outcome_of(exit, false), "the lead " + exit.describe());
+  if (const auto ended = supervise::recorded_end(store::read_history(folder)))
+    supervise::notify(folder, job.config, ended->state, ended->reason, job.env);
   report_ending(folder, "it was told to end", std::nullopt);
   return exit.status;
+}
+
+int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folder, int attempt) {
+  constexpr int kDeputies = 2;  // so that thousands of workers do not call the controller
+  if (worker::is_lead(job.task)) job.attempt = {folder, attempt};
+  const worker::Result result = worker::run_worker(job);
+  const auto supervisor = job.supervisor();
+  const bool is_deputy = job.task.local_rank == 0 && job.task.node_rank <= kDeputies;
+  if (supervisor && job.task.launcher == Launcher::kSlurm &&
+      (result.lost_supervisor || (result.lost_lead && is_deputy)))
+    supervise::rescue(
+        {folder, job.config, supervise::allocation_of(job.task.job_id, /*batch=*/true, job.env), job.env},
+        attempt, *supervisor);
+  return result.status;
 }
 
 }  // namespace
 
 int work(const config::Config& config, const WorkOptions& options, const Invocation& invocation) {
-  worker::Assignment job{config, find_place(config, options.local, invocation.env), invocation.env,
+  worker::Assignment job{config, find_place(config, options, invocation.env), invocation.env,
                          options.attempt};
+  if (options.tidy) {
+    worker::tidy_node(job);
+    return 0;
+  }
   if (!options.attempt && job.task.local_rank == 0) check_surroundings(config, invocation.env);
-  if (!worker::is_lead(job.task)) return worker::run_worker(job);
-  if (!options.folder || !options.attempt)
-    return lead_alone(job, options.folder ? *options.folder : create_folder(config, job.task, invocation));
-  job.attempt = {*options.folder, *options.attempt};
-  return worker::run_worker(job);
+  if (job.task.launcher == Launcher::kSlurm && config.flag("launch.shield") &&
+      !worker::is_in_slurm_cgroup()) {
+    if (const auto status = worker::fork_behind_shield()) return *status;
+  }
+  if (options.folder && options.attempt) return work_under_supervisor(job, *options.folder, *options.attempt);
+  if (!worker::is_lead(job.task)) return worker::run_worker(job).status;
+  return lead_alone(job, options.folder ? *options.folder : create_folder(config, job.task, invocation));
 }
 
 }  // namespace run::cli

@@ -12,6 +12,7 @@ struct WorkOptions {
   std::optional<store::RunFolder> folder;  // without one, the lead makes a new run
   std::optional<int> attempt;              // from the supervisor, if there is one
   bool local = false;                      // ignore the launcher that the environment shows
+  bool tidy = false;                       // only remove the node's folder
 };
 
 // Makes this process a worker, and returns the status to exit with.

@@ -48,6 +48,8 @@ Subcommand add_worker(CLI::App& app) {
                    "Start one node's ranks, whatever launcher this shell is in");
   parser->add_option("--attempt", options->work.attempt, "The attempt's number, from the supervisor")
       ->check(CLI::NonNegativeNumber);
+  parser->add_flag("--tidy", options->work.tidy,
+                   "Only remove this node's local folder (the supervisor calls this)");
   parser->footer("Example, in your own sbatch script: srun run worker gpt.toml");
   return {parser, [options](const Invocation& invocation) { return run_worker(*options, invocation); }};
 }

@@ -21,6 +21,10 @@ Duration Config::duration(std::string_view key) const {
   reject(key, std::string(key) + " is not a duration", "write it like \"90s\"");
 }
 
+std::optional<Duration> Config::limit(std::string_view key) const {
+  return has(key) && value(key) != "unlimited" ? std::optional(duration(key)) : std::nullopt;
+}
+
 int64_t Config::bytes(std::string_view key) const {
   if (const auto parsed = parse_size(text(key))) return *parsed;
   reject(key, std::string(key) + " is not a size", "write it like \"64G\"");
@@ -48,6 +52,11 @@ void Config::reject(std::string_view key, const std::string& problem, const std:
 
 int Config::ranks_per_node() const {
   return find<int>("resources.ranks_per_node").value_or(std::max(1, count("resources.gpus_per_node")));
+}
+
+std::optional<bool> Config::resumable() const {
+  if (has("recovery.restart")) return flag("recovery.restart");
+  return uses_recipe() || has("recovery.checkpoint_glob") ? std::optional(true) : std::nullopt;
 }
 
 std::string plain_text(const Json& value) {

@@ -47,6 +47,7 @@ class Config {
   double number(std::string_view key) const { return value(key).get<double>(); }
   std::string text(std::string_view key) const { return value(key).get<std::string>(); }
   Duration duration(std::string_view key) const;
+  std::optional<Duration> limit(std::string_view key) const;  // nothing if unset or "unlimited"
   int64_t bytes(std::string_view key) const;
   Strings list(std::string_view key) const;  // empty if unset
 
@@ -67,6 +68,10 @@ class Config {
   // True if the ranks are run-train's.
   bool uses_recipe() const { return !has("run.command"); }
   int ranks_per_node() const;
+  int tasks_per_node() const { return text("launch.tasks") == "per-node" ? 1 : ranks_per_node(); }
+
+  // Whether the program goes on from where it was; nothing if that depends on its using the client.
+  std::optional<bool> resumable() const;
 
  private:
   Settings settings_;

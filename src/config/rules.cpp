@@ -80,6 +80,30 @@ void check_variables(const Config& config) {
   }
 }
 
+void check_recovery(const Config& config) {
+  constexpr const char* kGlob = "recovery.checkpoint_glob";
+  if (config.duration("recovery.heartbeat_timeout") < std::chrono::seconds(1))
+    config.reject("recovery.heartbeat_timeout", "recovery.heartbeat_timeout is under a second",
+                  "use 1s or more");
+  if (!config.has(kGlob)) {
+    if (config.list("recovery.resume_args").empty()) return;
+    config.reject("recovery.resume_args", "recovery.resume_args needs recovery.checkpoint_glob",
+                  R"(say where the program saves, like "{run_dir}/ckpt/*.pt")");
+  }
+  const std::string glob = config.text(kGlob);
+  if (config.uses_recipe())
+    config.reject(kGlob, "run-train keeps its own checkpoints",
+                  "remove recovery.checkpoint_glob, or set run.command");
+  if (!glob.starts_with("{run_dir}/") || contains(glob, "/../")) {
+    config.reject(
+        kGlob,
+        "recovery.checkpoint_glob must lie in the run folder, or one run could resume from another's files",
+        "start it with {run_dir}/, and have the program save there");
+  }
+  if (contains(glob, "**"))
+    config.reject(kGlob, "recovery.checkpoint_glob cannot use **", "write a * for each level of folders");
+}
+
 void check_recipe(const Config& config) {
   if (!config.has("data.path")) {
     config.reject(
@@ -129,6 +153,7 @@ void check_rules(const Config& config, int64_t world_size) {
   check_resources(config);
   check_launch(config);
   check_variables(config);
+  check_recovery(config);
   if (config.has("train.batch_size")) check_batch(config, world_size);
   if (config.uses_recipe()) check_recipe(config);
 }

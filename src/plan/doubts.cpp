@@ -49,6 +49,14 @@ Strings doubts(const Config& config) {
       doubts.emplace_back(
           "run.command is a list of one item with a space in it; split it, or give it as text");
     }
+    if (key == "run.command" && contains(text, "{checkpoint}"))
+      doubts.emplace_back(
+          "{checkpoint} is filled in only in recovery.resume_args; a command finds it in $RUN_CHECKPOINT");
+    if (key == "run.command" && setting.value.is_string() && !config.list("recovery.resume_args").empty() &&
+        contains(replace_all(last_lines(text, 1), "||", ""), "|")) {
+      doubts.emplace_back(
+          "recovery.resume_args go to the last command of the pipeline; use $RUN_CHECKPOINT instead");
+    }
     if (key == "setup.job" && contains(text, "\"cd "))
       doubts.emplace_back("a cd in setup.job does not move the ranks; one in setup.rank does");
     if (!key.starts_with("params.") || !is_argument(setting)) continue;

@@ -131,6 +131,11 @@ std::string log_pattern(const Config& config, const std::string& path) {
 
 }  // namespace
 
+bool has_own_option(const Config& config, std::string_view name) {
+  const Options own = read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}}));
+  return std::ranges::find(own, name, &Option::name) != own.end();
+}
+
 Job plan_job(const Config& config, const JobPaths& paths) {
   const Placeholders placeholders(config, {{"run_dir", paths.run_dir}});
   const Options own_sbatch = read_options(config, kSbatchArgs, placeholders);
@@ -143,14 +148,15 @@ Job plan_job(const Config& config, const JobPaths& paths) {
   }
 
   const int64_t nodes = config.integer("resources.nodes");
-  const int64_t tasks = config.text("launch.tasks") == "per-node" ? 1 : config.ranks_per_node();
+  const int64_t tasks = config.tasks_per_node();
+  const int64_t spares = config.integer("resources.spare_nodes");
   Options shape{{"ntasks-per-node", std::to_string(tasks)}};
   // srun does not inherit this one in Slurm 22.05 and 23.02.
   if (const auto cpus = config.find<int64_t>("resources.cpus_per_rank")) {
     shape.push_back({"cpus-per-task", std::to_string(*cpus * config.ranks_per_node() / tasks)});
   }
 
-  Options sbatch{{"job-name", config.text("run.name")}, {"nodes", std::to_string(nodes)}};
+  Options sbatch{{"job-name", config.text("run.name")}, {"nodes", std::to_string(nodes + spares)}};
   sbatch.insert(sbatch.end(), shape.begin(), shape.end());
   add_gpus(config, own_sbatch, tasks, sbatch);
   if (config.has("resources.memory")) sbatch.push_back({"mem", slurm_size(config.bytes("resources.memory"))});
@@ -162,10 +168,11 @@ Job plan_job(const Config& config, const JobPaths& paths) {
     const std::string key = std::string("slurm.") + name;
     if (config.has(key)) sbatch.push_back({name, placeholders.fill(config.text(key), key)});
   }
-  // Slurm would start a program that cannot resume from its first step again.
-  const bool says_requeue =
-      std::ranges::any_of(own_sbatch, [](const Option& option) { return option.name.ends_with("requeue"); });
-  if (!config.uses_recipe() && !says_requeue) sbatch.push_back({"no-requeue"});
+  // Slurm would start a program that cannot resume from its first step again. If it turns out to use the
+  // client, the supervisor allows the requeue.
+  if (!has_own_option(config, "requeue") && !has_own_option(config, "no-requeue"))
+    sbatch.push_back({config.resumable() == true ? "requeue" : "no-requeue"});
+  if (spares > 0) sbatch.push_back({"no-kill"});
   sbatch.insert(sbatch.end(),
                 {{"chdir", paths.cwd}, {"output", log_pattern(config, paths.log)}, {"open-mode", "append"}});
   sbatch.insert(sbatch.end(), own_sbatch.begin(), own_sbatch.end());
@@ -179,6 +186,7 @@ Job plan_job(const Config& config, const JobPaths& paths) {
   srun.insert(srun.end(), shape.begin(), shape.end());
   // A site may keep the environment from steps, or end a step when its first task does.
   srun.insert(srun.end(), {{"export", "ALL"}, {"kill-on-bad-exit", "1"}, {"wait", "0"}});
+  if (spares > 0) srun.push_back({"no-kill", "off"});  // the job outlives a node; the step must not
   srun.insert(srun.end(), own_srun.begin(), own_srun.end());
   return {paths.run_dir, std::move(sbatch), std::move(srun),
           job_setup(config, paths.run_dir, /*local=*/false)};

@@ -21,6 +21,9 @@ struct Job {
   std::string setup;  // bash
 };
 
+// Whether slurm.sbatch_args has the option, given by its long name.
+bool has_own_option(const config::Config& config, std::string_view name);
+
 // Throws a UsageError if the user's own options are at odds with the config, or a path cannot be written
 // down.
 Job plan_job(const config::Config& config, const JobPaths& paths);

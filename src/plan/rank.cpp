@@ -15,7 +15,7 @@ using layout::Launcher;
 using layout::Layout;
 
 // What torchrun tells a rank, and what we add.
-Env identity(const Layout& place, const Site& site) {
+Env identity(const Layout& place, const Site& site, int max_restarts) {
   const auto text = [](auto number) { return std::to_string(number); };
   const int nodes =
       place.hosts.empty() ? place.world_size / place.local_world_size : static_cast<int>(place.hosts.size());
@@ -35,13 +35,14 @@ Env identity(const Layout& place, const Site& site) {
       {"TORCHELASTIC_RUN_ID", fmt::format("{}-{}", site.run_dir.parent_path().filename().string(),
                                           site.run_dir.filename().string())},
       {"TORCHELASTIC_RESTART_COUNT", text(site.attempt)},
-      {"TORCHELASTIC_MAX_RESTARTS", "0"},
+      {"TORCHELASTIC_MAX_RESTARTS", text(max_restarts)},
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},  // rank 0 serves the store
       {"TORCHELASTIC_ERROR_FILE", site.local_dir / fmt::format("error-{}.json", place.rank)},
       {"RUN_DIR", site.run_dir},
       {"RUN_LOCAL_DIR", site.local_dir},
       {"RUN_CONFIG", site.config_file},
       {"RUN_ATTEMPT", text(site.attempt)},
+      {"RUN_SOCKET", site.socket},
   };
 }
 
@@ -55,13 +56,12 @@ int64_t threads(const Config& config, const Layout& place, const Site& site, con
                            std::min(share, config.find<int64_t>("resources.cpus_per_rank").value_or(share)));
 }
 
-Placeholders placeholders_for(const Config& config, const Layout& place, const Site& site) {
-  return {config,
-          {{"run_dir", site.run_dir},
-           {"local_dir", site.local_dir},
-           {"launch.master_addr", place.master_addr},
-           {"launch.master_port", std::to_string(place.master_port)},
-           {"launch.node_rank", std::to_string(place.node_rank)}}};
+Placeholders::Extra names_for(const Layout& place, const Site& site) {
+  return {{"run_dir", site.run_dir},
+          {"local_dir", site.local_dir},
+          {"launch.master_addr", place.master_addr},
+          {"launch.master_port", std::to_string(place.master_port)},
+          {"launch.node_rank", std::to_string(place.node_rank)}};
 }
 
 Strings filled_list(const Config& config, const char* key, const Placeholders& placeholders) {
@@ -70,19 +70,29 @@ Strings filled_list(const Config& config, const char* key, const Placeholders& p
   return words;
 }
 
+Strings resume_args(const Config& config, const Layout& place, const Site& site) {
+  if (site.checkpoint.empty()) return {};
+  Placeholders::Extra names = names_for(place, site);
+  names["checkpoint"] = site.checkpoint;
+  return filled_list(config, "recovery.resume_args", {config, names});
+}
+
 // The rank's set-up and command, less the wrapper.
-Strings command(const Config& config, const Site& site, const Placeholders& placeholders) {
+Strings command(const Config& config, const Site& site, const Placeholders& placeholders,
+                const Strings& more) {
   constexpr const char* kKey = "run.command";
   const std::string setup = task_setup(config, kRankSetup, placeholders);
   if (config.has(kKey) && config.value(kKey).is_string()) {
     std::string text = placeholders.fill_shell(config.text(kKey), kKey);
     const auto kept = site.kept.find(text.substr(0, text.find(' ')));
     if (kept != site.kept.end()) text.replace(0, kept->first.size(), shell_quote(kept->second.string()));
+    for (const std::string& word : more) text = fmt::format("{} {}", trim(text), shell_quote(word));
     return setup.empty() ? Strings{"bash", "-eo", "pipefail", "-c", text}
                          : Strings{"bash", "-c", setup + "set -e\n" + text};
   }
   Strings argv = config.uses_recipe() ? Strings{site.trainer} : filled_list(config, kKey, placeholders);
   if (const auto kept = site.kept.find(argv.front()); kept != site.kept.end()) argv.front() = kept->second;
+  argv.insert(argv.end(), more.begin(), more.end());
   if (setup.empty()) return argv;
   // Written out, since a sourced script would see "$@" as its own arguments.
   std::ranges::transform(argv, argv.begin(), shell_quote);
@@ -106,16 +116,19 @@ Env environment(const Config& config, const Layout& place, const Site& site, Env
   if (config.has("resources.cpus_per_rank")) env.erase("OMP_NUM_THREADS");
   env.insert({{"OMP_NUM_THREADS", thread_count},
               {"PYTHONUNBUFFERED", "1"},
+              {"PYTHONFAULTHANDLER", "1"},  // for the stacks of a rank that hangs or crashes
+
               {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}});
-  env.erase("RUN_KEY");
-  env.erase("RUN_DEVICE");
+  for (const char* name : {"RUN_KEY", "RUN_DEVICE", "RUN_SUPERVISOR", "RUN_CHECKPOINT"}) env.erase(name);
+  if (!site.checkpoint.empty()) env["RUN_CHECKPOINT"] = site.checkpoint;
   if (!site.gloo_interface.empty()) env.emplace("GLOO_SOCKET_IFNAME", site.gloo_interface);
   if (const auto name = config.find<std::string>("launch.interface")) {
     env["GLOO_SOCKET_IFNAME"] = *name;
     env["NCCL_SOCKET_IFNAME"] = "=" + *name;  // else it is a prefix
   }
 
-  const Env own = identity(place, site);
+  const Env own =
+      identity(place, site, config.resumable() == false ? 0 : config.count("recovery.max_restarts"));
   for (const auto& [name, value] : own) env[name] = value;
   const Placeholders placeholders = placeholders_for(config, place, site);
   for (const std::string& name : config.names_in("env")) {
@@ -127,6 +140,8 @@ Env environment(const Config& config, const Layout& place, const Site& site, Env
     env[name] = placeholders.fill(config.text(key), key);
   }
   if (!site.code.empty()) env["PYTHONPATH"] = python_path(site, env);
+  const auto paths = lookup(env, "PYTHONPATH");
+  if (!site.client_dir.empty()) env["PYTHONPATH"] = (paths ? *paths + ":" : "") + site.client_dir.string();
   return env;
 }
 
@@ -150,11 +165,16 @@ std::string address_of(const Config& config, const Layout& task, int node, const
   return lookup(env, "MASTER_ADDR") ? task.master_addr : host;
 }
 
+Placeholders placeholders_for(const Config& config, const Layout& place, const Site& site) {
+  return {config, names_for(place, site)};
+}
+
 Rank plan_rank(const Config& config, const Layout& place, const Site& site, Env inherited) {
   const Placeholders placeholders = placeholders_for(config, place, site);
   Rank rank{filled_list(config, "launch.wrapper", placeholders),
             environment(config, place, site, std::move(inherited))};
-  std::ranges::move(command(config, site, placeholders), std::back_inserter(rank.argv));
+  std::ranges::move(command(config, site, placeholders, resume_args(config, place, site)),
+                    std::back_inserter(rank.argv));
   return rank;
 }
 
@@ -163,8 +183,24 @@ Rank plan_node_setup(const Config& config, const Layout& place, const Site& site
           environment(config, place, site, std::move(inherited))};
 }
 
+std::optional<std::string> checkpoint_glob(const Config& config) {
+  constexpr const char* kKey = "recovery.checkpoint_glob";
+  if (!config.has(kKey)) return std::nullopt;
+  return Placeholders(config, {{"run_dir", ""}}).fill(config.text(kKey), kKey).substr(1);
+}
+
+Strings notify_command(const Config& config, const std::filesystem::path& run_dir) {
+  constexpr const char* kKey = "notify.command";
+  const Placeholders placeholders(config, {{"run_dir", run_dir}});
+  if (!config.has(kKey) || !config.value(kKey).is_string()) return filled_list(config, kKey, placeholders);
+  return {"bash", "-eo", "pipefail", "-c", placeholders.fill_shell(config.text(kKey), kKey)};
+}
+
 void check_ranks(const Config& config) {
-  const Site site{.run_dir = std::filesystem::path(config.text("run.root")) / config.text("run.name")};
+  const Site site{.run_dir = std::filesystem::path(config.text("run.root")) / config.text("run.name"),
+                  .checkpoint = "file"};
+  checkpoint_glob(config);
+  notify_command(config, site.run_dir);
   const Layout place{.launcher = Launcher::kSlurm, .hosts = {"host"}};
   address_of(config, place, 0, {});
   plan_rank(config, place, site, {});
@@ -175,7 +211,7 @@ Env without_outer_rank(Env env, bool new_job) {
   if (!env.contains("RANK") && !env.contains("TORCHELASTIC_RUN_ID") &&
       !(new_job && env.contains("SLURM_JOB_ID")))
     return env;
-  for (const auto& [name, value] : identity({}, {})) env.erase(name);
+  for (const auto& [name, value] : identity({}, {}, 0)) env.erase(name);
   return env;
 }
 

@@ -7,6 +7,7 @@
 #include "base/env.hpp"
 #include "config/config.hpp"
 #include "layout/layout.hpp"
+#include "plan/placeholders.hpp"
 
 namespace run::plan {
 
@@ -27,6 +28,10 @@ struct Site {
   Strings python_path;           // its folders that hold Python packages
 
   std::string gloo_interface;  // empty if Gloo's own choice will do
+
+  std::string socket;                // where the ranks reach their worker
+  std::filesystem::path client_dir;  // holds run_client.py
+  std::filesystem::path checkpoint;  // the file of recovery.checkpoint_glob to resume from, or empty
 };
 
 struct Rank {
@@ -40,6 +45,9 @@ int ranks_per_task(const config::Config& config, const layout::Layout& task);
 // The name by which other nodes reach the given host of the step.
 std::string address_of(const config::Config& config, const layout::Layout& task, int node, const Env& env);
 
+// What a rank's command and set-up may use.
+Placeholders placeholders_for(const config::Config& config, const layout::Layout& place, const Site& site);
+
 // The program and environment of the rank at `place`.
 Rank plan_rank(const config::Config& config, const layout::Layout& place, const Site& site, Env inherited);
 
@@ -47,7 +55,13 @@ Rank plan_rank(const config::Config& config, const layout::Layout& place, const 
 Rank plan_node_setup(const config::Config& config, const layout::Layout& place, const Site& site,
                      Env inherited);
 
-// Throws the UsageError that plan_rank would, so that it comes before anything is created.
+// recovery.checkpoint_glob, relative to the run folder.
+std::optional<std::string> checkpoint_glob(const config::Config& config);
+
+// The arguments of notify.command; none if it is unset.
+Strings notify_command(const config::Config& config, const std::filesystem::path& run_dir);
+
+// Throws the UsageError that these would, so that it comes before anything is created.
 void check_ranks(const config::Config& config);
 
 // Removes what an outer torchrun or run told its rank, for a run that is started from inside of one.

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/socket.hpp"
 
 namespace run::protocol {
 namespace {
@@ -22,6 +23,8 @@ Link::Link(Loop& loop, Fd socket, Role role, Credentials credentials, Handlers h
   watch(false);
   flush();
 }
+
+void Link::set_patience(Duration patience) const { run::set_patience(socket_, patience); }
 
 void Link::send(const Message& message) {
   if (!socket_ || !wire_.is_open()) return;

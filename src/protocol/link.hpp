@@ -25,6 +25,8 @@ class Link {
   ~Link() = default;
 
   void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
+  // The link closes once the peer's machine has not answered for so long.
+  void set_patience(Duration patience) const;
   bool keys_differ() const { return wire_.keys_differ(); }
 
   // Does nothing unless the link is open.

@@ -1,65 +1,109 @@
 #include "protocol/messages.hpp"
 
-#include <array>
+#include <tuple>
 
 #include "base/error.hpp"
 
+// A message is a JSON list: its place in Message, then its members.
 namespace run::protocol {
 namespace {
 
-// In the order of Message's alternatives.
-constexpr std::array<std::string_view, std::variant_size_v<Message>> kNames{
-    "arrive", "ready", "fault", "done", "prepare", "start", "abort", "finish"};
-
-Json fields(const Arrive& m) {
-  return {{"worker", m.worker},
-          {"node", m.node},
-          {"host", m.host},
-          {"master_addr", m.master_addr},
-          {"master_port", m.master_port},
-          {"settings", m.settings}};
+auto members(Arrive& m) {
+  return std::tie(m.worker, m.node, m.host, m.master_addr, m.master_port, m.settings);
 }
-Json fields(const Fault& m) { return m; }
-Json fields(const Prepare& m) {
-  return {{"run_dir", m.run_dir},
-          {"attempt", m.attempt},
-          {"master_addr", m.master_addr},
-          {"master_port", m.master_port}};
+auto members(Prepare& m) {
+  return std::tie(m.run_dir, m.attempt, m.master_addr, m.master_port, m.checkpoint);
 }
-Json fields(const Finish& m) { return {{"status", m.status}}; }
+auto members(Pulse& m) {
+  return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output);
+}
+auto members(Metrics& m) { return std::tie(m.line); }
+auto members(Passed& m) { return std::tie(m.calls, m.idle); }
+auto members(Decision& m) { return std::tie(m.call, m.checkpoint, m.stop, m.signal); }
+auto members(Latest& m) { return std::tie(m.step); }
+auto members(Saved& m) { return std::tie(m.step, m.rank, m.world); }
+auto members(Committed& m) { return std::tie(m.step); }
+auto members(RankReport& m) { return std::tie(m.rank, m.host, m.calls, m.step, m.frozen, m.waits, m.stack); }
+auto members(Report& m) { return std::tie(m.ranks); }
+auto members(Stop& m) { return std::tie(m.signal); }
+auto members(Fault& m) { return std::tie(m); }
+auto members(Abort& m) { return std::tie(m.now); }
+auto members(Done& m) { return std::tie(m.stopped); }
+auto members(Finish& m) { return std::tie(m.status, m.keep_local); }
 template <typename Empty>
   requires std::is_empty_v<Empty>
-Json fields(const Empty& /*m*/) {
-  return Json::object();
+auto members(Empty& /*m*/) {
+  return std::tie();
+}
+
+struct Writer {
+  template <typename Struct>
+  static Json all(Struct& whole) {
+    Json list = Json::array();
+    std::apply([&](auto&... member) { (list.push_back(one(member)), ...); }, members(whole));
+    return list;
+  }
+  template <typename T>
+  static Json one(T& value) {
+    return Json(value);
+  }
+  template <typename T>
+  static Json one(std::optional<T>& value) {
+    return or_null(value);
+  }
+  template <typename T>
+  static Json one(std::vector<T>& items) {
+    Json list = Json::array();
+    for (T& item : items) list.push_back(all(item));
+    return list;
+  }
+};
+
+struct Reader {
+  template <typename Struct>
+  static Struct all(const Json& list) {
+    Struct whole;
+    [[maybe_unused]] size_t index = 0;
+    std::apply([&](auto&... member) { (one(list.at(index++), member), ...); }, members(whole));
+    return whole;
+  }
+  template <typename T>
+  static void one(const Json& json, T& value) {
+    value = json.get<T>();
+  }
+  template <typename T>
+  static void one(const Json& json, std::optional<T>& value) {
+    if (!json.is_null()) value = json.get<T>();
+  }
+  template <typename T>
+  static void one(const Json& json, std::vector<T>& items) {
+    for (const Json& item : json) items.push_back(all<T>(item));
+  }
+};
+
+template <size_t kIndex = 0>
+Message read_message(size_t index, const Json& list) {
+  if constexpr (kIndex == std::variant_size_v<Message>) {
+    throw Error("it sent a message of unknown type");
+  } else {
+    if (index == kIndex) return Reader::all<std::variant_alternative_t<kIndex, Message>>(list);
+    return read_message<kIndex + 1>(index, list);
+  }
 }
 
 }  // namespace
 
 std::string encode(const Message& message) {
-  Json json = std::visit([](const auto& m) { return fields(m); }, message);
-  json["type"] = kNames.at(message.index());
-  return to_line(json);
+  return to_line(Json::array({message.index(), std::visit([](auto m) { return Writer::all(m); }, message)}));
 }
 
 Message decode(std::string_view text) {
   try {
-    const Json m = Json::parse(text, [](int depth, auto /*event*/, const Json& /*value*/) {
-      if (depth > 4) throw Error("it sent a message that nests too deep");
+    const Json json = Json::parse(text, [](int depth, auto /*event*/, const Json& /*value*/) {
+      if (depth > 5) throw Error("it sent a message that nests too deep");
       return true;
     });
-    const std::string type = m.at("type");
-    if (type == "arrive")
-      return Arrive{m.at("worker"),      m.at("node"),        m.at("host"),
-                    m.at("master_addr"), m.at("master_port"), m.at("settings")};
-    if (type == "fault") return m.get<Fault>();
-    if (type == "done") return Done{};
-    if (type == "ready") return Ready{};
-    if (type == "start") return Start{};
-    if (type == "prepare")
-      return Prepare{m.at("run_dir"), m.at("attempt"), m.at("master_addr"), m.at("master_port")};
-    if (type == "abort") return Abort{};
-    if (type == "finish") return Finish{m.at("status")};
-    throw Error("it sent a message of unknown type");
+    return read_message(json.at(0), json.at(1));
   } catch (const Json::exception&) {
     throw Error("it sent a malformed message");
   }

@@ -3,13 +3,15 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "base/fault.hpp"
 
-// An attempt, as the lead sees it: every worker sends Arrive, and all get Prepare. Each sends Ready once its
-// node is set up, and all get Start. A worker sends a Fault if something goes wrong, and then all get Abort.
-// Each sends Done once its ranks are gone, and all get Finish.
+// What the workers of an attempt and its supervisor say to the lead, and it to them.
 namespace run::protocol {
+
+// Starting: every worker sends Arrive, and all get Prepare. Each sends Ready once its node is set up, and all
+// get Start.
 
 struct Arrive {
   int worker = 0;
@@ -18,16 +20,6 @@ struct Arrive {
   std::string master_addr;  // only from the worker of rank 0
   int master_port = 0;
   std::string settings;  // a digest of the worker's config
-
-  bool operator==(const Arrive&) const = default;
-};
-
-struct Done {
-  bool operator==(const Done&) const = default;
-};
-
-struct Ready {
-  bool operator==(const Ready&) const = default;
 };
 
 struct Prepare {
@@ -35,25 +27,108 @@ struct Prepare {
   int attempt = 0;
   std::string master_addr;
   int master_port = 0;
-
-  bool operator==(const Prepare&) const = default;
+  std::string checkpoint;  // the file of recovery.checkpoint_glob to resume from, or empty
 };
 
-struct Start {
-  bool operator==(const Start&) const = default;
+struct Ready {};
+struct Start {};
+
+// Running: each worker sends a Pulse at intervals, and gets an Echo. The supervisor gets the sum of them.
+
+struct Pulse {
+  bool client = false;  // a rank uses the client
+  std::optional<int64_t> first_step;
+  std::optional<int64_t> step;
+  std::optional<int64_t> quiet_ms;  // of the slowest rank that reports steps, if any does
+  bool busy = false;
+  bool saving = false;
+  std::optional<int64_t> saving_step;  // known only through the client
+  int64_t output = 0;                  // bytes, if recovery.silence_timeout needs them
+};
+
+struct Echo {};
+
+struct Metrics {
+  std::string line;
+};
+
+// Agreeing on a step: all get Fence, and hold their ranks at their next step. Each answers Passed, and all
+// get the Decision.
+
+struct Fence {};
+
+struct Passed {
+  int64_t calls = 0;        // the most step calls that one of its ranks has made
+  std::optional<int> idle;  // one of its ranks that has made none
+};
+
+struct Decision {
+  int64_t call = 0;
+  bool checkpoint = false;
+  bool stop = false;
+  bool signal = false;  // send recovery.stop_signal
+};
+
+// Checkpoints: a worker sends AskLatest and gets Latest. It sends Saved for each rank that has written its
+// part, and once all have, all get Committed.
+
+struct AskLatest {};
+
+struct Latest {
+  std::optional<int64_t> step;
+};
+
+struct Saved {
+  int64_t step = 0;
+  int rank = 0;
+  int world = 1;
+};
+
+struct Committed {
+  int64_t step = 0;
+};
+
+// A hang: all get Inspect, and answer with a Report.
+
+struct Inspect {};
+
+struct RankReport {
+  int rank = 0;
+  std::string host;
+  int64_t calls = 0;
+  std::optional<int64_t> step;
+  bool frozen = false;  // stopped by a signal
+  bool waits = false;   // for other ranks, by the look of it
+  std::string stack;    // the innermost frames
+};
+
+struct Report {
+  std::vector<RankReport> ranks;
+};
+
+// Ending: a Stop asks for a checkpoint first. After a Fault all get Abort. Each worker sends Done once its
+// ranks are gone, and all get Finish.
+
+struct Stop {
+  int signal = 0;  // that a worker got
 };
 
 struct Abort {
-  bool operator==(const Abort&) const = default;
+  bool now = false;  // kill the ranks without asking
+};
+
+struct Done {
+  bool stopped = false;  // a rank was told to stop before it had finished
 };
 
 struct Finish {
-  int status = 0;  // for the worker to exit with
-
-  bool operator==(const Finish&) const = default;
+  int status = 0;           // for the worker to exit with
+  bool keep_local = false;  // another attempt may use the node's folder
 };
 
-using Message = std::variant<Arrive, Ready, Fault, Done, Prepare, Start, Abort, Finish>;
+using Message =
+    std::variant<Arrive, Prepare, Ready, Start, Pulse, Echo, Metrics, Fence, Passed, Decision, AskLatest,
+                 Latest, Saved, Committed, Inspect, Report, Stop, Fault, Abort, Done, Finish>;
 
 std::string encode(const Message& message);
 

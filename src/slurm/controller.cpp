@@ -12,8 +12,6 @@
 namespace run::slurm {
 namespace {
 
-constexpr Duration kCommandTimeout = std::chrono::seconds(60);
-
 // The library takes only plain numbers, and talks only to this cluster.
 std::optional<uint32_t> number_of(const Job& job) {
   const auto number = parse_count(job.id);
@@ -41,11 +39,12 @@ bool JobState::is_alive() const {
   return std::ranges::find(kEnded, name) == kEnded.end();
 }
 
-Controller::Controller(Env env, int cancel_fd) : env_(std::move(env)), cancel_fd_(cancel_fd), library_(env_) {
+Controller::Controller(Env env, int cancel_fd, Duration patience)
+    : env_(std::move(env)), cancel_fd_(cancel_fd), patience_(patience), library_(env_, patience / 4) {
   // A user's own filters and formats would hide jobs from us.
   std::erase_if(env_, [](const auto& entry) {
     return entry.first.starts_with("SQUEUE_") || entry.first.starts_with("SCANCEL_") ||
-           entry.first.starts_with("SCONTROL_");
+           entry.first.starts_with("SCONTROL_") || entry.first.starts_with("SINFO_");
   });
   env_["SLURM_TIME_FORMAT"] = "%s";
 }
@@ -62,17 +61,32 @@ const std::string& Controller::own_cluster() const {
 std::string Controller::command(Strings argv, const std::string& cluster) const {
   // Naming a cluster needs the accounting database, which our own does without.
   if (!cluster.empty() && cluster != own_cluster()) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
-  const Output output = capture(argv, env_, kCommandTimeout, cancel_fd_);
-  if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(kCommandTimeout));
+  const Output output = capture(argv, env_, patience_, cancel_fd_);
+  if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(patience_));
   if (output.exit.ok()) return output.out;
   throw Error(fmt::format("{} {}: {}", argv.front(), output.exit.describe(), trim(output.err)));
 }
 
 JobState Controller::state(const Job& job) const {
   try {
-    const auto rows =
-        rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%T|%r"}, job.cluster), 2);
-    return rows.empty() ? JobState{} : JobState{rows[0][0], rows[0][1]};
+    // These formats put their separator after the field.
+    const char* fields =
+        "JobID:|,State:|,RestartCnt:|,Requeue:|,TimeLimit:|,StartTime:|,EndTime:|,PreemptTime:|,NodeList:|,"
+        "Reason:";
+    for (const std::string& line :
+         split(command({"squeue", "-h", "-t", "all", "-j", job.id, "-O", fields}, job.cluster), '\n')) {
+      const Strings row = split(line, '|');
+      if (row.size() < 10) continue;
+      return {row[1],
+              std::string(trim(row[9])),
+              static_cast<int>(parse_count(row[2]).value_or(0)),
+              row[3] == "1",
+              parse_count(row[5]),
+              row[4] == "UNLIMITED" ? std::nullopt : parse_count(row[6]),
+              parse_count(row[7]),
+              row[8]};
+    }
+    return {};
   } catch (const Error& error) {
     if (contains(error.what(), "Invalid job id")) return {};
     throw;
@@ -95,14 +109,38 @@ std::optional<int64_t> Controller::end_time(const Job& job) const {
       return static_cast<double>(*end) < epoch_seconds() + kNever ? end : std::nullopt;
     }
   }
-  const auto rows =
-      rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%l|%e"}, job.cluster), 2);
-  return rows.empty() || rows[0][0] == "UNLIMITED" ? std::nullopt : parse_count(rows[0][1]);
+  return state(job).end_time;
 }
 
-void Controller::requeue(const Job& job) const {
+Placement Controller::placement(const Job& job) const {
+  const auto rows =
+      rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%D|%n|%x|%P"}, job.cluster), 4);
+  if (rows.empty()) throw Error("Slurm does not know job " + job.id);
+  Strings lists;
+  for (const Strings& row :
+       rows_in(command({"sinfo", "-h", "-a", "-p", rows[0][3], "-o", "|%N"}, job.cluster), 1))
+    lists.push_back(row[0]);
+  return {static_cast<int>(parse_count(rows[0][0]).value_or(0)), rows[0][1], rows[0][2], join(lists, ",")};
+}
+
+void Controller::requeue(const Job& job, bool only_if_running) const {
   const auto number = number_of(job);
-  if (!number || !library_.requeue(*number)) command({"scontrol", "requeue", job.id}, job.cluster);
+  if (number && library_.requeue(*number, only_if_running)) return;
+  Strings argv{"scontrol", "requeue", job.id};
+  if (only_if_running) argv.insert(argv.end() - 1, "Incomplete");
+  command(argv, job.cluster);
+}
+
+void Controller::update(const Job& job, const std::string& setting) const {
+  command({"scontrol", "update", "JobId=" + job.id, setting}, job.cluster);
+}
+
+void Controller::signal_script(const Job& job, int signal) const {
+  command({"scancel", "--batch", fmt::format("--signal={}", signal), job.id}, job.cluster);
+}
+
+void Controller::cancel_if_pending(const Job& job) const {
+  command({"scancel", "--state=PENDING", job.id}, job.cluster);
 }
 
 void Controller::signal_steps(const Job& job, int signal) const {

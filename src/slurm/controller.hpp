@@ -13,16 +13,32 @@ struct JobState {
   std::string name;    // PENDING, RUNNING, TIMEOUT, ...; empty once Slurm has forgotten the job
   std::string reason;  // why it waits, or ended
 
+  int restarts = 0;
+  bool may_requeue = false;
+  std::optional<int64_t> start_time;  // these three in epoch seconds
+  std::optional<int64_t> end_time;
+  std::optional<int64_t> preempt_time;
+  std::string nodes;  // a host list
+
+  bool is_running() const { return name == "RUNNING" || name == "SUSPENDED" || name == "RESIZING"; }
   // Whether the job runs, or may yet.
   bool is_alive() const;
+};
+
+// Where a job may run. The lists are host lists.
+struct Placement {
+  int nodes = 0;
+  std::string required;
+  std::string excluded;
+  std::string in_partition;
 };
 
 // Asks and tells Slurm's controller, through libslurm where that works and else through Slurm's commands.
 // Every call throws an Error with Slurm's own words if it fails.
 class Controller {
  public:
-  // A command under way is given up once `cancel_fd` is readable.
-  explicit Controller(Env env, int cancel_fd = -1);
+  // A command under way is given up after `patience`, or once `cancel_fd` is readable.
+  explicit Controller(Env env, int cancel_fd = -1, Duration patience = std::chrono::seconds(60));
 
   JobState state(const Job& job) const;
 
@@ -32,10 +48,17 @@ class Controller {
   // When the job's time is up, in epoch seconds; nothing if never.
   std::optional<int64_t> end_time(const Job& job) const;
 
-  void requeue(const Job& job) const;
+  Placement placement(const Job& job) const;
+
+  // With `only_if_running`, a job that has been cancelled in the meantime is left so.
+  void requeue(const Job& job, bool only_if_running) const;
+  // `setting` is one of scontrol's, such as Requeue=1.
+  void update(const Job& job, const std::string& setting) const;
+  void signal_script(const Job& job, int signal) const;
   // An id like "1234.0" names one step.
   void signal_steps(const Job& job, int signal) const;
   void cancel(const Job& job) const;
+  void cancel_if_pending(const Job& job) const;
 
  private:
   const std::string& own_cluster() const;
@@ -43,6 +66,7 @@ class Controller {
 
   Env env_;
   int cancel_fd_;
+  Duration patience_;
   Library library_;
   mutable std::optional<std::string> own_cluster_;
 };

@@ -103,9 +103,10 @@ std::optional<int64_t> Library::end_time(uint32_t job) const {
   });
 }
 
-bool Library::requeue(uint32_t job) const {
+bool Library::requeue(uint32_t job, bool only_if_running) const {
+  constexpr uint32_t kJobRunning = 1;
   const Call call = [&](const Loaded& slurm) {
-    return succeeded(slurm.call("slurm_requeue", job, uint32_t{0}));
+    return succeeded(slurm.call("slurm_requeue", job, only_if_running ? kJobRunning : 0));
   };
   return in_child(candidates_, timeout_, call).has_value();
 }

@@ -105,9 +105,11 @@ Env submission_env(Env env, const Strings& options) {
   return env;
 }
 
-Answer submit(const fs::path& script, const Env& env, int cancel_fd) {
+Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings options) {
+  options.insert(options.begin(), {"sbatch", "--parsable"});
+  options.push_back(script);
   try {
-    return read_answer(capture({"sbatch", "--parsable", script}, env, kTimeout, cancel_fd));
+    return read_answer(capture(options, env, kTimeout, cancel_fd));
   } catch (const Error& error) {
     return {.refused = true, .message = error.what()};  // it never started
   }

@@ -26,6 +26,6 @@ bool is_unreachable(const Answer& answer);
 Env submission_env(Env env, const Strings& options);
 
 // Gives up, with an unclear answer, once `cancel_fd` is readable.
-Answer submit(const fs::path& script, const Env& env, int cancel_fd);
+Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings options = {});
 
 }  // namespace run::slurm

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <vector>
 
 #include "base/error.hpp"
@@ -22,7 +23,7 @@ constexpr std::string_view kStepPrefix = "step-";
 constexpr std::string_view kScratchPrefix = ".partial-";  // being written or being deleted
 
 fs::path staging_dir(const RunFolder& folder, int attempt, int64_t step) {
-  return folder.checkpoints() / fmt::format("{}{}-{}", kScratchPrefix, attempt, step);
+  return staging_prefix(folder, attempt) + std::to_string(step);
 }
 
 fs::path scratch_path(const RunFolder& folder) {
@@ -57,6 +58,9 @@ std::vector<int64_t> committed_steps(const RunFolder& folder) {
 }
 
 void write_manifest(const fs::path& staging, int attempt, int64_t step) {
+  if (fs::exists(staging / kManifest))
+    throw Error(fmt::format("a checkpoint cannot hold a {} of its own", kManifest),
+                "rename the file, or put it into a subfolder");
   Json files = Json::object();
   for (const auto& entry : fs::recursive_directory_iterator(staging)) {
     sync_path(entry.path());
@@ -97,6 +101,35 @@ fs::path checkpoint_dir(const RunFolder& folder, int64_t step) {
   return folder.checkpoints() / fmt::format("{}{:08}", kStepPrefix, step);
 }
 
+std::optional<int64_t> highest_checkpoint(const RunFolder& folder) {
+  const std::vector<int64_t> steps = committed_steps(folder);
+  return steps.empty() ? std::nullopt : std::optional(steps.front());
+}
+
+std::string staging_prefix(const RunFolder& folder, int attempt) {
+  return folder.checkpoints() / fmt::format("{}{}-", kScratchPrefix, attempt);
+}
+
+uintmax_t staged_bytes(const RunFolder& folder, int attempt, int64_t step) {
+  uintmax_t bytes = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(staging_dir(folder, attempt, step), error), end;
+       !error && entry != end; entry.increment(error)) {
+    std::error_code no_file;
+    const uintmax_t size = entry->file_size(no_file);
+    if (!no_file) bytes += size;
+  }
+  return bytes;
+}
+
+void discard_staged(const RunFolder& folder, int attempt) {
+  for (const std::string& name : list_dir(folder.checkpoints())) {
+    const fs::path path = folder.checkpoints() / name;
+    std::error_code ignored;
+    if (path.string().starts_with(staging_prefix(folder, attempt))) fs::remove_all(path, ignored);
+  }
+}
+
 fs::path stage_checkpoint(const RunFolder& folder, int attempt, int64_t step) {
   fs::path staging = staging_dir(folder, attempt, step);
   create_dir(folder.checkpoints());
@@ -113,8 +146,16 @@ void commit_checkpoint(const RunFolder& folder, int attempt, int64_t step, int k
     throw Error(
         fmt::format("attempt {} may not commit step {}: a later attempt has taken over", attempt, step));
   }
-  if (fs::exists(target)) rename_path(target, fmt::format("{}.damaged-{}", target.string(), random_hex(3)));
-  rename_path(staging, target);
+  if (!fs::exists(target)) {
+    rename_path(staging, target);
+  } else if (const bool damaged = find_damage(target).has_value();
+             damaged ||
+             renameat2(AT_FDCWD, staging.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0) {
+    // A step saved again replaces the earlier save, in one move where the file system can do that.
+    rename_path(target, damaged ? fs::path(fmt::format("{}.damaged-{}", target.string(), random_hex(3)))
+                                : scratch_path(folder));
+    rename_path(staging, target);
+  }
   point_last_at(folder, target);
   sync_path(folder.checkpoints());
   prune(folder, step, keep);

@@ -1,36 +1,17 @@
 #include "store/events.hpp"
 
-#include <fmt/format.h>
+#include <fcntl.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <array>
-#include <ranges>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
+#include "base/random.hpp"
+#include "base/units.hpp"
 
 namespace run::store {
 namespace {
 
-constexpr std::array<std::string_view, 3> kOutcomes{"completed", "failed", "interrupted"};
-
-fs::path file_of(const RunFolder& folder, std::string_view kind, int number) {
-  return folder.events() / fmt::format("{}-{}.jsonl", kind, number);
-}
-
-std::vector<int> numbers_of(const Strings& names, const std::string& kind) {
-  constexpr std::string_view kSuffix = ".jsonl";
-  std::vector<int> numbers;
-  for (const std::string_view name : names) {
-    if (!name.starts_with(kind + "-") || !name.ends_with(kSuffix)) continue;
-    const auto number = parse_count(name.substr(0, name.size() - kSuffix.size()).substr(kind.size() + 1));
-    if (number && *number < INT32_MAX) numbers.push_back(static_cast<int>(*number));
-  }
-  std::ranges::sort(numbers);
-  return numbers;
-}
+constexpr const char* kReserve = ".reserve";
 
 Json event(std::string_view name, const Json& fields) {
   Json line{{"format", kEventFormat}, {"time", epoch_seconds()}, {"event", name}};
@@ -38,111 +19,48 @@ Json event(std::string_view name, const Json& fields) {
   return line;
 }
 
-// A full disk must not stop whoever is about to end the ranks or to say why.
-void record(JsonLog& log, std::string_view name, const Json& fields) {
+// Tries once more if there is a reserve to give up.
+template <typename Write>
+auto with_reserve(const fs::path& file, const Write& write) {
   try {
-    log.append(event(name, fields));
-    log.sync();
+    return write();
+  } catch (const Error&) {
+    if (unlink((file.parent_path() / kReserve).c_str()) != 0) throw;
+    return write();
+  }
+}
+
+enum class Urgency : uint8_t { kSync, kLater };
+
+void record(JsonLog& log, std::string_view name, const Json& fields, Urgency urgency = Urgency::kSync) {
+  try {
+    with_reserve(log.path(), [&] {
+      log.append(event(name, fields));
+      if (urgency == Urgency::kSync) log.sync();
+    });
   } catch (const Error& error) {
     warn("{}", error.what());
   }
 }
 
-std::optional<JsonLog> claim_file(const fs::path& path, std::string_view name, Json fields) {
-  const Process self = Process::self();
-  fields.update({{"host", self.host}, {"pid", self.pid}, {"stamp", self.stamp}});
+std::optional<JsonLog> claim_file(const fs::path& path, const Json& line) {
   create_dir(path.parent_path());
-  if (!create_file(path, to_line(event(name, fields)) + "\n")) return std::nullopt;
+  if (!with_reserve(path, [&] { return create_file(path, to_line(line) + "\n"); })) return std::nullopt;
   return JsonLog(path);
 }
 
-Process process_in(const Json& line) { return {line.at("host"), line.at("pid"), line.at("stamp")}; }
-
-void apply(Launch& launch, const std::string& name, const Json& line) {
-  if (name == "launched") launch = {launch.number, line.at("time"), line.at("local"), process_in(line)};
-  if (name == "submitted")
-    std::tie(launch.job_id, launch.cluster) =
-        std::pair<std::string, std::string>(line.at("job_id"), line.at("cluster"));
-  launch.refused |= name == "refused";
-  launch.answered |= name == "submitted" || name == "refused" || name == "unclear";
-}
-
-void apply(Attempt& attempt, const std::string& name, const Json& line) {
-  if (name == "started") {
-    attempt = {attempt.number,
-               line.at("launch"),
-               line.at("time"),
-               process_in(line),
-               find_field<std::string>(line, "job_id"),
-               line.at("cluster"),
-               line.at("batch")};
-  } else if (name == "leading") {
-    attempt.step = line.at("step").get<uint32_t>();
-  } else if (name == "ended") {
-    const auto* found = std::ranges::find(kOutcomes, line.at("outcome").get<std::string>());
-    attempt.outcome =
-        found == kOutcomes.end() ? Outcome::kFailed : static_cast<Outcome>(found - kOutcomes.begin());
-    attempt.detail = line.at("detail");
-  } else if (name == "fault" && !attempt.fault) {
-    attempt.fault = line.get<Fault>();
-  }
-}
-
-// Unknown events and fields are passed over, so that later versions can add some.
-template <typename State>
-void replay(const fs::path& path, State& state) {
-  for (const Json& line : read_json_log(path)) {
-    try {
-      if (line.at("format") > kEventFormat) {
-        throw UsageError(path.string() + " was written by a later version of run", "use that version");
-      }
-      apply(state, line.at("event"), line);
-    } catch (const Json::exception&) {
-      warn("{} has a damaged line, which is ignored", path.string());
-    }
-  }
+Json signed_event(std::string_view name, Json fields) {
+  const Process self = Process::self();
+  fields.update({{"host", self.host}, {"pid", self.pid}, {"stamp", self.stamp}});
+  return event(name, fields);
 }
 
 }  // namespace
 
-Process Process::self() { return {host_name(), getpid(), process_stamp(getpid())}; }
-
-const Launch* History::current_launch() const {
-  for (const Launch& launch : launches | std::views::reverse) {
-    if (!launch.refused) return &launch;
-  }
-  return nullptr;
-}
-
-const Attempt* History::current_attempt() const {
-  const Launch* launch = current_launch();
-  if (attempts.empty() || (launch != nullptr && attempts.back().launch < launch->number)) return nullptr;
-  return &attempts.back();
-}
-
-History read_history(const RunFolder& folder) {
-  const Strings names = list_dir(folder.events());
-  History history;
-  for (const int number : numbers_of(names, "launch")) {
-    replay(file_of(folder, "launch", number), history.launches.emplace_back(Launch{.number = number}));
-  }
-  for (const int number : numbers_of(names, "attempt")) {
-    Attempt& attempt = history.attempts.emplace_back(Attempt{.number = number});
-    replay(file_of(folder, "attempt", number), attempt);
-    replay(file_of(folder, "lead", number), attempt);
-  }
-  return history;
-}
-
-bool is_superseded(const RunFolder& folder, int attempt) {
-  // A listing, since NFS remembers for a while that a name was missing.
-  const std::vector<int> numbers = numbers_of(list_dir(folder.events()), "attempt");
-  return !numbers.empty() && numbers.back() > attempt;
-}
-
 std::optional<LaunchLog> LaunchLog::claim(const RunFolder& folder, int number, bool local,
-                                          const Strings& argv) {
-  auto log = claim_file(file_of(folder, "launch", number), "launched", {{"local", local}, {"argv", argv}});
+                                          const Strings& argv, bool follows) {
+  auto log = claim_file(event_file(folder, "launch", number),
+                        signed_event("launched", {{"local", local}, {"argv", argv}, {"follows", follows}}));
   return log ? std::optional(LaunchLog(std::move(*log))) : std::nullopt;
 }
 
@@ -155,33 +73,98 @@ void LaunchLog::refused(const std::string& reason) { record(log_, "refused", {{"
 void LaunchLog::unclear(const std::string& reason) { record(log_, "unclear", {{"reason", reason}}); }
 
 std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const History& history,
-                                            const Allocation& allocation) {
+                                            const Allocation& allocation, const std::optional<Mark>& mark) {
   const int number = history.next_attempt();
-  const Launch* launch = history.current_launch();
-  auto log = claim_file(file_of(folder, "attempt", number), "started",
-                        {{"launch", launch != nullptr ? launch->number : 0},
-                         {"job_id", or_null(allocation.job_id)},
-                         {"cluster", allocation.cluster},
-                         {"batch", allocation.batch}});
+  auto log =
+      claim_file(event_file(folder, "attempt", number),
+                 signed_event("started", {{"launch", history.launch_number()},
+                                          {"job_id", or_null(allocation.job_id)},
+                                          {"cluster", allocation.cluster},
+                                          {"batch", allocation.batch},
+                                          {"life", allocation.life},
+                                          {"node", allocation.node},
+                                          {"supervised", mark.has_value()},
+                                          {"checkpoint_step", or_null(mark.value_or(Mark{}).step)},
+                                          {"checkpoint_time", or_null(mark.value_or(Mark{}).file_time)}}));
   return log ? std::optional(AttemptLog(std::move(*log), number)) : std::nullopt;
 }
 
-void AttemptLog::time_limit(int64_t end_time) { record(log_, "time_limit", {{"end_time", end_time}}); }
+std::optional<AttemptLog> AttemptLog::claim_rescue(const RunFolder& folder, int number, const Fault& fault) {
+  auto log = claim_file(event_file(folder, "rescue", number), event("found_dead", fault));
+  return log ? std::optional(AttemptLog(std::move(*log), number)) : std::nullopt;
+}
+
+AttemptLog AttemptLog::reopen_rescue(const RunFolder& folder, int number) {
+  return {JsonLog(event_file(folder, "rescue", number)), number};
+}
+
+void AttemptLog::time_limit(int64_t end_time) {
+  record(log_, "time_limit", {{"end_time", end_time}}, Urgency::kLater);
+}
 
 void AttemptLog::fault(const Fault& fault) { record(log_, "fault", fault); }
 
+void AttemptLog::lost(const std::string& host) { record(log_, "lost", {{"host", host}}); }
+
+void AttemptLog::stopping(const Fault& reason) { record(log_, "stopping", reason); }
+
 void AttemptLog::ended(Outcome outcome, const std::string& detail) {
-  record(log_, "ended", {{"outcome", kOutcomes.at(static_cast<size_t>(outcome))}, {"detail", detail}});
+  record(log_, "ended", {{"outcome", name_of(outcome)}, {"detail", detail}});
 }
 
-LeadLog::LeadLog(const RunFolder& folder, int attempt) : log_(file_of(folder, "lead", attempt)) {}
+void AttemptLog::decided(const Verdict& verdict) {
+  record(log_, "decided",
+         {{"action", name_of(verdict.action)}, {"state", name_of(verdict.state)}, {"reason", verdict.reason}},
+         verdict.action == Action::kRestart ? Urgency::kLater : Urgency::kSync);
+}
+
+LeadLog::LeadLog(const RunFolder& folder, int attempt) : log_(event_file(folder, "lead", attempt)) {}
 
 void LeadLog::leading(uint32_t step) { record(log_, "leading", {{"step", step}}); }
 
 void LeadLog::arrived(int workers, const std::string& master_addr, int master_port) {
-  record(log_, "arrived", {{"workers", workers}, {"master_addr", master_addr}, {"master_port", master_port}});
+  record(log_, "arrived", {{"workers", workers}, {"master_addr", master_addr}, {"master_port", master_port}},
+         Urgency::kLater);
 }
 
+void LeadLog::began() { record(log_, "began", Json::object()); }
+
+void LeadLog::client() { record(log_, "client", Json::object()); }
+
+void LeadLog::resumed(std::optional<int64_t> step) {
+  record(log_, "resumed", {{"step", or_null(step)}}, Urgency::kLater);
+}
+
+void LeadLog::resumed_file(const CheckpointFile& file, bool fell_back) {
+  record(log_, "resumed_file", {{"path", file.path}, {"modified", file.time}, {"fell_back", fell_back}});
+}
+
+void LeadLog::progress(int64_t first, int64_t step) {
+  record(log_, "progress", {{"first", first}, {"step", step}}, Urgency::kLater);
+}
+
+void LeadLog::checkpoint(int64_t step) { record(log_, "checkpoint", {{"step", step}}, Urgency::kLater); }
+
 void LeadLog::fault(const Fault& fault) { record(log_, "fault", fault); }
+
+void LeadLog::lost(const std::string& host) { record(log_, "lost", {{"host", host}}); }
+
+void LeadLog::sync() { log_.sync(); }
+
+void record_request(const RunFolder& folder, const Request& request) {
+  const Json line = signed_event(
+      "requested",
+      {{"cancel", request.cancel}, {"launch", request.launch}, {"job_id", or_null(request.job_id)}});
+  for (int number = 0; !claim_file(event_file(folder, "request", number), line);) ++number;
+}
+
+void reserve_space(const RunFolder& folder) {
+  constexpr size_t kBytes = size_t{64} << 10;
+  const Fd file(
+      open((folder.events() / kReserve).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kFileMode));
+  if (file) write_all(file.get(), random_hex(kBytes / 2));  // zeros might take no space
+}
+
+void release_space(const RunFolder& folder) { unlink((folder.events() / kReserve).c_str()); }
 
 }  // namespace run::store

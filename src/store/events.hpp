@@ -1,77 +1,19 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "base/fault.hpp"
+#include "store/history.hpp"
 #include "store/json_log.hpp"
-#include "store/run_folder.hpp"
 
-// A run's history. Each file in events/ has one writer: launch-N.jsonl the submit or resume,
-// attempt-N.jsonl the supervisor, and lead-N.jsonl that attempt's lead. Creating the file claims the number.
+// Writing a run's history. Each file in events/ has one writer, and creating the file claims its number.
+// Once a file is there, a failure to write to it is only a warning: a full disk must not stop whoever is
+// about to end the ranks.
 namespace run::store {
 
-constexpr int kEventFormat = 1;
-
-struct Process {
-  std::string host;
-  int pid = 0;
-  std::string stamp;
-
-  static Process self();
-};
-
-enum class Outcome : uint8_t { kCompleted, kFailed, kInterrupted };
-
-// One submit or resume.
-struct Launch {
-  int number = 0;
-  double time = 0;
-  bool local = false;  // in the foreground, and not by sbatch
-  Process process;
-  bool answered = false;  // sbatch has returned
-  bool refused = false;
-  std::optional<std::string> job_id;
-  std::string cluster;
-};
-
-// One start of the ranks.
-struct Attempt {
-  int number = 0;
-  int launch = 0;
-  double time = 0;
-  Process process;
-  std::optional<std::string> job_id;
-  std::string cluster;
-  bool batch = false;  // the job is the run's own, not an allocation that it was started in
-  std::optional<uint32_t> step;
-  std::optional<Outcome> outcome;
-  std::string detail;
-  std::optional<Fault> fault;
-};
-
-struct History {
-  std::vector<Launch> launches;
-  std::vector<Attempt> attempts;
-
-  int next_launch() const { return launches.empty() ? 0 : launches.back().number + 1; }
-  int next_attempt() const { return attempts.empty() ? 0 : attempts.back().number + 1; }
-  // The newest launch that Slurm did not refuse, and the newest attempt since; null if there is none.
-  const Launch* current_launch() const;
-  const Attempt* current_attempt() const;
-};
-
-History read_history(const RunFolder& folder);
-
-// Whether a later attempt has begun, after which this one must write nothing more.
-bool is_superseded(const RunFolder& folder, int attempt);
-
+// launch-N.jsonl, by a submit, a resume, or the supervisor that submits a follow-up job.
 class LaunchLog {
  public:
   // Nothing if another process has taken that number.
-  static std::optional<LaunchLog> claim(const RunFolder& folder, int number, bool local, const Strings& argv);
+  static std::optional<LaunchLog> claim(const RunFolder& folder, int number, bool local, const Strings& argv,
+                                        bool follows = false);
 
   void submitted(const std::string& job_id, const std::string& cluster);
   void refused(const std::string& reason);
@@ -87,18 +29,28 @@ struct Allocation {
   std::optional<std::string> job_id;
   std::string cluster;
   bool batch = false;
+  int life = 0;
+  std::string node;
 };
 
+// attempt-N.jsonl, by the supervisor; or rescue-N.jsonl, by whoever finds that supervisor gone.
 class AttemptLog {
  public:
-  // Takes the number after the history's last. Nothing if another process has.
+  // Takes the number after the history's last. Nothing if another process has. A supervisor gives the mark.
   static std::optional<AttemptLog> claim(const RunFolder& folder, const History& history,
-                                         const Allocation& allocation);
+                                         const Allocation& allocation, const std::optional<Mark>& mark = {});
+  // Nothing if another process has begun to rescue the attempt.
+  static std::optional<AttemptLog> claim_rescue(const RunFolder& folder, int number, const Fault& fault);
+  // For the supervisor of a later allocation, by when any other writer is gone.
+  static AttemptLog reopen_rescue(const RunFolder& folder, int number);
 
   int number() const { return number_; }
   void time_limit(int64_t end_time);
   void fault(const Fault& fault);
+  void lost(const std::string& host);
+  void stopping(const Fault& reason);
   void ended(Outcome outcome, const std::string& detail);
+  void decided(const Verdict& verdict);
 
  private:
   AttemptLog(JsonLog log, int number) : log_(std::move(log)), number_(number) {}
@@ -106,16 +58,33 @@ class AttemptLog {
   int number_;
 };
 
+// lead-N.jsonl, by that attempt's lead.
 class LeadLog {
  public:
   LeadLog(const RunFolder& folder, int attempt);
 
   void leading(uint32_t step);
   void arrived(int workers, const std::string& master_addr, int master_port);
+  void began();
+  void client();
+  void resumed(std::optional<int64_t> step);
+  void resumed_file(const CheckpointFile& file, bool fell_back);
+  void progress(int64_t first, int64_t step);
+  void checkpoint(int64_t step);
   void fault(const Fault& fault);
+  void lost(const std::string& host);
+  void sync();
 
  private:
   JsonLog log_;
 };
+
+// request-N.jsonl, by `run stop` or `run cancel`.
+void record_request(const RunFolder& folder, const Request& request);
+
+// Holds back a little disk space, which is given up when an event cannot be written. So a run can still say
+// that the disk is full.
+void reserve_space(const RunFolder& folder);
+void release_space(const RunFolder& folder);
 
 }  // namespace run::store

@@ -22,13 +22,23 @@ void JsonLog::sync() const {
   if (fsync(file_.get()) != 0) throw_errno("cannot write " + path_.string());
 }
 
-std::vector<Json> read_json_log(const fs::path& path) {
+namespace {
+
+std::vector<Json> objects_in(std::string_view contents) {
   std::vector<Json> lines;
-  for (const std::string& text : split(read_file_if_there(path).value_or(""), '\n')) {
+  for (const std::string& text : split(contents, '\n')) {
     Json line = Json::parse(text, nullptr, false);
     if (line.is_object()) lines.push_back(std::move(line));
   }
   return lines;
 }
+
+}  // namespace
+
+std::vector<Json> read_json_log(const fs::path& path) {
+  return objects_in(read_file_if_there(path).value_or(""));
+}
+
+std::vector<Json> read_end_of_json_log(const fs::path& path) { return objects_in(tail_of(path)); }
 
 }  // namespace run::store

@@ -13,6 +13,7 @@ class JsonLog {
   // Starts on a new line if a crash tore the last one.
   explicit JsonLog(fs::path path);
 
+  const fs::path& path() const { return path_; }
   void append(const Json& line);
   void sync() const;
 
@@ -24,5 +25,8 @@ class JsonLog {
 
 // The whole lines that hold an object; none if the file is not there.
 std::vector<Json> read_json_log(const fs::path& path);
+
+// The same for the last few thousand bytes, however long the file is.
+std::vector<Json> read_end_of_json_log(const fs::path& path);
 
 }  // namespace run::store

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "store/git.hpp"
+#include "templates/run_client.py.hpp"
 
 namespace run::store {
 
@@ -95,6 +96,12 @@ void keep_program(const RunFolder& folder, const fs::path& source, const std::st
     if (!copy_bytes(original, copy) || fsync(copy.get()) != 0) throw_errno("cannot write " + target.string());
   }
   rename_path(draft, target);
+}
+
+void keep_client(const RunFolder& folder) {
+  create_dir(folder.client_dir().parent_path());
+  create_dir(folder.client_dir());
+  replace_file(folder.client_dir() / "run_client.py", templates::run_client_py);
 }
 
 void check_owned(const RunFolder& folder) {

@@ -16,6 +16,7 @@ struct RunFolder {
   fs::path script() const { return dir / "job.sbatch"; }
   fs::path info() const { return dir / "run.json"; }
   fs::path program(const std::string& name) const { return dir / "bin" / name; }
+  fs::path client_dir() const { return dir / "bin" / "python"; }
   fs::path events() const { return dir / "events"; }
   fs::path metrics() const { return dir / "metrics.jsonl"; }
   fs::path logs() const { return dir / "logs"; }
@@ -64,6 +65,9 @@ class NewRun {
 // Makes bin/NAME a copy of the program. If the peer has an equal copy, the two share its disk space.
 void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
                   const std::optional<RunFolder>& peer = std::nullopt);
+
+// Gives the run this version of run_client.py.
+void keep_client(const RunFolder& folder);
 
 // Throws unless the folder is ours: what it holds will run as us.
 void check_owned(const RunFolder& folder);

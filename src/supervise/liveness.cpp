@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/process.hpp"
 
 namespace run::supervise {
 namespace {
@@ -29,15 +28,13 @@ Verdict process_verdict(const store::Process& process, const Probes& probes) {
 }
 
 Verdict job_verdict(const slurm::Job& job, const Probes& probes) {
-  if (!probes.is_alive(job)) return std::nullopt;
+  if (!probes.job_state(job).is_alive()) return std::nullopt;
   return Occupant{fmt::format("its job {} is still queued or running", job.id),
-                  "wait for it, or end it with: scancel " + job.id};
+                  "wait for it, or end it with: run stop " + job.id};
 }
 
 Verdict attempt_verdict(const store::Attempt& attempt, const Probes& probes) {
-  // Slurm may requeue an interrupted batch job.
-  const bool may_return = attempt.batch && attempt.outcome == store::Outcome::kInterrupted;
-  if (attempt.outcome && !may_return) return std::nullopt;
+  if (attempt.final_state()) return std::nullopt;
   if (!attempt.job_id) return process_verdict(attempt.process, probes);
   Verdict job = job_verdict({*attempt.job_id, attempt.cluster}, probes);
   // An allocation outlives what is started in it.
@@ -46,14 +43,14 @@ Verdict attempt_verdict(const store::Attempt& attempt, const Probes& probes) {
 
 }  // namespace
 
-Probes real_probes(const store::RunFolder& folder, const Env& env) {
+Probes real_probes(const store::RunFolder& folder, const Env& env, int cancel_fd) {
   const auto is_running = [](const store::Process& process) {
     if (process.host != host_name())
       throw Error(fmt::format("process {} on {} cannot be seen from here", process.pid, process.host));
-    return process_stamp(process.pid) == process.stamp;
+    return process.runs_here();
   };
-  return {is_running, [env](const slurm::Job& job) { return slurm::Controller(env).state(job).is_alive(); },
-          [env, folder] { return slurm::Controller(env).find_job(folder.script()); }};
+  return {is_running, [=](const slurm::Job& job) { return slurm::Controller(env, cancel_fd).state(job); },
+          [=] { return slurm::Controller(env, cancel_fd).find_job(folder.script()); }};
 }
 
 Verdict launch_blocker(const store::History& history, const Probes& probes) {

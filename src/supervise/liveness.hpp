@@ -13,11 +13,12 @@ namespace run::supervise {
 // The questions that history alone cannot answer. Each throws an Error if it cannot tell.
 struct Probes {
   std::function<bool(const store::Process&)> is_running;
-  std::function<bool(const slurm::Job&)> is_alive;
+  std::function<slurm::JobState(const slurm::Job&)> job_state;
   std::function<std::optional<slurm::Job>()> find_job;  // the one that runs this folder's script
 };
 
-Probes real_probes(const store::RunFolder& folder, const Env& env);
+// A question to Slurm is given up once `cancel_fd` is readable.
+Probes real_probes(const store::RunFolder& folder, const Env& env, int cancel_fd = -1);
 
 struct Occupant {
   std::string who;  // "job 1234 is still in the queue"

@@ -1,67 +1,316 @@
 #include "supervise/supervisor.hpp"
 
-#include <fmt/chrono.h>
-
-#include <ctime>
-
+#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/signals.hpp"
+#include "base/random.hpp"
+#include "base/socket.hpp"
+#include "layout/hostlist.hpp"
+#include "plan/job.hpp"
 #include "supervise/liveness.hpp"
+#include "supervise/rescue.hpp"
+#include "supervise/verdicts.hpp"
+#include "supervise/watch.hpp"
 
 namespace run::supervise {
 namespace {
 
+using namespace std::chrono_literals;
+using store::Action;
 using store::Outcome;
+using store::State;
 
-std::string local_time(int64_t epoch) {
-  const time_t time = epoch;
-  tm parts{};
-  localtime_r(&time, &parts);
-  return fmt::format("{:%F %T}", parts);
+int status_of(State state) {
+  if (state == State::kCompleted) return 0;
+  return state == State::kFailed ? kExitFailed : kExitInterrupted;
 }
 
-// Trouble with the controller does not stop a run.
-void record_time_limit(store::AttemptLog& attempt, const slurm::Job& job, const Env& env) {
-  try {
-    if (const auto end = slurm::Controller(env).end_time(job)) {
-      attempt.time_limit(*end);
-      note("job {} may run until {}", job.id, local_time(*end));
+// The command ends in `run worker DIR`, and srun takes the last of two equal options.
+Strings with_srun_options(Strings command, const Strings& options) {
+  constexpr ptrdiff_t kWorkerWords = 3;
+  if (std::ssize(command) > kWorkerWords && fs::path(command.front()).filename() == "srun")
+    command.insert(command.end() - kWorkerWords, options.begin(), options.end());
+  return command;
+}
+
+class Supervisor {
+ public:
+  Supervisor(const Context& run, Strings command)
+      : run_(run),
+        rules_(Rules::of(run.config)),
+        command_(std::move(command)),
+        history_(store::read_history(run.folder)),
+        launch_(history_.launch_number()),
+        lookout_(run, launch_) {
+    adopt_orphans();
+  }
+
+  // With a fault, no attempt can be made in this allocation.
+  int run(const std::optional<Fault>& setup_fault) {
+    if (const auto status = refuse_to_start()) return *status;
+    store::AttemptLog log = begin_attempt(run_.folder, run_.allocation, run_.env, mark_of(run_));
+    store::reserve_space(run_.folder);
+    if (setup_fault) {
+      log.fault(*setup_fault);
+      log.ended(Outcome::kFailed, setup_fault->detail);
+      can_restart_ = false;
+    } else {
+      listen();
+      attempt(log);
     }
-  } catch (const Error& error) {
-    warn("cannot read the job's time limit: {}", error.what());
+    while (true) {
+      if (const auto status = settle(log)) return *status;
+      auto next = store::AttemptLog::claim(run_.folder, history_, run_.allocation, mark_of(run_));
+      if (!next) return kExitFailed;
+      log = std::move(*next);
+      attempt(log);
+    }
   }
-}
 
-// srun answers TERM by killing its tasks outright, so a request to end goes to them through Slurm.
-// If Slurm itself is ending the job, they have had it already.
-// Before its lead has said which step it is, there are no ranks to spare.
-void pass_on_to_step(const store::RunFolder& folder, const slurm::Job& job, pid_t srun, const Env& env) {
-  try {
-    const slurm::Controller controller(env);
-    if (controller.state(job).name != "RUNNING") return;
-    const auto step = store::read_history(folder).attempts.back().step;
-    if (step) return controller.signal_steps({fmt::format("{}.{}", job.id, *step)}, SIGTERM);
-  } catch (const Error& error) {
-    warn("cannot tell the workers to end: {}", error.what());
+ private:
+  // Slurm may bring back a job whose run is over.
+  std::optional<int> refuse_to_start() {
+    if (store::request_for(history_.requests, launch_, run_.allocation.job_id)) return kExitInterrupted;
+    const store::Attempt* last = history_.current_attempt();
+    if (last == nullptr || !last->batch || !last->supervised || last->job_id != run_.allocation.job_id)
+      return std::nullopt;
+    if (last->outcome == Outcome::kCompleted) return 0;
+    if (last->verdict) return std::nullopt;
+    const int number = last->number;
+    record_vanished(run_.folder, *last);
+    history_ = store::read_history(run_.folder);
+    const auto verdict = spent_budget(history_, rules_, mark_of(run_));
+    if (!verdict) return std::nullopt;
+    store::AttemptLog log = store::AttemptLog::reopen_rescue(run_.folder, number);
+    end_run(run_, log, *verdict);
+    return status_of(verdict->state);
   }
-  kill(srun, SIGTERM);
-}
+
+  void listen() {
+    listener_ =
+        try_listen(0, run_.allocation.job_id ? std::nullopt : std::optional(resolve("127.0.0.1").front()));
+    address_ = {.port = address_of(listener_).port(), .secret = random_hex(16)};
+    workers_env_ = run_.env;
+    workers_env_[protocol::SupervisorAddress::kVariable] = address_.value();
+  }
+
+  void attempt(store::AttemptLog& log) {
+    if (run_.allocation.job_id)
+      note("attempt {} of {} begins in job {}", log.number(), run_.folder.label(), run_.job().id);
+    lookout_.set_seconds_used(history_.seconds_used());
+    if (is_resumable(history_, rules_)) on_resumable();
+    Strings command = with_srun_options(command_, srun_options_);
+    command.push_back(fmt::format("--attempt={}", log.number()));
+    Watch watch(run_, signals_, lookout_, log, listener_, address_,
+                {[this] {
+                   if (rules_.resumable != false) on_resumable();
+                 },
+                 [&] { send_back_early(log); }});
+    try {
+      record_end(log, watch.run({.argv = command, .env = workers_env_, .death_signal = SIGTERM}));
+    } catch (const Error& error) {
+      log.fault(diagnose(
+          {.cause = cause::kSetup, .host = host_name(), .detail = error.what(), .hint = error.hint()}, ""));
+      log.ended(Outcome::kFailed, error.what());
+    }
+  }
+
+  void record_end(store::AttemptLog& log, const Step& step) {
+    const Exit workers = step.status() ? Exit{.status = step.status().value_or(0)} : step.exit();
+    const bool lost_lead = step.lead_has_called() && !step.status();
+    const Outcome outcome =
+        outcome_of(lost_lead ? Exit{.status = kExitFailed} : workers, lookout_.reason().has_value());
+    const std::string detail = (run_.allocation.job_id ? "srun " : "the worker ") + step.exit().describe();
+    if (!refresh_history(log)) return;
+    const store::Attempt& attempt = history_.attempts.back();
+    abandoned_step_ = step.was_abandoned() ? attempt.step : std::nullopt;
+    must_overlap_ |= step.was_abandoned();
+    has_kept_folders_ |= step.fault() || attempt.fault;
+    if (outcome != Outcome::kCompleted && attempt.first_cause() == nullptr)
+      log.fault(step.fault().value_or(failure_to_launch(detail)));
+    log.ended(outcome, detail);
+  }
+
+  Fault failure_to_launch(const std::string& detail) const {
+    const std::string output = tail_of(run_.folder.job_log());
+    const std::string said = last_lines(output, 4);
+    const bool no_controller =
+        contains(said, "Unable to contact slurm controller") || contains(said, "Socket timed out");
+    return {.cause = no_controller ? cause::kController : cause::kLaunch,
+            .host = host_name(),
+            .detail = detail + ", and no worker said why",
+            .log_tail = last_lines(output, 12),
+            .log = run_.folder.job_log().filename()};
+  }
+
+  void on_resumable() {
+    lookout_.set_resumable();
+    const bool ours_to_allow = !rules_.resumable && !plan::has_own_option(run_.config, "no-requeue");
+    if (!run_.allocation.batch || !ours_to_allow || run_.allocation.life > 0 ||
+        std::exchange(allowed_requeue_, true))
+      return;
+    try {
+      slurm::Controller(run_.env, -1, Lookout::kBrief).update(run_.job(), "Requeue=1");
+    } catch (const Error& error) {
+      warn("cannot allow Slurm to requeue the job, so a follow-up job would have to stand in: {}",
+           error.what());
+    }
+  }
+
+  // False if the run has passed into other hands, after which nothing more may be written.
+  bool refresh_history(const store::AttemptLog& log) {
+    history_ = store::read_history(run_.folder);
+    return !history_.attempts.empty() && history_.attempts.back().number == log.number() &&
+           history_.launch_number() == launch_ &&
+           !is_file(store::event_file(run_.folder, "rescue", log.number()));
+  }
+
+  // Slurm is ending the job, and will kill us if the ranks take long to save.
+  void send_back_early(store::AttemptLog& log) {
+    const auto& job = lookout_.signs().job;
+    if (sent_back_ || !job || lookout_.signs().is_requeued() || !refresh_history(log)) return;
+    try {
+      const Decision decision = judge(run_, history_, job, /*can_restart=*/false);
+      if (decision.verdict.action != Action::kRequeue) return;
+      send_back(run_, log, *job, decision);
+      sent_back_ = true;
+    } catch (const Error& error) {
+      warn("{}", error.what());
+    }
+  }
+
+  // Decides what follows the attempt, and sees to it. Returns the status to exit with, or nothing for a
+  // restart.
+  std::optional<int> settle(store::AttemptLog& log) {
+    bool has_paused = false;
+    for (Duration pause = 1s;; pause = std::min<Duration>(2 * pause, 30s)) {
+      take_signals(Duration::zero());
+      if (!refresh_history(log)) return kExitFailed;
+      const bool completed = history_.attempts.back().outcome == Outcome::kCompleted;
+      if (sent_back_ && !completed) return kExitInterrupted;
+      // Without the controller there is no new step, and no telling whether this node is the one that is cut
+      // off.
+      const bool answered = completed || lookout_.look(20s);
+      if (!refresh_history(log)) return kExitFailed;
+      try {
+        if (answered || lookout_.is_told_to_end()) {
+          const Decision decision = judge_now(log);
+          if (decision.verdict.action != Action::kRestart) return leave(log, decision);
+          if (!std::exchange(has_paused, true)) announce_restart(log, decision);
+          if (decision.delay == Duration::zero() || std::exchange(waited_for_, log.number()) == log.number())
+            return std::nullopt;
+          take_signals(decision.delay);  // and then look again
+          continue;
+        }
+      } catch (const Error& error) {
+        warn("{}", error.what());
+      }
+      take_signals(pause);
+    }
+  }
+
+  Decision judge_now(store::AttemptLog& log) {
+    const store::Attempt& attempt = history_.attempts.back();
+    const auto reason = attempt.outcome == Outcome::kCompleted ? std::nullopt : lookout_.reason();
+    if (reason && (!attempt.stop || attempt.stop->cause != reason->cause)) {
+      log.stopping(*reason);
+      history_ = store::read_history(run_.folder);
+    }
+    return judge(run_, history_, lookout_.signs().job, can_restart_);
+  }
+
+  void announce_restart(store::AttemptLog& log, const Decision& decision) {
+    log.decided(decision.verdict);
+    note("{}{}", decision.verdict.reason,
+         decision.delay > Duration::zero() ? ", in " + format_duration(decision.delay) : "");
+    srun_options_.clear();
+    if (!decision.nodes.empty()) srun_options_.push_back("--nodelist=" + join(decision.nodes, ","));
+    // A step with a lost node keeps its CPUs and GPUs until Slurm gives that node up.
+    if (must_overlap_) srun_options_.emplace_back("--overlap");
+    if (!abandoned_step_) return;
+    try {
+      slurm::Controller(run_.env, -1, Lookout::kBrief)
+          .signal_steps({fmt::format("{}.{}", run_.job().id, *abandoned_step_)}, SIGKILL);
+    } catch (const Error&) {
+      return;  // it may have ended by now
+    }
+  }
+
+  int leave(store::AttemptLog& log, const Decision& decision) {
+    const auto& job = lookout_.signs().job;
+    if (std::exchange(has_kept_folders_, false) && is_resumable(history_, rules_))
+      tidy_nodes(log, decision.lost);
+    if (decision.verdict.action == Action::kRequeue && job) {
+      send_back(run_, log, *job, decision);
+      return kExitInterrupted;
+    }
+    end_run(run_, log, decision.verdict);
+    try {
+      if (lookout_.signs().is_requeued()) slurm::Controller(run_.env).cancel(run_.job());
+    } catch (const Error& error) {
+      warn("{}", error.what());
+    }
+    return status_of(decision.verdict.state);
+  }
+
+  void tidy_nodes(const store::AttemptLog& log, const Strings& lost) const {
+    const auto& job = lookout_.signs().job;
+    if (run_.allocation.job_id && (!job || !job->is_running())) return;
+    Strings nodes = job ? layout::expand_hosts(job->nodes) : Strings();
+    std::erase_if(nodes, [&](const std::string& host) { return has(lost, host); });
+    Strings command = with_srun_options(
+        command_, {"--nodelist=" + join(nodes, ","), fmt::format("--nodes={}", nodes.size()),
+                   fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1", "--overlap"});
+    command.insert(command.end(), {fmt::format("--attempt={}", log.number()), "--tidy"});
+    capture(command, workers_env_, 10s);
+  }
+
+  // Returns early if a signal comes.
+  void take_signals(Duration wait) {
+    const auto until = Clock::now() + wait;
+    while (const auto signal =
+               signals_.next(std::max(Duration::zero(), std::chrono::ceil<Duration>(until - Clock::now())))) {
+      if (*signal != SIGCHLD) return lookout_.take_signal(*signal);
+    }
+  }
+
+  const Context& run_;
+  Signals signals_ = Signals::for_parent();
+  Rules rules_;
+  Strings command_;
+  store::History history_;
+  int launch_;
+  Lookout lookout_;
+  Fd listener_;
+  protocol::SupervisorAddress address_;
+  Env workers_env_;
+
+  Strings srun_options_;
+  std::optional<uint32_t> abandoned_step_;
+  int waited_for_ = -1;  // the attempt whose back-off is over
+  bool can_restart_ = true;
+  bool must_overlap_ = false;
+  bool has_kept_folders_ = false;
+  bool allowed_requeue_ = false;
+  bool sent_back_ = false;
+};
 
 }  // namespace
 
 store::Allocation allocation_of(const std::optional<std::string>& job_id, bool batch, const Env& env) {
   if (!job_id) return {};
-  return {job_id, lookup(env, "SLURM_CLUSTER_NAME").value_or(""), batch};
+  return {job_id, lookup(env, "SLURM_CLUSTER_NAME").value_or(""), batch,
+          static_cast<int>(parse_count(lookup(env, "SLURM_RESTART_COUNT").value_or("")).value_or(0)),
+          lookup(env, "SLURMD_NODENAME").value_or(host_name())};
 }
 
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::Allocation& allocation,
-                                const Env& env) {
+                                const Env& env, const std::optional<store::Mark>& mark) {
   const store::History history = store::read_history(folder);
   if (const auto occupant = attempt_blocker(history, allocation.job_id, real_probes(folder, env))) {
     throw Error(folder.label() + " is in use: " + occupant->who, occupant->hint);
   }
-  auto attempt = store::AttemptLog::claim(folder, history, allocation);
+  auto attempt = store::AttemptLog::claim(folder, history, allocation, mark);
   if (!attempt) throw Error(folder.label() + " is in use: another attempt has just begun");
   return std::move(*attempt);
 }
@@ -71,46 +320,10 @@ Outcome outcome_of(const Exit& workers, bool told_to_end) {
   return told_to_end || workers.status == kExitInterrupted ? Outcome::kInterrupted : Outcome::kFailed;
 }
 
-int supervise(const store::RunFolder& folder, Strings command, const store::Allocation& allocation,
-              const Env& env) {
-  const std::optional<std::string>& job_id = allocation.job_id;
-  const Signals signals = Signals::for_parent();
-  adopt_orphans();
-  store::AttemptLog attempt = begin_attempt(folder, allocation, env);
-  command.push_back(fmt::format("--attempt={}", attempt.number()));
-  if (job_id) note("attempt {} of {} begins in job {}", attempt.number(), folder.label(), *job_id);
-
-  pid_t child = 0;
-  try {
-    child = spawn({.argv = command, .env = env, .death_signal = SIGTERM});
-  } catch (const Error& error) {
-    attempt.ended(Outcome::kFailed, error.what());
-    throw;
-  }
-  if (job_id) record_time_limit(attempt, {*job_id}, env);
-
-  std::optional<Exit> exit;
-  bool told_to_end = false;
-  while (!exit) {
-    const auto signal = signals.next(std::chrono::hours(1));
-    while (const auto ended = reap()) {
-      if (ended->pid == child) exit = ended->exit;
-    }
-    if (!signal || *signal == SIGCHLD) continue;
-    if (!exit && !job_id) kill(child, *signal);
-    if (!exit && job_id && !told_to_end) pass_on_to_step(folder, {*job_id}, child, env);
-    told_to_end = true;
-  }
-  kill_descendants();
-
-  const Outcome outcome = outcome_of(*exit, told_to_end);
-  const std::string detail = (job_id ? "srun " : "the worker ") + exit->describe();
-  attempt.ended(outcome, detail);
-  if (job_id)
-    note("attempt {} {}", attempt.number(),
-         outcome == Outcome::kCompleted ? "completed" : "ended early: " + detail);
-  if (outcome == Outcome::kCompleted) return 0;
-  return outcome == Outcome::kInterrupted ? kExitInterrupted : kExitFailed;
+int supervise(const Context& run, const Strings& command) {
+  return Supervisor(run, command).run(std::nullopt);
 }
+
+int supervise_failure(const Context& run, const Fault& fault) { return Supervisor(run, {}).run(fault); }
 
 }  // namespace run::supervise

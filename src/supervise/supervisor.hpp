@@ -4,23 +4,25 @@
 #include <string>
 
 #include "base/process.hpp"
-#include "store/events.hpp"
+#include "supervise/context.hpp"
 
 namespace run::supervise {
 
 // The allocation that this environment is in. It is the run's own if the process is its batch script.
 store::Allocation allocation_of(const std::optional<std::string>& job_id, bool batch, const Env& env);
 
-// Claims the run's next attempt. Throws if another is at work.
+// Claims the run's next attempt. Throws if another is at work. A supervisor gives the mark.
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::Allocation& allocation,
-                                const Env& env);
+                                const Env& env, const std::optional<store::Mark>& mark = {});
 
 // What it means for the run that its workers ended so.
 store::Outcome outcome_of(const Exit& workers, bool told_to_end);
 
-// Runs one attempt: the command, which starts the workers, with --attempt=N appended.
-// Returns the status to exit with.
-int supervise(const store::RunFolder& folder, Strings command, const store::Allocation& allocation,
-              const Env& env);
+// Runs one attempt after another, until the run ends or goes back to the queue. An attempt is the command,
+// which starts the workers, with --attempt=N appended. Returns the status to exit with.
+int supervise(const Context& run, const Strings& command);
+
+// The same for an allocation that cannot have an attempt, since its setup.job has failed.
+int supervise_failure(const Context& run, const Fault& fault);
 
 }  // namespace run::supervise

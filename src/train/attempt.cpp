@@ -34,7 +34,7 @@ void check_not_running(const store::RunFolder& folder, const store::History& his
   const store::Process& process = history.attempts.back().process;
   if (process.host != host_name())
     warn("the last attempt, on {}, recorded no end; if it still runs, it will now stop", process.host);
-  if (process.host != host_name() || process_stamp(process.pid) != process.stamp) return;
+  if (!process.runs_here()) return;
   throw Error(fmt::format("{} is in use: process {} is running it", folder.label(), process.pid),
               "wait for it, or end it");
 }

@@ -1,6 +1,5 @@
 #include "train/checkpointer.hpp"
 
-#include <ATen/ops/full.h>
 #include <fmt/format.h>
 
 #include "base/error.hpp"
@@ -15,9 +14,10 @@ constexpr const char* kOptimizerFile = "optimizer.safetensors";
 
 }  // namespace
 
-Checkpointer::Checkpointer(Session& session, NamedTensors model, NamedTensors optimizer,
+Checkpointer::Checkpointer(Session& session, Liaison& liaison, NamedTensors model, NamedTensors optimizer,
                            store::Metadata pinned)
     : session_(session),
+      liaison_(liaison),
       model_(std::move(model)),
       optimizer_(std::move(optimizer)),
       pinned_(std::move(pinned)) {
@@ -25,14 +25,10 @@ Checkpointer::Checkpointer(Session& session, NamedTensors model, NamedTensors op
 }
 
 std::optional<Position> Checkpointer::restore() const {
-  const store::RunFolder& folder = session_.impl().folder;
-  const int64_t newest = session_.is_main() ? store::newest_checkpoint(folder).value_or(-1) : -1;
-  const at::Tensor choice = at::full({1}, newest, at::TensorOptions(session_.device()).dtype(at::kLong));
-  session_.world().broadcast(choice);
-  const auto step = choice.item<int64_t>();
-  if (step < 0) return std::nullopt;
+  const auto step = liaison_.latest();
+  if (!step) return std::nullopt;
 
-  const fs::path dir = store::checkpoint_dir(folder, step);
+  const fs::path dir = store::checkpoint_dir(session_.impl().folder, *step);
   const store::SafetensorsReader model(dir / kModelFile);
   for (const auto& [name, value] : pinned_) {
     const auto stored = model.metadata().find(name);
@@ -47,24 +43,16 @@ std::optional<Position> Checkpointer::restore() const {
   const auto found = optimizer.metadata().find("samples");
   const auto samples = found != optimizer.metadata().end() ? parse_count(found->second) : std::nullopt;
   if (!samples) throw Error((dir / kOptimizerFile).string() + " does not say how many samples were seen");
-  return Position{step, *samples};
+  return Position{*step, *samples};
 }
 
 void Checkpointer::save(const Position& position) const {
-  if (!session_.is_main()) return;
-  check_finite(position.step);
-  const Session::Impl& run = session_.impl();
-  const fs::path staging = store::stage_checkpoint(run.folder, run.attempt, position.step);
-  try {
+  if (session_.is_main()) check_finite(position.step);
+  liaison_.save(position.step, [&](const fs::path& staging) {
     save_tensors(staging / kModelFile, model_, pinned_);
     save_tensors(staging / kOptimizerFile, optimizer_,
                  {{"format", "pt"}, {"samples", std::to_string(position.samples)}});
-    store::commit_checkpoint(run.folder, run.attempt, position.step, run.settings.count("checkpoint.keep"));
-  } catch (const std::exception&) {
-    std::error_code ignored;
-    fs::remove_all(staging, ignored);  // the disk may be full
-    throw;
-  }
+  });
 }
 
 void Checkpointer::check_finite(int64_t step) const {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "run/session.hpp"
+#include "train/liaison.hpp"
 #include "train/tensors.hpp"
 
 namespace run::train {
@@ -16,18 +17,20 @@ struct Position {
 // Saves and restores a model and its optimizer, which are the same on all ranks.
 class Checkpointer {
  public:
-  Checkpointer(Session& session, NamedTensors model, NamedTensors optimizer, store::Metadata pinned);
+  Checkpointer(Session& session, Liaison& liaison, NamedTensors model, NamedTensors optimizer,
+               store::Metadata pinned);
 
-  // Loads the newest sound checkpoint, which the main rank picks; nothing if there is none.
+  // Loads the newest sound checkpoint; nothing if there is none.
   std::optional<Position> restore() const;
 
-  // Only the main rank writes. It throws, and saves nothing, if a weight is not finite.
+  // All ranks call it. It throws, and saves nothing, if a weight is not finite.
   void save(const Position& position) const;
 
  private:
   void check_finite(int64_t step) const;
 
   Session& session_;
+  Liaison& liaison_;
   NamedTensors model_;
   NamedTensors optimizer_;
   store::Metadata pinned_;

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
-#include "store/events.hpp"
+#include "base/log.hpp"
+#include "store/history.hpp"
 #include "train/session_impl.hpp"
 
 namespace run::train {
@@ -27,7 +28,12 @@ void Progress::report(int64_t step, double loss, double rate, std::optional<doub
   Json line{{"step", step}, {"time", epoch_seconds()}, {"loss", loss}};
   if (val_loss) line["val_loss"] = *val_loss;
   line.update({{"lr", rate}, {"step_seconds", per_step.count()}, {"attempt", session_.impl().attempt}});
-  metrics_->append(line);
+  try {
+    metrics_->append(line);
+  } catch (const Error& error) {
+    if (!std::exchange(warned_, true))
+      warn("{}", error.what());  // the disk may have room again by the next save
+  }
 
   const auto left = std::chrono::ceil<std::chrono::seconds>(per_step * (last_step_ - step));
   session_.print(fmt::format("step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {:.1f} ms/step  {} left{}", step,

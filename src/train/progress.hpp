@@ -28,6 +28,7 @@ class Progress {
   std::optional<store::JsonLog> metrics_;
   int64_t reported_step_;
   int64_t last_step_;
+  bool warned_ = false;
   Clock::time_point since_ = Clock::now();
   Clock::time_point checked_at_;  // that this attempt is still the newest
 };

@@ -11,7 +11,9 @@
 #include "train/attempt.hpp"
 #include "train/connect.hpp"
 #include "train/gpu.hpp"
+#include "train/liaison.hpp"
 #include "train/session_impl.hpp"
+#include "train/stack.hpp"
 
 namespace run {
 namespace {
@@ -75,6 +77,14 @@ void stand_in_for_worker(const config::Config& config, const layout::Layout& pla
   }
 }
 
+void run_until_stopped(Session& session, const std::function<void(Session&)>& body) {
+  try {
+    body(session);
+  } catch (const train::Stopped&) {
+    return;
+  }
+}
+
 void run_session(const Strings& argv, const std::function<void(Session&)>& body) {
   const layout::Layout place = layout::detect(current_env());
   const train::Request request = train::read_request(argv, place, current_env());
@@ -82,6 +92,12 @@ void run_session(const Strings& argv, const std::function<void(Session&)>& body)
   if (!request.under_worker) stand_in_for_worker(settings, place);
   const Env env = current_env();
   keep_freed_memory();
+  train::print_stack_on_crash();
+  std::optional<protocol::ClientIdentity> worker;
+  if (const auto socket = lookup(env, "RUN_SOCKET"); socket && request.under_worker) {
+    worker = {*socket, place.rank, place.world_size};
+    const protocol::Connection greeting(*worker);  // tells run that this program can be resumed
+  }
 
   const auto group = std::make_shared<Group::Impl>(
       Group::Impl{place.rank, place.world_size, choose_device(settings, place, env)});
@@ -94,12 +110,12 @@ void run_session(const Strings& argv, const std::function<void(Session&)>& body)
   exit_on_error(nullptr, [&] {
     attempt = std::make_unique<train::Attempt>(request, argv, place, meeting.store.get(), env);
   });
-  Session::Impl impl{settings,          Config(settings), place,       attempt->folder(),
-                     attempt->number(), group->device,    Group(group)};
+  Session::Impl impl{settings,          Config(settings), place,        attempt->folder(),
+                     attempt->number(), group->device,    Group(group), worker};
   Session session(impl);
   at::manual_seed(static_cast<uint64_t>(settings.integer("train.seed")));
   exit_on_error(attempt.get(), [&] {
-    body(session);
+    run_until_stopped(session, body);
     session.world().barrier();  // rank 0 serves the store, and must be the last to need it
     if (group->backend) group->backend->shutdown();
   });
@@ -120,6 +136,12 @@ int Session::local_rank() const { return impl_->place.local_rank; }
 
 void Session::print(std::string_view line) const {
   if (is_main()) write_all(STDOUT_FILENO, std::string(line) + "\n");
+}
+
+std::shared_ptr<void> Session::busy(std::chrono::seconds at_most) const {
+  return impl_->worker
+             ? std::make_shared<protocol::Connection>(protocol::declare_busy(*impl_->worker, at_most))
+             : nullptr;
 }
 
 int main(int argc, char** argv, const std::function<void(Session&)>& body) {

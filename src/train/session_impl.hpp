@@ -2,6 +2,7 @@
 
 #include "config/config.hpp"
 #include "layout/layout.hpp"
+#include "protocol/client.hpp"
 #include "run/session.hpp"
 #include "store/run_folder.hpp"
 
@@ -15,6 +16,7 @@ struct Session::Impl {
   int attempt;
   c10::Device device;
   Group world;
+  std::optional<protocol::ClientIdentity> worker;  // if one started this rank
 };
 
 }  // namespace run

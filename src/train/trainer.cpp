@@ -39,11 +39,7 @@ struct Cadence {
       : steps(config.integer("train.steps")),
         log_every(config.integer("train.log_every")),
         validate_every(config.integer("train.validate_every")) {
-    if (config.value("checkpoint.every").is_string()) {
-      save_after = config.duration("checkpoint.every");
-    } else {
-      save_every = config.integer("checkpoint.every");
-    }
+    if (!config.value("checkpoint.every").is_string()) save_every = config.integer("checkpoint.every");
   }
 
   bool due(int64_t step, int64_t every) const { return step == steps || (every > 0 && step % every == 0); }
@@ -52,7 +48,6 @@ struct Cadence {
   int64_t log_every;
   int64_t validate_every;
   int64_t save_every = 0;
-  std::optional<Duration> save_after;
 };
 
 }  // namespace
@@ -87,7 +82,8 @@ class Trainer::Impl {
     train::Gradients gradients(parameters, session_.world(), config_.bytes("train.bucket_size"));
     train::AdamW optimizer(trained, {config_.number("optimizer.beta1"), config_.number("optimizer.beta2"),
                                      config_.number("optimizer.weight_decay")});
-    const train::Checkpointer checkpoints(session_, state, optimizer.state(), pinned_);
+    train::Liaison liaison(session_);
+    const train::Checkpointer checkpoints(session_, liaison, state, optimizer.state(), pinned_);
     const Cadence cadence(config_);
     const double peak = config_.number("optimizer.lr");
     const train::Schedule schedule{peak, config_.find<double>("optimizer.min_lr").value_or(peak / 10),
@@ -98,7 +94,7 @@ class Trainer::Impl {
     print_summary(parameters);
     train::Position now = start(checkpoints, state, cadence.steps);
     train::Progress progress(session_, now.step + 1, cadence.steps);
-    auto saved_at = Clock::now();
+
     model_.train();
     while (now.step < cadence.steps) {
       const at::Tensor loss = forward(data, order, now);
@@ -108,24 +104,24 @@ class Trainer::Impl {
       optimizer.update(now.step, schedule.rate(now.step));
 
       const bool validate = cadence.due(now.step, cadence.validate_every);
-      bool save = cadence.due(now.step, cadence.save_every);
+      const protocol::Now told = liaison.step(now.step);
       // Only here does the host wait for the device.
       if (validate || cadence.due(now.step, cadence.log_every)) {
         const double mean = mean_loss(loss, now.step);
         std::optional<double> val_loss;
-        if (validate) progress.untimed([&] { val_loss = evaluate(validation); });
+        if (validate) progress.untimed([&] { val_loss = evaluate(validation, &liaison); });
         progress.report(now.step, mean, schedule.rate(now.step), val_loss);
-        // Only the main rank writes, so only its clock counts.
-        save |= cadence.save_after && Clock::now() - saved_at >= *cadence.save_after;
       }
-      if (save) {
+      if (told.checkpoint || cadence.due(now.step, cadence.save_every))
         progress.untimed([&] { checkpoints.save(now); });
-        saved_at = Clock::now();
+      if (told.stop) {
+        session_.print(fmt::format("stopped with a checkpoint of step {}", now.step));
+        throw train::Stopped();
       }
     }
   }
 
-  double evaluate(const Dataset& data) {
+  double evaluate(const Dataset& data, const train::Liaison* liaison = nullptr) {
     const c10::NoGradGuard no_grad;
     const bool was_training = model_.is_training();
     model_.eval();
@@ -136,6 +132,7 @@ class Trainer::Impl {
       std::vector<int64_t> indices(static_cast<size_t>(std::min(share_, end - first)));
       std::iota(indices.begin(), indices.end(), first);
       total.add_(loss_of(data, indices), std::ssize(indices));
+      if (liaison != nullptr) liaison->alive();
     }
     session_.world().all_reduce(total);
     model_.train(was_training);

@@ -1,99 +1,81 @@
 #include "worker/lead.hpp"
 
-#include <fmt/ranges.h>
-
+#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/socket.hpp"
+#include "base/process.hpp"
+#include "base/signals.hpp"
+#include "worker/agreement.hpp"
 
 namespace run::worker {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kAbortTimeout = 60s;  // for the workers to report their ranks gone
-constexpr int kSpareFiles = 64;
+constexpr Duration kAbortTimeout = 60s;   // for the workers to report their ranks gone
+constexpr Duration kReportTimeout = 10s;  // for them to report on a hang
+constexpr Duration kEchoDelay = 2s;       // for a dying rank to be gone, after it has closed its sockets
+constexpr Duration kSignalSpread = 1s;    // for one of Slurm's signals to reach every node
+constexpr Duration kFirstStepSpread = 3s;
+
+std::optional<Duration> clock_interval(const config::Config& config) {
+  constexpr const char* kKey = "checkpoint.every";
+  return config.has(kKey) && config.value(kKey).is_string() ? std::optional(config.duration(kKey))
+                                                            : std::nullopt;
+}
 
 }  // namespace
 
-Lead::Lead(Loop& loop, const layout::Layout& step, protocol::Credentials credentials, AttemptRef attempt,
-           Duration timeout)
+Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
+           protocol::Credentials credentials, const AttemptRef& attempt,
+           const std::optional<protocol::SupervisorAddress>& supervisor)
     : loop_(loop),
-      credentials_(std::move(credentials)),
-      attempt_(std::move(attempt)),
-      timeout_(timeout),
-      log_(attempt_.folder, attempt_.number),
-      roster_(step),
-      deadline_(loop.after(timeout, [this] { on_timeout(); })),
-      prepare_{.run_dir = attempt_.folder.dir, .attempt = attempt_.number} {
-  if (step.step) log_.leading(*step.step);
+      timing_(config),
+      host_(host_of(step)),
+      hosts_(step.hosts.size()),
+      resumable_(config.resumable()),
+      checkpoint_every_(clock_interval(config)),
+      crew_(loop, step, std::move(credentials), timing_,
+            {[this](Member& member, const protocol::Message& message) {
+               std::visit([&](const auto& one) { on(member, one); }, message);
+             },
+             [this](const Member& member, const std::string& reason) { on_lost(member, reason); }}),
+      ledger_(loop, config, attempt,
+              {[this](const protocol::Message& message) { announce(message); },
+               [this](const Fault& fault) { fail(fault); }, [this] { watchdog_.excuse(); }}),
+      watchdog_(timing_.limits),
+      deadline_(loop.after(timing_.arrival, [this] { on_arrival_timeout(); })),
+      prepare_{.run_dir = attempt.folder.dir, .attempt = attempt.number} {
+  if (step.step) ledger_.record([number = *step.step](store::LeadLog& log) { log.leading(number); });
+  if (!supervisor) return;
+  uplink_.emplace(loop, *supervisor, attempt.number, timing_.heartbeat,
+                  protocol::Link::Handlers{
+                      .message = [this](const protocol::Message& message) { on_supervisor(message); },
+                      .closed =
+                          [this](const std::string& reason) {
+                            lost_supervisor_ = !finishing_;
+                            stop("the lead lost its supervisor: " + reason);
+                          }});
+  tell_supervisor(protocol::Arrive{.host = host_});
 }
 
-void Lead::listen(const std::vector<int>& ports) {
-  const int needed = roster_.expected() + kSpareFiles;
-  if (const int64_t limit = raise_open_file_limit(needed); limit < needed) {
-    throw Error(fmt::format("the lead of {} workers needs {} open files, but may have {}", roster_.expected(),
-                            needed, limit),
-                "raise the hard limit (ulimit -Hn), or set launch.tasks = \"per-node\"");
-  }
-  for (const int port : ports) {
-    if (!listener_) listener_ = try_listen(port);
-  }
-  if (!listener_) {
-    throw Error(
-        fmt::format("all of the lead's ports are taken on {}: {}", host_name(), fmt::join(ports, ", ")),
-        "resume the run: a new job has other ports");
-  }
-  accept_all();
+void Lead::announce(const protocol::Message& message) {
+  crew_.broadcast(message);
+  if (std::holds_alternative<protocol::Committed>(message)) plan_checkpoint();
 }
 
-void Lead::accept_all() {
-  accepting_.reset();
-  while (Fd socket = accept_connection(listener_)) admit(std::move(socket));
-  // Out of files, the listener would wake us without end. Strangers time out, and make room.
-  const bool drained = errno == EAGAIN;
-  const auto again = [this] { accept_all(); };
-  accepting_ = drained ? loop_.watch(listener_.get(), again) : loop_.after(100ms, again);
+void Lead::tell_supervisor(const protocol::Message& message) {
+  if (uplink_) uplink_->send(message);
 }
 
-void Lead::admit(Fd socket) {
-  const uint64_t id = next_id_++;
-  protocol::Link::Handlers handlers{
-      .message = [this, id](const protocol::Message& message) { on_message(id, message); },
-      .closed = [this, id](const std::string& reason) { on_closed(id, reason); }};
-  peers_[id].link = std::make_unique<protocol::Link>(loop_, std::move(socket), protocol::Role::kLead,
-                                                     credentials_, std::move(handlers));
-}
+// Starting
 
-void Lead::on_message(uint64_t id, const protocol::Message& message) {
-  Peer& peer = peers_.at(id);
-  if (const auto* arrival = std::get_if<protocol::Arrive>(&message); arrival != nullptr && !peer.arrival) {
-    on_arrival(id, *arrival);
-  } else if (const auto* fault = std::get_if<Fault>(&message); fault != nullptr && peer.arrival) {
-    fail(*fault);
-  } else if (std::holds_alternative<protocol::Ready>(message) && roster_.is_complete() && !peer.ready) {
-    mark_ready(peer);
-  } else if (std::holds_alternative<protocol::Done>(message) && peer.arrival &&
-             (fault_ || ready_ == roster_.expected())) {
-    mark_done(peer);
-  } else {
-    on_closed(id, "it sent a message out of turn");
-  }
-}
-
-void Lead::on_arrival(uint64_t id, const protocol::Arrive& arrival) {
-  if (const auto objection = roster_.add(arrival)) {
-    warn("turned away a worker on {}: {}", arrival.host, *objection);
-    peers_.erase(id);
-    return;
-  }
-  Peer& peer = peers_.at(id);
-  peer.arrival = arrival;
-  if (fault_) return peer.link->send(protocol::Abort{});
+void Lead::on(Member& member, const protocol::Arrive& arrival) {
+  if (aborted_) return crew_.send(member, protocol::Abort{});
   if (!first_) first_ = arrival;
   if (arrival.settings != first_->settings) {
     return fail(
-        {.cause = "setup",
+        {.cause = cause::kSetup,
          .host = arrival.host,
          .detail = fmt::format("worker {} on {} has other settings than worker {} on {}", arrival.worker,
                                arrival.host, first_->worker, first_->host),
@@ -102,80 +84,295 @@ void Lead::on_arrival(uint64_t id, const protocol::Arrive& arrival) {
   }
   if (arrival.worker == 0)
     std::tie(prepare_.master_addr, prepare_.master_port) = std::tie(arrival.master_addr, arrival.master_port);
-  if (!roster_.is_complete()) return;
+  if (!crew_.roster().is_complete()) return;
   deadline_.reset();
-  accepting_.reset();
-  listener_.reset();
-  std::erase_if(peers_, [](const auto& entry) { return !entry.second.arrival; });
-  broadcast(prepare_);
-  log_.arrived(roster_.expected(), prepare_.master_addr, prepare_.master_port);
-  if (roster_.expected() > 1) {
-    note("all {} workers have arrived; the master is {}:{}", roster_.expected(), prepare_.master_addr,
+  const int workers = crew_.size();
+  ledger_.record([workers, master = prepare_](store::LeadLog& log) {
+    log.arrived(workers, master.master_addr, master.master_port);
+  });
+  if (workers > 1)
+    note("all {} workers have arrived; the master is {}:{}", workers, prepare_.master_addr,
          prepare_.master_port);
+  ledger_.pick_file([this](const std::string& file) {
+    prepare_.checkpoint = file;
+    if (!aborted_) crew_.broadcast(prepare_);
+  });
+}
+
+void Lead::on_arrival_timeout() {
+  const Roster& roster = crew_.roster();
+  fail({.cause = cause::kArrival,
+        .host = roster.first_missing_host(),
+        .detail = fmt::format("only {} of {} workers arrived in {}; missing: {}", roster.arrived(),
+                              roster.expected(), format_duration(timing_.arrival), roster.missing()),
+        .hint =
+            crew_.saw_other_key()
+                ? "a worker had another key: where homes are not shared, set RUN_KEY before you submit"
+                : "check that those nodes are up and can reach " + host_name() + ", or raise launch.timeout",
+        .blame = crew_.saw_other_key() ? Blame::kNone : Blame::kNode});
+}
+
+void Lead::on(Member& member, const protocol::Ready& /*ready*/) {
+  if (std::exchange(member.ready, true) || ++ready_ < crew_.roster().expected() || aborted_) return;
+  started_ = true;
+  ledger_.record([](store::LeadLog& log) { log.began(); });
+  crew_.broadcast(protocol::Start{});
+  ticker_ = loop_.after(timing_.tick, [this] { tick(); });
+  plan_checkpoint();
+}
+
+// Running
+
+void Lead::on(Member& member, const protocol::Pulse& pulse) {
+  member.pulse = pulse;
+  const bool news = (pulse.client && !seen_.client) || (pulse.step && !seen_.step);
+  if (pulse.step && !first_step_at_) first_step_at_ = Clock::now();
+  add_pulse(seen_, {pulse.client, pulse.first_step, pulse.step});
+  if (!news) return;
+  ledger_.note_progress(seen_, age_);
+  tell_supervisor(seen_);
+}
+
+void Lead::on(Member& /*member*/, const protocol::Metrics& metrics) { ledger_.add_metrics(metrics.line); }
+
+void Lead::on(Member& /*member*/, const protocol::AskLatest& /*question*/) { ledger_.find_latest(); }
+
+void Lead::on(Member& /*member*/, const protocol::Saved& saved) { ledger_.add(saved); }
+
+protocol::Pulse Lead::sum_of_pulses() {
+  protocol::Pulse all = seen_;
+  crew_.for_each([&](const Member& member) { add_pulse(all, member.pulse); });
+  return all;
+}
+
+void Lead::tick() {
+  ticker_ = loop_.after(timing_.tick, [this] { tick(); });
+  age_ += timing_.tick;
+  tell_supervisor(seen_);
+  crew_.tick();
+  if (aborted_ || overdue_ || finishing_) return;
+  ledger_.note_progress(seen_, age_);
+  if (echo_) {
+    if (age_ - echo_->second > std::max(kEchoDelay, timing_.tick) && crew_.silent_hosts().empty())
+      fail(echo_->first);
+    return;
   }
+  const protocol::Pulse all = sum_of_pulses();
+  if (stopping_since_ && age_ - *stopping_since_ > timing_.stop && !all.saving && !ledger_.is_working()) {
+    note("the program has not stopped in {}, and is killed; recovery.stop_timeout gives it longer",
+         format_duration(timing_.stop));
+    return abort(/*now=*/true);
+  }
+  watch_for_hang(all);
 }
 
-void Lead::on_closed(uint64_t id, const std::string& reason) {
-  Peer peer = std::move(peers_.extract(id).mapped());
-  saw_other_key_ |= peer.link->keys_differ();
-  if (!peer.arrival || peer.done) return;
-  fail({.cause = "node_lost",
-        .host = peer.arrival->host,
-        .detail = fmt::format("lost worker {} on {}: {}", peer.arrival->worker, peer.arrival->host, reason),
-        .hint = "the node may have failed, or run out of memory"});
-  mark_done(peer);
+void Lead::watch_for_hang(const protocol::Pulse& all) {
+  // A lost node stalls the others too, and is the better explanation.
+  if (!crew_.silent_hosts().empty()) return;
+  if (ledger_.is_working()) watchdog_.excuse();
+  if (all.saving_step &&
+      Duration(all.quiet_ms.value_or(0)) > timing_.limits.hang.value_or(Duration::max()) / 3)
+    ledger_.measure_save(*all.saving_step);
+  overdue_ = watchdog_.tick(timing_.tick, all);
+  if (!overdue_) return;
+  reports_owed_ = crew_.size();
+  crew_.broadcast(protocol::Inspect{});
+  deadline_ = loop_.after(kReportTimeout, [this] { conclude_hang(); });
 }
 
-void Lead::on_timeout() {
-  fail({.cause = "arrival",
-        .host = roster_.first_missing_host(),
-        .detail = fmt::format("only {} of {} workers arrived in {}; missing: {}", roster_.arrived(),
-                              roster_.expected(), format_duration(timeout_), roster_.missing()),
-        .hint = saw_other_key_
-                    ? "a worker had another key: where homes are not shared, set RUN_KEY before you submit"
-                    : "check that those nodes are up and can reach " + host_name() +
-                          ", or raise launch.timeout"});
+void Lead::on(Member& /*member*/, const protocol::Report& report) {
+  reports_.insert(reports_.end(), report.ranks.begin(), report.ranks.end());
+  if (--reports_owed_ == 0) conclude_hang();
 }
 
-void Lead::mark_ready(Peer& peer) {
-  peer.ready = true;
-  if (++ready_ == roster_.expected() && !fault_) broadcast(protocol::Start{});
+void Lead::conclude_hang() {
+  if (!overdue_) return;
+  Fault fault = describe_hang(*std::exchange(overdue_, std::nullopt), reports_);
+  if (const std::string stragglers = ledger_.stragglers(); !stragglers.empty())
+    fault.hint = stragglers + ": every rank must enter it, whether it writes or not. Else, " + fault.hint;
+  fail(fault);
 }
 
-void Lead::mark_done(Peer& peer) {
-  if (std::exchange(peer.done, true)) return;
-  if (++done_ == roster_.arrived()) finish();
+// Checkpointing and stopping together
+
+void Lead::on_supervisor(const protocol::Message& message) {
+  if (!std::holds_alternative<protocol::Stop>(message) && !std::holds_alternative<protocol::Abort>(message))
+    return;
+  stray_signal_.reset();
+  stop("the supervisor ended the attempt");
+  if (std::holds_alternative<protocol::Abort>(message)) abort(/*now=*/true);
+}
+
+void Lead::on(Member& member, const protocol::Stop& stop) {
+  const Roster& roster = crew_.roster();
+  const std::string reason =
+      fmt::format("the worker on {} got {}", member.arrival.host, signal_name(stop.signal));
+  if (!std::exchange(member.signalled, true)) ++signalled_;
+  if (signalled_ == roster.expected()) stray_signal_.reset();
+  if (!stopping_since_ && !aborted_) {
+    // srun ends the step when a task exits, so being told to end this early mostly means that one has.
+    if (!roster.is_complete()) {
+      return fail(
+          {.cause = cause::kArrival,
+           .host = roster.first_missing_host(),
+           .detail = fmt::format("{} before all workers had arrived; missing: {}", reason, roster.missing()),
+           .hint = "a missing worker may have said why in the job's log",
+           .blame = Blame::kMaybe});
+    }
+    tell_supervisor(stop);
+    if (uplink_ && signalled_ < roster.expected() && !Signals::is_warning(stop.signal)) {
+      stray_signal_ = {.cause = cause::kSignal,
+                       .host = member.arrival.host,
+                       .detail = reason + ", and the others did not",
+                       .hint = "the node may be shutting down",
+                       .blame = Blame::kMaybe};
+    }
+    this->stop(reason);
+  }
+  finish_if_done();
+}
+
+void Lead::on(Member& member, const protocol::Abort& /*abort*/) {
+  stop(fmt::format("the worker on {} was told to end at once", member.arrival.host));
+  abort(/*now=*/true);
+}
+
+void Lead::stop(const std::string& reason) {
+  if (stopping_since_ || aborted_ || finishing_) return;
+  stopping_since_ = age_;
+  ledger_.record(
+      [fault = Fault{.cause = cause::kInterrupted, .host = host_, .detail = reason, .step = seen_.step}](
+          store::LeadLog& log) { log.fault(fault); });
+  if (started_) return fence();
+  cut_short_ = true;
+  abort(/*now=*/false);
+}
+
+void Lead::plan_checkpoint(Duration at_least) {
+  if (!checkpoint_every_ || stopping_since_) return;
+  checkpoint_timer_ = loop_.after(std::max(*checkpoint_every_, at_least), [this] {
+    // A save under way will do, and plans the next when it is committed.
+    if (!seen_.step || ledger_.is_working() || !ledger_.stragglers().empty()) return plan_checkpoint(100ms);
+    fence();
+  });
+}
+
+void Lead::fence() {
+  if (passed_ || aborted_ || stop_decided_) return;
+  passed_.emplace();
+  answers_owed_ = crew_.size();
+  crew_.for_each([](Member& member) { member.owes_answer = true; });
+  crew_.broadcast(protocol::Fence{});
+}
+
+void Lead::on(Member& member, const protocol::Passed& passed) {
+  if (!passed_ || !std::exchange(member.owes_answer, false)) return;
+  add_passed(*passed_, passed);
+  if (--answers_owed_ == 0) decide();
+}
+
+void Lead::decide() {
+  const protocol::Passed all = std::exchange(passed_, std::nullopt).value_or(protocol::Passed{});
+  const bool settled = first_step_at_ && Clock::now() - *first_step_at_ > kFirstStepSpread;
+  if (all.calls > 0 && all.idle && settled && !std::exchange(warned_of_idle_, true)) {
+    warn(
+        "rank {} never calls step, though others do; so the ranks cannot stop together, and get "
+        "recovery.stop_signal instead",
+        *all.idle);
+  }
+  stop_decided_ = stopping_since_.has_value();
+  crew_.broadcast(agree(all, stop_decided_, settled));
+  plan_checkpoint(timing_.tick);  // in case the program makes nothing of this one
+}
+
+// Ending
+
+void Lead::on(Member& /*member*/, const Fault& fault) {
+  if (!is_echo(fault)) return fail(fault);
+  if (!echo_) echo_ = {fault, age_};
+}
+
+void Lead::on_lost(const Member& member, const std::string& reason) {
+  if (member.done) --done_;
+  if (member.owes_answer && --answers_owed_ == 0) decide();
+  if (member.done || finishing_) return finish_if_done();
+  // If all other nodes fall silent at once, it is this one that is cut off.
+  Strings silent = crew_.silent_hosts();
+  std::erase(silent, member.arrival.host);
+  const bool cut_off = hosts_ > 2 && silent.size() + 2 == hosts_;
+  const std::string host = cut_off ? host_ : member.arrival.host;
+  if (!blamed_self_) ledger_.record([host](store::LeadLog& log) { log.lost(host); });
+  blamed_self_ |= cut_off;
+  if (overdue_ && --reports_owed_ == 0) conclude_hang();
+  fail({.cause = cause::kNodeLost,
+        .host = host,
+        .detail = cut_off ? fmt::format("{} was cut off from all other nodes", host)
+                          : fmt::format("lost worker {} on {}: {}", member.arrival.worker, host, reason),
+        .hint = "the node has failed, is cut off from the network, or ran out of memory",
+        .blame = Blame::kNode});
+  finish_if_done();
 }
 
 // The first fault is the cause. The rest are mostly ranks that died of it.
 void Lead::fail(Fault fault) {
-  if (fault_) return;
-  // srun ends the step when a task exits, so being told to end this early mostly means that one has.
-  if (fault.cause == Fault::kInterrupted && !roster_.is_complete()) {
-    fault = {.cause = "arrival",
-             .host = roster_.first_missing_host(),
-             .detail = fmt::format("{} before all workers had arrived; missing: {}", fault.detail,
-                                   roster_.missing()),
-             .hint = "a missing worker may have said why in the job's log"};
-  }
-  broadcast(protocol::Abort{});
-  log_.fault(fault);
+  if (aborted_ || overdue_) return;
+  failed_ = true;
+  if (!fault.step) fault.step = seen_.step;
+  ledger_.record([fault](store::LeadLog& log) { log.fault(fault); });
   note("{}", fault.detail);
-  fault_ = std::move(fault);
-  deadline_ = loop_.after(kAbortTimeout, [this] { finish(); });
+  tell_supervisor(fault);
+  // If it is this node that is cut off, a successor may start without our knowing.
+  abort(/*now=*/fault.cause == cause::kHang || fault.cause == cause::kNodeLost);
+}
+
+void Lead::abort(bool now) {
+  overdue_.reset();
+  crew_.broadcast(protocol::Abort{now});
+  if (!std::exchange(aborted_, true)) {
+    deadline_ = loop_.after(kAbortTimeout, [this] {
+      // Their ranks cannot be killed, as when a GPU or a file system is stuck.
+      crew_.for_each([this](const Member& member) {
+        if (!member.done)
+          ledger_.record([host = member.arrival.host](store::LeadLog& log) { log.lost(host); });
+      });
+      finish();
+    });
+  }
+  finish_if_done();
+}
+
+void Lead::on(Member& member, const protocol::Done& done) {
+  if (std::exchange(member.done, true)) return;
+  ++done_;
+  cut_short_ |= done.stopped;
+  finish_if_done();
+}
+
+void Lead::finish_if_done() {
+  if (done_ < crew_.size() || crew_.size() == 0 || overdue_ || finishing_) return;
+  if (echo_ && !aborted_) return fail(echo_->first);
+  if (!stray_signal_ || failed_ || !cut_short_) return finish();
+  deadline_ = loop_.after(kSignalSpread, [this] {
+    if (stray_signal_) {
+      failed_ = true;
+      ledger_.record([fault = *stray_signal_](store::LeadLog& log) { log.fault(fault); });
+    }
+    finish();
+  });
 }
 
 void Lead::finish() {
+  if (std::exchange(finishing_, true)) return;
   deadline_.reset();
-  int status = 0;
-  if (fault_) status = fault_->cause == Fault::kInterrupted ? kExitInterrupted : kExitFailed;
-  broadcast(protocol::Finish{status});
-}
-
-void Lead::broadcast(const protocol::Message& message) {
-  for (auto& [id, peer] : peers_) {
-    if (peer.arrival) peer.link->send(message);
-  }
+  checkpoint_timer_.reset();
+  ledger_.note_progress(seen_, age_, /*last=*/true);
+  protocol::Finish finish{.status = cut_short_ ? kExitInterrupted : 0};
+  if (failed_)
+    finish = {kExitFailed, /*keep_local=*/uplink_ && !lost_supervisor_ && resumable_.value_or(seen_.client)};
+  ledger_.close([this, finish] {
+    tell_supervisor(finish);
+    crew_.broadcast(finish);
+  });
 }
 
 }  // namespace run::worker

@@ -1,73 +1,108 @@
 #pragma once
 
-#include <map>
-#include <memory>
 #include <optional>
 #include <vector>
 
-#include "base/loop.hpp"
-#include "protocol/link.hpp"
-#include "store/events.hpp"
-#include "worker/roster.hpp"
+#include "worker/crew.hpp"
+#include "worker/hang.hpp"
+#include "worker/ledger.hpp"
+#include "worker/uplink.hpp"
 
 namespace run::worker {
 
-struct AttemptRef {
-  store::RunFolder folder;
-  int number = 0;
-};
-
-// Coordinates one attempt: lets the workers in, starts them together, ends all if one fails, and records why.
+// Coordinates one attempt: starts the workers together, has them checkpoint and stop together, ends all if
+// one fails or hangs, and records why.
 class Lead {
  public:
-  Lead(Loop& loop, const layout::Layout& step, protocol::Credentials credentials, AttemptRef attempt,
-       Duration timeout);
-  Lead(const Lead&) = delete;
-  Lead& operator=(const Lead&) = delete;
-  ~Lead() = default;
+  Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
+       protocol::Credentials credentials, const AttemptRef& attempt,
+       const std::optional<protocol::SupervisorAddress>& supervisor);
 
-  // Listens on the first of the ports that is free.
-  void listen(const std::vector<int>& ports);
-
-  // Takes a connection that may be a worker's.
-  void admit(Fd socket);
+  Crew& crew() { return crew_; }
+  bool lost_supervisor() const { return lost_supervisor_; }
 
  private:
-  struct Peer {
-    std::unique_ptr<protocol::Link> link;
-    std::optional<protocol::Arrive> arrival;
-    bool ready = false;
-    bool done = false;
-  };
+  using Member = Crew::Member;
 
-  void accept_all();
-  void on_message(uint64_t id, const protocol::Message& message);
-  void on_arrival(uint64_t id, const protocol::Arrive& arrival);
-  void on_closed(uint64_t id, const std::string& reason);
-  void on_timeout();
-  void mark_ready(Peer& peer);
-  void mark_done(Peer& peer);
+  void on(Member& member, const protocol::Arrive& arrival);
+  void on(Member& member, const protocol::Ready& ready);
+  void on(Member& member, const protocol::Pulse& pulse);
+  void on(Member& member, const protocol::Metrics& metrics);
+  void on(Member& member, const protocol::Passed& passed);
+  void on(Member& member, const protocol::AskLatest& question);
+  void on(Member& member, const protocol::Saved& saved);
+  void on(Member& member, const protocol::Report& report);
+  void on(Member& member, const protocol::Stop& stop);
+  void on(Member& member, const protocol::Abort& abort);
+  void on(Member& member, const Fault& fault);
+  void on(Member& member, const protocol::Done& done);
+  template <typename Other>
+  void on(Member& /*member*/, const Other& /*not_for_a_lead*/) {}
+
+  void on_supervisor(const protocol::Message& message);
+  void on_lost(const Member& member, const std::string& reason);
+  void on_arrival_timeout();
+  void announce(const protocol::Message& message);
+  void tell_supervisor(const protocol::Message& message);
+
+  void tick();
+  protocol::Pulse sum_of_pulses();
+  void watch_for_hang(const protocol::Pulse& all);
+  void conclude_hang();
+
+  void stop(const std::string& reason);
+  void fence();
+  void decide();
+  void plan_checkpoint(Duration at_least = {});
+
   void fail(Fault fault);
+  void abort(bool now);
+  void finish_if_done();
   void finish();
-  void broadcast(const protocol::Message& message);
 
   Loop& loop_;
-  protocol::Credentials credentials_;
-  AttemptRef attempt_;
-  Duration timeout_;
-  store::LeadLog log_;
-  Roster roster_;
-  Fd listener_;
-  Loop::Handle accepting_;
+  Timing timing_;
+  std::string host_;
+  size_t hosts_;
+  std::optional<bool> resumable_;
+  std::optional<Duration> checkpoint_every_;
+  Crew crew_;
+  Ledger ledger_;
+  Watchdog watchdog_;
+  std::optional<Uplink> uplink_;
   Loop::Handle deadline_;
-  std::map<uint64_t, Peer> peers_;
-  uint64_t next_id_ = 0;
+  Loop::Handle ticker_;
+  Loop::Handle checkpoint_timer_;
+
   protocol::Prepare prepare_;
   std::optional<protocol::Arrive> first_;  // whose settings the others must have too
   int ready_ = 0;
   int done_ = 0;
-  bool saw_other_key_ = false;
-  std::optional<Fault> fault_;
+  bool started_ = false;
+  Duration age_{};        // since then
+  protocol::Pulse seen_;  // what holds even of workers that are lost
+  std::optional<Clock::time_point> first_step_at_;
+
+  std::optional<protocol::Passed> passed_;  // while a fence stands
+  int answers_owed_ = 0;
+  bool warned_of_idle_ = false;
+
+  std::optional<Duration> stopping_since_;
+  bool stop_decided_ = false;
+  std::optional<Fault> stray_signal_;  // until it proves to have gone to every worker
+  int signalled_ = 0;
+  bool cut_short_ = false;
+
+  std::optional<std::string> overdue_;  // while the workers look into a hang
+  std::vector<protocol::RankReport> reports_;
+  int reports_owed_ = 0;
+
+  std::optional<std::pair<Fault, Duration>> echo_;  // held back since then, for its cause to turn up
+  bool blamed_self_ = false;
+  bool failed_ = false;
+  bool aborted_ = false;
+  bool finishing_ = false;
+  bool lost_supervisor_ = false;
 };
 
 }  // namespace run::worker

@@ -1,10 +1,10 @@
 #include "worker/local_dir.hpp"
 
-#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "protocol/auth.hpp"
 
 namespace run::worker {
 namespace {
@@ -20,9 +20,9 @@ fs::path scratch_root(const Env& env) {
 
 }  // namespace
 
-LocalDir::LocalDir(const layout::Layout& task, const std::string& token, const Env& env)
-    : path_(scratch_root(env) / fmt::format("run-{}-{}", token, task.node_rank)),
-      owned_(task.local_rank == 0) {
+LocalDir::LocalDir(const std::string& secret, const std::string& node, bool owner, const Env& env)
+    : path_(scratch_root(env) / ("run-" + protocol::hmac(secret, "local " + node).substr(0, 12))),
+      owned_(owner) {
   create_dir(path_, 0700);
   struct stat info{};
   if (lstat(path_.c_str(), &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid()) {
@@ -32,7 +32,11 @@ LocalDir::LocalDir(const layout::Layout& task, const std::string& token, const E
 
 LocalDir::~LocalDir() {
   std::error_code ignored;
-  if (owned_) fs::remove_all(path_, ignored);
+  if (!owned_) return;
+  fs::remove(marker(), ignored);
+  fs::remove_all(path_, ignored);
 }
+
+void LocalDir::mark_set_up() const { create_file(marker(), ""); }
 
 }  // namespace run::worker

@@ -1,15 +1,18 @@
 #include "worker/node.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/random.hpp"
 #include "base/socket.hpp"
 #include "config/rules.hpp"
 #include "layout/devices.hpp"
 #include "plan/setup.hpp"
-#include "protocol/auth.hpp"
+
 #include "store/run_info.hpp"
 
 namespace run::worker {
@@ -97,27 +100,37 @@ Env with_real_python_path(Env env, const fs::path& source) {
   return env;
 }
 
-std::string local_token(const std::string& key, const protocol::Prepare& attempt) {
-  return protocol::hmac(key, fmt::format("local {} {}", attempt.run_dir, attempt.attempt)).substr(0, 12);
+void check_folder(const store::RunFolder& folder, bool try_writing) {
+  if (!is_dir(folder.dir))
+    throw NodeError("it cannot see " + folder.dir.string(),
+                    "put run.root on a file system that every node has");
+  if (!try_writing) return;
+  const fs::path probe = folder.logs() / (".probe-" + random_hex(6));
+  const Fd file(open(probe.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kFileMode));
+  const bool written = file && write_all(file.get(), "x");
+  const std::string reason = errno_text();
+  unlink(probe.c_str());
+  if (!written) throw NodeError("it cannot write to " + folder.dir.string() + ": " + reason);
 }
 
 }  // namespace
 
-Node::Node(const Config& config, const Layout& task, const protocol::Prepare& attempt, const std::string& key,
-           const Env& env)
-    : local_dir_(task, local_token(key, attempt), env) {
+Node::Node(const Config& config, const Layout& task, const protocol::Prepare& attempt,
+           const fs::path& local_dir, const std::string& socket, const Env& env) {
   const store::RunFolder folder{attempt.run_dir};
-  if (!is_dir(folder.dir))
-    throw Error("it cannot see " + attempt.run_dir, "put run.root on a file system that every node has");
+  check_folder(folder, task.local_rank == 0);
   const store::RunInfo info = store::read_info(folder);
   cwd_ = info.work_dir(folder);
   plan::Site site{.run_dir = folder.dir,
                   .config_file = folder.config(),
-                  .local_dir = local_dir_.path(),
+                  .local_dir = local_dir,
                   .attempt = attempt.attempt,
                   .cpus = usable_cpus(),
                   .trainer = folder.program("run-train"),
-                  .gloo_interface = interface_for_gloo(task, attempt.master_addr)};
+                  .gloo_interface = interface_for_gloo(task, attempt.master_addr),
+                  .socket = socket,
+                  .client_dir = config.uses_recipe() ? fs::path() : folder.client_dir(),
+                  .checkpoint = attempt.checkpoint};
   if (info.program) site.kept[*info.program] = folder.program(info.program_copy());
   if (info.snapshot_of)
     std::tie(site.code, site.source, site.python_path) =
@@ -133,6 +146,7 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
     ranks_.push_back(
         {place.rank, plan::plan_rank(config, place, site, inherited), folder.rank_log(place.rank)});
     assign_gpu(config, place, ranks_.back().plan.env);
+    unlink(ranks_.back().plan.env.at("TORCHELASTIC_ERROR_FILE").c_str());  // an earlier attempt's
     if (place.local_rank == 0 && !config.list(plan::kNodeSetup).empty()) {
       setup_ = {place.rank, plan::plan_node_setup(config, place, site, inherited),
                 folder.node_log(place.node_rank)};

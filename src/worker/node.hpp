@@ -2,12 +2,18 @@
 
 #include <vector>
 
+#include "base/error.hpp"
 #include "plan/rank.hpp"
 #include "protocol/messages.hpp"
 #include "store/run_folder.hpp"
-#include "worker/local_dir.hpp"
 
 namespace run::worker {
+
+// Something is wrong with this node, and another might do.
+class NodeError : public Error {
+ public:
+  using Error::Error;
+};
 
 // What a worker will start on this node, worked out and checked before any rank starts anywhere.
 class Node {
@@ -18,16 +24,15 @@ class Node {
     fs::path log;
   };
 
-  // Throws an Error if the node cannot run the ranks. `key` makes the name of the local folder hard to guess.
+  // Throws an Error if the node cannot run the ranks. `socket` is where they will reach their worker.
   Node(const config::Config& config, const layout::Layout& task, const protocol::Prepare& attempt,
-       const std::string& key, const Env& env);
+       const fs::path& local_dir, const std::string& socket, const Env& env);
 
   const fs::path& cwd() const { return cwd_; }
   const std::optional<Program>& setup() const { return setup_; }  // only the node's first worker has one
   const std::vector<Program>& ranks() const { return ranks_; }
 
  private:
-  LocalDir local_dir_;
   fs::path cwd_;
   std::optional<Program> setup_;
   std::vector<Program> ranks_;

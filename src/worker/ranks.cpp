@@ -1,19 +1,25 @@
 #include "worker/ranks.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "worker/program.hpp"
 
 namespace run::worker {
 namespace {
 
 constexpr Duration kGrace = std::chrono::seconds(5);
+// For the end of a process that is not our child, of which no signal tells.
+constexpr Duration kLookAgain{100};
 
 }  // namespace
 
 Ranks::Ranks(Loop& loop, std::string host, Handlers handlers)
-    : loop_(loop), host_(std::move(host)), handlers_(std::move(handlers)) {
+    : loop_(loop), host_(std::move(host)), handlers_(std::move(handlers)), oom_kills_(oom_kills()) {
   adopt_orphans();
 }
 
@@ -44,51 +50,132 @@ void Ranks::spawn_one(std::optional<int> rank, const plan::Rank& program, const 
 }
 
 void Ranks::collect() {
-  std::optional<Fault> fault;
+  std::vector<Fault> faults;
+  bool set_up = false;
   while (const auto child = reap()) {
     const auto process = std::ranges::find(processes_, child->pid, &Process::pid);
-    if (process == processes_.end() || !std::exchange(process->running, false)) continue;
-    if (child->exit.ok() && !ending_ && !process->rank) handlers_.node_is_set_up();
-    if (!child->exit.ok() && !ending_ && !fault) fault = describe(*process, child->exit);
+    if (process == processes_.end() || !std::exchange(process->running, false) || phase_ != Phase::kRunning)
+      continue;
+    if (!child->exit.ok()) faults.push_back(describe(*process, child->exit));
+    set_up |= child->exit.ok() && !process->rank;
   }
   // An empty group's number may be given out again, so it must not be signalled later.
   std::erase_if(processes_,
                 [](const Process& process) { return !process.running && ::kill(-process.pid, 0) != 0; });
-  if (fault) handlers_.failed(*fault);
-  if (!started_ && !ending_) return;  // a child that we inherited, or the set-up
-  // While ending, a rank's children get the grace too: under a shell, one of them is the program.
-  const bool waiting = ending_ ? !processes_.empty() : std::ranges::any_of(processes_, &Process::running);
-  if (!waiting) kill();
+  for (const Fault& fault : faults) handlers_.failed(fault);
+  if (set_up) handlers_.node_is_set_up();
+  if (!is_awaited()) return kill();
+  if (phase_ == Phase::kStopping && running().empty())
+    timer_ = loop_.after(kLookAgain, [this] { collect(); });
+}
+
+bool Ranks::is_awaited() const {
+  switch (phase_) {
+    case Phase::kRunning:
+      return !started_ || !running().empty();
+    case Phase::kStopping:  // a wrapper may be gone while its program still saves
+      return !running().empty() || std::ranges::any_of(asked_, [](const auto& process) {
+        return !process.second.empty() && process_stamp(process.first) == process.second;
+      });
+    case Phase::kEnding:  // a rank's children get the grace too: under a shell, one of them is the program
+      return !processes_.empty();
+    default:
+      return phase_ != Phase::kKilling;
+  }
+}
+
+void Ranks::ask_to_stop(int signal) {
+  if (phase_ != Phase::kRunning) return;
+  phase_ = Phase::kStopping;
+  const ProcessTree tree = ProcessTree::scan();
+  for (const Process& rank : running()) {
+    cut_short_ = true;
+    for (const ProcessInfo& process : program_of(tree, rank.pid, signal)) {
+      asked_.emplace_back(process.pid, process_stamp(process.pid));
+      ::kill(process.pid, signal);
+    }
+  }
+}
+
+void Ranks::pass_on(int signal) const {
+  const ProcessTree tree = ProcessTree::scan();
+  for (const Process& rank : running()) {
+    for (const ProcessInfo& process : program_of(tree, rank.pid, signal)) {
+      if (process.handles(signal)) ::kill(process.pid, signal);
+    }
+  }
 }
 
 void Ranks::end() {
-  if (gone_ || std::exchange(ending_, true)) return;
+  if (phase_ >= Phase::kEnding) return;
+  phase_ = Phase::kEnding;
+  cut_short_ |= !running().empty();
   for (const Process& process : processes_) {
     ::kill(-process.pid, SIGTERM);
     ::kill(-process.pid, SIGCONT);
   }
-  kill_timer_ = loop_.after(processes_.empty() ? Duration::zero() : kGrace, [this] { kill(); });
+  timer_ = loop_.after(processes_.empty() ? Duration::zero() : kGrace, [this] { kill(); });
 }
 
+// Without waiting, since a large process takes long to go, and the lead must hear from us meanwhile.
 void Ranks::kill() {
-  if (std::exchange(gone_, true)) return;
-  kill_timer_.reset();
-  kill_descendants();
+  if (phase_ == Phase::kGone) return;
+  phase_ = Phase::kKilling;
+  cut_short_ |= !running().empty();
+  if (has_children() && signal_descendants(SIGKILL)) {
+    timer_ = loop_.after(kLookAgain, [this] { collect(); });
+    return;
+  }
+  phase_ = Phase::kGone;
+  timer_.reset();
   processes_.clear();
   handlers_.gone();
 }
 
+std::vector<Ranks::Process> Ranks::running() const {
+  std::vector<Process> ranks = processes_;
+  std::erase_if(ranks, [](const Process& process) { return !process.running || !process.rank; });
+  return ranks;
+}
+
+int64_t Ranks::output_bytes() const {
+  int64_t bytes = 0;
+  for (const Process& rank : running()) {
+    std::error_code ignored;
+    bytes += static_cast<int64_t>(fs::file_size(rank.log, ignored));
+  }
+  return bytes;
+}
+
+bool Ranks::are_writing(const std::function<bool(const fs::path&)>& matches) const {
+  return std::ranges::any_of(ProcessTree::scan().descendants(getpid()), [&](const ProcessInfo& process) {
+    return std::ranges::any_of(files_being_written(process.pid), matches);
+  });
+}
+
 Fault Ranks::describe(const Process& process, const Exit& exit) const {
-  const char* cause = exit.signal != 0 ? "signal" : "exit";
-  return {.cause = process.rank ? cause : "setup",
-          .rank = process.rank,
-          .host = host_,
-          .detail =
-              fmt::format("{} on {} {}", process.rank ? fmt::format("rank {}", *process.rank) : "setup.node",
-                          host_, exit.describe()),
-          .hint = exit.signal == SIGKILL ? "if no one killed it, the node or the job ran out of memory" : "",
-          .log_tail = tail_of(process.log, process.log_start),
-          .log = process.log.filename()};
+  const std::string output = tail_of(process.log, process.log_start);
+  const std::string who = process.rank ? fmt::format("rank {}", *process.rank) : "setup.node";
+  Fault fault{.cause = exit.signal != 0 ? cause::kSignal : cause::kExit,
+              .rank = process.rank,
+              .host = host_,
+              .detail = fmt::format("{} on {} {}", who, host_, exit.describe()),
+              .log = process.log.filename(),
+              .blame = Blame::kMaybe};
+  // The kernel's victim may be a child: of a shell, or a data loader.
+  const bool killed =
+      exit.signal == SIGKILL || exit.status == 128 + SIGKILL || contains(output, "killed by signal: Killed");
+  if (killed && oom_kills() > oom_kills_) {
+    fault.cause = cause::kOom;
+    fault.detail = fmt::format("{} on {} was killed by the kernel for want of memory", who, host_);
+    fault.hint = "raise resources.memory, or use fewer data-loader workers";
+    fault.blame = Blame::kNone;
+  } else if (exit.signal == SIGKILL) {
+    fault.hint = "if no one killed it, the node or the job ran out of memory";
+  }
+  fault = diagnose(std::move(fault), output);
+  if (!process.rank) fault.cause = cause::kSetup;
+  return fault;
 }
 
 }  // namespace run::worker

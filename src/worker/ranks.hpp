@@ -21,6 +21,14 @@ class Ranks {
     std::function<void()> gone;  // every rank, and everything that they started
   };
 
+  struct Process {
+    std::optional<int> rank;  // nothing for the set-up of the node
+    pid_t pid;                // also names its process group
+    fs::path log;
+    off_t log_start;
+    bool running = true;
+  };
+
   Ranks(Loop& loop, std::string host, Handlers handlers);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
@@ -34,33 +42,40 @@ class Ranks {
   // Call on SIGCHLD.
   void collect();
 
-  // Asks the ranks to end, and kills what is left after a few seconds.
+  // Sends the signal to each rank's program. How the ranks exit from then on is no fault.
+  void ask_to_stop(int signal);
+  // Sends it only to programs that are ready for it.
+  void pass_on(int signal) const;
+  // Until they are ended, the ranks neither fail nor count as gone.
+  void hold() { phase_ = std::max(phase_, Phase::kHeld); }
+  // Asks all processes to end, and kills what is left after a few seconds.
   void end();
   void kill();
 
-  bool are_gone() const { return gone_; }
+  std::vector<Process> running() const;  // the ranks that do
+  bool were_cut_short() const { return cut_short_; }
+  bool are_gone() const { return phase_ == Phase::kGone; }
+  int64_t output_bytes() const;
+  bool are_writing(const std::function<bool(const fs::path&)>& matches) const;
 
  private:
-  struct Process {
-    std::optional<int> rank;  // nothing for the set-up of the node
-    pid_t pid;                // also names its process group
-    fs::path log;
-    off_t log_start;
-    bool running = true;
-  };
+  enum class Phase : uint8_t { kRunning, kStopping, kHeld, kEnding, kKilling, kGone };
 
   void spawn_one(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
                  const fs::path& log);
+  bool is_awaited() const;
   Fault describe(const Process& process, const Exit& exit) const;
 
   Loop& loop_;
   std::string host_;
   Handlers handlers_;
   std::vector<Process> processes_;
-  Loop::Handle kill_timer_;
+  std::vector<std::pair<pid_t, std::string>> asked_;  // to stop, with their stamps
+  Loop::Handle timer_;
+  Phase phase_ = Phase::kRunning;
   bool started_ = false;
-  bool ending_ = false;
-  bool gone_ = false;
+  bool cut_short_ = false;
+  int64_t oom_kills_;
 };
 
 }  // namespace run::worker

@@ -16,6 +16,11 @@ std::string abridge(Strings names) {
 
 }  // namespace
 
+std::string host_of(const layout::Layout& task) {
+  return task.launcher == layout::Launcher::kSlurm ? task.hosts.at(static_cast<size_t>(task.node_rank))
+                                                   : host_name();
+}
+
 Roster::Roster(layout::Layout step)
     : step_(std::move(step)),
       present_(static_cast<size_t>(step_.world_size)),

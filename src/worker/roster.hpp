@@ -9,6 +9,9 @@
 
 namespace run::worker {
 
+// The name of the host that this task is on.
+std::string host_of(const layout::Layout& task);
+
 // Which of a step's workers have arrived.
 class Roster {
  public:

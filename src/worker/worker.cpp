@@ -1,12 +1,19 @@
 #include "worker/worker.hpp"
 
+#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/signals.hpp"
+#include "config/load.hpp"
 #include "layout/ports.hpp"
 #include "plan/setup.hpp"
+#include "store/checkpoint_files.hpp"
+#include "worker/clients.hpp"
 #include "worker/dialer.hpp"
+#include "worker/inspection.hpp"
+#include "worker/lead.hpp"
+#include "worker/local_dir.hpp"
 #include "worker/master_port.hpp"
 #include "worker/node.hpp"
 #include "worker/ranks.hpp"
@@ -43,20 +50,25 @@ std::string digest(const config::Config& config) {
   return protocol::hmac("settings", to_line(shared));
 }
 
+int64_t steps_between_checkpoints(const config::Config& config) {
+  const Json every = config::with_training_defaults(config).value("checkpoint.every");
+  return every.is_string() ? 0 : every.get<int64_t>();
+}
+
 class Worker {
  public:
   explicit Worker(const Assignment& job)
       : job_(job),
-        host_(job.task.launcher == Launcher::kSlurm
-                  ? job.task.hosts.at(static_cast<size_t>(job.task.node_rank))
-                  : host_name()),
-        timeout_(job.config.duration("launch.timeout")),
+        host_(host_of(job.task)),
+        timing_(job.config),
         credentials_(credentials_for(job)),
+        clients_(loop_, host_,
+                 {[this](const protocol::Message& message) { tell(message); }, [this] { beat(); }}),
         ranks_(loop_, host_,
-               {[this](const Fault& fault) { on_failure(fault); }, [this] { tell(protocol::Ready{}); },
-                [this] { tell(protocol::Done{}); }}) {}
+               {[this](const Fault& fault) { on_failure(fault); }, [this] { on_node_set_up(); },
+                [this] { on_ranks_gone(); }}) {}
 
-  int run() {
+  Result run() {
     const Loop::Handle watch = loop_.watch(signals_.fd(), [this] { on_signals(); });
     if (job_.task.rank == 0) master_port_ = choose_master_port(job_.config, job_.task);
     if (job_.attempt) {
@@ -65,16 +77,17 @@ class Worker {
       dial();
     }
     loop_.run_until([this] { return status_ && ranks_.are_gone(); });
-    return status_.value_or(kExitFailed);
+    return {status_.value_or(kExitFailed), lost_lead_, lead_ && lead_->lost_supervisor()};
   }
 
  private:
   // The lead's own worker joins like any other, over a socket pair.
   void lead(const AttemptRef& attempt) {
-    lead_.emplace(loop_, job_.task, credentials_, attempt, timeout_);
-    if (job_.task.world_size > 1) lead_->listen(lead_ports(job_.task));
+    Crew& crew =
+        lead_.emplace(loop_, job_.config, job_.task, credentials_, attempt, job_.supervisor()).crew();
+    if (job_.task.world_size > 1) crew.listen(lead_ports(job_.task));
     auto [ours, theirs] = socket_pair();
-    lead_->admit(std::move(theirs));
+    crew.admit(std::move(theirs));
     link_ = std::make_unique<Link>(loop_, std::move(ours), protocol::Role::kWorker, credentials_, handlers());
   }
 
@@ -83,24 +96,28 @@ class Worker {
     dialer_ = std::make_unique<Dialer>(loop_, host, lead_ports(job_.task), credentials_,
                                        [this](std::unique_ptr<Link> link) {
                                          link_ = std::move(link);
+                                         link_->set_patience(timing_.heartbeat);
                                          link_->set_handlers(handlers());
-                                         dial_timer_.reset();
+                                         timer_.reset();
                                          dialer_.reset();
                                          arrive();
                                        });
     // A little longer than the lead waits, so that it is the one to say who is missing.
-    dial_timer_ =
-        loop_.after(timeout_ + std::min<Duration>(timeout_, std::chrono::seconds(10)), [this, host] {
-          throw Error(fmt::format("worker {} on {} did not reach the lead on {} in {}: {}", job_.task.rank,
-                                  host_, host, format_duration(timeout_), dialer_->obstacle()),
-                      dialer_->saw_other_key()
-                          ? "where homes are not shared, set RUN_KEY before you submit"
-                          : "if the nodes know each other by other names, set launch.master_addr");
+    timer_ = loop_.after(
+        timing_.arrival + std::min<Duration>(timing_.arrival, std::chrono::seconds(10)), [this, host] {
+          give_up(Error(fmt::format("worker {} on {} did not reach the lead on {} in {}: {}", job_.task.rank,
+                                    host_, host, format_duration(timing_.arrival), dialer_->obstacle()),
+                        dialer_->saw_other_key()
+                            ? "where homes are not shared, set RUN_KEY before you submit"
+                            : "if the nodes know each other by other names, set launch.master_addr"));
         });
   }
 
   Link::Handlers handlers() {
-    return {[this] { arrive(); }, [this](const protocol::Message& message) { on_message(message); },
+    return {[this] { arrive(); },
+            [this](const protocol::Message& message) {
+              std::visit([this](const auto& one) { on(one); }, message);
+            },
             [this](const std::string& reason) { on_lead_lost(reason); }};
   }
 
@@ -122,76 +139,172 @@ class Worker {
   }
 
   void tell(const protocol::Message& message) {
-    if (arrived_) link_->send(message);
+    if (arrived_ && !lost_lead_) link_->send(message);
   }
 
-  void on_message(const protocol::Message& message) {
+  void on(const protocol::Prepare& attempt) {
+    if (failed_) return;
     try {
-      if (const auto* attempt = std::get_if<protocol::Prepare>(&message)) {
-        if (!failed_) prepare(*attempt);
-      } else if (std::holds_alternative<protocol::Start>(message)) {
-        if (!failed_) start_ranks();
-      } else {
-        if (const auto* finish = std::get_if<protocol::Finish>(&message)) status_ = finish->status;
-        ranks_.end();
-      }
+      folder_ = {attempt.run_dir};
+      const auto supervisor = job_.supervisor();
+      // Under a supervisor it lasts for the allocation, in which the node's number may change.
+      const LocalDir& local =
+          supervisor ? local_dir_.emplace(supervisor->secret, host_, job_.task.local_rank == 0, job_.env)
+                     : local_dir_.emplace(
+                           credentials_.key,
+                           fmt::format("{} {} {}", attempt.run_dir, attempt.attempt, job_.task.node_rank),
+                           job_.task.local_rank == 0, job_.env);
+      const Node& node =
+          node_.emplace(job_.config, job_.task, attempt, local.path(), clients_.address(), job_.env);
+      clients_.open({folder_, attempt.attempt, steps_between_checkpoints(job_.config)});
+      const auto& setup = node.setup();
+      if (!setup || local.is_set_up()) return tell(protocol::Ready{});
+      ranks_.set_up_node(setup->plan, node.cwd(), setup->log);
     } catch (const Error& error) {
       fail_to_start(error);
     }
   }
 
-  void prepare(const protocol::Prepare& attempt) {
-    const Node& node = node_.emplace(job_.config, job_.task, attempt, credentials_.key, job_.env);
-    const auto& setup = node.setup();
-    if (!setup) return tell(protocol::Ready{});
-    ranks_.set_up_node(setup->plan, node.cwd(), setup->log);
+  void on_node_set_up() {
+    try {
+      // What it left running ends with this attempt, so the next must start that again.
+      if (local_dir_ && !has_children()) local_dir_->mark_set_up();
+      tell(protocol::Ready{});
+    } catch (const Error& error) {
+      fail_to_start(error);
+    }
   }
 
-  void start_ranks() {
-    if (!node_) throw Error("the lead said to start too early");
-    for (const Node::Program& rank : node_->ranks())
-      ranks_.start(rank.rank, rank.plan, node_->cwd(), rank.log);
+  void on(const protocol::Start& /*start*/) {
+    try {
+      if (failed_ || !node_) return;
+      for (const Node::Program& rank : node_->ranks())
+        ranks_.start(rank.rank, rank.plan, node_->cwd(), rank.log);
+    } catch (const Error& error) {
+      fail_to_start(error);
+    }
+    started_ = true;
+    tick();
   }
+
+  // Ticks are counted, not the time between them: we may have been suspended, along with the lead.
+  void tick() {
+    if (lead_silent_ >= (lead_answers_ ? timing_.lease() : timing_.arrival))
+      return on_lead_lost("it has not answered for " + format_duration(lead_silent_));
+    lead_silent_ += timing_.tick;
+    clients_.tick(timing_.tick);
+    beat();
+    timer_ = loop_.after(timing_.tick, [this] { tick(); });
+  }
+
+  void beat() {
+    if (!started_) return;
+    protocol::Pulse pulse = clients_.pulse();
+    if (timing_.limits.silence) pulse.output = ranks_.output_bytes();
+    if (const auto glob = stopping_ ? plan::checkpoint_glob(job_.config) : std::nullopt)
+      pulse.saving |= ranks_.are_writing(
+          [&](const fs::path& file) { return store::belongs_to_checkpoint(folder_, *glob, file); });
+    tell(pulse);
+  }
+
+  void on(const protocol::Echo& /*echo*/) {
+    std::tie(lead_answers_, lead_silent_) = std::pair(true, Duration::zero());
+  }
+
+  void on(const protocol::Fence& /*fence*/) {
+    std::vector<int> running;
+    for (const Ranks::Process& process : ranks_.running()) running.push_back(process.rank.value_or(0));
+    tell(clients_.fence(running));
+  }
+
+  void on(const protocol::Decision& decision) {
+    stopping_ |= decision.stop || decision.signal;
+    if (decision.signal) ranks_.ask_to_stop(signal_named(job_.config.text("recovery.stop_signal")));
+    clients_.decide(decision);
+  }
+
+  void on(const protocol::Latest& latest) { clients_.answer(latest); }
+  void on(const protocol::Committed& committed) { clients_.answer(committed); }
+
+  void on(const protocol::Inspect& /*inspect*/) {
+    ranks_.hold();
+    std::vector<Inspection::Subject> subjects;
+    for (const Ranks::Process& process : ranks_.running())
+      clients_.fill_in(
+          subjects.emplace_back(Inspection::Subject{process, {process.rank.value_or(0), host_}}).report);
+    inspection_.emplace(loop_, std::move(subjects), [this](const protocol::Report& report) { tell(report); });
+  }
+
+  void on(const protocol::Abort& abort) {
+    failed_ = true;
+    abort.now ? ranks_.kill() : ranks_.end();
+  }
+
+  void on(const protocol::Finish& finish) {
+    status_ = finish.status;
+    if (finish.keep_local && local_dir_) local_dir_->keep();
+    ranks_.end();
+  }
+
+  template <typename Other>
+  void on(const Other& /*not_for_a_worker*/) {}
 
   void fail_to_start(const Error& error) {
-    fail({.cause = "setup",
-          .host = host_,
-          .detail = fmt::format("on {}: {}", host_, error.what()),
-          .hint = error.hint()});
+    failed_ = true;
+    tell(diagnose({.cause = cause::kSetup,
+                   .host = host_,
+                   .detail = fmt::format("on {}: {}", host_, error.what()),
+                   .hint = error.hint(),
+                   .blame = dynamic_cast<const NodeError*>(&error) != nullptr ? Blame::kNode : Blame::kNone},
+                  ""));
   }
 
   void on_failure(Fault fault) {
     if (const auto line = plan::failed_line(job_.config, fault.log_tail)) {
-      fault.cause = "setup";
+      fault.cause = cause::kSetup;
       fault.detail = fmt::format("on {}: {}", host_, *line);
     }
-    fail(fault);
+    clients_.drain();
+    if (fault.rank) fault.step = clients_.step_of(*fault.rank);
+    beat();
+    tell(fault);
   }
 
-  void fail(const Fault& fault) {
-    if (!std::exchange(failed_, true)) tell(fault);
-    ranks_.end();
+  void on_ranks_gone() {
+    clients_.drain();
+    beat();
+    tell(protocol::Done{ranks_.were_cut_short() || clients_.were_told_to_stop()});
   }
 
   void on_lead_lost(const std::string& reason) {
-    if (status_) return;
-    note("worker {} on {} lost the lead, and ends its ranks: {}", job_.task.rank, host_, reason);
+    if (!status_)
+      give_up(Error(fmt::format("worker {} on {} lost the lead, and kills its ranks: {}", job_.task.rank,
+                                host_, reason)));
+  }
+
+  // A successor may be about to start, so the ranks get no time to write anything.
+  void give_up(const Error& error) {
+    lost_lead_ = true;
     status_ = kExitFailed;
-    ranks_.end();
+    timer_.reset();
+    ranks_.kill();
+    report(error);
   }
 
   void on_signals() {
     while (const auto signal = signals_.next()) {
       if (*signal == SIGCHLD) {
         ranks_.collect();
-        continue;
+      } else if (Signals::is_warning(*signal) && !job_.config.resumable().value_or(clients_.pulse().client)) {
+        ranks_.pass_on(*signal);  // stopping it early would only lose more
+      } else if (!arrived_) {
+        status_ = kExitInterrupted;
+        ranks_.end();
+      } else if (*signal == SIGQUIT || (*signal == SIGINT && std::exchange(interrupted_, true))) {
+        tell(protocol::Abort{});  // Slurm may send TERM twice, so only these mean "now"
+      } else {
+        tell(protocol::Stop{*signal});
       }
-      // Slurm may send TERM twice. Only a second Ctrl-C means "now".
-      if (*signal == SIGINT && std::exchange(interrupted_, true)) ranks_.kill();
-      if (!arrived_) status_ = kExitFailed;
-      fail({.cause = Fault::kInterrupted,
-            .host = host_,
-            .detail = fmt::format("the worker on {} got {}", host_, signal_name(*signal))});
     }
   }
 
@@ -199,27 +312,47 @@ class Worker {
   Signals signals_ = Signals::for_parent();
   Loop loop_;
   std::string host_;
-  Duration timeout_;
+  Timing timing_;
   protocol::Credentials credentials_;
   MasterPort master_port_;
   std::optional<Lead> lead_;
   std::unique_ptr<Dialer> dialer_;
-  Loop::Handle dial_timer_;
   std::unique_ptr<Link> link_;
+  Loop::Handle timer_;
+  store::RunFolder folder_;
+  std::optional<LocalDir> local_dir_;
   std::optional<Node> node_;
-  Ranks ranks_;  // after node_, so that the ranks are gone before their folder
+  Clients clients_;
+  Ranks ranks_;  // after local_dir_, so that the ranks are gone before their folder
+  std::optional<Inspection> inspection_;
+
+  Duration lead_silent_{};
+  bool lead_answers_ = false;  // until it has, it may be held up by starting its own ranks
   bool arrived_ = false;
+  bool started_ = false;
+  bool stopping_ = false;
   bool failed_ = false;
   bool interrupted_ = false;
+  bool lost_lead_ = false;
   std::optional<int> status_;
 };
 
 }  // namespace
 
+std::optional<protocol::SupervisorAddress> Assignment::supervisor() const {
+  return supervised ? protocol::SupervisorAddress::from(env, task.launcher == Launcher::kSlurm)
+                    : std::nullopt;
+}
+
 bool is_lead(const layout::Layout& task) {
   return task.launcher == Launcher::kSlurm ? task.node_rank == 0 && task.local_rank == 0 : task.rank == 0;
 }
 
-int run_worker(const Assignment& assignment) { return Worker(assignment).run(); }
+Result run_worker(const Assignment& assignment) { return Worker(assignment).run(); }
+
+void tidy_node(const Assignment& assignment) {
+  if (const auto supervisor = assignment.supervisor())
+    const LocalDir removed(supervisor->secret, host_of(assignment.task), /*owner=*/true, assignment.env);
+}
 
 }  // namespace run::worker

@@ -4,7 +4,8 @@
 
 #include "config/config.hpp"
 #include "layout/layout.hpp"
-#include "worker/lead.hpp"
+#include "protocol/supervisor_address.hpp"
+#include "worker/ledger.hpp"
 
 namespace run::worker {
 
@@ -14,12 +15,23 @@ struct Assignment {
   Env env;
   std::optional<int> supervised;      // the attempt's number, if a supervisor gave it
   std::optional<AttemptRef> attempt;  // the lead must have it; the others learn it from the lead
+
+  std::optional<protocol::SupervisorAddress> supervisor() const;
+};
+
+struct Result {
+  int status = 0;  // to exit with; it is the same for all workers that the lead could reach
+  bool lost_lead = false;
+  bool lost_supervisor = false;
 };
 
 // The first task on the step's first node, wherever rank 0 is.
 bool is_lead(const layout::Layout& task);
 
-// Takes one task through an attempt, and returns the status to exit with. All workers return the same.
-int run_worker(const Assignment& assignment);
+// Takes one task through an attempt.
+Result run_worker(const Assignment& assignment);
+
+// Removes the node's folder, which a failed attempt has kept for a successor that did not come.
+void tidy_node(const Assignment& assignment);
 
 }  // namespace run::worker

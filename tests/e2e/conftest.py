@@ -4,9 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import REPO, Lab, Project
-
-SYSTEM_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
+from support import SYSTEM_PATH, Lab, Project, running_cluster
 
 
 def unavailable(reason):
@@ -17,7 +15,7 @@ def unavailable(reason):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "lab" in item.fixturenames:
+        if {"lab", "own_lab"} & set(item.fixturenames):
             item.add_marker("slurm")
 
 
@@ -39,9 +37,7 @@ def as_root():
         unavailable("this test needs root")
 
 
-@pytest.fixture(scope="session")
-def cluster():
-    """Starts a four-node Slurm cluster, and gives the variables that name it."""
+def check_lab():
     if os.geteuid() != 0:
         unavailable("the Slurm lab needs root, for its network namespaces")
     missing = [
@@ -53,20 +49,31 @@ def cluster():
         unavailable(f"the Slurm lab needs {', '.join(missing)} (envs/debian.txt)")
     if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode != 0:
         unavailable("the Slurm lab needs network namespaces, which this machine does not allow")
-    env = {"LAB": f"runtest{os.getpid()}", "PATH": SYSTEM_PATH}
-    try:
-        subprocess.run([REPO / "tests/slurm-lab", "up"], env=env, check=True)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    check_lab()
+    with running_cluster(f"runtest{os.getpid()}") as env:
         yield env
-    finally:
-        subprocess.run([REPO / "tests/slurm-lab", "down"], env=env, check=True)
-        shutil.rmtree(f"/tmp/slurm-lab-{env['LAB']}", ignore_errors=True)
 
 
 @pytest.fixture
 def lab(cluster, tmp_path):
-    lab = Lab(tmp_path, [REPO / "tests/slurm-lab", "login"], cluster)
+    lab = Lab(tmp_path, cluster)
     yield lab
     lab.close()
+    lab.drain()
+
+
+@pytest.fixture
+def own_lab(tmp_path):
+    """A cluster that the test may wreck."""
+    check_lab()
+    with running_cluster(f"runown{os.getpid()}") as env:
+        lab = Lab(tmp_path, env)
+        yield lab
+        lab.close()
 
 
 @pytest.fixture

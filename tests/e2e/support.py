@@ -1,16 +1,24 @@
 """What the end-to-end tests share: a scratch project, the lab, and waiting."""
 
+import contextlib
 import json
 import os
 import random
+import shutil
 import subprocess
+import sys
 import time
+import types
 from pathlib import Path
+
+from toy import undisturbed
 
 REPO = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RUN_BUILD", REPO / "build"))
 RUN = BUILD / "bin/run"
-PATIENCE = 240  # seconds; only a failing test waits this long
+LAB = REPO / "tests/slurm-lab"
+SYSTEM_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
+PATIENCE = int(os.environ.get("RUN_TEST_PATIENCE", 240))  # seconds; only a failing test waits this long
 
 TINY_GPT = """
 [data]
@@ -33,6 +41,14 @@ warmup_steps = 5
 HOLD = 'echo $$ >"$RUN_DIR/up-$RANK"; until [ -e "$RUN_DIR/go" ]; do sleep 0.05; done'
 
 
+# Settings for toy.py.
+TOY = [sys.executable, "-S", str(REPO / "tests/e2e/toy.py")]
+OWN_FILES = (
+    "recovery.checkpoint_glob={run_dir}/ckpt/*.txt",
+    'recovery.resume_args=["--resume", "{checkpoint}"]',
+)
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
@@ -48,6 +64,15 @@ def wait_for_ranks(folder, count):
     return [int(f.read_text()) for f in files]
 
 
+def process_stat(pid):
+    """A process's state and parent; None if it has ended."""
+    try:
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+    except OSError:
+        return None
+    return None if state == "Z" else types.SimpleNamespace(state=state, parent=int(parent))
+
+
 def json_lines(path):
     text = path.read_text() if path.exists() else ""
     return [json.loads(line) for line in text.splitlines(keepends=True) if line.endswith("\n")]
@@ -56,6 +81,26 @@ def json_lines(path):
 def events(folder, name):
     files = sorted((folder / "events").glob("*.jsonl"))
     return [event for file in files for event in json_lines(file) if event["event"] == name]
+
+
+def wait_for_steps(folder, attempt, count=1):
+    """Until the attempt has logged so many steps."""
+    wait_until(
+        lambda: sum(line["attempt"] == attempt for line in json_lines(folder / "metrics.jsonl")) >= count,
+        f"attempt {attempt} has made {count} steps",
+    )
+
+
+def order(folder, rank, code):
+    """Has a rank of toy.py run the code."""
+    (folder / "draft").write_text(code)
+    (folder / "draft").rename(folder / f"order-{rank}")
+
+
+def check_result(folder):
+    """That toy.py has the weights of an undisturbed run."""
+    result = json.loads((folder / "result.json").read_text())
+    assert result["weight"] == undisturbed(result["steps"], result["world"])
 
 
 def losses(folder):
@@ -96,6 +141,34 @@ class Project:
     def gpt(self, more="", length=20_000):
         self.write(sample_text(length), "input.txt")
         return self.write(more + TINY_GPT)
+
+    def toy(self, kind="client", more="", args=()):
+        return self.command([*TOY, kind, *args], f"checkpoint.every = 10\n{more}")
+
+    def status(self, folder):
+        return json.loads(self.run("status", folder, "--json").stdout)
+
+    def why(self, folder, *fields):
+        answer = json.loads(self.run("why", folder, "--json").stdout)
+        return tuple(answer[field] for field in fields) if fields else answer
+
+    def complete(self, folder):
+        """Lets toy.py finish, checks its result, and returns the run's status."""
+        (folder / "finish").touch()
+        self.run("wait", folder)
+        check_result(folder)
+        wait_until(lambda: not self.processes(), "all processes are gone")
+        return self.status(folder)
+
+    def ranks(self, folder):
+        """The process id of each rank: the eldest process that has its variables."""
+        found = {}
+        for pid in sorted(self.processes(), reverse=True):
+            with contextlib.suppress(OSError):
+                env = Path(f"/proc/{pid}/environ").read_bytes().decode().split("\0")
+                if f"RUN_DIR={folder}" in env:
+                    found.update({int(item[5:]): pid for item in env if item.startswith("RANK=")})
+        return found
 
     def start(self, *argv, env=None):
         process = subprocess.Popen(
@@ -153,21 +226,48 @@ class Project:
             process.stderr.close()
 
 
+@contextlib.contextmanager
+def running_cluster(name):
+    """Starts a four-node Slurm cluster, and gives the variables that name it."""
+    env = {"LAB": name, "PATH": SYSTEM_PATH}
+    try:
+        subprocess.run([LAB, "up"], env=env, check=True)
+        yield env
+    finally:
+        subprocess.run([LAB, "down"], env=env, check=True)
+        shutil.rmtree(f"/tmp/slurm-lab-{name}", ignore_errors=True)
+
+
 class Lab(Project):
+    def __init__(self, root, cluster):
+        super().__init__(root, [LAB, "login"], cluster)
+        self.cluster = cluster
+
+    def operate(self, *words):
+        """Crashes a node, cuts it off, and so on."""
+        subprocess.run([LAB, *words], env=self.cluster, check=True)
+
+    def job_field(self, job, field):
+        return self.call("squeue", "-h", "-t", "all", "-j", job, "-o", field).stdout.strip()
+
+    def preempt(self):
+        return self.call(
+            "sbatch", "--parsable", "-p", "urgent", "-N4", "--exclusive", "-o", "/dev/null", "--wrap", "true"
+        )
+
     def job_of(self, folder):
         return events(folder, "submitted")[-1]["job_id"]
 
     def state(self, job):
-        return self.call("squeue", "-h", "-t", "all", "-j", job, "-o", "%T").stdout.strip()
+        return self.job_field(job, "%T")
 
     def wait_for_state(self, job, state):
         wait_until(lambda: self.state(job) == state, f"job {job} is {state}")
 
     def start_on(self, node, *argv):
-        return self.start(REPO / "tests/slurm-lab", "on", node, *argv)
+        return self.start(LAB, "on", node, *argv)
 
-    def close(self):
-        super().close()
+    def drain(self):
         # The lab is this test session's own, and so is every job in it.
         jobs = self.call("squeue", "-h", "-o", "%i").stdout.split()
         if jobs:

@@ -15,7 +15,7 @@ int main(int argc, char** argv) {
     const run::slurm::Controller controller(run::current_env());
     if (action == "end-time") run::write_stdout(std::to_string(controller.end_time(job).value_or(-1)));
     if (action == "state") run::write_stdout(controller.state(job).name);
-    if (action == "requeue") controller.requeue(job);
+    if (action == "requeue") controller.requeue(job, /*only_if_running=*/true);
     if (action == "term") controller.signal_steps(job, SIGTERM);
     if (action == "cancel") controller.cancel(job);
     return 0;

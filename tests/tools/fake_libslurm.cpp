@@ -43,7 +43,7 @@ int slurm_get_end_time(StepId id, time_t* end) {
   return check(id);
 }
 
-int slurm_requeue(StepId id, uint32_t flags) { return flags == 0 ? check(id) : -1; }
+int slurm_requeue(StepId id, uint32_t flags) { return flags == 1 ? check(id) : -1; }
 
 int slurm_kill_job(StepId id, uint16_t signal, uint16_t flags) {
   return signal == SIGKILL && flags == 0 ? check(id) : -1;

@@ -46,21 +46,29 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
   Pair pair;
   pair.open();
   const std::vector<Message> sent{Arrive{1, 2, "h", "m", 3, "s"},
-                                  Fault{"exit", 4, "h", "d", "i", "t", "l"},
+                                  Fault{"exit", 4, "h", "d", "i", "t", "l", 9, Blame::kNode},
                                   Fault{},
-                                  Done{},
+                                  Done{true},
                                   Ready{},
-                                  Prepare{"/r", 5, "m", 6},
-                                  Start{},
-                                  Abort{},
-                                  Finish{130}};
-  for (const Message& message : sent) pair.worker.send(message);
-  std::vector<Message> received;
+                                  Prepare{"/r", 5, "m", 6, "c"},
+                                  Pulse{true, 1, 2, 3, true, true, 4, 5},
+                                  Pulse{},
+                                  Passed{7, 3},
+                                  Decision{8, true, true, true},
+                                  Report{{{1, "h", 2, 3, true, true, "s"}, {}}},
+                                  Finish{130, true}};
+  Strings expected;
+  for (const Message& message : sent) {
+    pair.worker.send(message);
+    expected.push_back(encode(message));
+  }
+  Strings received;
   for (const char byte : pair.worker.outbox()) {
     pair.lead.receive({&byte, 1});
-    if (const auto message = pair.lead.next()) received.push_back(*message);
+    if (const auto message = pair.lead.next()) received.push_back(encode(*message));
   }
-  EXPECT_TRUE(received == sent);
+  EXPECT_EQ(received, expected);
+  EXPECT_THAT(received[6], HasSubstr("[true,1,2,3,true,true,4,5]"));
 }
 
 TEST(Wire, AnotherKeyIsTurnedAwayByBothEnds) {
@@ -94,7 +102,7 @@ TEST(Wire, FramesCannotBeChangedRepeatedOrReflected) {
   pair.worker.send(Finish{1});
   const std::string frame = pair.worker.outbox();
   Wire changed = pair.lead;
-  changed.receive(replace_all(frame, "\"status\":1", "\"status\":0"));
+  changed.receive(replace_all(frame, "[1,false]", "[0,false]"));
   EXPECT_THROW(changed.next(), Error);
   pair.lead.receive(frame + frame);
   EXPECT_TRUE(pair.lead.next());

@@ -55,18 +55,18 @@ Library fake(int version, Duration timeout = std::chrono::minutes(1)) {
 
 TEST(Library, PassesAStepIdFrom2605On) {
   EXPECT_EQ(fake(45).end_time(1234), 1'800'000'000);
-  EXPECT_TRUE(fake(45).requeue(1234));
+  EXPECT_TRUE(fake(45).requeue(1234, true));
   EXPECT_TRUE(fake(45).kill(1234, SIGKILL));
-  EXPECT_FALSE(fake(45).requeue(4321));
+  EXPECT_FALSE(fake(45).requeue(4321, true));
 }
 
-TEST(Library, AnUnknownVersionIsNotCalled) { EXPECT_FALSE(fake(46).requeue(1234)); }
+TEST(Library, AnUnknownVersionIsNotCalled) { EXPECT_FALSE(fake(46).requeue(1234, true)); }
 
 TEST(Library, AnExitOrAHangInsideItIsContained) {
   setenv("FAKE_SLURM_INIT", "exit", 1);
-  EXPECT_FALSE(fake(45).requeue(1234));
+  EXPECT_FALSE(fake(45).requeue(1234, true));
   setenv("FAKE_SLURM_INIT", "hang", 1);
-  EXPECT_FALSE(fake(45, Duration(50)).requeue(1234));
+  EXPECT_FALSE(fake(45, Duration(50)).requeue(1234, true));
   unsetenv("FAKE_SLURM_INIT");
 }
 

@@ -16,8 +16,10 @@ Probes world(const std::optional<slurm::Job>& with_our_script = std::nullopt) {
     if (id == 3) throw Error("no answer");
     return id == 1;
   };
-  return {[=](const store::Process& process) { return lives(process.pid); },
-          [=](const slurm::Job& job) { return lives(std::stoi(job.id)); }, [=] { return with_our_script; }};
+  return {
+      [=](const store::Process& process) { return lives(process.pid); },
+      [=](const slurm::Job& job) { return slurm::JobState{lives(std::stoi(job.id)) ? "RUNNING" : "FAILED"}; },
+      [=] { return with_our_script; }};
 }
 
 std::string verdict(const std::optional<Occupant>& occupant) {
@@ -49,6 +51,9 @@ TEST(Liveness, OfALaunch) {
        "busy"},
       {"ended in an allocation that lives on", {{}, {Attempt{.process = {.pid = 2}, .job_id = "1"}}}, "free"},
       {"running in an allocation", {{}, {Attempt{.process = {.pid = 1}, .job_id = "1"}}}, "busy"},
+      {"between two attempts",
+       {{submitted("1")}, {Attempt{.job_id = "1", .batch = true, .supervised = true, .outcome = kFailed}}},
+       "busy"},
       {"node lost", {{submitted("2")}, {Attempt{.job_id = "2", .batch = true}}}, "free"},
       {"submitted by hand", {{submitted("2")}, {Attempt{.job_id = "1", .batch = true}}}, "busy"},
       {"queued behind one by hand",

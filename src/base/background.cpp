@@ -1,0 +1,63 @@
+#include "base/background.hpp"
+
+#include <sys/eventfd.h>
+
+namespace run {
+
+Background::Background(Loop& loop) : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!wake_) throw_errno("cannot make an event descriptor");
+  watch_ = loop.watch(wake_.get(), [this] { deliver(); });
+  thread_ = std::thread([this] { work_off(); });
+}
+
+Background::~Background() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  posted_.notify_one();
+  thread_.join();
+}
+
+void Background::post(Work work, Then then) {
+  {
+    const std::scoped_lock lock(mutex_);
+    waiting_.push_back({std::move(work), std::move(then)});
+  }
+  posted_.notify_one();
+}
+
+void Background::work_off() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    posted_.wait(lock, [this] { return closing_ || !waiting_.empty(); });
+    if (waiting_.empty()) return;
+    Task task = std::move(waiting_.front());
+    waiting_.pop_front();
+    lock.unlock();
+    try {
+      task.work();
+    } catch (const Error& error) {
+      task.error = error;
+    } catch (const std::exception& error) {
+      task.error = Error(error.what());
+    }
+    lock.lock();
+    if (!task.then) continue;
+    done_.push_back(std::move(task));
+    eventfd_write(wake_.get(), 1);
+  }
+}
+
+void Background::deliver() {
+  eventfd_t count = 0;
+  eventfd_read(wake_.get(), &count);
+  std::deque<Task> done;
+  {
+    const std::scoped_lock lock(mutex_);
+    done.swap(done_);
+  }
+  for (const Task& task : done) task.then(task.error);
+}
+
+}  // namespace run

@@ -1,0 +1,120 @@
+#include "base/diagnosis.hpp"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "base/text.hpp"
+
+namespace run {
+namespace {
+
+using enum Blame;
+
+struct Symptom {
+  std::string_view signs;  // lower case, separated by |
+  Blame blame;
+  std::string_view hint;
+  bool echo = false;
+};
+
+// The first that matches holds.
+constexpr auto kSymptoms = std::to_array<Symptom>({
+    {"cuda out of memory|hip out of memory|cuda error: out of memory|cublas_status_alloc_failed", kMaybe,
+     "a GPU ran out of memory: use a smaller batch or model, or more GPUs"},
+    {"uncorrectable ecc|uncorrectable nvlink|fallen off the bus|gpu is lost|cuda unknown error|"
+     "busy or unavailable|on each node, but finds",
+     kNode, "a GPU of this node is missing or faulty; if it stays so, tell the cluster's staff"},
+    {"illegal memory access|device-side assert|misaligned address|unspecified launch failure", kMaybe,
+     "a GPU kernel failed, most often over an index out of range; CUDA_LAUNCH_BLOCKING=1 in [env] shows "
+     "which"},
+    {"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing|unexpected pos ", kNone,
+     "the disk or your quota is full: free some space or lower checkpoint.keep, then resume; the older "
+     "checkpoints are whole"},
+    {"collective operation timeout|nccl operation timed out|timed out waiting", kNone,
+     "a collective timed out, since another rank never joined it; with a recovery.hang_timeout below that "
+     "time-out, run names the rank",
+     true},
+    {"ncclremoteerror|remote process exited|connection closed by peer|connection reset by peer|broken pipe|"
+     "gloo/transport|connection was likely closed|nccl communicator was aborted",
+     kNone, "another rank, or the network between them, went away first; see the other ranks' logs", true},
+    {"ncclsystemerror|ncclinternalerror|net/ib|no socket interface|ibv_", kMaybe,
+     "NCCL could not use the network: NCCL_DEBUG = \"INFO\" in [env] shows why, and launch.interface chooses "
+     "the interface"},
+    {"modulenotfounderror|no module named", kNone,
+     "a Python package is missing: activate its environment in setup.job, or install it"},
+    {"lmod has detected|unable to locate a modulefile|module(s) are unknown", kNone,
+     "that module is not on the compute nodes; `module avail` lists those that are"},
+    {"command not found|: not found|cannot start ", kNone,
+     "a command is missing: check its spelling, and load its module or environment in setup.job"},
+    {"error while loading shared libraries|cannot open shared object", kNone,
+     "a shared library is missing: load its module in setup.job, or set LD_LIBRARY_PATH"},
+});
+
+// Mistakes in a program, which any node would meet.
+constexpr std::string_view kMistakes =
+    "nameerror|syntaxerror|indentationerror|typeerror|attributeerror|keyerror|indexerror|importerror|"
+    "valueerror|"
+    "assertionerror|zerodivisionerror|unboundlocalerror|notimplementederror|has diverged";
+
+bool has_any(const std::string& text, std::string_view signs) {
+  return std::ranges::any_of(split(signs, '|'),
+                             [&](const std::string& sign) { return contains(text, sign); });
+}
+
+const Symptom* symptom_in(std::string_view text) {
+  const auto* found = std::ranges::find_if(
+      kSymptoms, [said = lower(text)](const Symptom& symptom) { return has_any(said, symptom.signs); });
+  return found != kSymptoms.end() ? found : nullptr;
+}
+
+// The sentence first, since the lines before it may tell of trouble that the program got over.
+const Symptom* symptom_of(const Fault& fault) {
+  const Symptom* symptom = symptom_in(fault.detail);
+  if (symptom != nullptr || fault.cause == cause::kSignal || has_any(lower(fault.detail), kMistakes))
+    return symptom;
+  return symptom_in(fault.log_tail);
+}
+
+// The last line of Python's "ValueError: ...", an uncaught C++ exception's "what(): ...", or our "error:
+// ...".
+std::string exception_in(const Strings& lines) {
+  constexpr size_t kLongest = 400;
+  for (const std::string& whole : lines | std::views::reverse) {
+    std::string_view line = whole;
+    if (line.starts_with("[rank") && contains(line, "]: ")) line.remove_prefix(line.find("]: ") + 3);
+    for (const std::string_view prefix : {"error: ", "  what():  "}) {
+      if (line.starts_with(prefix)) return std::string(line.substr(prefix.size(), kLongest));
+    }
+    const std::string_view name = line.substr(0, line.find(':'));
+    const bool is_name = std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '.'; });
+    if (is_name && (name.ends_with("Error") || name.ends_with("Exception")))
+      return std::string(line.substr(0, kLongest));
+  }
+  return "";
+}
+
+}  // namespace
+
+Fault diagnose(Fault fault, std::string_view output) {
+  constexpr size_t kShown = 12;
+  fault.log_tail = last_lines(output, kShown);
+  // A rank that was killed from outside had no last word.
+  const bool spoke = fault.cause == cause::kExit || contains(fault.detail, "SIGABRT");
+  const std::string exception = spoke ? exception_in(split(output, '\n')) : "";
+  if (!exception.empty()) fault.detail += ": " + exception;
+  if (has_any(lower(exception), kMistakes)) fault.blame = kNone;
+  const Symptom* symptom = fault.cause == cause::kOom ? nullptr : symptom_of(fault);
+  if (symptom == nullptr) return fault;
+  if (fault.hint.empty()) fault.hint = symptom->hint;
+  fault.blame = symptom->blame;
+  return fault;
+}
+
+bool is_echo(const Fault& fault) {
+  const bool by_rank = fault.cause == cause::kExit || fault.cause == cause::kSignal;
+  const Symptom* symptom = by_rank ? symptom_of(fault) : nullptr;
+  return symptom != nullptr && symptom->echo;
+}
+
+}  // namespace run

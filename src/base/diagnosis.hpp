@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/fault.hpp"
+
+namespace run {
+
+// Adds what a program's last output tells: the exception that ended it, a hint, and how much its node is to
+// blame. The fault keeps a dozen of the lines.
+Fault diagnose(Fault fault, std::string_view output);
+
+// Whether the rank failed only because another one, or the way to it, had.
+bool is_echo(const Fault& fault);
+
+}  // namespace run

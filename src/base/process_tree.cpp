@@ -1,0 +1,78 @@
+#include "base/process_tree.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace run {
+
+std::string process_file(pid_t pid, const std::string& name) {
+  try {
+    return read_file("/proc/" + std::to_string(pid) + "/" + name);
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+std::optional<ProcessInfo> process_info(pid_t pid) {
+  // Counted from the field after the name; see proc_pid_stat(5).
+  enum : uint8_t { kState, kParent, kGroup, kStartTime = 19, kBlocked = 29, kCaught = 31 };
+  const std::string stat = process_file(pid, "stat");
+  const size_t open = stat.find('(');
+  const size_t close = stat.rfind(')');
+  const Strings fields = split(trim(std::string_view(stat).substr(close + 1)), ' ');
+  if (fields.size() <= kCaught) return std::nullopt;
+  const auto number = [&](size_t field) { return parse_count(fields[field]).value_or(0); };
+  return ProcessInfo{pid,
+                     static_cast<pid_t>(number(kParent)),
+                     static_cast<pid_t>(number(kGroup)),
+                     stat.substr(open + 1, close - open - 1),
+                     fields[kState].front(),
+                     static_cast<uint64_t>(number(kBlocked) | number(kCaught)),
+                     fields[kStartTime]};
+}
+
+ProcessTree ProcessTree::scan() {
+  std::vector<ProcessInfo> all;
+  for (const std::string& name : list_dir("/proc")) {
+    const auto pid = parse_count(name);
+    if (auto info = pid ? process_info(static_cast<pid_t>(*pid)) : std::nullopt)
+      all.push_back(std::move(*info));
+  }
+  return ProcessTree(std::move(all));
+}
+
+std::vector<ProcessInfo> ProcessTree::children(pid_t pid) const {
+  std::vector<ProcessInfo> found;
+  std::ranges::copy_if(all_, std::back_inserter(found),
+                       [&](const ProcessInfo& one) { return one.parent == pid; });
+  return found;
+}
+
+std::vector<ProcessInfo> ProcessTree::descendants(pid_t pid) const {
+  std::vector<ProcessInfo> found = children(pid);
+  // Bounded, since ids that were reused during the scan could form a circle.
+  for (size_t i = 0; i < found.size() && i < all_.size(); ++i)
+    std::ranges::move(children(found[i].pid), std::back_inserter(found));
+  return found;
+}
+
+std::vector<ProcessInfo> ProcessTree::family(pid_t pid) const {
+  std::vector<ProcessInfo> found = descendants(pid);
+  if (const auto self = std::ranges::find(all_, pid, &ProcessInfo::pid); self != all_.end())
+    found.insert(found.begin(), *self);
+  return found;
+}
+
+bool signal_descendants(int signal) {
+  bool taken = false;
+  for (const ProcessInfo& process : ProcessTree::scan().descendants(getpid()))
+    taken |= kill(process.pid, signal) == 0;
+  return taken;
+}
+
+}  // namespace run

@@ -1,0 +1,103 @@
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "cli/commands.hpp"
+#include "cli/ending.hpp"
+#include "store/find.hpp"
+#include "supervise/standing.hpp"
+
+namespace run::cli {
+namespace {
+
+struct Finding {
+  Fault fault;
+  const store::Attempt* attempt = nullptr;  // null if it came between attempts
+};
+
+std::optional<Finding> latest_fault(const store::History& history, const supervise::Standing& standing) {
+  const store::Attempt* troubled = history.last_troubled();
+  const store::Attempt* current = history.current_attempt();
+  const bool unexplained =
+      standing.vanished && (current == nullptr || current != troubled || current->verdict);
+  if (unexplained)
+    return Finding{supervise::fault_of(standing),
+                   current != nullptr && !current->verdict ? current : nullptr};
+  if (troubled == nullptr) return std::nullopt;
+  Finding finding{*troubled->first_cause(), troubled};
+  if (!finding.fault.step) finding.fault.step = troubled->last_step;
+  return finding;
+}
+
+Json as_json(const store::RunFolder& folder, const Finding& finding, const supervise::Standing& standing) {
+  Json json = finding.fault;
+  json.erase("blame");
+  if (!finding.fault.log.empty()) json["log"] = (folder.logs() / finding.fault.log).string();
+  for (Json& value : json) {
+    if (value == "") value = nullptr;
+  }
+  json["attempt"] = finding.attempt != nullptr ? Json(finding.attempt->number) : Json();
+  json["time"] = finding.fault.time > 0 ? Json(finding.fault.time) : Json();
+  json["state"] = name_of(standing.state);
+  return json;
+}
+
+std::string as_text(const store::RunFolder& folder, const Finding& finding, const store::History& history) {
+  const Fault& fault = finding.fault;
+  Strings when{"cause " + fault.cause};
+  if (finding.attempt != nullptr) when.push_back(fmt::format("attempt {}", finding.attempt->number));
+  if (fault.step) when.push_back(fmt::format("after step {}", *fault.step));
+  if (fault.time > 0) when.push_back(format_time(fault.time));
+  std::string text = fault.detail + "\n  " + join(when, ", ") + quoted_log(fault);
+  if (!fault.log.empty()) text += "\n  log: " + (folder.logs() / fault.log).string();
+  if (!fault.hint.empty()) text += "\n  hint: " + fault.hint;
+  if (finding.attempt != nullptr && finding.attempt->verdict) {
+    const store::Verdict& verdict = *finding.attempt->verdict;
+    if (verdict.action == store::Action::kRequeue) text += "\n  then: back to the queue";
+    if (verdict.reason != fault.detail)
+      text += (verdict.action == store::Action::kRequeue ? ", since " : "\n  then: ") + verdict.reason;
+  }
+  constexpr size_t kShown = 5;
+  Strings earlier;
+  for (const store::Attempt& attempt : history.attempts) {
+    if (&attempt != finding.attempt && attempt.first_cause() != nullptr)
+      earlier.push_back(fmt::format("  attempt {}: {}", attempt.number, attempt.first_cause()->detail));
+  }
+  if (earlier.empty()) return text;
+  return fmt::format(
+      "{}\nbefore that{}:\n{}", text,
+      earlier.size() > kShown ? fmt::format(" (the last {} of {})", kShown, earlier.size()) : "",
+      join({earlier.end() - static_cast<ptrdiff_t>(std::min(kShown, earlier.size())), earlier.end()}, "\n"));
+}
+
+int show_why(const std::string& name, bool json, const Env& env) {
+  const store::RunFolder folder = store::find_run(name, env);
+  store::History history;
+  const supervise::Standing standing =
+      supervise::read_standing(folder, supervise::real_probes(folder, env), history);
+  if (!standing.doubt.empty()) warn("this is by the run's own events alone: {}", standing.doubt);
+  const auto finding = latest_fault(history, standing);
+  if (json) {
+    write_stdout(to_line(as_json(folder, finding.value_or(Finding{}), standing)) + "\n");
+  } else {
+    write_stdout(
+        printable(fmt::format("{} ({}): {}\n", folder.label(), name_of(standing.state),
+                              finding ? as_text(folder, *finding, history) : "nothing has gone wrong")));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Subcommand add_why(CLI::App& app) {
+  const auto options = std::make_shared<std::pair<std::string, bool>>("last", false);
+  CLI::App* parser =
+      app.add_subcommand("why", "Name the first cause of a run's latest fault, also one that it survived");
+  add_run(*parser, options->first);
+  parser->add_flag("--json", options->second, "Print one line of JSON");
+  parser->footer("Example: run why gpt/run_3");
+  return {parser, [options](const Invocation& invocation) {
+            return show_why(options->first, options->second, invocation.env);
+          }};
+}
+
+}  // namespace run::cli

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "base/fd.hpp"
+#include "base/json.hpp"
+
+// A rank's side of the talk with its worker; share/python/run_client.py is the same for Python. Each message
+// is a line of JSON with a "type". Programs keep the client that they were built with, so both ends pass over
+// types and fields that they do not know.
+//
+//   hello {version, rank, world, steps}  ->  welcome {every, staging}     opens every connection
+//   step {step}, alive, log {line}       <-  fence, decision {call, checkpoint, stop}
+//   latest                               ->  latest {step, path}
+//   saving {step}, then saved            ->  committed                    or: failed {error, trace}
+//   busy {seconds}                                                        until the connection closes
+//
+// A step costs no round trip. The rank sends it and then looks for a fence; the worker sends a fence and then
+// reads the steps. So either the rank waits, or the worker knows that it has passed.
+namespace run::protocol {
+
+constexpr int kClientVersion = 1;
+
+struct ClientIdentity {
+  std::string socket;
+  int rank = 0;
+  int world = 1;
+};
+
+// Every call throws an Error if the worker is gone.
+class Connection {
+ public:
+  explicit Connection(const ClientIdentity& identity, bool steps = false);
+
+  const Json& welcome() const { return welcome_; }
+  void send(const Json& message) const;
+  std::optional<Json> receive(bool wait);
+  Json await(const std::string& type);
+
+ private:
+  Fd socket_;
+  std::string inbox_;
+  Json welcome_;
+};
+
+struct Now {
+  bool checkpoint = false;
+  bool stop = false;
+};
+
+// While it lives, the worker expects steps.
+class Stepper {
+ public:
+  explicit Stepper(const ClientIdentity& identity) : connection_(identity, /*steps=*/true) {}
+
+  // What the lead has decided for this step, which is the same on every rank.
+  Now step(int64_t step);
+  void alive() const { connection_.send({{"type", "alive"}}); }
+
+ private:
+  Connection connection_;
+  int64_t calls_ = 0;
+  std::set<int64_t> save_at_;
+  std::optional<int64_t> stop_at_;
+};
+
+std::optional<int64_t> ask_latest(const ClientIdentity& identity);
+
+// Has `write` fill the staging folder, and returns once all ranks have and the checkpoint is committed.
+void save_together(const ClientIdentity& identity, int64_t step,
+                   const std::function<void(const std::filesystem::path&)>& write);
+
+// No hang is seen while the connection lives, for up to that long.
+Connection declare_busy(const ClientIdentity& identity, std::chrono::duration<double> time);
+
+}  // namespace run::protocol

@@ -1,0 +1,261 @@
+#include "store/history.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "store/json_log.hpp"
+
+namespace run::store {
+namespace {
+
+constexpr std::array kOutcomes{"completed", "failed", "interrupted"};
+constexpr std::array kStates{"pending", "running", "completed", "failed", "stopped", "cancelled"};
+constexpr std::array kActions{"end", "restart", "requeue"};
+
+std::vector<int> numbers_of(const Strings& names, const std::string& kind) {
+  constexpr std::string_view kSuffix = ".jsonl";
+  std::vector<int> numbers;
+  for (const std::string_view name : names) {
+    if (!name.starts_with(kind + "-") || !name.ends_with(kSuffix)) continue;
+    const auto number = parse_count(name.substr(0, name.size() - kSuffix.size()).substr(kind.size() + 1));
+    if (number && *number < INT32_MAX) numbers.push_back(static_cast<int>(*number));
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+Process process_in(const Json& line) { return {line.at("host"), line.at("pid"), line.at("stamp")}; }
+
+void apply(Launch& launch, const std::string& name, const Json& line) {
+  if (name == "launched") {
+    launch = {launch.number, line.at("time"), line.at("local"), process_in(line)};
+    launch.follows = line.value("follows", false);
+  }
+  if (name == "submitted")
+    std::tie(launch.job_id, launch.cluster) =
+        std::pair<std::string, std::string>(line.at("job_id"), line.at("cluster"));
+  launch.refused |= name == "refused";
+  launch.answered |= name == "submitted" || name == "refused" || name == "unclear";
+}
+
+void apply(Request& request, const std::string& name, const Json& line) {
+  if (name == "requested")
+    request = {line.at("cancel"), line.at("launch"), find_field<std::string>(line, "job_id"),
+               line.at("time")};
+}
+
+void apply_progress(Attempt& attempt, const std::string& name, const Json& line) {
+  attempt.began |= name == "began";
+  attempt.uses_client |= name == "client";
+  if (name == "resumed") {
+    attempt.asked_for_checkpoint = true;
+    attempt.resumed_step = find_field<int64_t>(line, "step");
+  } else if (name == "resumed_file") {
+    attempt.resumed_file = {line.at("path"), line.at("modified")};
+    attempt.fell_back = line.at("fell_back");
+  } else if (name == "progress") {
+    attempt.first_step = line.at("first").get<int64_t>();
+    attempt.last_step = line.at("step").get<int64_t>();
+  } else if (name == "checkpoint") {
+    attempt.saved_step = line.at("step").get<int64_t>();
+  }
+}
+
+void apply(Attempt& attempt, const std::string& name, const Json& line) {
+  if (name == "started") {
+    attempt = {attempt.number,
+               line.at("launch"),
+               line.at("time"),
+               process_in(line),
+               find_field<std::string>(line, "job_id"),
+               line.at("cluster"),
+               line.at("batch"),
+               line.value("supervised", false),
+               line.value("life", 0),
+               line.value("node", ""),
+               {find_field<int64_t>(line, "checkpoint_step"), find_field<double>(line, "checkpoint_time")}};
+  } else if (name == "leading") {
+    attempt.step = line.at("step").get<uint32_t>();
+  } else if (name == "ended") {
+    attempt.outcome = enum_named<Outcome>(kOutcomes, line.at("outcome")).value_or(Outcome::kFailed);
+    attempt.detail = line.at("detail");
+  } else if (name == "decided") {
+    attempt.verdict = {enum_named<Action>(kActions, line.at("action")).value_or(Action::kEnd),
+                       enum_named<State>(kStates, line.at("state")).value_or(State::kFailed),
+                       line.at("reason")};
+    return;  // it may come long after the attempt
+  } else if (name == "stopping") {
+    const double since = attempt.stop ? attempt.stop->time : line.at("time").get<double>();
+    attempt.stop = line.get<Fault>();
+    attempt.stop->time = since;
+  } else if (name == "fault" && (!attempt.fault || attempt.fault->cause == cause::kInterrupted)) {
+    attempt.fault = line.get<Fault>();
+  } else if (name == "lost") {
+    attempt.lost.push_back(line.at("host"));
+  } else if (name == "found_dead") {
+    // Whoever could still reach Slurm knows better than a lead that was cut off.
+    attempt.fault = line.get<Fault>();
+    attempt.lost = {attempt.fault->host};
+    attempt.outcome = Outcome::kFailed;
+    return;
+  }
+  apply_progress(attempt, name, line);
+  attempt.last_time = std::max(attempt.last_time, line.at("time").get<double>());
+}
+
+// Unknown events and fields are passed over, so that later versions can add some.
+template <typename Subject>
+void replay(const fs::path& path, Subject& subject) {
+  for (const Json& line : read_json_log(path)) {
+    try {
+      if (line.at("format") > kEventFormat) {
+        throw UsageError(path.string() + " was written by a later version of run", "use that version");
+      }
+      apply(subject, line.at("event"), line);
+    } catch (const Json::exception&) {
+      warn("{} has a damaged line, which is ignored", path.string());
+    }
+  }
+}
+
+std::vector<Request> requests_among(const RunFolder& folder, const Strings& names) {
+  std::vector<Request> requests;
+  for (const int number : numbers_of(names, "request"))
+    replay(event_file(folder, "request", number), requests.emplace_back(Request{.launch = -1}));
+  return requests;
+}
+
+// The step that an attempt took up from.
+std::optional<int64_t> start_of(const Attempt& attempt) {
+  if (attempt.resumed_step || !attempt.first_step) return attempt.resumed_step;
+  return *attempt.first_step - 1;
+}
+
+}  // namespace
+
+std::string name_of(Outcome outcome) { return kOutcomes.at(static_cast<size_t>(outcome)); }
+std::string name_of(State state) { return kStates.at(static_cast<size_t>(state)); }
+std::string name_of(Action action) { return kActions.at(static_cast<size_t>(action)); }
+
+Process Process::self() { return {host_name(), getpid(), process_stamp(getpid())}; }
+
+bool Process::runs_here() const { return host == host_name() && process_stamp(pid) == stamp; }
+
+std::optional<State> Attempt::final_state() const {
+  if (outcome == Outcome::kCompleted) return State::kCompleted;
+  if (verdict) return verdict->action == Action::kEnd ? std::optional(verdict->state) : std::nullopt;
+  if (!outcome || supervised) return std::nullopt;
+  if (outcome == Outcome::kFailed) return State::kFailed;
+  return batch ? std::nullopt : std::optional(State::kStopped);  // Slurm may requeue a batch job
+}
+
+const Fault* Attempt::first_cause() const {
+  // A stop takes a moment to be understood, and Slurm's signals may kill in that time.
+  constexpr double kMoment = 1;
+  const bool fault_first =
+      fault && (!stop || (fault->cause != cause::kInterrupted && fault->time + kMoment < stop->time) ||
+                (fault->cause == cause::kNodeLost && has({cause::kRequeued, cause::kNodeLost}, stop->cause)));
+  if (fault_first) return &*fault;
+  return stop ? &*stop : nullptr;
+}
+
+const Launch* History::current_launch() const {
+  for (const Launch& launch : launches | std::views::reverse) {
+    if (!launch.refused) return &launch;
+  }
+  return nullptr;
+}
+
+const Attempt* History::current_attempt() const {
+  if (attempts.empty() || attempts.back().launch < launch_number()) return nullptr;
+  return &attempts.back();
+}
+
+const Attempt* History::last_troubled() const {
+  for (const Attempt& attempt : attempts | std::views::reverse) {
+    if (attempt.first_cause() != nullptr && attempt.outcome != Outcome::kCompleted) return &attempt;
+  }
+  return nullptr;
+}
+
+std::span<const Attempt> History::campaign() const {
+  int first_launch = 0;
+  for (const Launch& launch : launches) {
+    if (!launch.refused && !launch.follows) first_launch = launch.number;
+  }
+  size_t first = attempts.size();
+  while (first > 0 && attempts[first - 1].launch >= first_launch &&
+         (first == attempts.size() || !attempts[first - 1].final_state())) {
+    --first;
+  }
+  return std::span(attempts).subspan(first);
+}
+
+int64_t History::lost_steps() const {
+  int64_t lost = 0;
+  std::optional<int64_t> taken_up;  // by the next attempt that got so far
+  for (const Attempt& attempt : attempts | std::views::reverse) {
+    std::optional<int64_t> kept = taken_up;
+    const bool over = attempt.outcome || &attempt != &attempts.back();
+    if (!kept && over && attempt.asked_for_checkpoint)
+      kept = attempt.saved_step ? attempt.saved_step : start_of(attempt);
+    const auto reached = std::max(attempt.last_step, attempt.saved_step);
+    if (kept && reached && attempt.outcome != Outcome::kCompleted)
+      lost += std::max<int64_t>(0, *reached - *kept);
+    if (start_of(attempt)) taken_up = start_of(attempt);
+  }
+  return lost;
+}
+
+double History::seconds_used() const {
+  double seconds = 0;
+  for (const Attempt& attempt : attempts) seconds += std::max(0.0, attempt.last_time - attempt.time);
+  return seconds;
+}
+
+History read_history(const RunFolder& folder) {
+  const Strings names = list_dir(folder.events());
+  History history{.requests = requests_among(folder, names)};
+  for (const int number : numbers_of(names, "launch")) {
+    replay(event_file(folder, "launch", number), history.launches.emplace_back(Launch{.number = number}));
+  }
+  for (const int number : numbers_of(names, "attempt")) {
+    Attempt& attempt = history.attempts.emplace_back(Attempt{.number = number});
+    for (const char* kind : {"attempt", "lead", "rescue"}) {
+      const fs::path path = event_file(folder, kind, number);
+      if (std::ranges::binary_search(names, path.filename().string())) replay(path, attempt);
+    }
+  }
+  return history;
+}
+
+std::vector<Request> read_requests(const RunFolder& folder) {
+  return requests_among(folder, list_dir(folder.events()));
+}
+
+std::optional<Request> request_for(const std::vector<Request>& requests, int launch,
+                                   const std::optional<std::string>& job_id) {
+  std::optional<Request> found;
+  for (const Request& request : requests) {
+    if (request.launch == launch && request.job_id == job_id && (!found || !found->cancel)) found = request;
+  }
+  return found;
+}
+
+bool is_superseded(const RunFolder& folder, int attempt) {
+  // A listing, since NFS remembers for a while that a name was missing.
+  const std::vector<int> numbers = numbers_of(list_dir(folder.events()), "attempt");
+  return !numbers.empty() && numbers.back() > attempt;
+}
+
+fs::path event_file(const RunFolder& folder, std::string_view kind, int number) {
+  return folder.events() / fmt::format("{}-{}.jsonl", kind, number);
+}
+
+}  // namespace run::store

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/fault.hpp"
+#include "store/run_folder.hpp"
+
+// What a run's events add up to.
+namespace run::store {
+
+constexpr int kEventFormat = 1;
+
+struct Process {
+  std::string host;
+  int pid = 0;
+  std::string stamp;
+
+  static Process self();
+  bool runs_here() const;  // on this machine, now
+};
+
+enum class Outcome : uint8_t { kCompleted, kFailed, kInterrupted };
+enum class State : uint8_t { kPending, kRunning, kCompleted, kFailed, kStopped, kCancelled };
+enum class Action : uint8_t { kEnd, kRestart, kRequeue };
+
+std::string name_of(Outcome outcome);
+std::string name_of(State state);
+std::string name_of(Action action);
+
+// One submit, resume, or follow-up job.
+struct Launch {
+  int number = 0;
+  double time = 0;
+  bool local = false;  // in the foreground, and not by sbatch
+  Process process;
+  bool answered = false;  // sbatch has returned
+  bool refused = false;
+  std::optional<std::string> job_id;
+  std::string cluster;
+  bool follows = false;  // it stands in for a requeue
+};
+
+// How far a run's checkpoints had come at some moment.
+struct Mark {
+  std::optional<int64_t> step;      // of those in checkpoints/
+  std::optional<double> file_time;  // of those that recovery.checkpoint_glob matches
+};
+
+// One that recovery.checkpoint_glob matches.
+struct CheckpointFile {
+  std::string path;  // relative to the run folder
+  double time = 0;
+
+  bool operator==(const CheckpointFile&) const = default;
+};
+
+// What follows an attempt.
+struct Verdict {
+  Action action = Action::kEnd;
+  State state = State::kFailed;  // of the run, from then on
+  std::string reason;
+};
+
+// One start of the ranks.
+struct Attempt {
+  int number = 0;
+  int launch = 0;
+  double time = 0;
+  Process process;
+  std::optional<std::string> job_id;
+  std::string cluster;
+  bool batch = false;       // the job is the run's own, not an allocation that it was started in
+  bool supervised = false;  // so a verdict follows its end
+  int life = 0;             // how often Slurm had requeued the job
+  std::string node;         // Slurm's name for the supervisor's host
+  Mark mark;                // at its start
+
+  std::optional<uint32_t> step;  // Slurm's
+  bool began = false;            // the ranks were started
+  bool uses_client = false;
+  bool asked_for_checkpoint = false;
+  std::optional<int64_t> resumed_step;
+  std::optional<CheckpointFile> resumed_file;
+  bool fell_back = false;  // to a file that was not the newest
+  std::optional<int64_t> first_step;
+  std::optional<int64_t> last_step;
+  std::optional<int64_t> saved_step;
+
+  std::optional<Fault> fault;  // the first
+  std::optional<Fault> stop;   // why it was told to end
+  Strings lost;                // hosts
+  std::optional<Outcome> outcome;
+  std::string detail;
+  std::optional<Verdict> verdict;
+  double last_time = 0;
+
+  // The state that the run ended in, if this attempt ended it.
+  std::optional<State> final_state() const;
+  // The fault or the stop, whichever came first; null if there was neither.
+  const Fault* first_cause() const;
+};
+
+// A `run stop` or `run cancel`.
+struct Request {
+  bool cancel = false;
+  int launch = 0;
+  std::optional<std::string> job_id;
+  double time = 0;
+};
+
+struct History {
+  std::vector<Launch> launches;
+  std::vector<Attempt> attempts;
+  std::vector<Request> requests;
+
+  int next_launch() const { return launches.empty() ? 0 : launches.back().number + 1; }
+  int next_attempt() const { return attempts.empty() ? 0 : attempts.back().number + 1; }
+  // The newest launch that Slurm did not refuse, and the newest attempt since; null if there is none.
+  const Launch* current_launch() const;
+  const Attempt* current_attempt() const;
+  int launch_number() const { return current_launch() != nullptr ? current_launch()->number : 0; }
+
+  // The newest attempt that has a first cause; null if none has.
+  const Attempt* last_troubled() const;
+
+  // The attempts since someone last started the run. Its budgets count these.
+  std::span<const Attempt> campaign() const;
+
+  // The steps that were trained, and then had to be trained again.
+  int64_t lost_steps() const;
+  double seconds_used() const;
+};
+
+History read_history(const RunFolder& folder);
+std::vector<Request> read_requests(const RunFolder& folder);
+
+// The request that holds for this launch and job. A cancel beats a stop.
+std::optional<Request> request_for(const std::vector<Request>& requests, int launch,
+                                   const std::optional<std::string>& job_id);
+
+// Whether a later attempt has begun, after which this one must write nothing more.
+bool is_superseded(const RunFolder& folder, int attempt);
+
+fs::path event_file(const RunFolder& folder, std::string_view kind, int number);
+
+}  // namespace run::store

@@ -1,0 +1,153 @@
+#include "supervise/verdicts.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "layout/hostlist.hpp"
+#include "plan/rank.hpp"
+#include "slurm/sbatch.hpp"
+#include "store/checkpoint_files.hpp"
+#include "supervise/signs.hpp"
+
+namespace run::supervise {
+namespace {
+
+Strings hosts_in(const std::string& list) { return list.empty() ? Strings() : layout::expand_hosts(list); }
+
+// Returns Slurm's refusal, if it refuses.
+std::optional<std::string> follow_up(const Context& run, const slurm::JobState& job,
+                                     const Strings& excluded) {
+  const store::History history = store::read_history(run.folder);
+  auto log =
+      store::LaunchLog::claim(run.folder, history.next_launch(), /*local=*/false, {}, /*follows=*/true);
+  if (!log) return std::nullopt;  // someone has resumed the run
+  Strings options{"--dependency=afterany:" + run.job().id};
+  if (!excluded.empty()) options.push_back("--exclude=" + join(excluded, ","));
+  const Env env = slurm::submission_env(plan::without_outer_rank(run.env, /*new_job=*/true), {});
+  const slurm::Answer answer = slurm::submit(run.folder.script(), env, -1, options);
+  if (answer.refused) {
+    log->refused(answer.message);
+    if (slurm::is_unreachable(answer)) throw Error(answer.message);
+    return answer.message;
+  }
+  if (!answer.job) {
+    log->unclear(answer.message);
+    warn("it is unclear whether Slurm took the follow-up job: {}", answer.message);
+    return std::nullopt;
+  }
+  log->submitted(answer.job->id, answer.job->cluster);
+  note("job {} may not be requeued, so job {} follows it", run.job().id, answer.job->id);
+  try {
+    const slurm::Controller controller(run.env);
+    const auto reason = job.is_running()
+                            ? reason_to_stop({.job = controller.state(run.job()), .life = job.restarts})
+                            : std::nullopt;
+    if (reason && reason->cause == cause::kCancelled) controller.cancel(*answer.job);
+  } catch (const Error& error) {
+    warn("{}", error.what());
+  }
+  return std::nullopt;
+}
+
+// Returns false if Slurm does not allow it.
+bool requeue(const Context& run, const slurm::Controller& controller, const slurm::JobState& job) {
+  if (!job.may_requeue) return false;
+  bool refused = false;
+  try {
+    controller.requeue(run.job(), /*only_if_running=*/job.is_running());
+  } catch (const Error&) {
+    refused = true;  // or done, and the answer was lost
+  }
+  const slurm::JobState after = controller.state(run.job());
+  if (after.restarts > job.restarts) return true;
+  if (refused && after.name == job.name) return false;
+  throw Error(fmt::format("job {} was not requeued, and is {}", run.job().id, after.name));
+}
+
+}  // namespace
+
+store::Mark mark_of(const Context& run) {
+  return store::read_mark(run.folder, plan::checkpoint_glob(run.config));
+}
+
+Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
+  Strings excluded = hosts_in(placement.excluded);
+  const Strings required = hosts_in(placement.required);
+  Strings open = hosts_in(placement.in_partition);
+  std::ranges::sort(open);
+  open.erase(std::ranges::unique(open).begin(), open.end());
+  std::erase_if(open, [&](const std::string& host) { return has(excluded, host); });
+  for (const std::string& host : unwanted) {
+    if (std::ssize(open) > placement.nodes && !has(required, host) && std::erase(open, host) > 0)
+      excluded.push_back(host);
+  }
+  return excluded;
+}
+
+Decision judge(const Context& run, const store::History& history, const std::optional<slurm::JobState>& job,
+               bool can_restart) {
+  const Rules rules = Rules::of(run.config);
+  Situation situation{.mark = mark_of(run),
+                      .nodes = job && job->is_running() ? hosts_in(job->nodes) : Strings(),
+                      .own_job = run.allocation.batch,
+                      .requeued = job && job->restarts > run.allocation.life,
+                      .can_restart = can_restart};
+  Decision decision = decide(history, rules, situation);
+  if (decision.verdict.action != store::Action::kRequeue || decision.left_out.empty()) return decision;
+  const Strings excluded = exclusions(slurm::Controller(run.env).placement(run.job()), decision.left_out);
+  situation.can_replace =
+      std::ranges::all_of(decision.left_out, [&](const std::string& host) { return has(excluded, host); });
+  return decide(history, rules, situation);
+}
+
+void send_back(const Context& run, store::AttemptLog& log, const slurm::JobState& job,
+               const Decision& decision) {
+  const slurm::Controller controller(run.env);
+  const bool moves = !decision.left_out.empty() || !job.may_requeue;
+  const Strings excluded = moves ? exclusions(controller.placement(run.job()), decision.left_out) : Strings();
+  log.decided(decision.verdict);
+  note("back to the queue: {}", decision.verdict.reason);
+  if (job.restarts == run.allocation.life && !requeue(run, controller, job)) {
+    if (const auto refusal = follow_up(run, job, excluded))
+      end_run(run, log, {.reason = "Slurm would neither requeue the job nor take another: " + *refusal});
+    return;
+  }
+  try {
+    // Only a pending job takes this.
+    if (!excluded.empty()) controller.update(run.job(), "ExcNodeList=" + join(excluded, ","));
+  } catch (const Error& error) {
+    warn("cannot keep the job off {}: {}", join(decision.left_out, ", "), error.what());
+  }
+}
+
+void end_run(const Context& run, store::AttemptLog& log, const store::Verdict& verdict) {
+  store::release_space(run.folder);
+  log.decided(verdict);
+  if (run.allocation.job_id) note("{} {}: {}", run.folder.label(), name_of(verdict.state), verdict.reason);
+  notify(run.folder, run.config, verdict.state, verdict.reason, run.env);
+}
+
+void notify(const store::RunFolder& folder, const config::Config& config, store::State state,
+            const std::string& reason, Env env) {
+  constexpr Duration kTimeout = std::chrono::minutes(1);
+  const Strings command = plan::notify_command(config, folder.dir);
+  if (command.empty()) return;
+  try {
+    const store::History history = store::read_history(folder);
+    const store::Attempt* last = history.current_attempt();
+    const Fault* fault = last != nullptr && state == store::State::kFailed ? last->first_cause() : nullptr;
+    env["RUN_DIR"] = folder.dir;
+    env["RUN_NAME"] = folder.label();
+    env["RUN_STATE"] = name_of(state);
+    env["RUN_REASON"] = fault != nullptr ? fault->detail + "; " + reason : reason;
+    const Output output = capture(command, env, kTimeout);
+    if (output.timed_out) throw Error("it did not end in " + format_duration(kTimeout));
+    if (!output.exit.ok())
+      throw Error(fmt::format("it {}: {}", output.exit.describe(), last_lines(output.err, 5)));
+  } catch (const Error& error) {
+    warn("notify.command failed: {}", error.what());
+  }
+}
+
+}  // namespace run::supervise

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "slurm/controller.hpp"
+#include "supervise/context.hpp"
+#include "supervise/policy.hpp"
+
+// Reaching a verdict on an attempt with the facts at hand, and carrying it out.
+namespace run::supervise {
+
+store::Mark mark_of(const Context& run);
+
+// The job's list of excluded nodes, with as many of `unwanted` added as leave it enough to run on.
+Strings exclusions(const slurm::Placement& placement, const Strings& unwanted);
+
+// `job` is the controller's latest answer.
+Decision judge(const Context& run, const store::History& history, const std::optional<slurm::JobState>& job,
+               bool can_restart);
+
+// Sends the run back to the queue, by a requeue or else as a follow-up job, or ends it if Slurm takes
+// neither. Records that first. Throws an Error if it is to be judged again, since the controller does not
+// answer or the job's state has changed.
+void send_back(const Context& run, store::AttemptLog& log, const slurm::JobState& job,
+               const Decision& decision);
+
+// Records the end of the run, and runs notify.command.
+void end_run(const Context& run, store::AttemptLog& log, const store::Verdict& verdict);
+
+void notify(const store::RunFolder& folder, const config::Config& config, store::State state,
+            const std::string& reason, Env env);
+
+}  // namespace run::supervise

@@ -1,0 +1,248 @@
+#include "worker/clients.hpp"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "base/diagnosis.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "base/socket.hpp"
+#include "store/checkpoints.hpp"
+
+namespace run::worker {
+namespace {
+
+constexpr size_t kLongestLine = size_t{256} << 10;
+
+std::string line_of(const Json& message) { return to_line(message) + "\n"; }
+
+std::string fence_line() { return line_of({{"type", "fence"}}); }
+
+std::string line_of(const protocol::Decision& decision) {
+  return line_of({{"type", "decision"},
+                  {"call", decision.call},
+                  {"checkpoint", decision.checkpoint},
+                  {"stop", decision.stop}});
+}
+
+// A few short lines wait for a rank at any time, so the socket always has room.
+void say(const Fd& socket, const std::string& lines) {
+  send(socket.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
+}
+
+}  // namespace
+
+Clients::Clients(Loop& loop, std::string host, Handlers handlers)
+    : loop_(loop),
+      host_(std::move(host)),
+      handlers_(std::move(handlers)),
+      address_("run-" + random_hex(12)) {}
+
+void Clients::open(Terms terms) {
+  terms_ = std::move(terms);
+  listener_ = listen_locally(address_);
+  accept_all();
+}
+
+void Clients::accept_all() {
+  accepting_.reset();
+  while (Fd socket = accept_connection(listener_)) {
+    if (!is_same_user(socket)) continue;
+    const uint64_t id = next_id_++;
+    Client& client = clients_[id];
+    client.socket = std::move(socket);
+    client.watch = loop_.watch(client.socket.get(), [this, id] { read_from(id); });
+  }
+  const bool drained = errno == EAGAIN;  // else we are out of files for now
+  const auto again = [this] { accept_all(); };
+  accepting_ = drained ? loop_.watch(listener_.get(), again) : loop_.after(Duration(100), again);
+}
+
+bool Clients::read_from(uint64_t id) {
+  const auto found = clients_.find(id);
+  if (found == clients_.end()) return false;
+  Client& client = found->second;
+  std::array<char, 65536> buffer;
+  const ssize_t count = recv(client.socket.get(), buffer.data(), buffer.size(), 0);
+  if (count < 0 && errno == EAGAIN) return false;
+  if (count <= 0 || client.inbox.size() > kLongestLine) {
+    clients_.erase(found);
+    return false;
+  }
+  client.inbox.append(buffer.data(), static_cast<size_t>(count));
+  Strings lines = split(client.inbox, '\n');
+  client.inbox = std::move(lines.back());
+  lines.pop_back();
+  for (const std::string& line : lines) {
+    try {
+      handle(client, Json::parse(line));
+    } catch (const Json::exception&) {
+      warn("rank {} sent its worker a malformed line", client.rank);
+    }
+  }
+  return true;
+}
+
+void Clients::drain() {
+  // More than a socket holds, and yet an end if a rank never pauses.
+  constexpr int kReads = 64;
+  const auto keys = std::views::keys(clients_);
+  for (const uint64_t id : std::vector(keys.begin(), keys.end())) {
+    for (int reads = 0; reads < kReads && read_from(id);) ++reads;
+  }
+}
+
+void Clients::handle(Client& client, const Json& message) {
+  const std::string type = message.at("type");
+  client.stirred = true;
+  if (type == "step") {
+    on_step(client, message.at("step"));
+  } else if (type == "log") {
+    handlers_.to_lead(protocol::Metrics{message.at("line")});
+  } else if (type == "hello") {
+    greet(client, message);
+  } else if (type == "latest") {
+    client.awaits = Awaits::kLatest;
+    handlers_.to_lead(protocol::AskLatest{});
+  } else if (type == "saving") {
+    const bool first = !pulse().saving;
+    client.saving = message.at("step").get<int64_t>();
+    stir(client.rank);
+    if (first) handlers_.news();
+  } else if (type == "saved" && client.saving) {
+    client.awaits = Awaits::kCommit;
+    handlers_.to_lead(protocol::Saved{*client.saving, client.rank, client.world});
+  } else if (type == "failed") {
+    on_failed_save(client, message);
+  } else if (type == "busy") {
+    client.busy = Duration(std::llround(std::clamp(message.at("seconds").get<double>(), 0.0, 1e9) * 1000));
+    stir(client.rank);
+    handlers_.news();
+  }
+}
+
+void Clients::greet(Client& client, const Json& hello) {
+  client.rank = hello.at("rank");
+  client.world = hello.at("world");
+  client.steps = hello.at("steps");
+  std::string lines = line_of({{"type", "welcome"},
+                               {"every", terms_.every},
+                               {"staging", store::staging_prefix(terms_.folder, terms_.attempt)}});
+  if (client.steps && decision_) lines += line_of(*decision_);
+  if (client.steps && fenced_) lines += fence_line();
+  // First, so that the lead knows even if the rank fails right away.
+  if (!std::exchange(greeted_, true)) handlers_.news();
+  say(client.socket, lines);
+}
+
+void Clients::on_step(Client& client, int64_t step) {
+  ++client.calls;
+  steps_[client.rank] = step;
+  told_to_stop_ |= decision_ && decision_->stop && client.calls >= decision_->call;
+  if (first_step_) return;
+  first_step_ = step;
+  handlers_.news();
+}
+
+void Clients::on_failed_save(const Client& client, const Json& message) {
+  handlers_.to_lead(
+      diagnose({.cause = cause::kCheckpoint,
+                .rank = client.rank,
+                .host = host_,
+                .detail = fmt::format("rank {} on {} could not save step {}: {}", client.rank, host_,
+                                      client.saving.value_or(0), message.value("error", "")),
+                .log = terms_.folder.rank_log(client.rank).filename(),
+                .step = client.saving},
+               message.value("trace", "")));
+}
+
+void Clients::stir(int rank) {
+  for (Client& client : std::views::values(clients_)) client.stirred |= client.rank == rank;
+}
+
+void Clients::tick(Duration elapsed) {
+  for (Client& client : std::views::values(clients_)) {
+    client.quiet = std::exchange(client.stirred, false) ? Duration::zero() : client.quiet + elapsed;
+    client.busy = std::max(Duration::zero(), client.busy - elapsed);
+  }
+}
+
+protocol::Passed Clients::fence(const std::vector<int>& ranks) {
+  fenced_ = true;
+  for (const Client& client : std::views::values(clients_)) {
+    if (client.steps) say(client.socket, fence_line());
+  }
+  drain();
+  protocol::Passed passed;
+  size_t stepping = 0;
+  for (const Client& client : std::views::values(clients_)) {
+    passed.calls = std::max(passed.calls, client.calls);
+    if (client.calls > 0) ++stepping;
+  }
+  // By count, since a program that starts its own ranks numbers them in its own way.
+  const auto idle = std::ranges::find_if(ranks, [&](int rank) { return !steps_.contains(rank); });
+  if (stepping < ranks.size() && idle != ranks.end()) passed.idle = *idle;
+  return passed;
+}
+
+void Clients::decide(const protocol::Decision& decision) {
+  fenced_ = false;
+  decision_ = decision;
+  for (const Client& client : std::views::values(clients_)) {
+    if (!client.steps) continue;
+    say(client.socket, line_of(decision));
+    told_to_stop_ |= decision.stop && client.calls >= decision.call;
+  }
+}
+
+void Clients::answer(const protocol::Latest& latest) {
+  const Json path = latest.step ? Json(store::checkpoint_dir(terms_.folder, *latest.step).string()) : Json();
+  for (Client& client : std::views::values(clients_)) {
+    if (client.awaits != Awaits::kLatest) continue;
+    client.awaits = Awaits::kNothing;
+    say(client.socket, line_of({{"type", "latest"}, {"step", or_null(latest.step)}, {"path", path}}));
+  }
+}
+
+void Clients::answer(const protocol::Committed& committed) {
+  for (Client& client : std::views::values(clients_)) {
+    if (client.awaits != Awaits::kCommit || client.saving != committed.step) continue;
+    client.awaits = Awaits::kNothing;
+    client.saving.reset();
+    stir(client.rank);
+    say(client.socket, line_of({{"type", "committed"}}));
+  }
+}
+
+protocol::Pulse Clients::pulse() const {
+  protocol::Pulse pulse{.client = greeted_, .first_step = first_step_};
+  for (const int64_t step : std::views::values(steps_))
+    pulse.step = std::max(pulse.step.value_or(step), step);
+  for (const Client& client : std::views::values(clients_)) {
+    if (client.calls > 0)
+      pulse.quiet_ms = std::max(pulse.quiet_ms.value_or(0), client.stirred ? 0 : client.quiet.count());
+    pulse.busy |= client.busy > Duration::zero();
+    if (client.saving) pulse.saving_step = client.saving;
+  }
+  pulse.saving = pulse.saving_step.has_value();
+  return pulse;
+}
+
+bool Clients::were_told_to_stop() const { return told_to_stop_; }
+
+std::optional<int64_t> Clients::step_of(int rank) const {
+  const auto found = steps_.find(rank);
+  return found != steps_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void Clients::fill_in(protocol::RankReport& report) const {
+  report.step = step_of(report.rank);
+  for (const Client& client : std::views::values(clients_)) {
+    if (client.rank != report.rank) continue;
+    report.calls = std::max(report.calls, client.calls);
+    report.waits |= client.awaits == Awaits::kCommit;
+  }
+}
+
+}  // namespace run::worker

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/loop.hpp"
+#include "protocol/messages.hpp"
+#include "store/run_folder.hpp"
+
+namespace run::worker {
+
+// The worker's side of the talk with its ranks, which protocol/client.hpp describes.
+class Clients {
+ public:
+  struct Terms {
+    store::RunFolder folder;
+    int attempt = 0;
+    int64_t every = 0;  // steps between checkpoints
+  };
+  struct Handlers {
+    std::function<void(const protocol::Message&)> to_lead;
+    std::function<void()> news;  // something that the lead should not wait for the next pulse to hear
+  };
+
+  Clients(Loop& loop, std::string host, Handlers handlers);
+  Clients(const Clients&) = delete;
+  Clients& operator=(const Clients&) = delete;
+  ~Clients() = default;
+
+  const std::string& address() const { return address_; }
+  void open(Terms terms);
+
+  // Takes in all that the ranks have sent.
+  void drain();
+  void tick(Duration elapsed);
+
+  // `ranks` are those that still run.
+  protocol::Passed fence(const std::vector<int>& ranks);
+  void decide(const protocol::Decision& decision);
+  void answer(const protocol::Latest& latest);
+  void answer(const protocol::Committed& committed);
+
+  protocol::Pulse pulse() const;
+  bool were_told_to_stop() const;
+  std::optional<int64_t> step_of(int rank) const;
+  void fill_in(protocol::RankReport& report) const;
+
+ private:
+  enum class Awaits : uint8_t { kNothing, kLatest, kCommit };
+
+  struct Client {
+    Fd socket;
+    Loop::Handle watch;
+    std::string inbox;
+    int rank = 0;
+    int world = 1;
+    bool steps = false;
+    int64_t calls = 0;
+    Duration quiet{};
+    bool stirred = true;  // since the last tick
+    Duration busy{};      // what is left of it
+    std::optional<int64_t> saving;
+    Awaits awaits = Awaits::kNothing;
+  };
+
+  void accept_all();
+  bool read_from(uint64_t id);  // false once there is nothing more
+  void handle(Client& client, const Json& message);
+  void greet(Client& client, const Json& hello);
+  void on_step(Client& client, int64_t step);
+  void on_failed_save(const Client& client, const Json& message);
+  void stir(int rank);
+
+  Loop& loop_;
+  std::string host_;
+  Handlers handlers_;
+  std::string address_;
+  Terms terms_;
+  Fd listener_;
+  Loop::Handle accepting_;
+  std::map<uint64_t, Client> clients_;
+  uint64_t next_id_ = 0;
+
+  bool greeted_ = false;
+  bool fenced_ = false;
+  bool told_to_stop_ = false;
+  std::optional<protocol::Decision> decision_;
+  std::optional<int64_t> first_step_;
+  std::map<int, int64_t> steps_;  // by rank
+};
+
+}  // namespace run::worker

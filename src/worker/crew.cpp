@@ -1,0 +1,129 @@
+#include "worker/crew.hpp"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/socket.hpp"
+
+namespace run::worker {
+
+Crew::Crew(Loop& loop, const layout::Layout& step, protocol::Credentials credentials, const Timing& timing,
+           Handlers handlers)
+    : loop_(loop),
+      credentials_(std::move(credentials)),
+      timing_(timing),
+      handlers_(std::move(handlers)),
+      roster_(step) {}
+
+void Crew::listen(const std::vector<int>& ports) {
+  constexpr int kSpareFiles = 128;
+  const int needed = roster_.expected() + kSpareFiles;
+  if (const int64_t limit = raise_open_file_limit(needed); limit < needed) {
+    throw Error(fmt::format("the lead of {} workers needs {} open files, but may have {}", roster_.expected(),
+                            needed, limit),
+                "raise the hard limit (ulimit -Hn), or set launch.tasks = \"per-node\"");
+  }
+  for (const int port : ports) {
+    if (!listener_) listener_ = try_listen(port);
+  }
+  if (!listener_) {
+    throw Error(
+        fmt::format("all of the lead's ports are taken on {}: {}", host_name(), fmt::join(ports, ", ")),
+        "resume the run: a new job has other ports");
+  }
+  accept_all();
+}
+
+void Crew::accept_all() {
+  accepting_.reset();
+  while (Fd socket = accept_connection(listener_)) admit(std::move(socket));
+  // Out of files, the listener would wake us without end. Strangers time out, and make room.
+  const bool drained = errno == EAGAIN;
+  const auto again = [this] { accept_all(); };
+  accepting_ = drained ? loop_.watch(listener_.get(), again) : loop_.after(Duration(100), again);
+}
+
+void Crew::admit(Fd socket) {
+  const uint64_t id = next_id_++;
+  protocol::Link::Handlers handlers{
+      .message = [this, id](const protocol::Message& message) { on_message(id, message); },
+      .closed = [this, id](const std::string& reason) { drop(id, reason); }};
+  peers_[id].link = std::make_unique<protocol::Link>(loop_, std::move(socket), protocol::Role::kLead,
+                                                     credentials_, std::move(handlers));
+}
+
+void Crew::on_message(uint64_t id, const protocol::Message& message) {
+  Peer& peer = peers_.at(id);
+  const auto* arrival = std::get_if<protocol::Arrive>(&message);
+  if ((arrival != nullptr) == peer.member.has_value()) return drop(id, "it sent a message out of turn");
+  if (arrival != nullptr && !on_arrival(id, *arrival)) return;
+  if (std::holds_alternative<protocol::Pulse>(message)) {
+    std::tie(peer.beats, peer.silent) = std::pair(true, Duration::zero());
+    peer.link->send(protocol::Echo{});
+  }
+  if (peer.member) handlers_.message(*peer.member, message);
+}
+
+bool Crew::on_arrival(uint64_t id, const protocol::Arrive& arrival) {
+  if (const auto objection = roster_.add(arrival)) {
+    warn("turned away a worker on {}: {}", arrival.host, *objection);
+    peers_.erase(id);
+    return false;
+  }
+  Peer& peer = peers_.at(id);
+  peer.member = {arrival};
+  peer.link->set_patience(timing_.heartbeat);
+  ids_[arrival.worker] = id;
+  ++size_;
+  if (!roster_.is_complete()) return true;
+  accepting_.reset();
+  listener_.reset();
+  std::erase_if(peers_, [](const auto& entry) { return !entry.second.member; });
+  return true;
+}
+
+void Crew::drop(uint64_t id, const std::string& reason) {
+  const Peer peer = std::move(peers_.extract(id).mapped());
+  saw_other_key_ |= peer.link->keys_differ();
+  if (!peer.member) return;
+  --size_;
+  handlers_.lost(*peer.member, reason);
+}
+
+void Crew::send(const Member& member, const protocol::Message& message) {
+  peers_.at(ids_.at(member.arrival.worker)).link->send(message);
+}
+
+void Crew::broadcast(const protocol::Message& message) {
+  for (auto& [id, peer] : peers_) {
+    if (peer.member) peer.link->send(message);
+  }
+}
+
+void Crew::for_each(const std::function<void(Member&)>& action) {
+  for (auto& [id, peer] : peers_) {
+    if (peer.member) action(*peer.member);
+  }
+}
+
+void Crew::tick() {
+  std::vector<uint64_t> overdue;
+  for (auto& [id, peer] : peers_) {
+    peer.silent += timing_.tick;
+    if (peer.silent > (peer.beats ? timing_.heartbeat : timing_.arrival)) overdue.push_back(id);
+  }
+  for (const uint64_t id : overdue) drop(id, "it has not answered for " + format_duration(timing_.heartbeat));
+}
+
+Strings Crew::silent_hosts() const {
+  std::set<std::string> hosts;
+  for (const auto& [id, peer] : peers_) {
+    if (peer.member && peer.silent > timing_.tick) hosts.insert(peer.member->arrival.host);
+  }
+  return {hosts.begin(), hosts.end()};
+}
+
+}  // namespace run::worker

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "protocol/link.hpp"
+#include "worker/roster.hpp"
+#include "worker/timing.hpp"
+
+namespace run::worker {
+
+// The lead's connections: it lets the step's workers in, and notices when one is lost.
+class Crew {
+ public:
+  struct Member {
+    protocol::Arrive arrival;
+    protocol::Pulse pulse;
+    bool ready = false;
+    bool done = false;
+    bool owes_answer = false;  // to a Fence
+    bool signalled = false;
+  };
+
+  struct Handlers {
+    std::function<void(Member&, const protocol::Message&)> message;  // its Arrive is the first
+    std::function<void(const Member&, const std::string& reason)> lost;
+  };
+
+  Crew(Loop& loop, const layout::Layout& step, protocol::Credentials credentials, const Timing& timing,
+       Handlers handlers);
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew() = default;
+
+  // Listens on the first of the ports that is free, until all workers have arrived.
+  void listen(const std::vector<int>& ports);
+  // Takes a connection that may be a worker's.
+  void admit(Fd socket);
+
+  const Roster& roster() const { return roster_; }
+  bool saw_other_key() const { return saw_other_key_; }
+  int size() const { return size_; }  // those that have arrived and are not lost
+
+  void send(const Member& member, const protocol::Message& message);
+  void broadcast(const protocol::Message& message);
+  void for_each(const std::function<void(Member&)>& action);
+
+  // Call once the ranks have started. Workers that have been silent for too long are lost.
+  void tick();
+  // The hosts of those that have missed a pulse.
+  Strings silent_hosts() const;
+
+ private:
+  struct Peer {
+    std::unique_ptr<protocol::Link> link;
+    std::optional<Member> member;
+    bool beats = false;  // before its first pulse it may be held up by starting its ranks
+    Duration silent{};
+  };
+
+  void accept_all();
+  void on_message(uint64_t id, const protocol::Message& message);
+  bool on_arrival(uint64_t id, const protocol::Arrive& arrival);
+  void drop(uint64_t id, const std::string& reason);
+
+  Loop& loop_;
+  protocol::Credentials credentials_;
+  Timing timing_;
+  Handlers handlers_;
+  Roster roster_;
+  Fd listener_;
+  Loop::Handle accepting_;
+  std::map<uint64_t, Peer> peers_;
+  std::map<int, uint64_t> ids_;  // by worker
+  uint64_t next_id_ = 0;
+  int size_ = 0;
+  bool saw_other_key_ = false;
+};
+
+}  // namespace run::worker

@@ -1,0 +1,102 @@
+#include "worker/hang.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "store/run_folder.hpp"
+
+namespace run::worker {
+namespace {
+
+using protocol::RankReport;
+
+bool mentions(const std::string& text, const Strings& words) {
+  return std::ranges::any_of(words, [&](const std::string& word) { return contains(text, word); });
+}
+
+}  // namespace
+
+std::optional<std::string> Watchdog::tick(Duration elapsed, const protocol::Pulse& all) {
+  unexcused_ = all.busy ? Duration::zero() : unexcused_ + elapsed;
+  silent_ = std::exchange(output_, all.output) != all.output ? Duration::zero() : silent_ + elapsed;
+  const auto over = [&](const std::optional<Duration>& limit, Duration waited) {
+    return limit && std::min(waited, unexcused_) >= *limit;
+  };
+  const auto say = [](const char* what, const std::optional<Duration>& limit) {
+    return fmt::format("{} for {}", what, format_duration(limit.value_or(Duration())));
+  };
+  if (all.quiet_ms) {
+    if (over(limits_.hang, Duration(*all.quiet_ms))) return say("no step", limits_.hang);
+  } else if (!all.step && (all.client || limits_.expects_steps)) {
+    if (over(limits_.start, unexcused_)) return say("no first step", limits_.start);
+  } else if (over(limits_.silence, silent_)) {
+    return say("no output", limits_.silence);
+  }
+  return std::nullopt;
+}
+
+void add_pulse(protocol::Pulse& all, const protocol::Pulse& one) {
+  all.client |= one.client;
+  if (one.first_step) all.first_step = std::min(all.first_step.value_or(INT64_MAX), *one.first_step);
+  all.step = std::max(all.step, one.step);
+  all.quiet_ms = std::max(all.quiet_ms, one.quiet_ms);
+  all.busy |= one.busy;
+  all.saving |= one.saving;
+  all.saving_step = std::max(all.saving_step, one.saving_step);
+  all.output += one.output;
+}
+
+void read_stack(const std::string& output, RankReport& report) {
+  constexpr size_t kShown = 8;
+  constexpr size_t kLongest = 200;
+  const size_t at = output.find("Current thread ");
+  if (at == std::string::npos) return;
+  const Strings lines = split(output.substr(at), '\n');
+  Strings frames;
+  for (size_t i = 1; i < lines.size() && lines[i].starts_with("  "); ++i)
+    frames.push_back(lines[i].substr(0, std::min(lines[i].find("[0x"), kLongest)));
+  if (frames.empty()) return;
+  // A Python model's own code runs inside DistributedDataParallel, so only the innermost frame tells.
+  report.waits |= frames.front().starts_with("  File ")
+                      ? mentions(frames.front(), {"torch/distributed/", "torch/autograd/",
+                                                  "torch/nn/parallel/", "torch/cuda/", "run_client.py"})
+                      : mentions(join(frames, ""), {"c10d", "gloo", "nccl", "autograd"});
+  frames.resize(std::min(frames.size(), kShown));
+  report.stack = join(frames, "\n");
+}
+
+Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& ranks) {
+  Fault fault{
+      .cause = cause::kHang,
+      .detail = "the attempt hung: " + overdue,
+      .hint =
+          "each rank's stack is at the end of its log. If this was slow work and no hang, mark it as busy, "
+          "or raise the time-out in [recovery]"};
+  if (ranks.empty()) return fault;
+  std::map<std::string, int> alike;
+  for (const RankReport& rank : ranks) ++alike[rank.stack];
+  // The most suspect sorts first.
+  const auto innocence = [&](const RankReport& rank) {
+    return std::tuple(!rank.frozen, rank.calls, rank.waits, alike[rank.stack]);
+  };
+  const auto suspect = std::ranges::min_element(
+      ranks, {}, [&](const RankReport& rank) { return std::pair(innocence(rank), rank.rank); });
+  fault.log = store::RunFolder{}.rank_log(suspect->rank).filename();
+  fault.log_tail = suspect->stack;
+  if (ranks.size() > 1 && std::ranges::all_of(ranks, [&](const RankReport& rank) {
+        return innocence(rank) == innocence(*suspect);
+      })) {
+    fault.detail += ", and no rank stands out";
+    return fault;
+  }
+  fault.detail = fmt::format("rank {} on {} hung{}: {}{}", suspect->rank, suspect->host,
+                             suspect->frozen ? ", frozen by a signal" : "", overdue,
+                             ranks.size() > 1 ? ", while the others waited for it" : "");
+  std::tie(fault.rank, fault.host, fault.step, fault.blame) =
+      std::tuple(suspect->rank, suspect->host, suspect->step, Blame::kMaybe);
+  return fault;
+}
+
+}  // namespace run::worker

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/units.hpp"
+#include "protocol/messages.hpp"
+
+// Telling that an attempt hangs, and on which rank.
+namespace run::worker {
+
+// It counts ticks and reads no clock, so a job that Slurm has suspended does not seem to hang.
+class Watchdog {
+ public:
+  struct Limits {
+    std::optional<Duration> hang;
+    std::optional<Duration> start;
+    std::optional<Duration> silence;
+    bool expects_steps = false;  // even before a rank has said that it uses the client
+  };
+
+  explicit Watchdog(const Limits& limits) : limits_(limits) {}
+
+  // Says what is overdue, if anything is. `all` is the sum of the workers' pulses.
+  std::optional<std::string> tick(Duration elapsed, const protocol::Pulse& all);
+
+  // Starts all waits anew, for work that no step shows.
+  void excuse() { unexcused_ = Duration::zero(); }
+
+ private:
+  Limits limits_;
+  Duration unexcused_{};
+  Duration silent_{};
+  int64_t output_ = 0;
+};
+
+void add_pulse(protocol::Pulse& all, const protocol::Pulse& one);
+
+// Fills in `stack` and `waits` from what a program wrote on SIGABRT.
+void read_stack(const std::string& output, protocol::RankReport& report);
+
+// The fault of a hang. It names the rank that the others were waiting for, if one stands out.
+Fault describe_hang(const std::string& overdue, const std::vector<protocol::RankReport>& ranks);
+
+}  // namespace run::worker

@@ -1,0 +1,83 @@
+#include "worker/program.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace run::worker {
+namespace {
+
+bool is_shell(const ProcessInfo& process) {
+  return has({"bash", "sh", "dash", "zsh", "ksh", "ash", "csh", "tcsh", "fish"}, process.name) ||
+         process.name.ends_with(".sh");
+}
+
+// These start a program and read its output, and pass no signal on.
+bool is_launcher(const ProcessInfo& process) { return has({"conda", "mamba", "time"}, process.name); }
+
+std::vector<ProcessInfo> search(const ProcessTree& tree, const ProcessInfo& process, int signal,
+                                const WaitsForChild& waits) {
+  const bool handles = process.handles(signal);
+  if (!is_shell(process) && (handles || !(is_launcher(process) || waits(process.pid)))) return {process};
+  std::vector<ProcessInfo> below;
+  for (const ProcessInfo& child : tree.children(process.pid))
+    std::ranges::move(search(tree, child, signal, waits), std::back_inserter(below));
+  // One that is ready for the signal is the program, and `tee` beside it is not.
+  std::vector<ProcessInfo> ready = below;
+  std::erase_if(ready, [&](const ProcessInfo& one) { return !one.handles(signal); });
+  if (!ready.empty()) return ready;
+  if (handles) return {process};  // a script with a trap
+  below.insert(below.begin(), process);
+  return below;
+}
+
+std::optional<int64_t> oom_kills_in(const fs::path& file) {
+  constexpr std::string_view kName = "oom_kill ";
+  if (access(file.c_str(), R_OK) != 0) return std::nullopt;
+  for (const std::string& line : split(read_file_if_there(file).value_or(""), '\n')) {
+    if (line.starts_with(kName)) return parse_count(line.substr(kName.size()));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool waits_for_child(pid_t pid) { return has({"do_wait", "kernel_wait4"}, process_file(pid, "wchan")); }
+
+std::vector<ProcessInfo> program_of(const ProcessTree& tree, pid_t rank, int signal,
+                                    const WaitsForChild& waits) {
+  const std::vector<ProcessInfo> family = tree.family(rank);
+  return family.empty() ? family : search(tree, family.front(), signal, waits);
+}
+
+std::vector<fs::path> files_being_written(pid_t pid) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc/" + std::to_string(pid) + "/fd", error), end;
+       !error && entry != end; entry.increment(error)) {
+    struct stat link{};
+    std::error_code gone;
+    // The link's own permissions tell how the file was opened.
+    if (lstat(entry->path().c_str(), &link) == 0 && (link.st_mode & S_IWUSR) != 0)
+      files.push_back(fs::read_symlink(entry->path(), gone));
+  }
+  return files;
+}
+
+int64_t oom_kills() {
+  for (const std::string& line : split(process_file(getpid(), "cgroup"), '\n')) {
+    const Strings fields = split(line, ':');
+    if (fields.size() != 3) continue;
+    std::optional<int64_t> count;
+    if (fields[1] == "memory")
+      count = oom_kills_in("/sys/fs/cgroup/memory" + fields[2] + "/memory.oom_control");
+    if (fields[1].empty()) count = oom_kills_in("/sys/fs/cgroup" + fields[2] + "/memory.events");
+    if (count) return *count;
+  }
+  return oom_kills_in("/proc/vmstat").value_or(0);
+}
+
+}  // namespace run::worker

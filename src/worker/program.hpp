@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "base/files.hpp"
+#include "base/process_tree.hpp"
+
+// Looking into the processes of a rank.
+namespace run::worker {
+
+// Whether the process only waits for its children, so that it might be a wrapper.
+using WaitsForChild = std::function<bool(pid_t)>;
+bool waits_for_child(pid_t pid);
+
+// Those that are the program itself, as far as this signal goes: past shells and wrappers that would die of
+// it, and short of the program's own children, such as data loaders.
+std::vector<ProcessInfo> program_of(const ProcessTree& tree, pid_t rank, int signal,
+                                    const WaitsForChild& waits = waits_for_child);
+
+std::vector<fs::path> files_being_written(pid_t pid);
+
+// How many processes the kernel has killed for want of memory: in our control group, or else on the machine.
+int64_t oom_kills();
+
+}  // namespace run::worker

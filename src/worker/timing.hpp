@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+
+#include "config/config.hpp"
+#include "worker/hang.hpp"
+
+namespace run::worker {
+
+// The times that the lead and its workers keep.
+struct Timing {
+  explicit Timing(const config::Config& config)
+      : arrival(config.duration("launch.timeout")),
+        heartbeat(config.duration("recovery.heartbeat_timeout")),
+        stop(config.duration("recovery.stop_timeout")),
+        limits{config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
+               config.limit("recovery.silence_timeout"), config.uses_recipe()},
+        tick(std::min(heartbeat, stop) / 5) {
+    for (const auto& limit : {limits.hang, limits.start, limits.silence})
+      tick = std::min(tick, limit.value_or(heartbeat) / 5);
+    tick = std::max(tick, Duration(20));
+  }
+
+  // A worker gives its lead up, and kills its ranks, before the lead gives it up and a successor can start.
+  Duration lease() const { return heartbeat - tick; }
+
+  Duration arrival;
+  Duration heartbeat;
+  Duration stop;
+  Watchdog::Limits limits;
+  Duration tick;
+};
+
+}  // namespace run::worker

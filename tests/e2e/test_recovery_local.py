@@ -1,0 +1,352 @@
+"""Restarts, stops, hangs and run_client, on this machine."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import (
+    HOLD,
+    OWN_FILES,
+    REPO,
+    RUN,
+    TOY,
+    check_result,
+    events,
+    json_lines,
+    order,
+    wait_for_ranks,
+    wait_for_steps,
+    wait_until,
+)
+
+TWO = "resources.ranks_per_node = 2"
+
+
+def python(project, text, more=""):
+    prelude = "import os, signal, sys, time, run_client\nfrom pathlib import Path\n"
+    prelude += 'rank, attempt, home = int(os.environ["RANK"]), int(os.environ["RUN_ATTEMPT"]), Path(os.environ["RUN_DIR"])\n'
+    return project.command([*TOY[:2], project.write(prelude + text, "train.py")], more)
+
+
+def start(project, *settings, kind="client"):
+    process, folder = project.submit_in_background(project.toy(kind, TWO), *settings, "--local")
+    wait_for_steps(folder, attempt=0, count=15)
+    return process, folder
+
+
+def test_a_killed_rank_is_restarted_and_status_counts_the_lost_steps(project):
+    process, folder = start(project, "checkpoint.every=1000")
+    assert project.status(folder)["state"] == "running"
+    os.kill(project.ranks(folder)[1], signal.SIGKILL)
+    wait_for_steps(folder, attempt=1)
+    status = project.complete(folder)
+    project.finish(process)
+    first = [line["step"] for line in json_lines(folder / "metrics.jsonl") if line["attempt"] == 0]
+    assert status["lost_steps"] - len(first) in (-1, 0, 1)
+    assert (status["attempts"], status["checkpoint_step"], status["job_id"]) == (2, status["step"], None)
+    assert status["metrics"]["loss"] == 1 / status["step"]
+    assert "lost steps" in project.run("status").stdout
+    assert "rank 1 on" in project.run("why").stdout
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "stop"])
+def test_a_stop_checkpoints_and_a_resume_loses_nothing(project, how):
+    process, folder = start(project, "checkpoint.every=0")
+    os.killpg(process.pid, signal.SIGINT) if how == "ctrl-c" else project.run("stop", "last")
+    assert "run resume" in project.finish(process, 130 if how == "ctrl-c" else 1).stderr
+    status = project.status(folder)
+    assert (status["state"], status["checkpoint_step"]) == ("stopped", status["step"])
+    (folder / "finish").touch()
+    project.run("resume", "--local")
+    assert project.complete(folder)["lost_steps"] == 0
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "cancel"])
+def test_a_second_ctrl_c_or_a_cancel_kills_at_once(project, how):
+    process, folder = start(project, "recovery.stop_timeout=1h")
+    order(folder, 0, "time.sleep(1000)")
+    wait_until(lambda: not (folder / "order-0").exists(), "the rank is stuck")
+    if how == "ctrl-c":
+        os.killpg(process.pid, signal.SIGINT)
+        wait_until(lambda: events(folder, "stopping"), "the stop has begun")
+        os.killpg(process.pid, signal.SIGINT)
+    else:
+        project.run("cancel", folder)
+    project.finish(process, 130 if how == "ctrl-c" else 1)
+    assert project.status(folder)["state"] == "cancelled"
+    assert project.processes() == []
+
+
+def test_ranks_far_apart_are_told_to_save_and_stop_at_the_same_calls(project):
+    """They do not wait for each other, and ignore the checkpoints, so nothing else keeps them in step."""
+    text = """
+for step in range(1, 10**9):
+    now = run_client.step(step)
+    if now.checkpoint or now.stop: print(step, *now)
+    if now.stop: break
+    if step % 100 == 0: time.sleep(0.0005 * (rank + 1))
+"""
+    config = python(project, text, "resources.ranks_per_node = 3")
+    process, folder = project.submit_in_background(
+        config, "checkpoint.every=20ms", "recovery.heartbeat_timeout=2s", "--local"
+    )
+    logs = [folder / f"logs/rank-{rank}.log" for rank in range(3)]
+    wait_until(
+        lambda: logs[2].exists() and logs[2].read_text().count("\n") >= 3, "the slowest has seen three"
+    )
+    project.run("stop", folder)
+    project.finish(process, 1)
+    assert len({log.read_text() for log in logs}) == 1
+    assert logs[0].read_text().endswith(" True True\n")
+
+
+def test_checkpoints_by_the_clock_are_committed(project):
+    _, folder = start(project, "checkpoint.every=100ms", "checkpoint.keep=2")
+    wait_until(lambda: len(events(folder, "checkpoint")) >= 4, "there have been four checkpoints")
+    project.complete(folder)
+    assert len(list(folder.glob("checkpoints/step-*"))) == 2
+    assert sorted(os.listdir(folder / "checkpoints/last")) == ["manifest.json", "rank-0", "rank-1"]
+
+
+def test_a_rank_that_never_steps_earns_a_warning_and_the_signal_serves(project):
+    text = """
+signal.signal(signal.SIGTERM, lambda *_: ((home / f"term-{rank}").touch(), sys.exit()))
+for step in range(1, 10**6):
+    if rank == 0: run_client.log(step); assert not run_client.step(step).stop
+    time.sleep(0.02)
+"""
+    process, folder = project.submit_in_background(
+        python(project, text, TWO), "checkpoint.every=1s", "--local"
+    )
+    wait_until(
+        lambda: (
+            "rank 1 never calls step" in (folder / "logs/job.log").read_text()
+            if (folder / "logs/job.log").exists()
+            else False
+        ),
+        "it warns",
+    )
+    project.run("stop", folder)
+    project.finish(process, 1)
+    assert len(list(folder.glob("term-*"))) == 2
+
+
+def test_a_checkpoint_that_one_rank_leaves_out_is_explained(project):
+    text = "run_client.step(1)\nif rank == 0:\n    with run_client.checkpoint(1): pass\ntime.sleep(1000)"
+    settings = ["recovery.hang_timeout=2s", "recovery.max_restarts=0", "--local"]
+    folder = project.submit(python(project, text, TWO), *settings, status=1)
+    assert "every rank must enter it" in project.why(folder)["hint"]
+    assert project.why(folder, "cause", "rank") == ("hang", 1)
+    assert os.listdir(folder / "checkpoints") == []
+
+
+def test_busy_and_a_growing_save_are_no_hang_but_busy_runs_out(project):
+    text = """
+run_client.step(1)
+with run_client.busy("1h" if rank == 0 else 0): time.sleep(3)
+with run_client.checkpoint(1) as folder, (folder / str(rank)).open("w") as file:
+    for _ in range(30 * (rank == 0)): print("x", file=file, flush=True); time.sleep(0.1)
+run_client.step(2)
+with run_client.busy("1s"): time.sleep(1000)
+"""
+    settings = ["recovery.hang_timeout=1500ms", "recovery.max_restarts=0", "--local"]
+    folder = project.submit(python(project, text, TWO), *settings, status=1)
+    assert project.why(folder, "cause", "step") == ("hang", 2)
+
+
+def test_start_timeout_finds_a_hang_before_the_first_step(project):
+    config = python(project, "def load_data(): time.sleep(1000)\nif attempt == 0: load_data()")
+    folder = project.submit(config, "recovery.start_timeout=2s", "--local")
+    assert "no first step for 2s" in project.why(folder)["detail"]
+    assert "in load_data" in project.why(folder)["log_tail"]
+
+
+def test_silence_timeout_finds_a_hang_without_the_client_and_shows_pythons_stack(project):
+    text = "import time\nfor line in range(30): print('talking'); time.sleep(0.1)\ndef stuck(): time.sleep(1000)\nstuck()"
+    config = project.command(f"{sys.executable} {project.write(text, 'train.py')}; true")
+    folder = project.submit(config, "recovery.silence_timeout=2s", "--local", status=1)
+    assert project.why(folder, "cause", "rank") == ("hang", 0)
+    log = (folder / "logs/rank-0.log").read_text()
+    assert log.count("talking") == 30
+    assert "in stuck" in log
+
+
+def test_a_save_that_is_still_writing_outlasts_stop_timeout(project):
+    text = """
+import os, signal, time
+def save(*_):
+    with open(os.environ["RUN_DIR"] + "/a.pt.tmp", "w") as file:
+        time.sleep(3); file.write("whole")
+    os.rename(file.name, file.name[:-4])
+signal.signal(signal.SIGTERM, save)
+open(os.environ["RUN_DIR"] + "/up-0", "w").write(str(os.getpid()))
+while True: signal.pause()
+"""
+    config = project.command([sys.executable, project.write(text, "train.py")])
+    settings = ["recovery.checkpoint_glob={run_dir}/*.pt", "recovery.stop_timeout=1s", "--local"]
+    process, folder = project.submit_in_background(config, *settings)
+    wait_for_ranks(folder, 1)
+    project.run("stop", folder)
+    assert "has not stopped in 1s" in project.finish(process, 1).stderr  # but only after the save
+    assert (folder / "a.pt").read_text() == "whole"
+
+
+def test_if_the_newest_file_fails_to_load_the_one_before_is_tried(project):
+    folder = project.submit(
+        project.toy("files", TWO, ["--steps={params.n}"]), *OWN_FILES, "params.n=30", "--local"
+    )
+    (folder / "ckpt/step-30.txt").write_text("30\n")
+    (folder / "ckpt/step-31.txt").write_bytes(b"PK\3\4 cut short, and not worth an attempt")
+    project.run("resume", folder, "params.n=50", "--local")
+    assert [event["path"] for event in events(folder, "resumed_file")] == [
+        "ckpt/step-30.txt",
+        "ckpt/step-20.txt",
+    ]
+    check_result(folder)
+
+
+def test_going_back_a_file_does_not_make_a_bug_look_like_progress(project):
+    command = "n=$(cat ${RUN_CHECKPOINT:-/dev/null}); for s in $(seq $((n + 1)) 2); do sleep 0.02; echo $s >$RUN_DIR/$s.pt; done; exit 1"
+    folder = project.submit(
+        project.command(command),
+        "recovery.checkpoint_glob={run_dir}/*.pt",
+        "recovery.max_restarts=2",
+        "--local",
+        status=1,
+    )
+    assert project.status(folder)["attempts"] == 3
+
+
+def test_a_damaged_checkpoint_is_passed_over(project):
+    folder = project.submit(project.toy(args=["--steps={params.n}"]), "params.n=20", "--local")
+    (folder / "checkpoints/last/rank-0").write_text("20\n" + "0" * 64 + "\n")
+    assert "skipping the damaged checkpoint" in project.run("resume", folder, "params.n=30", "--local").stderr
+    assert project.status(folder)["attempts"] == 2
+    check_result(folder)
+
+
+def test_a_step_saved_twice_keeps_the_later_save(project):
+    text = "for text in 'ab':\n    with run_client.checkpoint(5) as folder: (folder / 'x').write_text(text)\nprint(run_client.latest_checkpoint())"
+    folder = project.submit(python(project, text), "--local")
+    assert sorted(os.listdir(folder / "checkpoints")) == ["last", "step-00000005"]
+    assert (Path((folder / "logs/rank-0.log").read_text().strip()) / "x").read_text() == "b"
+
+
+@pytest.mark.release
+def test_a_full_disk_fails_the_save_keeps_the_older_checkpoints_and_says_so(project, as_root):
+    text = """
+for step in (1, 2):
+    run_client.step(step)
+    with run_client.checkpoint(step) as folder: (folder / "w").write_bytes(b"x" * (1000 if step == 1 else 10**8))
+"""
+    script = f"""mkdir disk && mount -t tmpfs -o size=16M none disk
+        {RUN} submit {python(project, text)} run.root=disk recovery.max_restarts=1 --local >/dev/null
+        {RUN} why disk/job/run_1 --json; ls -A disk/job/run_1/checkpoints"""
+    why, *names = project.call("unshare", "--mount", "sh", "-c", script).stdout.splitlines()
+    assert (json.loads(why)["cause"], json.loads(why)["state"]) == ("checkpoint", "failed")
+    assert "could not save step 2: OSError: [Errno 28] No space left" in json.loads(why)["detail"]
+    assert "quota is full" in json.loads(why)["hint"]
+    assert names == ["last", "step-00000001"]
+
+
+def test_the_kernels_oom_killer_is_named(project, as_root):
+    own = [line.split(":")[2] for line in Path("/proc/self/cgroup").read_text().split() if ":memory:" in line]
+    if not own or not os.access(f"/sys/fs/cgroup/memory{own[0]}", os.W_OK):
+        pytest.skip("this needs a version 1 memory control group to make a smaller one in")
+    group = Path(f"/sys/fs/cgroup/memory{own[0]}/run-test-{os.getpid()}")
+    group.mkdir()
+    try:
+        (group / "memory.limit_in_bytes").write_text("400M")
+        (group / "memory.swappiness").write_text("0")
+        config = project.command(f"{sys.executable} -c 'x = b\"x\" * 2**30'; true")
+        project.call(
+            "sh", "-c", f"echo $$ >{group}/cgroup.procs; exec {RUN} submit {config} --local", status=1
+        )
+    finally:
+        group.rmdir()
+    assert project.why("last", "cause", "rank") == ("oom", 0)
+    assert "resources.memory" in project.why("last")["hint"]
+
+
+def test_total_time_stops_the_run_and_a_resume_must_raise_it(project):
+    folder = project.submit(project.toy(), "resources.total_time=2s", "--local", status=1)
+    assert (project.status(folder)["state"], project.status(folder)["lost_steps"]) == ("stopped", 0)
+    assert project.why(folder, "cause") == ("total_time",)
+    assert "higher resources.total_time" in project.run("resume", "--local", status=2).stderr
+    (folder / "finish").touch()
+    project.run("resume", "resources.total_time=1h", "--local")
+
+
+@pytest.mark.parametrize(("command", "told"), [("true", "completed"), ("exit 4", "failed rank 0 on")])
+def test_notify_runs_once_when_the_run_ends(project, command, told):
+    config = project.command(
+        command, 'notify.command = "echo $RUN_NAME $RUN_STATE $RUN_REASON >>{run_dir}/told; exit 9"'
+    )
+    result = project.run(
+        "submit", config, "recovery.restart=true", "recovery.max_restarts=1", "--local", status=None
+    )
+    (line,) = (Path(result.stdout.strip()) / "told").read_text().splitlines()
+    assert line.startswith(f"job/run_1 {told}")
+    assert "notify.command failed" in result.stderr
+    assert result.returncode == (command != "true")
+
+
+def test_a_run_whose_process_is_gone_is_not_shown_as_running(project):
+    process, folder = project.submit_in_background(project.command(HOLD), "--local")
+    wait_for_ranks(folder, 1)
+    pids = project.processes()
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            subprocess.run(["kill", f"-{int(number)}", str(pid)], capture_output=True)
+    project.finish(process, None)
+    wait_until(lambda: project.status(folder)["state"] == "failed", "it shows as failed")
+    assert project.why(folder, "cause") == ("unknown",)
+    project.run("wait", folder, status=1)
+
+
+def test_a_forked_loader_neither_counts_as_a_rank_nor_keeps_its_connection(project):
+    text = """
+run_client.step(1)
+if not (child := os.fork()):
+    assert run_client.step(250) == (False, False)
+    assert not [fd for fd in os.listdir("/proc/self/fd") if os.path.exists(p := f"/proc/self/fd/{fd}") and "socket" in os.readlink(p)]
+    with run_client.busy(1): run_client.log(1, loaded=3)
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+run_client.step(2)
+"""
+    status = project.status(project.submit(python(project, text), "--local"))
+    assert (status["attempts"], status["step"], status["metrics"]["loaded"]) == (1, 2, 3)
+
+
+def test_the_client_is_harmless_outside_run(project):
+    text = """
+import run_client
+assert run_client.latest_checkpoint() is None
+run_client.log(1, loss=2.0)
+assert run_client.step(250) == (False, False)
+for step in (1, 2):
+    with run_client.busy("1h30m"), run_client.checkpoint(step) as folder: (folder / "w").write_text(str(step))
+"""
+    project.call(sys.executable, "-BS", "-c", text, env={"PYTHONPATH": str(REPO / "share/python")})
+    assert [path.read_text() for path in project.files() if path.is_file()] == ["2"]
+    assert list(project.dir.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("recovery.checkpoint_glob=/scratch/*.pt", "must lie in the run folder"),
+        ("recovery.checkpoint_glob={run_dir}/**/*.pt", "cannot use **"),
+        ('recovery.resume_args=["x"]', "needs recovery.checkpoint_glob"),
+        ("recovery.stop_signal=KILL", "use one of"),
+        ("notify.command=echo {params.typo}", "is not set"),
+    ],
+)
+def test_wrong_settings_are_refused_with_nothing_created(project, setting, said):
+    assert said in project.run("submit", project.command(["true"]), setting, "--local", status=2).stderr
+    assert not (project.dir / "runs").exists()
