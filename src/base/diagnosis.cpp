@@ -111,6 +111,14 @@ Fault diagnose(Fault fault, std::string_view output) {
   return fault;
 }
 
+Fault loss_of_node(const std::string& host, const std::string& detail) {
+  return {.cause = cause::kNodeLost,
+          .host = host,
+          .detail = detail,
+          .hint = "the node has failed, is cut off from the network, or ran out of memory",
+          .blame = kNode};
+}
+
 bool is_echo(const Fault& fault) {
   const bool by_rank = fault.cause == cause::kExit || fault.cause == cause::kSignal;
   const Symptom* symptom = by_rank ? symptom_of(fault) : nullptr;

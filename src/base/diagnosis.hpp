@@ -10,6 +10,8 @@ namespace run {
 // blame. The fault keeps a dozen of the lines.
 Fault diagnose(Fault fault, std::string_view output);
 
+Fault loss_of_node(const std::string& host, const std::string& detail);
+
 // Whether the rank failed only because another one, or the way to it, had.
 bool is_echo(const Fault& fault);
 

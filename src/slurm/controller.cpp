@@ -32,6 +32,13 @@ std::vector<Strings> rows_in(const std::string& output, size_t count) {
 
 }  // namespace
 
+// A flag such as SIGNALING or RESIZING hides RUNNING, and Slurm keeps adding them.
+bool JobState::is_running() const {
+  return is_alive() &&
+         !has({"PENDING", "CONFIGURING", "COMPLETING", "STAGE_OUT", "SPECIAL_EXIT", "RESV_DEL_HOLD"}, name) &&
+         !name.starts_with("REQUEUE");
+}
+
 bool JobState::is_alive() const {
   constexpr auto kEnded =
       std::to_array<std::string_view>({"", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL",
@@ -61,7 +68,9 @@ const std::string& Controller::own_cluster() const {
 std::string Controller::command(Strings argv, const std::string& cluster) const {
   // Naming a cluster needs the accounting database, which our own does without.
   if (!cluster.empty() && cluster != own_cluster()) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
-  const Output output = capture(argv, env_, patience_, cancel_fd_);
+  Output output = capture(argv, env_, patience_, cancel_fd_);
+  // When Slurm ends a job, its signal may reach our children too.
+  if (output.exit.signal == SIGTERM) output = capture(argv, env_, patience_, cancel_fd_);
   if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(patience_));
   if (output.exit.ok()) return output.out;
   throw Error(fmt::format("{} {}: {}", argv.front(), output.exit.describe(), trim(output.err)));
@@ -117,8 +126,7 @@ Placement Controller::placement(const Job& job) const {
       rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%D|%n|%x|%P"}, job.cluster), 4);
   if (rows.empty()) throw Error("Slurm does not know job " + job.id);
   Strings lists;
-  for (const Strings& row :
-       rows_in(command({"sinfo", "-h", "-a", "-p", rows[0][3], "-o", "|%N"}, job.cluster), 1))
+  for (const Strings& row : rows_in(command({"sinfo", "-h", "-p", rows[0][3], "-o", "|%N"}, job.cluster), 1))
     lists.push_back(row[0]);
   return {static_cast<int>(parse_count(rows[0][0]).value_or(0)), rows[0][1], rows[0][2], join(lists, ",")};
 }

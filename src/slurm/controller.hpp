@@ -20,7 +20,8 @@ struct JobState {
   std::optional<int64_t> preempt_time;
   std::string nodes;  // a host list
 
-  bool is_running() const { return name == "RUNNING" || name == "SUSPENDED" || name == "RESIZING"; }
+  // Whether it holds its nodes, and is not being ended.
+  bool is_running() const;
   // Whether the job runs, or may yet.
   bool is_alive() const;
 };

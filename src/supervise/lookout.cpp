@@ -20,6 +20,15 @@ Lookout::Lookout(const Context& run, int launch)
       asks_for_warning_(run.allocation.batch && plan::has_own_option(run.config, "signal")),
       signs_{.life = run.allocation.life} {}
 
+std::optional<Fault> Lookout::reason() {
+  const auto now = reason_to_stop(signs_);
+  // A cancel is final, and a requeue is mostly our own answer to the earlier reason.
+  const bool stands = reason_ && (!now || reason_->cause == cause::kCancelled ||
+                                  (now->cause == cause::kRequeued && reason_->cause != cause::kInterrupted));
+  if (!stands) reason_ = now;
+  return reason_;
+}
+
 bool Lookout::is_told_to_end() const {
   return signs_.request || signs_.insist || (signs_.signal != 0 && !run_.allocation.batch);
 }

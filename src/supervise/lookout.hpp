@@ -11,7 +11,7 @@ class Lookout {
   Lookout(const Context& run, int launch);
 
   const Signs& signs() const { return signs_; }
-  std::optional<Fault> reason() const { return reason_to_stop(signs_); }
+  std::optional<Fault> reason();
   // Whether the user wants the run to end, so that Slurm has no say.
   bool is_told_to_end() const;
 
@@ -40,6 +40,7 @@ class Lookout {
   int launch_;
   bool asks_for_warning_;
   Signs signs_;
+  std::optional<Fault> reason_;
   bool resumable_ = false;
   double began_ = epoch_seconds();  // when the run would have, had it never paused
   bool interrupted_ = false;

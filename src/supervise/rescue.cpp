@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
@@ -15,12 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 Fault loss_of(const store::Attempt& attempt, const std::string& how) {
-  return {.cause = cause::kNodeLost,
-          .host = attempt.node,
-          .detail = fmt::format("lost {}, where the supervisor ran: {}", attempt.node, how),
-          .hint = "the node has failed, or is cut off from the network",
-          .step = attempt.last_step,
-          .blame = Blame::kNode};
+  return loss_of_node(attempt.node, fmt::format("lost {}, where the supervisor ran: {}", attempt.node, how));
 }
 
 // Throws an Error if it should be tried again. Of a node that is cut off, the controller hears nothing, so

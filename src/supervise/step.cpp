@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/diagnosis.hpp"
 #include "base/socket.hpp"
 
 namespace run::supervise {
@@ -76,11 +77,8 @@ void Step::lose_lead(const std::string& reason, Duration wait) {
   lead_.reset();
   ticker_.reset();
   if (finish_) return;
-  handlers_.lead_lost({.cause = cause::kNodeLost,
-                       .host = lead_host_,
-                       .detail = fmt::format("lost the lead worker on {}: {}", lead_host_, reason),
-                       .hint = "the node has failed, is cut off from the network, or ran out of memory",
-                       .blame = Blame::kNode});
+  handlers_.lead_lost(
+      loss_of_node(lead_host_, fmt::format("lost the lead worker on {}: {}", lead_host_, reason)));
   abandon_after(wait);
 }
 

@@ -123,8 +123,9 @@ class Supervisor {
     const std::string detail = (run_.allocation.job_id ? "srun " : "the worker ") + step.exit().describe();
     if (!refresh_history(log)) return;
     const store::Attempt& attempt = history_.attempts.back();
-    abandoned_step_ = step.was_abandoned() ? attempt.step : std::nullopt;
-    must_overlap_ |= step.was_abandoned();
+
+    must_overlap_ |= step.was_abandoned() || !attempt.lost.empty() ||
+                     attempt.fault.value_or(Fault{}).cause == cause::kArrival;
     has_kept_folders_ |= step.fault() || attempt.fault;
     if (outcome != Outcome::kCompleted && attempt.first_cause() == nullptr)
       log.fault(step.fault().value_or(failure_to_launch(detail)));
@@ -225,15 +226,8 @@ class Supervisor {
          decision.delay > Duration::zero() ? ", in " + format_duration(decision.delay) : "");
     srun_options_.clear();
     if (!decision.nodes.empty()) srun_options_.push_back("--nodelist=" + join(decision.nodes, ","));
-    // A step with a lost node keeps its CPUs and GPUs until Slurm gives that node up.
-    if (must_overlap_) srun_options_.emplace_back("--overlap");
-    if (!abandoned_step_) return;
-    try {
-      slurm::Controller(run_.env, -1, Lookout::kBrief)
-          .signal_steps({fmt::format("{}.{}", run_.job().id, *abandoned_step_)}, SIGKILL);
-    } catch (const Error&) {
-      return;  // it may have ended by now
-    }
+    // A step with a lost node keeps its CPUs, GPUs and memory until Slurm gives that node up.
+    if (must_overlap_) srun_options_.insert(srun_options_.end(), {"--overlap", "--mem=0"});
   }
 
   int leave(store::AttemptLog& log, const Decision& decision) {
@@ -260,7 +254,7 @@ class Supervisor {
     std::erase_if(nodes, [&](const std::string& host) { return has(lost, host); });
     Strings command = with_srun_options(
         command_, {"--nodelist=" + join(nodes, ","), fmt::format("--nodes={}", nodes.size()),
-                   fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1", "--overlap"});
+                   fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1", "--overlap", "--mem=0"});
     command.insert(command.end(), {fmt::format("--attempt={}", log.number()), "--tidy"});
     capture(command, workers_env_, 10s);
   }
@@ -286,7 +280,7 @@ class Supervisor {
   Env workers_env_;
 
   Strings srun_options_;
-  std::optional<uint32_t> abandoned_step_;
+
   int waited_for_ = -1;  // the attempt whose back-off is over
   bool can_restart_ = true;
   bool must_overlap_ = false;

@@ -15,6 +15,16 @@ namespace {
 
 Strings hosts_in(const std::string& list) { return list.empty() ? Strings() : layout::expand_hosts(list); }
 
+// Not knowing where else the job could run must not keep it from going back to the queue.
+Strings exclusions_for(const Context& run, const Strings& unwanted) {
+  try {
+    return exclusions(slurm::Controller(run.env).placement(run.job()), unwanted);
+  } catch (const Error& error) {
+    warn("cannot tell which nodes the job can do without: {}", error.what());
+    return {};
+  }
+}
+
 // Returns Slurm's refusal, if it refuses.
 std::optional<std::string> follow_up(const Context& run, const slurm::JobState& job,
                                      const Strings& excluded) {
@@ -95,7 +105,7 @@ Decision judge(const Context& run, const store::History& history, const std::opt
                       .can_restart = can_restart};
   Decision decision = decide(history, rules, situation);
   if (decision.verdict.action != store::Action::kRequeue || decision.left_out.empty()) return decision;
-  const Strings excluded = exclusions(slurm::Controller(run.env).placement(run.job()), decision.left_out);
+  const Strings excluded = exclusions_for(run, decision.left_out);
   situation.can_replace =
       std::ranges::all_of(decision.left_out, [&](const std::string& host) { return has(excluded, host); });
   return decide(history, rules, situation);
@@ -105,7 +115,7 @@ void send_back(const Context& run, store::AttemptLog& log, const slurm::JobState
                const Decision& decision) {
   const slurm::Controller controller(run.env);
   const bool moves = !decision.left_out.empty() || !job.may_requeue;
-  const Strings excluded = moves ? exclusions(controller.placement(run.job()), decision.left_out) : Strings();
+  const Strings excluded = moves ? exclusions_for(run, decision.left_out) : Strings();
   log.decided(decision.verdict);
   note("back to the queue: {}", decision.verdict.reason);
   if (job.restarts == run.allocation.life && !requeue(run, controller, job)) {

@@ -59,10 +59,11 @@ void read_stack(const std::string& output, RankReport& report) {
     frames.push_back(lines[i].substr(0, std::min(lines[i].find("[0x"), kLongest)));
   if (frames.empty()) return;
   // A Python model's own code runs inside DistributedDataParallel, so only the innermost frame tells.
-  report.waits |= frames.front().starts_with("  File ")
-                      ? mentions(frames.front(), {"torch/distributed/", "torch/autograd/",
-                                                  "torch/nn/parallel/", "torch/cuda/", "run_client.py"})
-                      : mentions(join(frames, ""), {"c10d", "gloo", "nccl", "autograd"});
+  report.waits |=
+      frames.front().starts_with("  File ")
+          ? mentions(frames.front(), {"torch/distributed/", "torch/autograd/", "torch/nn/parallel/",
+                                      "torch/cuda/", "run_client.py", "/socket.py"})
+          : mentions(join(frames, ""), {"c10d", "gloo", "nccl", "autograd"});
   frames.resize(std::min(frames.size(), kShown));
   report.stack = join(frames, "\n");
 }

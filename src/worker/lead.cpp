@@ -288,6 +288,8 @@ void Lead::decide() {
 // Ending
 
 void Lead::on(Member& /*member*/, const Fault& fault) {
+  if (fault.cause == cause::kNodeLost)
+    return blame_own_node("the lead on " + host_ + " stalled, and its workers gave it up");
   if (!is_echo(fault)) return fail(fault);
   if (!echo_) echo_ = {fault, age_};
 }
@@ -299,18 +301,21 @@ void Lead::on_lost(const Member& member, const std::string& reason) {
   // If all other nodes fall silent at once, it is this one that is cut off.
   Strings silent = crew_.silent_hosts();
   std::erase(silent, member.arrival.host);
-  const bool cut_off = hosts_ > 2 && silent.size() + 2 == hosts_;
-  const std::string host = cut_off ? host_ : member.arrival.host;
-  if (!blamed_self_) ledger_.record([host](store::LeadLog& log) { log.lost(host); });
-  blamed_self_ |= cut_off;
   if (overdue_ && --reports_owed_ == 0) conclude_hang();
-  fail({.cause = cause::kNodeLost,
-        .host = host,
-        .detail = cut_off ? fmt::format("{} was cut off from all other nodes", host)
-                          : fmt::format("lost worker {} on {}: {}", member.arrival.worker, host, reason),
-        .hint = "the node has failed, is cut off from the network, or ran out of memory",
-        .blame = Blame::kNode});
+  if (hosts_ > 2 && silent.size() + 2 == hosts_) blame_own_node(host_ + " was cut off from all other nodes");
+  if (!blamed_self_)
+    lose(member.arrival.host,
+         fmt::format("lost worker {} on {}: {}", member.arrival.worker, member.arrival.host, reason));
   finish_if_done();
+}
+
+void Lead::blame_own_node(const std::string& detail) {
+  if (!std::exchange(blamed_self_, true)) lose(host_, detail);
+}
+
+void Lead::lose(const std::string& host, const std::string& detail) {
+  ledger_.record([host](store::LeadLog& log) { log.lost(host); });
+  fail(loss_of_node(host, detail));
 }
 
 // The first fault is the cause. The rest are mostly ranks that died of it.

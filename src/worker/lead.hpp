@@ -55,6 +55,8 @@ class Lead {
   void decide();
   void plan_checkpoint(Duration at_least = {});
 
+  void blame_own_node(const std::string& detail);
+  void lose(const std::string& host, const std::string& detail);
   void fail(Fault fault);
   void abort(bool now);
   void finish_if_done();

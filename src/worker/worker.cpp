@@ -189,8 +189,11 @@ class Worker {
 
   // Ticks are counted, not the time between them: we may have been suspended, along with the lead.
   void tick() {
-    if (lead_silent_ >= (lead_answers_ ? timing_.lease() : timing_.arrival))
+    if (lead_silent_ >= (lead_answers_ ? timing_.lease() : timing_.arrival)) {
+      // Should the lead wake up, this tells it that the fault is its own.
+      tell(Fault{.cause = cause::kNodeLost});
       return on_lead_lost("it has not answered for " + format_duration(lead_silent_));
+    }
     lead_silent_ += timing_.tick;
     clients_.tick(timing_.tick);
     beat();

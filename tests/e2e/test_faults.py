@@ -191,7 +191,9 @@ def test_a_node_that_lacks_a_gpu_is_replaced_before_any_rank_starts(lab):
         "echo attempt $RUN_ATTEMPT on $(hostname)",
         "resources = {nodes = 2, gpus_per_node = 2, spare_nodes = 1}",
     )
-    folder = lab.submit(config, f'slurm.srun_args=["--task-prolog={prolog}"]', "--wait")
+    folder = lab.submit(
+        config, f'slurm.srun_args=["--task-prolog={prolog}"]', "launch.tasks=per-node", "--wait"
+    )
     assert (hosts_of(folder, 0), hosts_of(folder, 1)) == (set(), {"gpu01", "gpu03"})
     assert lab.why(folder, "cause", "host") == ("setup", "gpu02")
 

@@ -84,7 +84,11 @@ def test_ctrl_c_leaves_no_process_behind(project, number):
 
 @pytest.mark.parametrize("presses", [1, 2])
 def test_a_rank_that_ignores_term_is_killed(project, presses):
-    process, folder = project.submit_in_background(project.command("trap '' TERM; " + HOLD), "--local")
+    process, folder = project.submit_in_background(
+        project.command("trap '' TERM; " + HOLD),
+        f"recovery.stop_timeout={'1h' if presses == 2 else '1s'}",
+        "--local",
+    )
     wait_for_ranks(folder, 1)
     for _ in range(presses):
         os.killpg(process.pid, signal.SIGINT)

@@ -1,9 +1,9 @@
 """Restarts, stops, hangs and run_client, on this machine."""
 
+import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -298,10 +298,11 @@ def test_notify_runs_once_when_the_run_ends(project, command, told):
 def test_a_run_whose_process_is_gone_is_not_shown_as_running(project):
     process, folder = project.submit_in_background(project.command(HOLD), "--local")
     wait_for_ranks(folder, 1)
-    pids = project.processes()
+    pids = sorted(project.processes(), reverse=True)
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in pids:
-            subprocess.run(["kill", f"-{int(number)}", str(pid)], capture_output=True)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
     project.finish(process, None)
     wait_until(lambda: project.status(folder)["state"] == "failed", "it shows as failed")
     assert project.why(folder, "cause") == ("unknown",)

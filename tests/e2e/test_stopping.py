@@ -172,6 +172,7 @@ def save(*_):
     time.sleep(0.5)  # for a signal that was sent to the loader too to have killed it
     alive = os.waitpid(loader, os.WNOHANG) == (0, 0)
     (home / f"saved-{rank}").write_text(str(alive))
+    os.kill(loader, signal.SIGKILL)
     sys.exit(0)
 signal.signal(signal.SIGUSR2, save)
 (home / f"up-{rank}").write_text(str(os.getpid()))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, REPO, events, json_lines, losses, sample_text, wait_until
+from support import BUILD, REPO, events, json_lines, losses, sample_text, wait_for_steps, wait_until
 
 pytestmark = pytest.mark.train
 
@@ -108,7 +108,9 @@ def freeze_in_a_save(project, folder):
 
 def test_after_kill_9_in_a_save_the_run_resumes_to_the_same_weights(project):
     settings = [project.gpt(), "model.dropout=0.1", "model.width=256", "train.steps=60", "--local"]
-    process, folder = project.submit_in_background(*settings, "checkpoint.every=1", "checkpoint.keep=1")
+    process, folder = project.submit_in_background(
+        *settings, "checkpoint.every=1", "checkpoint.keep=1", "recovery.max_restarts=0"
+    )
     os.kill(freeze_in_a_save(project, folder), signal.SIGKILL)
     project.finish(process, 1)
     step = json.loads((folder / "checkpoints/last/manifest.json").read_text())["step"]
@@ -136,12 +138,34 @@ def test_a_damaged_checkpoint_is_skipped_and_other_ranks_can_take_over(project):
     assert again == pytest.approx({step: first[step] for step in range(11, 21)}, abs=1e-3)
 
 
-def test_checkpoints_by_the_clock(project):
-    folder = project.submit(project.gpt(), "checkpoint.every=1ms", "train.log_every=5", "--local")
-    assert sorted(os.listdir(folder / "checkpoints")) == [
-        "last",
-        *(f"step-{step:08}" for step in (10, 15, 20)),
-    ]
+def test_a_killed_a_frozen_and_a_stopped_rank_leave_the_weights_as_they_would_be(project):
+    settings = [project.gpt(), "model.dropout=0.1", "resources.ranks_per_node=2", "checkpoint.every=200ms"]
+    settings += [
+        "recovery.hang_timeout=5s",
+        "optimizer.min_lr=3e-3",
+        "--local",
+    ]  # a rate that needs no last step
+    process, folder = project.submit_in_background(*settings, "train.steps=1000000")
+    for attempt, number in enumerate([signal.SIGKILL, signal.SIGSTOP]):
+        wait_until(
+            lambda a=attempt: (
+                '"checkpoint"' in "".join(f.read_text() for f in folder.glob(f"events/lead-{a}.*"))
+            ),
+            "it has saved",
+        )
+        os.kill(project.ranks(folder)[1], number)
+    wait_for_steps(folder, attempt=2, count=3)
+    assert project.why(folder, "cause", "rank") == ("hang", 1)
+    assert "c10d" in (folder / "logs/rank-0.log").read_text()  # its stack
+    lost = project.status(folder)["lost_steps"]
+    project.run("stop", folder)
+    assert "--- sample ---" not in project.finish(process, 1).stderr
+    status = project.status(folder)
+    assert (status["checkpoint_step"], status["lost_steps"]) == (status["step"], lost)
+
+    steps = f"train.steps={status['step'] + 5}"
+    project.run("resume", steps, "--local")
+    assert final_weights(folder) == final_weights(project.submit(*settings, steps))
 
 
 def test_a_resume_refuses_another_vocabulary(project):
@@ -153,7 +177,12 @@ def test_a_resume_refuses_another_vocabulary(project):
 
 @pytest.mark.parametrize("log_every", [1, 1000])
 def test_a_diverged_model_fails_and_is_not_saved(project, log_every):
-    settings = ["optimizer.lr=1e30", "checkpoint.every=10", f"train.log_every={log_every}"]
+    settings = [
+        "recovery.max_restarts=0",
+        "optimizer.lr=1e30",
+        "checkpoint.every=10",
+        f"train.log_every={log_every}",
+    ]
     result = project.run("submit", project.gpt(), *settings, "--local", status=1)
     assert "diverged" in result.stderr
     assert not list(Path(result.stdout.strip()).glob("checkpoints/*"))
@@ -199,6 +228,19 @@ def test_two_jobs_train_on_the_same_two_nodes_as_one_rank_would(lab):
         assert losses(folder) == pytest.approx(alone, abs=1e-3)
     lab.run("resume", runs[0][1], "train.steps=30", "--wait")
     assert [line["step"] for line in json_lines(runs[0][1] / "metrics.jsonl")] == list(range(1, 31))
+
+
+def test_a_preempted_job_loses_no_step(lab):
+    folder = lab.submit(lab.gpt(), "resources.nodes=2", "train.steps=1000000", "checkpoint.every=0")
+    wait_for_steps(folder, attempt=0, count=3)
+    lab.preempt()
+    wait_for_steps(folder, attempt=1, count=3)
+    lab.run("stop", folder)
+    status = lab.status(folder)
+    assert [line["step"] for line in json_lines(folder / "metrics.jsonl")] == list(
+        range(1, status["step"] + 1)
+    )
+    assert status["lost_steps"] == 0
 
 
 def test_a_taken_master_port_does_not_stop_a_run(lab):

@@ -160,6 +160,7 @@ TEST(Signs, TheControllerGivesTheCause) {
       {{.signal = SIGTERM, .job = Job{"RUNNING"}}, "interrupted"},
       {{.job = Job{"RUNNING", "None", 0, true, 10, 70, 50}}, "preempted"},
       {{.job = Job{"RUNNING", "None", 1, true, 60, 90, 50}, .life = 1}, ""},
+      {{.job = Job{"SIGNALING", "None", 0, true, 10, 70, 50}}, "preempted"},
       {{.job = Job{}}, "cancelled"},
       {{.warned = true, .job = Job{"RUNNING"}}, "time_limit"},
       {{.request = store::Request{}, .job = ending(50, 50)}, "stopped"}};
