@@ -20,7 +20,7 @@ struct Symptom {
 
 // The first that matches holds.
 constexpr auto kSymptoms = std::to_array<Symptom>({
-    {"cuda out of memory|hip out of memory|cuda error: out of memory|cublas_status_alloc_failed", kMaybe,
+    {"cuda out of memory|hip out of memory|cuda error: out of memory|cublas_status_alloc_failed", kNone,
      "a GPU ran out of memory: use a smaller batch or model, or more GPUs"},
     {"uncorrectable ecc|uncorrectable nvlink|fallen off the bus|gpu is lost|cuda unknown error|"
      "busy or unavailable|on each node, but finds",

@@ -159,13 +159,7 @@ bool has_children() {
   return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-void kill_descendants() {
-  for (pid_t ended = 0; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
-    if (ended > 0) continue;
-    if (!signal_descendants(SIGKILL)) return;  // what is left is not ours to kill
-    waitpid(-1, nullptr, 0);
-  }
-}
+void kill_descendants() { kill_descendants_except({}); }
 
 Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel_fd) {
   Pipe out = make_pipe();

@@ -1,5 +1,6 @@
 #include "base/process_tree.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/process.hpp"
 
 namespace run {
 
@@ -20,7 +22,7 @@ std::string process_file(pid_t pid, const std::string& name) {
 
 std::optional<ProcessInfo> process_info(pid_t pid) {
   // Counted from the field after the name; see proc_pid_stat(5).
-  enum : uint8_t { kState, kParent, kGroup, kStartTime = 19, kBlocked = 29, kCaught = 31 };
+  enum : uint8_t { kState, kParent, kGroup, kStartTime = 19, kBlocked = 29, kIgnored, kCaught };
   const std::string stat = process_file(pid, "stat");
   const size_t open = stat.find('(');
   const size_t close = stat.rfind(')');
@@ -33,7 +35,8 @@ std::optional<ProcessInfo> process_info(pid_t pid) {
                      stat.substr(open + 1, close - open - 1),
                      fields[kState].front(),
                      static_cast<uint64_t>(number(kBlocked) | number(kCaught)),
-                     fields[kStartTime]};
+                     fields[kStartTime],
+                     static_cast<uint64_t>(number(kIgnored))};
 }
 
 ProcessTree ProcessTree::scan() {
@@ -73,6 +76,21 @@ bool signal_descendants(int signal) {
   for (const ProcessInfo& process : ProcessTree::scan().descendants(getpid()))
     taken |= kill(process.pid, signal) == 0;
   return taken;
+}
+
+void kill_descendants_except(const std::vector<ProcessInfo>& spared) {
+  // Each round kills our children, whose own children then become ours.
+  for (bool killed = true; killed && has_children();) {
+    killed = false;
+    for (const ProcessInfo& child : ProcessTree::scan().children(getpid())) {
+      const bool is_spared = std::ranges::any_of(spared, [&](const ProcessInfo& one) {
+        return one.pid == child.pid && one.start_time == child.start_time;
+      });
+      if (is_spared || kill(child.pid, SIGKILL) != 0) continue;
+      waitpid(child.pid, nullptr, 0);
+      killed = true;
+    }
+  }
 }
 
 }  // namespace run

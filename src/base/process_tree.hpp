@@ -17,7 +17,9 @@ struct ProcessInfo {
   char state = '?';      // as ps shows it
   uint64_t handled = 0;  // a bit for each signal that it catches or holds back
   std::string start_time;
+  uint64_t ignored = 0;
 
+  bool ignores(int signal) const { return ((ignored >> (signal - 1)) & 1) != 0; }
   bool handles(int signal) const { return ((handled >> (signal - 1)) & 1) != 0; }
 };
 
@@ -43,5 +45,8 @@ class ProcessTree {
 
 // Sends the signal to every descendant, and says whether any took it.
 bool signal_descendants(int signal);
+
+// Kills every descendant but those given and theirs, and waits until they are gone.
+void kill_descendants_except(const std::vector<ProcessInfo>& spared);
 
 }  // namespace run

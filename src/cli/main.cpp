@@ -19,7 +19,8 @@ void normalise_process() {
     if (fcntl(fd, F_GETFD) < 0) std::ignore = open("/dev/null", O_RDWR);
   }
   std::ignore = signal(SIGCHLD, SIG_DFL);
-  std::ignore = signal(SIGPIPE, SIG_IGN);
+  for (const int number : {SIGPIPE, SIGXFSZ})
+    std::ignore = signal(number, SIG_IGN);  // a write then just fails
 }
 
 void reject_unknown_command(const std::string& word, const std::vector<Subcommand>& commands) {

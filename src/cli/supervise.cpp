@@ -6,6 +6,7 @@
 #include "layout/layout.hpp"
 #include "plan/setup.hpp"
 #include "store/run_info.hpp"
+#include "supervise/rescue.hpp"
 #include "supervise/supervisor.hpp"
 
 namespace run::cli {
@@ -16,6 +17,7 @@ struct Options {
   Strings command;
   std::optional<std::string> failed_line;
   bool local = false;
+  bool deputy = false;
 };
 
 Fault setup_fault(const supervise::Context& run, const std::string& line) {
@@ -37,6 +39,7 @@ int run_supervisor(const Options& options, const Env& env) {
   const bool here = launch != nullptr && launch->local && launch->job_id == job_id;
   const supervise::Context run{folder, config::load_frozen(folder.config(), {}, env),
                                supervise::allocation_of(job_id, !here, env), env};
+  if (options.deputy) return supervise::stand_by(run);
   if (options.failed_line) return supervise::supervise_failure(run, setup_fault(run, *options.failed_line));
   if (options.command.empty())
     throw UsageError("supervise needs a command, after --", "the job script shows how");
@@ -53,6 +56,8 @@ Subcommand add_supervise(CLI::App& app) {
   parser->add_option("command", options->command, "After --, the command that starts the workers");
   parser->add_option("--setup-failed", options->failed_line, "Only record that this line of setup.job failed")
       ->type_name("LINE");
+  parser->add_flag("--deputy", options->deputy,
+                   "Only keep watch from another node, and requeue if the supervisor is lost");
   parser->add_flag("--local", options->local, "Ignore the Slurm job that this shell is in");
   return {parser,
           [options](const Invocation& invocation) { return run_supervisor(*options, invocation.env); }};

@@ -89,11 +89,10 @@ int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
 }
 
 int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folder, int attempt) {
-  constexpr int kDeputies = 2;  // so that thousands of workers do not call the controller
   if (worker::is_lead(job.task)) job.attempt = {folder, attempt};
   const worker::Result result = worker::run_worker(job);
   const auto supervisor = job.supervisor();
-  const bool is_deputy = job.task.local_rank == 0 && job.task.node_rank <= kDeputies;
+  const bool is_deputy = job.task.local_rank == 0 && job.task.node_rank <= supervise::kDeputies;
   if (supervisor && job.task.launcher == Launcher::kSlurm &&
       (result.lost_supervisor || (result.lost_lead && is_deputy)))
     supervise::rescue(

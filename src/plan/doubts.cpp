@@ -53,9 +53,9 @@ Strings doubts(const Config& config) {
       doubts.emplace_back(
           "{checkpoint} is filled in only in recovery.resume_args; a command finds it in $RUN_CHECKPOINT");
     if (key == "run.command" && setting.value.is_string() && !config.list("recovery.resume_args").empty() &&
-        contains(replace_all(last_lines(text, 1), "||", ""), "|")) {
+        trim(replace_all(text, "\\\n", "")).find_first_of("|;&#\n") != std::string::npos) {
       doubts.emplace_back(
-          "recovery.resume_args go to the last command of the pipeline; use $RUN_CHECKPOINT instead");
+          R"(recovery.resume_args go at the very end of run.command. If that is not your program, drop them, and write ${RUN_CHECKPOINT:+--resume "$RUN_CHECKPOINT"} after it)");
     }
     if (key == "setup.job" && contains(text, "\"cd "))
       doubts.emplace_back("a cd in setup.job does not move the ranks; one in setup.rank does");

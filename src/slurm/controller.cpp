@@ -123,12 +123,13 @@ std::optional<int64_t> Controller::end_time(const Job& job) const {
 
 Placement Controller::placement(const Job& job) const {
   const auto rows =
-      rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%D|%n|%x|%P"}, job.cluster), 4);
+      rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%D|%n|%x|%P|%f"}, job.cluster), 5);
   if (rows.empty()) throw Error("Slurm does not know job " + job.id);
   Strings lists;
-  for (const Strings& row : rows_in(command({"sinfo", "-h", "-p", rows[0][3], "-o", "|%N"}, job.cluster), 1))
+  const char* format = rows[0][4] == "(null)" ? "|%N|%G" : "|%N|%G %f";  // features count under a constraint
+  for (const Strings& row : rows_in(command({"sinfo", "-h", "-p", rows[0][3], "-o", format}, job.cluster), 2))
     lists.push_back(row[0]);
-  return {static_cast<int>(parse_count(rows[0][0]).value_or(0)), rows[0][1], rows[0][2], join(lists, ",")};
+  return {static_cast<int>(parse_count(rows[0][0]).value_or(0)), rows[0][1], rows[0][2], lists};
 }
 
 void Controller::requeue(const Job& job, bool only_if_running) const {

@@ -31,7 +31,7 @@ struct Placement {
   int nodes = 0;
   std::string required;
   std::string excluded;
-  std::string in_partition;
+  Strings kinds;  // the partition's nodes, in groups that the job cannot tell apart
 };
 
 // Asks and tells Slurm's controller, through libslurm where that works and else through Slurm's commands.

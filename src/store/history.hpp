@@ -117,7 +117,10 @@ struct History {
   std::vector<Attempt> attempts;
   std::vector<Request> requests;
 
-  int next_launch() const { return launches.empty() ? 0 : launches.back().number + 1; }
+  // Attempts under the user's own launcher count as launch 0, which has no file.
+  int next_launch() const {
+    return launches.empty() ? static_cast<int>(!attempts.empty()) : launches.back().number + 1;
+  }
   int next_attempt() const { return attempts.empty() ? 0 : attempts.back().number + 1; }
   // The newest launch that Slurm did not refuse, and the newest attempt since; null if there is none.
   const Launch* current_launch() const;

@@ -13,7 +13,8 @@ using store::Attempt;
 using store::State;
 
 constexpr int kIdleAllocations = 2;
-constexpr int kStrikes = 2;  // against a node, within one allocation
+constexpr int kExcuses = 10;  // the controller answered before each attempt, so by then it is something else
+constexpr int kStrikes = 2;   // against a node, within one allocation
 
 // The fault, if the attempt ended of it and it counts against the run.
 const Fault* failure_of(const Attempt& attempt) {
@@ -28,10 +29,21 @@ std::string stop_cause(const Attempt& attempt) {
 
 bool share_allocation(const Attempt& a, const Attempt& b) { return a.job_id == b.job_id && a.life == b.life; }
 
+// The same failure, on whatever rank, host and step.
+bool are_alike(const Fault* a, const Fault* b) {
+  const auto gist = [](const Fault& fault) {
+    std::string text = fault.host.empty() ? fault.detail : replace_all(fault.detail, fault.host, "");
+    std::erase_if(text, is_digit);
+    return text;
+  };
+  return a != nullptr && b != nullptr && gist(*a) == gist(*b);
+}
+
 // What has happened since the last new checkpoint.
 struct Drought {
   int failures = 0;
   int allocations = 0;  // that ran until their time limit
+  int unheard = 0;      // attempts in a row whose srun did not reach the controller
   bool any_checkpoint = false;
 };
 
@@ -44,13 +56,15 @@ Drought drought_of(std::span<const Attempt> attempts, const store::Mark& now) {
     const store::Mark& after = i + 1 < attempts.size() ? attempts[i + 1].mark : now;
     const Fault* failure = failure_of(attempt);
     // Having gone back, it may only have written again the file that it then fails after.
-    const bool repeats = attempt.fell_back && failure != nullptr && failure->cause != cause::kNodeLost;
+    const bool repeats = attempt.fell_back && i > 0 && are_alike(failure, failure_of(attempts[i - 1]));
     if (after.step > best.step || (after.file_time > best.file_time && !repeats)) {
       drought = {};
       last_fruitful = &attempt;
     }
     best = {std::max(best.step, after.step), std::max(best.file_time, after.file_time)};
-    if (failure != nullptr || attempt.first_cause() == nullptr) ++drought.failures;
+    drought.unheard = attempt.fault && attempt.fault->cause == cause::kController ? drought.unheard + 1 : 0;
+    if (failure != nullptr || attempt.first_cause() == nullptr || drought.unheard > kExcuses)
+      ++drought.failures;
     const bool barren = last_fruitful == nullptr || !share_allocation(*last_fruitful, attempt);
     if (barren && stop_cause(attempt) == cause::kTimeLimit) ++drought.allocations;
   }
@@ -189,11 +203,11 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
   }
   if (!decision.left_out.empty())
     decision.nodes.assign(usable.begin(), usable.begin() + static_cast<ptrdiff_t>(rules.nodes));
-  const int failures = drought_of(history.campaign(), situation.mark).failures;
-  decision.delay = back_off(failures);
+  const Drought drought = drought_of(history.campaign(), situation.mark);
+  decision.delay = back_off(std::max(drought.failures, drought.unheard));
   const Strings idle = without(decision.left_out, decision.nodes);
   return so({Action::kRestart, State::kRunning,
-             fmt::format("restart {} of {} with no new checkpoint{}", std::max(failures, 1),
+             fmt::format("restart {} of {} with no new checkpoint{}", std::max(drought.failures, 1),
                          rules.max_restarts, idle.empty() ? "" : ", without " + join(idle, ", "))});
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
+#include "base/signals.hpp"
 #include "base/socket.hpp"
 #include "supervise/signs.hpp"
 #include "supervise/verdicts.hpp"
@@ -14,6 +15,10 @@ namespace run::supervise {
 namespace {
 
 using namespace std::chrono_literals;
+
+bool is_in_reach(const protocol::SupervisorAddress& supervisor, Duration timeout) {
+  return can_connect(resolve(supervisor.host).front().with_port(supervisor.port), timeout);
+}
 
 Fault loss_of(const store::Attempt& attempt, const std::string& how) {
   return loss_of_node(attempt.node, fmt::format("lost {}, where the supervisor ran: {}", attempt.node, how));
@@ -37,6 +42,7 @@ void try_rescue(const Context& run, int number, std::optional<store::AttemptLog>
         (!job.is_running() && (!node_failed || attempt.verdict)))
       return;
     if (job.is_running() && job.restarts > attempt.life) return;
+    if (attempt.final_state()) return controller.cancel(run.job());
     log = store::AttemptLog::claim_rescue(run.folder, number,
                                           loss_of(attempt, host_name() + " cannot reach it"));
     if (!log) return;
@@ -61,11 +67,45 @@ void rescue(const Context& run, int attempt, const protocol::SupervisorAddress& 
   for (Duration pause = 1s; !store::is_superseded(run.folder, attempt);
        pause = std::min<Duration>(2 * pause, 30s)) {
     try {
-      if (!log && can_connect(resolve(supervisor.host).front().with_port(supervisor.port), 3s)) return;
+      if (!log && is_in_reach(supervisor, 3s)) return;
       return try_rescue(run, attempt, log);
     } catch (const Error&) {
       std::this_thread::sleep_for(pause);  // in silence: this node may be the one that is cut off
     }
+  }
+}
+
+void post_deputies(const Context& run, const Env& env) {
+  const int others = run.config.count("resources.nodes") + run.config.count("resources.spare_nodes") - 1;
+  const int count = std::min(others, kDeputies);
+  try {
+    spawn({.argv = {"srun", fmt::format("--nodes={}", count), fmt::format("--ntasks={}", count),
+                    "--ntasks-per-node=1", "--exclude=" + run.allocation.node, "--overlap", "--mem=0",
+                    "--no-kill", "--export=ALL", "--job-name=run-deputy", "--quiet",
+                    run.folder.program("run"), "supervise", run.folder.dir, "--deputy"},
+           .env = env});
+  } catch (const Error& error) {
+    warn("no other node can stand in for the supervisor: {}", error.what());
+  }
+}
+
+int stand_by(const Context& run) {
+  constexpr int kLooks = 5;
+  const Signals signals = Signals::for_parent();
+  const auto supervisor = protocol::SupervisorAddress::from(run.env, /*in_step=*/true);
+  if (!supervisor) throw UsageError("--deputy is for the supervisor to give");
+  const Duration pause = run.config.duration("recovery.heartbeat_timeout") / kLooks;
+  // One that was never in reach may be behind a firewall.
+  std::optional<Clock::time_point> seen_at;
+  for (int misses = 0;;) {
+    if (is_in_reach(*supervisor, pause)) {
+      std::tie(seen_at, misses) = std::pair(Clock::now(), 0);
+    } else if (seen_at && ++misses >= 2 && Clock::now() - *seen_at > kLooks * pause) {
+      rescue(run, store::read_history(run.folder).next_attempt() - 1, *supervisor);
+    }
+    if (const auto signal = signals.next(pause);
+        signal && *signal != SIGCHLD && !Signals::is_warning(*signal))
+      return 0;
   }
 }
 

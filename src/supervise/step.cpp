@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "base/diagnosis.hpp"
-#include "base/socket.hpp"
 
 namespace run::supervise {
 namespace {
@@ -17,31 +16,24 @@ constexpr int kTicks = 5;  // in a heartbeat time-out
 Step::Step(Loop& loop, const Fd& listener, protocol::Credentials credentials, Duration heartbeat,
            Handlers handlers)
     : loop_(loop),
-      listener_(listener),
+
       credentials_(std::move(credentials)),
       heartbeat_(heartbeat),
-      handlers_(std::move(handlers)) {
-  accept_all();
-}
+      handlers_(std::move(handlers)),
+      acceptor_(loop, listener, [this](Fd socket) { admit(std::move(socket)); }) {}
 
-void Step::accept_all() {
-  accepting_.reset();
-  while (Fd socket = accept_connection(listener_)) {
-    const uint64_t id = next_id_++;
-    protocol::Link::Handlers handlers{
-        .message = [this, id](const protocol::Message& message) { on_message(id, message); },
-        .closed =
-            [this, id](const std::string& reason) {
-              links_.erase(id);
-              // By then the other workers have noticed too, and killed their ranks.
-              if (lead_ == id) lose_lead(reason, heartbeat_);
-            }};
-    links_[id] = std::make_unique<protocol::Link>(loop_, std::move(socket), protocol::Role::kLead,
-                                                  credentials_, std::move(handlers));
-  }
-  const bool drained = errno == EAGAIN;  // else we are out of files for now
-  const auto again = [this] { accept_all(); };
-  accepting_ = drained ? loop_.watch(listener_.get(), again) : loop_.after(100ms, again);
+void Step::admit(Fd socket) {
+  const uint64_t id = next_id_++;
+  protocol::Link::Handlers handlers{
+      .message = [this, id](const protocol::Message& message) { on_message(id, message); },
+      .closed =
+          [this, id](const std::string& reason) {
+            links_.erase(id);
+            // By then every worker has noticed too, and killed its ranks.
+            if (lead_ == id) lose_lead(reason, heartbeat_);
+          }};
+  links_[id] = std::make_unique<protocol::Link>(loop_, std::move(socket), protocol::Role::kLead, credentials_,
+                                                std::move(handlers));
 }
 
 void Step::on_message(uint64_t id, const protocol::Message& message) {
@@ -49,6 +41,8 @@ void Step::on_message(uint64_t id, const protocol::Message& message) {
     std::tie(lead_, lead_host_) = std::tie(id, arrival->host);
     links_.at(id)->set_patience(2 * heartbeat_);
     if (order_) links_.at(id)->send(*order_);
+  } else if (std::holds_alternative<protocol::Start>(message)) {
+    begun_ = true;
   } else if (const auto* pulse = std::get_if<protocol::Pulse>(&message)) {
     silent_ = Duration::zero();
     if (!finish_) ticker_ = loop_.after(heartbeat_ / kTicks, [this] { tick(); });
@@ -93,6 +87,7 @@ void Step::collect() {
 bool Step::stop(bool now) {
   order_ = now ? protocol::Message(protocol::Abort{}) : protocol::Stop{};
   if (lead_) links_.at(*lead_)->send(*order_);
+  if (now && !std::exchange(hurried_, true)) abandon_after(5s);  // the lead may be stuck on its disk
   return lead_has_called();
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/acceptor.hpp"
 #include "base/process.hpp"
 #include "protocol/link.hpp"
 
@@ -34,6 +35,7 @@ class Step {
 
   bool is_over() const { return exit_ && (!lead_ || finish_ || waited_); }
   bool lead_has_called() const { return !lead_host_.empty(); }
+  bool has_begun() const { return begun_; }  // the ranks
   bool was_abandoned() const { return abandoned_; }
   Exit exit() const { return exit_.value_or(Exit{}); }
   // The workers' own status, if the lead could tell it.
@@ -41,18 +43,18 @@ class Step {
   const std::optional<Fault>& fault() const { return fault_; }
 
  private:
-  void accept_all();
+  void admit(Fd socket);
   void on_message(uint64_t id, const protocol::Message& message);
   void tick();
   void lose_lead(const std::string& reason, Duration wait);
   void abandon_after(Duration wait);
 
   Loop& loop_;
-  const Fd& listener_;
+
   protocol::Credentials credentials_;
   Duration heartbeat_;
   Handlers handlers_;
-  Loop::Handle accepting_;
+
   std::map<uint64_t, std::unique_ptr<protocol::Link>> links_;
   uint64_t next_id_ = 0;
   std::optional<uint64_t> lead_;
@@ -67,8 +69,11 @@ class Step {
   std::optional<protocol::Finish> finish_;
   std::optional<Fault> fault_;
   bool uses_client_ = false;
+  bool begun_ = false;
+  bool hurried_ = false;
   bool abandoned_ = false;
   bool waited_ = false;
+  Acceptor acceptor_;
 };
 
 }  // namespace run::supervise

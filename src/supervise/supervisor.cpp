@@ -1,8 +1,13 @@
 #include "supervise/supervisor.hpp"
 
+#include <unistd.h>
+
+#include <thread>
+
 #include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/process_tree.hpp"
 #include "base/random.hpp"
 #include "base/socket.hpp"
 #include "layout/hostlist.hpp"
@@ -33,6 +38,20 @@ Strings with_srun_options(Strings command, const Strings& options) {
   return command;
 }
 
+// A shared file system may fail for a while.
+template <typename Action>
+auto patiently(const Action& action) {
+  for (Duration pause = 1s;; pause *= 2) {
+    try {
+      return action();
+    } catch (const Error& error) {
+      if (pause > 5min || Signals::ending_is_pending()) throw;
+      warn("{}; trying again in {}", error.what(), format_duration(pause));
+      std::this_thread::sleep_for(pause);
+    }
+  }
+}
+
 class Supervisor {
  public:
   Supervisor(const Context& run, Strings command)
@@ -43,6 +62,15 @@ class Supervisor {
         launch_(history_.launch_number()),
         lookout_(run, launch_) {
     adopt_orphans();
+  }
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor() {
+    try {
+      kill_descendants();
+    } catch (const std::exception& error) {
+      report(error);
+    }
   }
 
   // With a fault, no attempt can be made in this allocation.
@@ -55,12 +83,13 @@ class Supervisor {
       log.ended(Outcome::kFailed, setup_fault->detail);
       can_restart_ = false;
     } else {
-      listen();
+      settle_in();
       attempt(log);
     }
     while (true) {
       if (const auto status = settle(log)) return *status;
-      auto next = store::AttemptLog::claim(run_.folder, history_, run_.allocation, mark_of(run_));
+      auto next = patiently(
+          [&] { return store::AttemptLog::claim(run_.folder, history_, run_.allocation, mark_of(run_)); });
       if (!next) return kExitFailed;
       log = std::move(*next);
       attempt(log);
@@ -74,7 +103,10 @@ class Supervisor {
     const store::Attempt* last = history_.current_attempt();
     if (last == nullptr || !last->batch || !last->supervised || last->job_id != run_.allocation.job_id)
       return std::nullopt;
-    if (last->outcome == Outcome::kCompleted) return 0;
+    if (const auto state = last->final_state()) {
+      note("{} is {} already; `run resume` takes it up again", run_.folder.label(), name_of(*state));
+      return status_of(*state);
+    }
     if (last->verdict) return std::nullopt;
     const int number = last->number;
     record_vanished(run_.folder, *last);
@@ -86,23 +118,30 @@ class Supervisor {
     return status_of(verdict->state);
   }
 
-  void listen() {
+  void settle_in() {
     listener_ =
         try_listen(0, run_.allocation.job_id ? std::nullopt : std::optional(resolve("127.0.0.1").front()));
     address_ = {.port = address_of(listener_).port(), .secret = random_hex(16)};
     workers_env_ = run_.env;
     workers_env_[protocol::SupervisorAddress::kVariable] = address_.value();
+    if (run_.allocation.batch && run_.config.count("resources.spare_nodes") > 0)
+      post_deputies(run_, workers_env_);
+    if (has_children()) helpers_ = ProcessTree::scan().descendants(getpid());
   }
 
   void attempt(store::AttemptLog& log) {
     if (run_.allocation.job_id)
       note("attempt {} of {} begins in job {}", log.number(), run_.folder.label(), run_.job().id);
+    known_ = {};
+    std::error_code no_log;
+    job_log_start_ = std::max<off_t>(0, static_cast<off_t>(fs::file_size(run_.folder.job_log(), no_log)));
     lookout_.set_seconds_used(history_.seconds_used());
     if (is_resumable(history_, rules_)) on_resumable();
     Strings command = with_srun_options(command_, srun_options_);
     command.push_back(fmt::format("--attempt={}", log.number()));
     Watch watch(run_, signals_, lookout_, log, listener_, address_,
                 {[this] {
+                   known_.uses_client = true;
                    if (rules_.resumable != false) on_resumable();
                  },
                  [&] { send_back_early(log); }});
@@ -121,6 +160,9 @@ class Supervisor {
     const Outcome outcome =
         outcome_of(lost_lead ? Exit{.status = kExitFailed} : workers, lookout_.reason().has_value());
     const std::string detail = (run_.allocation.job_id ? "srun " : "the worker ") + step.exit().describe();
+    kill_descendants_except(helpers_);
+    known_.outcome = outcome;
+    known_.began = step.has_begun();
     if (!refresh_history(log)) return;
     const store::Attempt& attempt = history_.attempts.back();
 
@@ -128,15 +170,17 @@ class Supervisor {
                      attempt.fault.value_or(Fault{}).cause == cause::kArrival;
     has_kept_folders_ |= step.fault() || attempt.fault;
     if (outcome != Outcome::kCompleted && attempt.first_cause() == nullptr)
-      log.fault(step.fault().value_or(failure_to_launch(detail)));
+      log.fault(known_.fault.emplace(step.fault().value_or(failure_to_launch(detail))));
     log.ended(outcome, detail);
   }
 
   Fault failure_to_launch(const std::string& detail) const {
-    const std::string output = tail_of(run_.folder.job_log());
+    const std::string output = tail_of(run_.folder.job_log(), job_log_start_);
     const std::string said = last_lines(output, 4);
     const bool no_controller =
-        contains(said, "Unable to contact slurm controller") || contains(said, "Socket timed out");
+        contains(said, "Unable to contact slurm controller") ||
+        (contains(said, "Socket timed out") && !contains(said, "Task launch")) ||
+        (must_overlap_ && contains(said, "Unable to create step"));  // it still counts the last step's memory
     return {.cause = no_controller ? cause::kController : cause::kLaunch,
             .host = host_name(),
             .detail = detail + ", and no worker said why",
@@ -160,10 +204,16 @@ class Supervisor {
 
   // False if the run has passed into other hands, after which nothing more may be written.
   bool refresh_history(const store::AttemptLog& log) {
-    history_ = store::read_history(run_.folder);
-    return !history_.attempts.empty() && history_.attempts.back().number == log.number() &&
-           history_.launch_number() == launch_ &&
-           !is_file(store::event_file(run_.folder, "rescue", log.number()));
+    history_ = patiently([&] { return store::read_history(run_.folder); });
+    if (history_.next_attempt() != log.number() + 1 || history_.launch_number() != launch_ ||
+        is_file(store::event_file(run_.folder, "rescue", log.number())))
+      return false;
+    store::Attempt& attempt = history_.attempts.back();
+    attempt.began |= known_.began;
+    attempt.uses_client |= known_.uses_client;
+    if (!attempt.outcome) attempt.outcome = known_.outcome;
+    if (!attempt.fault) attempt.fault = known_.fault;
+    return true;
   }
 
   // Slurm is ending the job, and will kill us if the ranks take long to save.
@@ -171,7 +221,7 @@ class Supervisor {
     const auto& job = lookout_.signs().job;
     if (sent_back_ || !job || lookout_.signs().is_requeued() || !refresh_history(log)) return;
     try {
-      const Decision decision = judge(run_, history_, job, /*can_restart=*/false);
+      const Decision decision = judge_now(log);
       if (decision.verdict.action != Action::kRequeue) return;
       send_back(run_, log, *job, decision);
       sent_back_ = true;
@@ -204,6 +254,7 @@ class Supervisor {
           continue;
         }
       } catch (const Error& error) {
+        if (lookout_.is_told_to_end()) throw;
         warn("{}", error.what());
       }
       take_signals(pause);
@@ -211,11 +262,12 @@ class Supervisor {
   }
 
   Decision judge_now(store::AttemptLog& log) {
-    const store::Attempt& attempt = history_.attempts.back();
-    const auto reason = attempt.outcome == Outcome::kCompleted ? std::nullopt : lookout_.reason();
+    store::Attempt& attempt = history_.attempts.back();
+    auto reason = attempt.outcome == Outcome::kCompleted ? std::nullopt : lookout_.reason();
     if (reason && (!attempt.stop || attempt.stop->cause != reason->cause)) {
       log.stopping(*reason);
-      history_ = store::read_history(run_.folder);
+      reason->time = attempt.stop ? attempt.stop->time : epoch_seconds();
+      attempt.stop = reason;
     }
     return judge(run_, history_, lookout_.signs().job, can_restart_);
   }
@@ -279,6 +331,9 @@ class Supervisor {
   protocol::SupervisorAddress address_;
   Env workers_env_;
 
+  std::vector<ProcessInfo> helpers_;  // the deputies' srun, and what setup.job has left running
+  store::Attempt known_;              // of the latest attempt, in case the disk has not taken its events
+  off_t job_log_start_ = 0;
   Strings srun_options_;
 
   int waited_for_ = -1;  // the attempt whose back-off is over

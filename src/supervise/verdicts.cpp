@@ -84,7 +84,12 @@ store::Mark mark_of(const Context& run) {
 Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
   Strings excluded = hosts_in(placement.excluded);
   const Strings required = hosts_in(placement.required);
-  Strings open = hosts_in(placement.in_partition);
+  Strings open;
+  for (const std::string& list : placement.kinds) {
+    const Strings kind = hosts_in(list);
+    if (std::ranges::any_of(unwanted, [&](const std::string& host) { return has(kind, host); }))
+      open.insert(open.end(), kind.begin(), kind.end());
+  }
   std::ranges::sort(open);
   open.erase(std::ranges::unique(open).begin(), open.end());
   std::erase_if(open, [&](const std::string& host) { return has(excluded, host); });
@@ -114,6 +119,10 @@ Decision judge(const Context& run, const store::History& history, const std::opt
 void send_back(const Context& run, store::AttemptLog& log, const slurm::JobState& job,
                const Decision& decision) {
   const slurm::Controller controller(run.env);
+  if (reason_to_stop({.job = job, .life = run.allocation.life, .grace_end = job.end_time})
+          .value_or(Fault{})
+          .cause == cause::kCancelled)
+    return end_run(run, log, {.state = store::State::kCancelled, .reason = "the job was cancelled"});
   const bool moves = !decision.left_out.empty() || !job.may_requeue;
   const Strings excluded = moves ? exclusions_for(run, decision.left_out) : Strings();
   log.decided(decision.verdict);

@@ -33,7 +33,7 @@ const Step& Watch::run(const Command& command) {
   const Duration timeout = run_.config.duration("launch.timeout");
   arrival_timer_ = loop_.after(timeout + std::chrono::seconds(30), [this] { check_arrival(); });
   loop_.run_until([this] { return step_.is_over(); });
-  kill_descendants();
+
   return step_;
 }
 

@@ -96,7 +96,9 @@ void run_session(const Strings& argv, const std::function<void(Session&)>& body)
   std::optional<protocol::ClientIdentity> worker;
   if (const auto socket = lookup(env, "RUN_SOCKET"); socket && request.under_worker) {
     worker = {*socket, place.rank, place.world_size};
-    const protocol::Connection greeting(*worker);  // tells run that this program can be resumed
+    // Arms recovery.start_timeout. Another program may have a loop of its own, so there it is fit that
+    // greets.
+    if (settings.uses_recipe()) const protocol::Connection greeting(*worker);
   }
 
   const auto group = std::make_shared<Group::Impl>(

@@ -1,24 +1,49 @@
 #pragma once
 
-#include <algorithm>
+#include <functional>
+#include <optional>
 
-#include "protocol/messages.hpp"
+#include "worker/crew.hpp"
 
 namespace run::worker {
 
-inline void add_passed(protocol::Passed& all, const protocol::Passed& one) {
-  all.calls = std::max(all.calls, one.calls);
-  if (!all.idle) all.idle = one.idle;
-}
-
 // The step call at which all ranks checkpoint, and stop if asked to. No rank has passed it yet.
 // `settled` says that the first step was long enough ago for every rank that makes steps to have made one.
-inline protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled) {
-  const int64_t call = all.calls + 1;
-  if (!stop) return {call, /*checkpoint=*/all.calls > 0 && (settled || !all.idle)};
-  // Some ranks would leave, and the others wait for them in a collective.
-  if (all.calls > 0 && all.idle && settled) return {.call = call, .signal = true};
-  return {call, /*checkpoint=*/true, /*stop=*/true, /*signal=*/all.calls == 0};
-}
+protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled);
+
+// Has the crew agree on a step: to stop at, and to checkpoint at by the clock.
+class Agreement {
+ public:
+  // A checkpoint by the clock waits while `is_saving`.
+  Agreement(Loop& loop, Crew& crew, const config::Config& config, std::function<bool()> is_saving);
+
+  void note_step(int64_t step);
+  void note_commit();
+  void ask_to_stop();
+  // A worker's answer; an empty one if it is lost.
+  void add(Crew::Member& member, const protocol::Passed& passed);
+  void end();
+
+ private:
+  void plan_checkpoint(Duration at_least = {});
+  void fence();
+  void decide();
+
+  Loop& loop_;
+  Crew& crew_;
+  std::optional<Duration> every_;
+  Duration tick_;
+  std::function<bool()> is_saving_;
+  Loop::Handle timer_;
+
+  std::optional<Clock::time_point> first_step_at_;
+  int64_t step_ = 0;
+  std::optional<int64_t> unheeded_since_;   // the step of a decision that no checkpoint has followed
+  std::optional<protocol::Passed> passed_;  // while a fence stands
+  int answers_owed_ = 0;
+  bool warned_ = false;
+  bool stopping_ = false;
+  bool over_ = false;
+};
 
 }  // namespace run::worker

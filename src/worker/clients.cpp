@@ -42,21 +42,15 @@ Clients::Clients(Loop& loop, std::string host, Handlers handlers)
 void Clients::open(Terms terms) {
   terms_ = std::move(terms);
   listener_ = listen_locally(address_);
-  accept_all();
+  acceptor_.emplace(loop_, listener_, [this](Fd socket) { admit(std::move(socket)); });
 }
 
-void Clients::accept_all() {
-  accepting_.reset();
-  while (Fd socket = accept_connection(listener_)) {
-    if (!is_same_user(socket)) continue;
-    const uint64_t id = next_id_++;
-    Client& client = clients_[id];
-    client.socket = std::move(socket);
-    client.watch = loop_.watch(client.socket.get(), [this, id] { read_from(id); });
-  }
-  const bool drained = errno == EAGAIN;  // else we are out of files for now
-  const auto again = [this] { accept_all(); };
-  accepting_ = drained ? loop_.watch(listener_.get(), again) : loop_.after(Duration(100), again);
+void Clients::admit(Fd socket) {
+  if (!is_same_user(socket)) return;
+  const uint64_t id = next_id_++;
+  Client& client = clients_[id];
+  client.socket = std::move(socket);
+  client.watch = loop_.watch(client.socket.get(), [this, id] { read_from(id); });
 }
 
 bool Clients::read_from(uint64_t id) {
@@ -99,6 +93,7 @@ void Clients::handle(Client& client, const Json& message) {
   if (type == "step") {
     on_step(client, message.at("step"));
   } else if (type == "log") {
+    logged_ = true;
     handlers_.to_lead(protocol::Metrics{message.at("line")});
   } else if (type == "hello") {
     greet(client, message);
@@ -161,11 +156,14 @@ void Clients::stir(int rank) {
   for (Client& client : std::views::values(clients_)) client.stirred |= client.rank == rank;
 }
 
-void Clients::tick(Duration elapsed) {
+protocol::Pulse Clients::tick(Duration elapsed) {
   for (Client& client : std::views::values(clients_)) {
     client.quiet = std::exchange(client.stirred, false) ? Duration::zero() : client.quiet + elapsed;
     client.busy = std::max(Duration::zero(), client.busy - elapsed);
   }
+  protocol::Pulse now = pulse();
+  now.busy |= std::exchange(logged_, false) && !first_step_;  // a program may log, and never call step
+  return now;
 }
 
 protocol::Passed Clients::fence(const std::vector<int>& ranks) {

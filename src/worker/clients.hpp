@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/loop.hpp"
+#include "base/acceptor.hpp"
 #include "protocol/messages.hpp"
 #include "store/run_folder.hpp"
 
@@ -34,7 +34,8 @@ class Clients {
 
   // Takes in all that the ranks have sent.
   void drain();
-  void tick(Duration elapsed);
+  // Returns the pulse for the time that has passed.
+  protocol::Pulse tick(Duration elapsed);
 
   // `ranks` are those that still run.
   protocol::Passed fence(const std::vector<int>& ranks);
@@ -65,7 +66,7 @@ class Clients {
     Awaits awaits = Awaits::kNothing;
   };
 
-  void accept_all();
+  void admit(Fd socket);
   bool read_from(uint64_t id);  // false once there is nothing more
   void handle(Client& client, const Json& message);
   void greet(Client& client, const Json& hello);
@@ -79,11 +80,12 @@ class Clients {
   std::string address_;
   Terms terms_;
   Fd listener_;
-  Loop::Handle accepting_;
+  std::optional<Acceptor> acceptor_;
   std::map<uint64_t, Client> clients_;
   uint64_t next_id_ = 0;
 
   bool greeted_ = false;
+  bool logged_ = false;  // since the last tick
   bool fenced_ = false;
   bool told_to_stop_ = false;
   std::optional<protocol::Decision> decision_;

@@ -34,16 +34,7 @@ void Crew::listen(const std::vector<int>& ports) {
         fmt::format("all of the lead's ports are taken on {}: {}", host_name(), fmt::join(ports, ", ")),
         "resume the run: a new job has other ports");
   }
-  accept_all();
-}
-
-void Crew::accept_all() {
-  accepting_.reset();
-  while (Fd socket = accept_connection(listener_)) admit(std::move(socket));
-  // Out of files, the listener would wake us without end. Strangers time out, and make room.
-  const bool drained = errno == EAGAIN;
-  const auto again = [this] { accept_all(); };
-  accepting_ = drained ? loop_.watch(listener_.get(), again) : loop_.after(Duration(100), again);
+  acceptor_.emplace(loop_, listener_, [this](Fd socket) { admit(std::move(socket)); });
 }
 
 void Crew::admit(Fd socket) {
@@ -79,14 +70,14 @@ bool Crew::on_arrival(uint64_t id, const protocol::Arrive& arrival) {
   ids_[arrival.worker] = id;
   ++size_;
   if (!roster_.is_complete()) return true;
-  accepting_.reset();
+  acceptor_.reset();
   listener_.reset();
   std::erase_if(peers_, [](const auto& entry) { return !entry.second.member; });
   return true;
 }
 
 void Crew::drop(uint64_t id, const std::string& reason) {
-  const Peer peer = std::move(peers_.extract(id).mapped());
+  Peer peer = std::move(peers_.extract(id).mapped());
   saw_other_key_ |= peer.link->keys_differ();
   if (!peer.member) return;
   --size_;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/acceptor.hpp"
 #include "protocol/link.hpp"
 #include "worker/roster.hpp"
 #include "worker/timing.hpp"
@@ -26,7 +27,7 @@ class Crew {
 
   struct Handlers {
     std::function<void(Member&, const protocol::Message&)> message;  // its Arrive is the first
-    std::function<void(const Member&, const std::string& reason)> lost;
+    std::function<void(Member&, const std::string& reason)> lost;
   };
 
   Crew(Loop& loop, const layout::Layout& step, protocol::Credentials credentials, const Timing& timing,
@@ -61,7 +62,6 @@ class Crew {
     Duration silent{};
   };
 
-  void accept_all();
   void on_message(uint64_t id, const protocol::Message& message);
   bool on_arrival(uint64_t id, const protocol::Arrive& arrival);
   void drop(uint64_t id, const std::string& reason);
@@ -72,7 +72,7 @@ class Crew {
   Handlers handlers_;
   Roster roster_;
   Fd listener_;
-  Loop::Handle accepting_;
+  std::optional<Acceptor> acceptor_;
   std::map<uint64_t, Peer> peers_;
   std::map<int, uint64_t> ids_;  // by worker
   uint64_t next_id_ = 0;

@@ -29,7 +29,7 @@ std::optional<std::string> Watchdog::tick(Duration elapsed, const protocol::Puls
   };
   if (all.quiet_ms) {
     if (over(limits_.hang, Duration(*all.quiet_ms))) return say("no step", limits_.hang);
-  } else if (!all.step && (all.client || limits_.expects_steps)) {
+  } else if (!all.step && all.client) {
     if (over(limits_.start, unexcused_)) return say("no first step", limits_.start);
   } else if (over(limits_.silence, silent_)) {
     return say("no output", limits_.silence);

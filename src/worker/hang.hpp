@@ -17,7 +17,6 @@ class Watchdog {
     std::optional<Duration> hang;
     std::optional<Duration> start;
     std::optional<Duration> silence;
-    bool expects_steps = false;  // even before a rank has said that it uses the client
   };
 
   explicit Watchdog(const Limits& limits) : limits_(limits) {}

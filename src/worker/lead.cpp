@@ -5,7 +5,6 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/signals.hpp"
-#include "worker/agreement.hpp"
 
 namespace run::worker {
 namespace {
@@ -16,13 +15,6 @@ constexpr Duration kAbortTimeout = 60s;   // for the workers to report their ran
 constexpr Duration kReportTimeout = 10s;  // for them to report on a hang
 constexpr Duration kEchoDelay = 2s;       // for a dying rank to be gone, after it has closed its sockets
 constexpr Duration kSignalSpread = 1s;    // for one of Slurm's signals to reach every node
-constexpr Duration kFirstStepSpread = 3s;
-
-std::optional<Duration> clock_interval(const config::Config& config) {
-  constexpr const char* kKey = "checkpoint.every";
-  return config.has(kKey) && config.value(kKey).is_string() ? std::optional(config.duration(kKey))
-                                                            : std::nullopt;
-}
 
 }  // namespace
 
@@ -34,15 +26,16 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
       host_(host_of(step)),
       hosts_(step.hosts.size()),
       resumable_(config.resumable()),
-      checkpoint_every_(clock_interval(config)),
+
       crew_(loop, step, std::move(credentials), timing_,
             {[this](Member& member, const protocol::Message& message) {
                std::visit([&](const auto& one) { on(member, one); }, message);
              },
-             [this](const Member& member, const std::string& reason) { on_lost(member, reason); }}),
+             [this](Member& member, const std::string& reason) { on_lost(member, reason); }}),
       ledger_(loop, config, attempt,
               {[this](const protocol::Message& message) { announce(message); },
                [this](const Fault& fault) { fail(fault); }, [this] { watchdog_.excuse(); }}),
+      agreement_(loop, crew_, config, [this] { return ledger_.is_working() || sum_of_pulses().saving; }),
       watchdog_(timing_.limits),
       deadline_(loop.after(timing_.arrival, [this] { on_arrival_timeout(); })),
       prepare_{.run_dir = attempt.folder.dir, .attempt = attempt.number} {
@@ -55,13 +48,16 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
                           [this](const std::string& reason) {
                             lost_supervisor_ = !finishing_;
                             stop("the lead lost its supervisor: " + reason);
+                            // It may be alive beyond a broken network, and about to start a successor.
+                            if (lost_supervisor_ && contains(reason, errno_text(ETIMEDOUT)))
+                              abort(/*now=*/true);
                           }});
   tell_supervisor(protocol::Arrive{.host = host_});
 }
 
 void Lead::announce(const protocol::Message& message) {
   crew_.broadcast(message);
-  if (std::holds_alternative<protocol::Committed>(message)) plan_checkpoint();
+  if (std::holds_alternative<protocol::Committed>(message)) agreement_.note_commit();
 }
 
 void Lead::tell_supervisor(const protocol::Message& message) {
@@ -117,8 +113,8 @@ void Lead::on(Member& member, const protocol::Ready& /*ready*/) {
   started_ = true;
   ledger_.record([](store::LeadLog& log) { log.began(); });
   crew_.broadcast(protocol::Start{});
+  tell_supervisor(protocol::Start{});
   ticker_ = loop_.after(timing_.tick, [this] { tick(); });
-  plan_checkpoint();
 }
 
 // Running
@@ -126,8 +122,9 @@ void Lead::on(Member& member, const protocol::Ready& /*ready*/) {
 void Lead::on(Member& member, const protocol::Pulse& pulse) {
   member.pulse = pulse;
   const bool news = (pulse.client && !seen_.client) || (pulse.step && !seen_.step);
-  if (pulse.step && !first_step_at_) first_step_at_ = Clock::now();
+
   add_pulse(seen_, {pulse.client, pulse.first_step, pulse.step});
+  if (seen_.step) agreement_.note_step(*seen_.step);
   if (!news) return;
   ledger_.note_progress(seen_, age_);
   tell_supervisor(seen_);
@@ -243,47 +240,14 @@ void Lead::stop(const std::string& reason) {
   ledger_.record(
       [fault = Fault{.cause = cause::kInterrupted, .host = host_, .detail = reason, .step = seen_.step}](
           store::LeadLog& log) { log.fault(fault); });
-  if (started_) return fence();
+  // Where Slurm signals the ranks too, they may have exited with 0 before they could be asked to.
+  cut_short_ |= !seen_.step && signalled_ > 0;
+  if (started_) return agreement_.ask_to_stop();
   cut_short_ = true;
   abort(/*now=*/false);
 }
 
-void Lead::plan_checkpoint(Duration at_least) {
-  if (!checkpoint_every_ || stopping_since_) return;
-  checkpoint_timer_ = loop_.after(std::max(*checkpoint_every_, at_least), [this] {
-    // A save under way will do, and plans the next when it is committed.
-    if (!seen_.step || ledger_.is_working() || !ledger_.stragglers().empty()) return plan_checkpoint(100ms);
-    fence();
-  });
-}
-
-void Lead::fence() {
-  if (passed_ || aborted_ || stop_decided_) return;
-  passed_.emplace();
-  answers_owed_ = crew_.size();
-  crew_.for_each([](Member& member) { member.owes_answer = true; });
-  crew_.broadcast(protocol::Fence{});
-}
-
-void Lead::on(Member& member, const protocol::Passed& passed) {
-  if (!passed_ || !std::exchange(member.owes_answer, false)) return;
-  add_passed(*passed_, passed);
-  if (--answers_owed_ == 0) decide();
-}
-
-void Lead::decide() {
-  const protocol::Passed all = std::exchange(passed_, std::nullopt).value_or(protocol::Passed{});
-  const bool settled = first_step_at_ && Clock::now() - *first_step_at_ > kFirstStepSpread;
-  if (all.calls > 0 && all.idle && settled && !std::exchange(warned_of_idle_, true)) {
-    warn(
-        "rank {} never calls step, though others do; so the ranks cannot stop together, and get "
-        "recovery.stop_signal instead",
-        *all.idle);
-  }
-  stop_decided_ = stopping_since_.has_value();
-  crew_.broadcast(agree(all, stop_decided_, settled));
-  plan_checkpoint(timing_.tick);  // in case the program makes nothing of this one
-}
+void Lead::on(Member& member, const protocol::Passed& passed) { agreement_.add(member, passed); }
 
 // Ending
 
@@ -294,9 +258,9 @@ void Lead::on(Member& /*member*/, const Fault& fault) {
   if (!echo_) echo_ = {fault, age_};
 }
 
-void Lead::on_lost(const Member& member, const std::string& reason) {
+void Lead::on_lost(Member& member, const std::string& reason) {
   if (member.done) --done_;
-  if (member.owes_answer && --answers_owed_ == 0) decide();
+  agreement_.add(member, {});
   if (member.done || finishing_) return finish_if_done();
   // If all other nodes fall silent at once, it is this one that is cut off.
   Strings silent = crew_.silent_hosts();
@@ -332,6 +296,7 @@ void Lead::fail(Fault fault) {
 
 void Lead::abort(bool now) {
   overdue_.reset();
+  agreement_.end();
   crew_.broadcast(protocol::Abort{now});
   if (!std::exchange(aborted_, true)) {
     deadline_ = loop_.after(kAbortTimeout, [this] {
@@ -369,7 +334,7 @@ void Lead::finish_if_done() {
 void Lead::finish() {
   if (std::exchange(finishing_, true)) return;
   deadline_.reset();
-  checkpoint_timer_.reset();
+  agreement_.end();
   ledger_.note_progress(seen_, age_, /*last=*/true);
   protocol::Finish finish{.status = cut_short_ ? kExitInterrupted : 0};
   if (failed_)

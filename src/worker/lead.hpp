@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "worker/agreement.hpp"
 #include "worker/crew.hpp"
 #include "worker/hang.hpp"
 #include "worker/ledger.hpp"
@@ -40,7 +41,7 @@ class Lead {
   void on(Member& /*member*/, const Other& /*not_for_a_lead*/) {}
 
   void on_supervisor(const protocol::Message& message);
-  void on_lost(const Member& member, const std::string& reason);
+  void on_lost(Member& member, const std::string& reason);
   void on_arrival_timeout();
   void announce(const protocol::Message& message);
   void tell_supervisor(const protocol::Message& message);
@@ -51,9 +52,6 @@ class Lead {
   void conclude_hang();
 
   void stop(const std::string& reason);
-  void fence();
-  void decide();
-  void plan_checkpoint(Duration at_least = {});
 
   void blame_own_node(const std::string& detail);
   void lose(const std::string& host, const std::string& detail);
@@ -67,14 +65,14 @@ class Lead {
   std::string host_;
   size_t hosts_;
   std::optional<bool> resumable_;
-  std::optional<Duration> checkpoint_every_;
+
   Crew crew_;
   Ledger ledger_;
+  Agreement agreement_;
   Watchdog watchdog_;
   std::optional<Uplink> uplink_;
-  Loop::Handle deadline_;
+  Loop::Handle deadline_;  // of whatever all workers are awaited for
   Loop::Handle ticker_;
-  Loop::Handle checkpoint_timer_;
 
   protocol::Prepare prepare_;
   std::optional<protocol::Arrive> first_;  // whose settings the others must have too
@@ -83,14 +81,9 @@ class Lead {
   bool started_ = false;
   Duration age_{};        // since then
   protocol::Pulse seen_;  // what holds even of workers that are lost
-  std::optional<Clock::time_point> first_step_at_;
-
-  std::optional<protocol::Passed> passed_;  // while a fence stands
-  int answers_owed_ = 0;
-  bool warned_of_idle_ = false;
 
   std::optional<Duration> stopping_since_;
-  bool stop_decided_ = false;
+
   std::optional<Fault> stray_signal_;  // until it proves to have gone to every worker
   int signalled_ = 0;
   bool cut_short_ = false;

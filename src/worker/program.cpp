@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/error.hpp"
 
@@ -51,6 +52,17 @@ std::vector<ProcessInfo> program_of(const ProcessTree& tree, pid_t rank, int sig
                                     const WaitsForChild& waits) {
   const std::vector<ProcessInfo> family = tree.family(rank);
   return family.empty() ? family : search(tree, family.front(), signal, waits);
+}
+
+std::vector<ProcessInfo> holding_up_trap(const ProcessTree& tree, const ProcessInfo& shell, int signal) {
+  std::vector<ProcessInfo> found;
+  if (!is_shell(shell) || !shell.handles(signal)) return found;
+  for (const ProcessInfo& child : tree.children(shell.pid)) {
+    // A script starts its background commands with SIGINT ignored.
+    if (!child.ignores(SIGINT))
+      std::ranges::move(search(tree, child, signal, waits_for_child), std::back_inserter(found));
+  }
+  return found;
 }
 
 std::vector<fs::path> files_being_written(pid_t pid) {

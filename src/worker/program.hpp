@@ -18,6 +18,9 @@ bool waits_for_child(pid_t pid);
 std::vector<ProcessInfo> program_of(const ProcessTree& tree, pid_t rank, int signal,
                                     const WaitsForChild& waits = waits_for_child);
 
+// A shell runs its trap only once its foreground command has ended. This is that command's program.
+std::vector<ProcessInfo> holding_up_trap(const ProcessTree& tree, const ProcessInfo& shell, int signal);
+
 std::vector<fs::path> files_being_written(pid_t pid);
 
 // How many processes the kernel has killed for want of memory: in our control group, or else on the machine.

@@ -13,6 +13,7 @@ namespace run::worker {
 namespace {
 
 constexpr Duration kGrace = std::chrono::seconds(5);
+constexpr Duration kTrapDelay = std::chrono::seconds(2);
 // For the end of a process that is not our child, of which no signal tells.
 constexpr Duration kLookAgain{100};
 
@@ -42,11 +43,11 @@ void Ranks::start(int rank, const plan::Rank& program, const fs::path& cwd, cons
 
 void Ranks::spawn_one(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
                       const fs::path& log) {
-  const Fd file = open_for_append(log);
-  const off_t log_start = size_of(file);
+  const auto file = std::make_shared<const Fd>(open_for_append(log));
+  const off_t log_start = size_of(*file);
   const pid_t pid =
-      spawn({.argv = program.argv, .env = program.env, .cwd = cwd, .out = file.get(), .err = file.get()});
-  processes_.push_back({rank, pid, log, log_start});
+      spawn({.argv = program.argv, .env = program.env, .cwd = cwd, .out = file->get(), .err = file->get()});
+  processes_.push_back({rank, pid, log, log_start, file});
 }
 
 void Ranks::collect() {
@@ -88,13 +89,24 @@ void Ranks::ask_to_stop(int signal) {
   if (phase_ != Phase::kRunning) return;
   phase_ = Phase::kStopping;
   const ProcessTree tree = ProcessTree::scan();
+  std::vector<ProcessInfo> in_the_way;
   for (const Process& rank : running()) {
     cut_short_ = true;
     for (const ProcessInfo& process : program_of(tree, rank.pid, signal)) {
-      asked_.emplace_back(process.pid, process_stamp(process.pid));
-      ::kill(process.pid, signal);
+      ask(process, signal);
+      std::ranges::move(holding_up_trap(tree, process, signal), std::back_inserter(in_the_way));
     }
   }
+  trap_timer_ = loop_.after(kTrapDelay, [this, in_the_way, signal] {
+    for (const ProcessInfo& process : in_the_way) ask(process, signal);
+  });
+}
+
+void Ranks::ask(const ProcessInfo& process, int signal) {
+  const auto now = process_info(process.pid);
+  if (!now || now->start_time != process.start_time) return;
+  asked_.emplace_back(process.pid, process_stamp(process.pid));
+  ::kill(process.pid, signal);
 }
 
 void Ranks::pass_on(int signal) const {
@@ -141,8 +153,9 @@ std::vector<Ranks::Process> Ranks::running() const {
 int64_t Ranks::output_bytes() const {
   int64_t bytes = 0;
   for (const Process& rank : running()) {
-    std::error_code ignored;
-    bytes += static_cast<int64_t>(fs::file_size(rank.log, ignored));
+    // "pos: N", which the kernel knows without asking a shared file system.
+    const std::string info = process_file(getpid(), "fdinfo/" + std::to_string(rank.output->get()));
+    bytes += parse_count(trim(split(split(info, '\n').front(), ':').back())).value_or(0);
   }
   return bytes;
 }

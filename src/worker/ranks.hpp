@@ -1,12 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "base/fault.hpp"
 #include "base/files.hpp"
 #include "base/loop.hpp"
 #include "base/process.hpp"
+#include "base/process_tree.hpp"
 #include "plan/rank.hpp"
 
 namespace run::worker {
@@ -26,6 +28,7 @@ class Ranks {
     pid_t pid;                // also names its process group
     fs::path log;
     off_t log_start;
+    std::shared_ptr<const Fd> output;  // shares its position with the rank's
     bool running = true;
   };
 
@@ -63,6 +66,7 @@ class Ranks {
 
   void spawn_one(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
                  const fs::path& log);
+  void ask(const ProcessInfo& process, int signal);
   bool is_awaited() const;
   Fault describe(const Process& process, const Exit& exit) const;
 
@@ -72,6 +76,7 @@ class Ranks {
   std::vector<Process> processes_;
   std::vector<std::pair<pid_t, std::string>> asked_;  // to stop, with their stamps
   Loop::Handle timer_;
+  Loop::Handle trap_timer_;
   Phase phase_ = Phase::kRunning;
   bool started_ = false;
   bool cut_short_ = false;

@@ -84,6 +84,7 @@ std::optional<int> fork_behind_shield() {
     waitpid(middle, nullptr, 0);
     const auto pass_on = [&line = near](int signal) -> std::optional<int> {
       if (signal != SIGCHLD) put(line, signal);
+      while (reap()) continue;  // what a wrapper script left us
       return std::nullopt;
     };
     return relay(signals, near, pass_on, [](int status) { return status; });

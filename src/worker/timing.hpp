@@ -14,7 +14,7 @@ struct Timing {
         heartbeat(config.duration("recovery.heartbeat_timeout")),
         stop(config.duration("recovery.stop_timeout")),
         limits{config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
-               config.limit("recovery.silence_timeout"), config.uses_recipe()},
+               config.limit("recovery.silence_timeout")},
         tick(std::min(heartbeat, stop) / 5) {
     for (const auto& limit : {limits.hang, limits.start, limits.silence})
       tick = std::min(tick, limit.value_or(heartbeat) / 5);

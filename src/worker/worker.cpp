@@ -195,14 +195,14 @@ class Worker {
       return on_lead_lost("it has not answered for " + format_duration(lead_silent_));
     }
     lead_silent_ += timing_.tick;
-    clients_.tick(timing_.tick);
-    beat();
+    send_pulse(clients_.tick(timing_.tick));
     timer_ = loop_.after(timing_.tick, [this] { tick(); });
   }
 
-  void beat() {
+  void beat() { send_pulse(clients_.pulse()); }
+
+  void send_pulse(protocol::Pulse pulse) {
     if (!started_) return;
-    protocol::Pulse pulse = clients_.pulse();
     if (timing_.limits.silence) pulse.output = ranks_.output_bytes();
     if (const auto glob = stopping_ ? plan::checkpoint_glob(job_.config) : std::nullopt)
       pulse.saving |= ranks_.are_writing(

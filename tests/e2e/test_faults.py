@@ -73,7 +73,13 @@ def test_a_hung_rank_is_named_and_all_stacks_are_in_the_logs(lab):
 @pytest.mark.parametrize("spares", [0, 1])
 @pytest.mark.parametrize("node", ["gpu01", "gpu02"])
 def test_a_node_crashes(own_lab, node, spares):
-    folder = start(own_lab, QUICK, f"resources.spare_nodes={spares}")
+    folder = start(
+        own_lab,
+        QUICK,
+        f"resources.spare_nodes={spares}",
+        "resources.cpus_per_rank=2",
+        "resources.gpus_per_node=2",
+    )
     own_lab.operate("cut", node)  # first, so that no connection is closed in good order
     own_lab.operate("crash", node)
     # Heartbeats are quicker than Slurm.
@@ -115,6 +121,14 @@ def test_a_node_that_is_cut_off_writes_nothing_more(own_lab, node):
     assert attempts == sorted(attempts)
     assert own_lab.status(folder)["attempts"] == 2
     assert own_lab.why(folder, "cause", "host") == ("node_lost", node)
+
+
+def test_slurm_takes_the_supervisors_node_down_and_kills_the_workers(own_lab):
+    folder = start(own_lab, QUICK, "resources.spare_nodes=1")
+    own_lab.operate("cut", "gpu01")
+    own_lab.operate("crash", "gpu01")
+    own_lab.call("scontrol", "update", "NodeName=gpu01", "State=DOWN", "Reason=crashed")
+    check_recovered(own_lab, folder, "node_lost", None, "gpu01", requeues=1)
 
 
 def test_a_lone_node_crashes_and_slurm_requeues_with_no_warning(own_lab):

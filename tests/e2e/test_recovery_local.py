@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import signal
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from support import (
     events,
     json_lines,
     order,
+    process_stat,
     wait_for_ranks,
     wait_for_steps,
     wait_until,
@@ -351,3 +353,38 @@ for step in (1, 2):
 def test_wrong_settings_are_refused_with_nothing_created(project, setting, said):
     assert said in project.run("submit", project.command(["true"]), setting, "--local", status=2).stderr
     assert not (project.dir / "runs").exists()
+
+
+def test_what_setup_job_leaves_running_outlives_a_restart(project):
+    config = project.command(
+        "kill -0 $HELPER && [ $RUN_ATTEMPT = 1 ]", 'setup.job = ["sleep 1000 & export HELPER=$!"]'
+    )
+    project.submit(config, "recovery.restart=true", "--local")
+    assert project.processes() == []
+
+
+def test_a_program_that_only_logs_is_not_taken_for_hung(project):
+    config = python(project, "for step in range(40): run_client.log(step); time.sleep(0.1)")
+    assert project.status(project.submit(config, "recovery.start_timeout=2s", "--local"))["attempts"] == 1
+
+
+def test_a_cancel_ends_a_run_whose_commit_is_stuck(project):
+    text = (
+        "with run_client.checkpoint(1) as folder: os.mkfifo(folder / 'never-opens'); (home / 'left').touch()"
+    )
+    process, folder = project.submit_in_background(python(project, text), "--local")
+    wait_until((folder / "left").exists, "the commit is under way")
+    project.run("cancel", folder)
+    project.finish(process, 1)
+    assert project.processes() == []
+
+
+def test_a_run_is_not_restarted_because_its_events_cannot_be_written(project):
+    process, folder = project.submit_in_background(project.command(HOLD), "recovery.restart=true", "--local")
+    supervisor = process_stat(process_stat(*wait_for_ranks(folder, 1)).parent).parent
+    size = (folder / "events/attempt-0.jsonl").stat().st_size
+    resource.prlimit(supervisor, resource.RLIMIT_FSIZE, (size, size))
+    (folder / "go").touch()
+    project.finish(process, None)
+    assert "restart" not in (folder / "logs/job.log").read_text()
+    assert len(events(folder, "started")) == 1

@@ -17,7 +17,7 @@ Fault exit_after(const std::string& output) {
 TEST(Diagnosis, KnowsTheUsualFaults) {
   const std::vector<std::tuple<const char*, const char*, Blame, bool>> cases{
       {"[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "smaller batch",
-       Blame::kMaybe, false},
+       Blame::kNone, false},
       {"RuntimeError: CUDA error: uncorrectable ECC error encountered\nCompile with `TORCH_USE_CUDA_DSA`",
        "faulty", Blame::kNode, false},
       {"RuntimeError: CUDA error: an illegal memory access was encountered", "CUDA_LAUNCH_BLOCKING",

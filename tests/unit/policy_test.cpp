@@ -76,7 +76,8 @@ TEST(Policy, FollowsTheRecoveryTable) {
         {"preempted", "", 0, 3},
         {"exit", "a", 0, 4}},
        "restart"},
-      {{{"controller"}, {"controller"}, {"controller"}, {"controller"}}, "restart"},
+      {{{"controller"}, {"controller"}, {"controller"}, {"controller"}}, "restart after 4s"},
+      {std::vector<Scene>(14, {"controller"}), "failed"},
       {{{"cancelled"}}, "cancelled"},
       {{{"stopped"}}, "stopped"},
       {{{"interrupted"}}, "stopped"},
@@ -95,6 +96,18 @@ TEST(Policy, OnlyANewCheckpointRenewsTheBudgets) {
   EXPECT_EQ(outcome(history_of({bug, bug, bug, bug}), allocation({"a", "b"}, 6)), "restart");
   const History limits = history_of({{"time_limit"}, {"time_limit", "", 5, 1}});
   EXPECT_EQ(outcome(limits, allocation({"a", "b"}, 5)), "requeue");
+}
+
+TEST(Policy, GoingBackAFileIsProgressUnlessItEndsAsBefore) {
+  History history = history_of({{"exit", "a"}, {"exit", "b"}});
+  history.attempts[1].fell_back = true;
+  history.attempts[0].fault = {.cause = "exit", .host = "n1", .detail = "rank 0 on n1: NaN at step 105"};
+  history.attempts[1].fault = {.cause = "exit", .host = "m2", .detail = "rank 3 on m2: NaN at step 107"};
+  Situation newer_file = allocation();
+  newer_file.mark.file_time = 1;
+  EXPECT_EQ(outcome(history, newer_file), "restart after 1s");
+  history.attempts[0].fault = {.cause = "exit", .detail = "UnpicklingError"};
+  EXPECT_EQ(outcome(history, newer_file), "restart");
 }
 
 TEST(Policy, AResumeStartsTheBudgetsAnewAndAFollowUpJobDoesNot) {
@@ -175,8 +188,8 @@ TEST(Signs, TheMarginShrinksForShortLimits) {
 }
 
 TEST(Exclusions, LeaveTheJobEnoughToRunOn) {
-  EXPECT_THAT(exclusions({2, "", "n1", "n[1-4]"}, {"n2", "n3"}), ElementsAre("n1", "n2"));
-  EXPECT_THAT(exclusions({1, "n2", "", "n[1-4],n[1-2]"}, {"n2", "n3"}), ElementsAre("n3"));
+  EXPECT_THAT(exclusions({2, "", "n1", {"n[1-4]", "cpu[1-9]"}}, {"n2", "n3"}), ElementsAre("n1", "n2"));
+  EXPECT_THAT(exclusions({1, "n2", "", {"n[1-4]", "n[1-2]"}}, {"n2", "n3"}), ElementsAre("n3"));
 }
 
 TEST(History, LostStepsAreThoseTrainedAgain) {

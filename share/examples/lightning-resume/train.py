@@ -1,8 +1,11 @@
-"""A Lightning program that saves on TERM and resumes from a file. It knows nothing of run."""
+"""A Lightning program that saves on a signal and resumes from a file. It knows nothing of run."""
 
 import argparse
 import json
+import signal
+
 from pathlib import Path
+from typing import Any
 
 import lightning
 import torch
@@ -22,6 +25,23 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
+class SaveAndStop(lightning.Callback):
+    """On USR2, saves after the same batch on every rank, and stops.
+
+    Lightning's own answer to TERM is to exit 0 without saving, and on several ranks it can deadlock.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.asked = False
+        signal.signal(signal.SIGUSR2, lambda *_: setattr(self, "asked", True))
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
+        if trainer.strategy.reduce_boolean_decision(self.asked, all=False):
+            trainer.save_checkpoint(self.folder / f"step={trainer.global_step}.ckpt")
+            trainer.should_stop = True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--nodes", type=int, default=1)
@@ -31,16 +51,13 @@ def main() -> None:
     parser.add_argument("--resume", type=Path)
     args = parser.parse_args()
 
-    # On TERM, Lightning raises an exception and exits 0. Without save_on_exception it saves nothing first.
-    saver = ModelCheckpoint(
-        args.out / "ckpt", "{step}", every_n_train_steps=200, save_top_k=-1, save_on_exception=True
-    )
+    saver = ModelCheckpoint(args.out / "ckpt", "{step}", every_n_train_steps=200, save_top_k=-1)
     trainer = lightning.Trainer(
         strategy="ddp",
         num_nodes=args.nodes,
         devices=args.devices,
         max_steps=args.steps,
-        callbacks=[saver],
+        callbacks=[saver, SaveAndStop(args.out / "ckpt")],
         logger=False,
         enable_progress_bar=False,
     )
@@ -49,7 +66,7 @@ def main() -> None:
     data = TensorDataset(x, x @ torch.tensor([[2.0], [-3.0], [0.5]]))
     trainer.fit(model, DataLoader(data, batch_size=8, num_workers=1), ckpt_path=args.resume)
 
-    if trainer.is_global_zero:
+    if trainer.is_global_zero and trainer.global_step == args.steps:
         result = {"steps": trainer.global_step, "weight": model.layer.weight[0].tolist()}
         (args.out / "result.json").write_text(json.dumps(result))
 
