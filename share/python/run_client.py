@@ -13,8 +13,8 @@
         if now.stop:
             break
 
-`run` puts this file on PYTHONPATH. To start the program without `run` too, copy it beside the program: it then
-finds no checkpoint and asks for none. It needs Python 3.8 and nothing else.
+`run` puts this file on PYTHONPATH. To start the program without `run` too, copy it beside the program. There
+it finds no checkpoint and asks for none. It needs Python 3.8 and nothing else.
 """
 
 from __future__ import annotations
@@ -226,7 +226,7 @@ def _scratch_checkpoint(number: int) -> Iterator[Path]:
 def checkpoint(step: SupportsIndex) -> Iterator[Path]:
     """A folder to save into, which all ranks share. Every rank must enter, whether it writes or not.
 
-    The block ends once all have left it and the checkpoint is committed. An exception in it fails the attempt.
+    The block ends once all have left it and the checkpoint is committed. An exception fails the attempt.
     """
     number = _step_number(step)
     if not _SOCKET:

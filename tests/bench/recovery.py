@@ -65,7 +65,8 @@ def main(run: Path) -> int:
         os.environ["HOME"] = scratch
         Path("rank.sh").write_text(RANK)
         Path("job.toml").write_text(
-            'run.command = ["bash", "rank.sh"]\nresources.ranks_per_node = 2\nrecovery.checkpoint_glob = "{run_dir}/*.pt"'
+            'run.command = ["bash", "rank.sh"]\nresources.ranks_per_node = 2\n'
+            'recovery.checkpoint_glob = "{run_dir}/*.pt"'
         )
         local = restart_seconds([run, "submit", "job.toml", "--local"])
         lab = on_the_lab([run, "submit", "job.toml"])
@@ -91,9 +92,8 @@ def main(run: Path) -> int:
         ("run_client.step", step, 50, "µs", "looking for a stop file on a local disk", stat),
     ]
     for name, value, budget, unit, peer, peer_value in rows:
-        print(
-            f"{name}: {value:.1f} {unit}, {'within' if value < budget else 'OVER'} the budget of {budget} {unit}"
-        )
+        verdict = "within" if value < budget else "OVER"
+        print(f"{name}: {value:.1f} {unit}, {verdict} the budget of {budget} {unit}")
         print(f"  {peer}: {peer_value:.1f} {unit}, {peer_value / value:.2f} times as much")
     return 0 if all(value < budget for _, value, budget, *_ in rows) else 1
 

@@ -1,7 +1,7 @@
 """chaos.py [--faults N] [--seed S] [--labs L]: throws seeded random faults at runs on the lab.
 
-Every run must complete with the weights of an undisturbed one, bit for bit, leave no process behind, and never
-load a damaged checkpoint. The seed fixes each run's program, shape, faults and delays; the machine's timing
+Every run must complete with the weights of an undisturbed one, bit for bit, leave no process behind, and
+load no damaged checkpoint. The seed fixes each run's program, shape, faults and delays; the machine's timing
 decides what exactly a fault then meets. It exits 1 if any run does not hold up, and keeps that run's folder.
 """
 
@@ -245,7 +245,7 @@ class Trial:
         self.check_loads()
 
     def check_loads(self):
-        """toy.py says if it is handed a damaged checkpoint, which with files of its own it must find out itself."""
+        """toy.py says if it is handed a damaged checkpoint. Files of its own are for it to check."""
         if self.program == "client":
             assert not any("is damaged" in log.read_text() for log in self.folder.glob("logs/rank-*"))
         for step, attempt in self.damaged if self.program != "files" else []:
@@ -270,9 +270,9 @@ def try_run(seed, faults):
             return None
         finally:
             lab.close()
-    attempts = len(events(trial.folder, "started"))
+    attempts, count = len(events(trial.folder, "started")), len(trial.met)
     print(
-        f"run {seed} ({trial.program}): the same weights after {len(trial.met)} faults and {attempts} attempts",
+        f"run {seed} ({trial.program}): the same weights after {count} faults and {attempts} attempts",
         flush=True,
     )
     shutil.rmtree(root)

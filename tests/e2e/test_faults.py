@@ -94,8 +94,13 @@ def test_a_node_crashes(own_lab, node, spares):
 
 @pytest.mark.parametrize("node", ["gpu01", "gpu02"])
 def test_a_node_that_is_cut_off_writes_nothing_more(own_lab, node):
-    """The lab's nodes keep their file system. These ranks do not need each other, so nothing else stops them."""
-    loop = "import os, time, run_client\nfor step in range(1, 10**6):\n    run_client.step(step); run_client.log(step); print(time.time()); time.sleep(0.02)\n    if os.path.exists('finish'): break"
+    """The node keeps its file system. These ranks do not need each other, so nothing else stops them."""
+    loop = """
+import os, time, run_client
+for step in range(1, 10**6):
+    run_client.step(step); run_client.log(step); print(time.time()); time.sleep(0.02)
+    if os.path.exists("finish"): break
+"""
     config = own_lab.command([*TOY[:2], own_lab.write(loop, "train.py")], TWO_BY_TWO)
     folder = own_lab.submit(config, QUICK, "resources.spare_nodes=1")
     wait_for_steps(folder, attempt=0, count=3)

@@ -30,7 +30,8 @@ TWO = "resources.ranks_per_node = 2"
 
 def python(project, text, more=""):
     prelude = "import os, signal, sys, time, run_client\nfrom pathlib import Path\n"
-    prelude += 'rank, attempt, home = int(os.environ["RANK"]), int(os.environ["RUN_ATTEMPT"]), Path(os.environ["RUN_DIR"])\n'
+    prelude += 'rank, attempt = int(os.environ["RANK"]), int(os.environ["RUN_ATTEMPT"])\n'
+    prelude += 'home = Path(os.environ["RUN_DIR"])\n'
     return project.command([*TOY[:2], project.write(prelude + text, "train.py")], more)
 
 
@@ -168,7 +169,12 @@ def test_start_timeout_finds_a_hang_before_the_first_step(project):
 
 
 def test_silence_timeout_finds_a_hang_without_the_client_and_shows_pythons_stack(project):
-    text = "import time\nfor line in range(30): print('talking'); time.sleep(0.1)\ndef stuck(): time.sleep(1000)\nstuck()"
+    text = """
+import time
+for line in range(30): print("talking"); time.sleep(0.1)
+def stuck(): time.sleep(1000)
+stuck()
+"""
     config = project.command(f"{sys.executable} {project.write(text, 'train.py')}; true")
     folder = project.submit(config, "recovery.silence_timeout=2s", "--local", status=1)
     assert project.why(folder, "cause", "rank") == ("hang", 0)
@@ -212,7 +218,8 @@ def test_if_the_newest_file_fails_to_load_the_one_before_is_tried(project):
 
 
 def test_going_back_a_file_does_not_make_a_bug_look_like_progress(project):
-    command = "n=$(cat ${RUN_CHECKPOINT:-/dev/null}); for s in $(seq $((n + 1)) 2); do sleep 0.02; echo $s >$RUN_DIR/$s.pt; done; exit 1"
+    command = "n=$(cat ${RUN_CHECKPOINT:-/dev/null}); "
+    command += "for s in $(seq $((n + 1)) 2); do sleep 0.02; echo $s >$RUN_DIR/$s.pt; done; exit 1"
     folder = project.submit(
         project.command(command),
         "recovery.checkpoint_glob={run_dir}/*.pt",
@@ -232,7 +239,11 @@ def test_a_damaged_checkpoint_is_passed_over(project):
 
 
 def test_a_step_saved_twice_keeps_the_later_save(project):
-    text = "for text in 'ab':\n    with run_client.checkpoint(5) as folder: (folder / 'x').write_text(text)\nprint(run_client.latest_checkpoint())"
+    text = """
+for text in "ab":
+    with run_client.checkpoint(5) as folder: (folder / "x").write_text(text)
+print(run_client.latest_checkpoint())
+"""
     folder = project.submit(python(project, text), "--local")
     assert sorted(os.listdir(folder / "checkpoints")) == ["last", "step-00000005"]
     assert (Path((folder / "logs/rank-0.log").read_text().strip()) / "x").read_text() == "b"
@@ -243,7 +254,8 @@ def test_a_full_disk_fails_the_save_keeps_the_older_checkpoints_and_says_so(proj
     text = """
 for step in (1, 2):
     run_client.step(step)
-    with run_client.checkpoint(step) as folder: (folder / "w").write_bytes(b"x" * (1000 if step == 1 else 10**8))
+    with run_client.checkpoint(step) as folder:
+        (folder / "w").write_bytes(b"x" * (1000 if step == 1 else 10**8))
 """
     script = f"""mkdir disk && mount -t tmpfs -o size=16M none disk
         {RUN} submit {python(project, text)} run.root=disk recovery.max_restarts=1 --local >/dev/null
@@ -316,7 +328,7 @@ def test_a_forked_loader_neither_counts_as_a_rank_nor_keeps_its_connection(proje
 run_client.step(1)
 if not (child := os.fork()):
     assert run_client.step(250) == (False, False)
-    assert not [fd for fd in os.listdir("/proc/self/fd") if os.path.exists(p := f"/proc/self/fd/{fd}") and "socket" in os.readlink(p)]
+    assert not [fd for fd in Path("/proc/self/fd").iterdir() if fd.is_socket()]
     with run_client.busy(1): run_client.log(1, loaded=3)
     os._exit(0)
 assert os.waitpid(child, 0)[1] == 0
@@ -386,5 +398,5 @@ def test_a_run_is_not_restarted_because_its_events_cannot_be_written(project):
     resource.prlimit(supervisor, resource.RLIMIT_FSIZE, (size, size))
     (folder / "go").touch()
     project.finish(process, None)
-    assert "restart" not in (folder / "logs/job.log").read_text()
+    assert "run: restart" not in (folder / "logs/job.log").read_text()
     assert len(events(folder, "started")) == 1

@@ -28,6 +28,7 @@ TEST(Script, IsShortAndWhole) {
 #SBATCH --time=1-12:01:00
 #SBATCH --partition=train
 #SBATCH --constraint="a&b"
+#SBATCH --requeue
 #SBATCH --chdir=/work
 #SBATCH --output=/runs/c/run_1/logs/job.log
 #SBATCH --open-mode=append

@@ -116,7 +116,7 @@ TEST(Events, ReplayToTheFirstFault) {
   const Attempt attempt = read_history(folder).attempts.at(0);
   EXPECT_EQ(attempt.job_id, "7");
   EXPECT_EQ(attempt.outcome, Outcome::kFailed);
-  EXPECT_EQ(attempt.fault, first);
+  EXPECT_EQ(Json(attempt.fault.value_or(Fault{})), Json(first));
 }
 
 TEST(JsonLog, ATornLineCostsOnlyItself) {

@@ -3,7 +3,6 @@
 import argparse
 import json
 import signal
-
 from pathlib import Path
 from typing import Any
 
