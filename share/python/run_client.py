@@ -50,6 +50,9 @@ class Now(NamedTuple):
     checkpoint: bool
     stop: bool
 
+    def __bool__(self) -> bool:
+        raise TypeError("use .checkpoint or .stop of what run_client.step returns")
+
 
 def _place() -> tuple[int, int]:
     """Rank and world size. A program that starts its own ranks knows them better than its environment."""

@@ -34,7 +34,8 @@ bool mentions(const Fd& file, std::string_view text) {
 bool is_own_binary(const std::string& word, const fs::path& cwd) {
   const fs::path path = (cwd / word).lexically_normal();
   if (!contains(word, "/") || !is_file(path) || path.filename().string().starts_with("python")) return false;
-  const bool in_project = is_within(fs::canonical(path), store::find_work_tree(cwd).value_or(cwd));
+  const bool in_project =
+      is_within(fs::canonical(path), store::find_project(cwd, current_env()).value_or(cwd));
   return in_project && read_file(path, 4) == "\177ELF" && !mentions(open_file(path, O_RDONLY), "$ORIGIN");
 }
 
@@ -56,11 +57,7 @@ void check_path(const std::string& word, const store::RunFolder& folder, const s
 }  // namespace
 
 std::optional<fs::path> snapshot_source(const config::Config& config, const fs::path& cwd, bool job) {
-  auto tree = store::find_work_tree(cwd);
-  // A repository of dotfiles is not the project of everything under it.
-  std::error_code error;
-  if (tree && *tree != cwd && fs::equivalent(*tree, lookup(current_env(), "HOME").value_or(""), error))
-    tree.reset();
+  const auto tree = store::find_project(cwd, current_env());
   const bool runs_own_code = !config.uses_recipe() || !config.names_in("setup").empty();
   if (!config.find<bool>("run.snapshot").value_or(job && tree && runs_own_code)) return std::nullopt;
   return tree.value_or(cwd);

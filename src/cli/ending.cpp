@@ -2,8 +2,46 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "config/load.hpp"
+#include "plan/rank.hpp"
+#include "store/checkpoint_files.hpp"
+#include "store/checkpoints.hpp"
 
 namespace run::cli {
+
+namespace {
+
+std::optional<std::string> glob_of(const store::RunFolder& folder) {
+  return plan::checkpoint_glob(config::load_in_rank(folder.config(), current_env()));
+}
+
+std::string resume_hint(const store::RunFolder& folder, const store::History& history) {
+  const store::Launch* launch = history.current_launch();
+  const store::Attempt* attempt = history.current_attempt();
+  const bool in_job = attempt != nullptr ? attempt->job_id.has_value()
+                                         : launch == nullptr || !launch->local || launch->job_id;
+  const bool out_of_time = attempt != nullptr && attempt->stop && attempt->stop->cause == cause::kTotalTime;
+  const char* where = in_job && launch != nullptr && launch->local ? " --here" : "";
+  return fmt::format("to take it up again: run resume {}{}{}", shell_quote(folder.dir.string()),
+                     out_of_time ? " resources.total_time=MORE" : "", in_job ? where : " --local");
+}
+
+}  // namespace
+
+std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder) {
+  if (const auto step = store::highest_checkpoint(folder))
+    return store::checkpoint_dir(folder, *step).lexically_relative(folder.dir);
+  const auto glob = glob_of(folder);
+  const auto files =
+      glob ? store::find_checkpoint_files(folder, *glob) : std::vector<store::CheckpointFile>();
+  return files.empty() ? std::nullopt : std::optional(files.front().path);
+}
+
+std::string describe_checkpoint(const store::RunFolder& folder) {
+  if (const auto name = newest_checkpoint_name(folder)) return "its newest checkpoint is " + *name;
+  return glob_of(folder) ? "nothing matches its recovery.checkpoint_glob"
+                         : "it has no checkpoint that run knows of";
+}
 
 std::string quoted_log(const Fault& fault) {
   return fault.log_tail.empty() ? "" : "\n  | " + replace_all(fault.log_tail, "\n", "\n  | ");
@@ -23,14 +61,11 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
       state ? state == store::State::kFailed
             : last.fault && !last.verdict && last.outcome != store::Outcome::kInterrupted && !last.stop;
   if (!failed) {
-    const store::Launch* launch = history.current_launch();
-    const bool local =
-        attempt != nullptr ? !last.job_id : launch != nullptr && launch->local && !launch->job_id;
     const std::string log = is_file(folder.job_log()) ? "\n  log: " + folder.job_log().string() : "";
-    return report(Error(fmt::format("{} did not finish: {}{}", folder.label(),
-                                    state && last.verdict ? last.verdict->reason : otherwise, log),
-                        fmt::format("to take it up again: run resume {}{}", shell_quote(folder.dir.string()),
-                                    local ? " --local" : "")));
+    return report(Error(fmt::format("{} did not finish: {}; {}{}", folder.label(),
+                                    state && last.verdict ? last.verdict->reason : otherwise,
+                                    describe_checkpoint(folder), log),
+                        resume_hint(folder, history)));
   }
   const Fault fault = last.first_cause() != nullptr ? *last.first_cause() : Fault{.detail = last.detail};
   std::string text = fmt::format("{} failed: {}", folder.label(), fault.detail);

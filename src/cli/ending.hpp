@@ -9,6 +9,11 @@ namespace run::cli {
 // The fault's lines of log, indented, each after a line break.
 std::string quoted_log(const Fault& fault);
 
+// The newest checkpoint, of either kind, relative to the run folder.
+std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder);
+// "its newest checkpoint is ...", or why it has none.
+std::string describe_checkpoint(const store::RunFolder& folder);
+
 // Says how the run's newest attempt ended, and returns 0 if it completed and 1 if not. `otherwise` is the
 // cause to give if the run's events hold none; `shown_rank` is one whose output the user has just seen.
 int report_ending(const store::RunFolder& folder, const std::string& otherwise,

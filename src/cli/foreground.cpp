@@ -7,7 +7,9 @@
 #include "base/process.hpp"
 #include "base/signals.hpp"
 #include "cli/ending.hpp"
+#include "config/load.hpp"
 #include "store/run_info.hpp"
+#include "supervise/verdicts.hpp"
 
 namespace run::cli {
 namespace {
@@ -34,6 +36,18 @@ class Follower {
   Fd file_;
   off_t offset_;
 };
+
+// For a run that was interrupted in setup.job, before it had a supervisor to say so.
+void record_early_stop(const store::RunFolder& folder, const std::string& reason, const Env& env) {
+  const store::History history = store::read_history(folder);
+  const store::Launch* launch = history.current_launch();
+  if (launch == nullptr || history.current_attempt() != nullptr ||
+      store::request_for(history.requests, launch->number, launch->job_id))
+    return;
+  store::record_request(folder, {.launch = launch->number, .job_id = launch->job_id});
+  supervise::notify(folder, config::load_frozen(folder.config(), {}, env), store::State::kStopped, reason,
+                    env);
+}
 
 }  // namespace
 
@@ -65,6 +79,7 @@ int run_in_foreground(const store::RunFolder& folder, const Strings& script, con
   }
   const std::string cause =
       interruption ? "it got " + signal_name(*interruption) : "its supervisor " + exit->describe();
+  if (interruption) record_early_stop(folder, cause, env);
   const int status = report_ending(folder, cause, 0);
   return status != 0 && interruption ? kExitInterrupted : status;
 }

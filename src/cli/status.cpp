@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "cli/commands.hpp"
+#include "cli/ending.hpp"
 #include "store/checkpoints.hpp"
 #include "store/find.hpp"
 #include "supervise/standing.hpp"
@@ -56,6 +57,7 @@ int show_status(const std::string& name, bool json, const Env& env) {
                           {"attempts", history.attempts.size()},
                           {"step", or_null(step)},
                           {"checkpoint_step", or_null(saved)},
+                          {"checkpoint", or_null(newest_checkpoint_name(folder))},
                           {"lost_steps", history.lost_steps()},
                           {"metrics", metrics}}) +
                  "\n");
@@ -71,10 +73,11 @@ int show_status(const std::string& name, bool json, const Env& env) {
   row("job", standing.job.value_or(slurm::Job{}).id);
   row("attempts", std::to_string(history.attempts.size()));
   row("step", step ? std::to_string(*step) : "");
-  row("checkpoint", saved ? fmt::format("step {}", *saved) : "");
+  row("checkpoint", newest_checkpoint_name(folder).value_or("none"));
   row("lost steps", step ? std::to_string(history.lost_steps()) : "");
   row("metrics", describe_metrics(metrics));
-  if (const store::Attempt* attempt = history.last_troubled())
+  if (const store::Attempt* attempt = history.last_troubled();
+      attempt != nullptr && !attempt->ended_by_user())
     row("last fault",
         fmt::format("attempt {}: {} (`run why` has more)", attempt->number, attempt->first_cause()->detail));
   write_stdout(text);

@@ -4,9 +4,10 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
+#include "cli/ending.hpp"
 #include "cli/waiting.hpp"
 #include "config/load.hpp"
-#include "store/checkpoints.hpp"
+
 #include "store/find.hpp"
 #include "supervise/verdicts.hpp"
 
@@ -26,7 +27,7 @@ class Requester {
     const std::pair target(history.launch_number(),
                            standing.job ? std::optional(standing.job->id) : std::nullopt);
     if (!asked_ && !cancel_ && standing.state == store::State::kRunning)
-      note("waiting for {} to checkpoint and stop; `run cancel` would end it at once", folder_.label());
+      note("waiting for {} to stop; `run cancel` would end it at once", folder_.label());
     // A follow-up job needs one of its own.
     if (std::exchange(asked_, target) != target)
       store::record_request(folder_, {cancel_, target.first, target.second});
@@ -35,20 +36,24 @@ class Requester {
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {
-      if (!standing.doubt.empty() && !std::exchange(warned_, true))
+      if (!standing.doubt.empty() && !Signals::ending_is_pending() && !std::exchange(warned_, true))
         warn("{}; the run will find the request within a minute", error.what());
     }
   }
 
  private:
   void rouse(const store::History& history, const Standing& standing) const {
+    const store::Attempt* attempt = history.current_attempt();
     if (standing.batch) {
       if (!standing.job) return;
       if (cancel_) return controller_.cancel(*standing.job);
       if (standing.state == store::State::kPending) return controller_.cancel_if_pending(*standing.job);
-      return controller_.signal_script(*standing.job, SIGTERM);
+      // In setup.job there is nothing to save, and bash would sit the signal out.
+      const bool setting_up =
+          attempt == nullptr || (attempt->verdict && attempt->verdict->action == store::Action::kRequeue);
+      return setting_up ? controller_.cancel(*standing.job)
+                        : controller_.signal_script(*standing.job, SIGTERM);
     }
-    const store::Attempt* attempt = history.current_attempt();
     const store::Process& process = attempt != nullptr ? attempt->process : history.current_launch()->process;
     const int signal = cancel_ && attempt != nullptr ? SIGQUIT : SIGTERM;
     if (process.runs_here()) {
@@ -91,16 +96,14 @@ int end(const std::string& name, bool cancel, const Env& env) {
   if (ended->vanished)
     supervise::notify(folder, config::load_frozen(folder.config(), {}, env), ended->state, ended->reason,
                       env);
-  const auto step = store::highest_checkpoint(folder);
-  note("{} is {}{}", folder.label(), name_of(ended->state),
-       step ? fmt::format(", with a checkpoint of step {}", *step) : "");
+  note("{} is {}; {}", folder.label(), name_of(ended->state), describe_checkpoint(folder));
   return 0;
 }
 
 Subcommand add_ending(CLI::App& app, const std::string& command, const std::string& help, bool cancel) {
   const auto name = std::make_shared<std::string>();
   CLI::App* parser = app.add_subcommand(command, help);
-  parser->add_option("run", *name, "A folder, name/run_3, a name, a job id, or last")
+  parser->add_option("RUN", *name, "A folder, name/run_3, a name, a job id, or last")
       ->type_name("RUN")
       ->required();
   parser->footer("Example: run " + command + " gpt/run_3");

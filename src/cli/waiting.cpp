@@ -54,7 +54,7 @@ std::optional<supervise::Standing> await_end(const store::RunFolder& folder, con
     const auto waited = std::chrono::ceil<Duration>(now - start);
     // The longer the run has taken, the less often we ask.
     if (now >= next_query) {
-      const supervise::Standing standing = supervise::read_standing(folder, probes, history);
+      supervise::Standing standing = supervise::read_standing(folder, probes, history);
       if (standing.vanished && !vanished_at) vanished_at = now;
       const bool lagging = standing.job_state == "COMPLETED" && standing.batch &&
                            now - vanished_at.value_or(now) < kFileSystemLag;

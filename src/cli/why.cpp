@@ -19,12 +19,17 @@ std::optional<Finding> latest_fault(const store::History& history, const supervi
   const store::Attempt* current = history.current_attempt();
   const bool unexplained =
       standing.vanished && (current == nullptr || current != troubled || current->verdict);
-  if (unexplained)
+  if (unexplained && (standing.state == store::State::kFailed || troubled == nullptr))
     return Finding{supervise::fault_of(standing),
                    current != nullptr && !current->verdict ? current : nullptr};
   if (troubled == nullptr) return std::nullopt;
   Finding finding{*troubled->first_cause(), troubled};
   if (!finding.fault.step) finding.fault.step = troubled->last_step;
+  if (troubled->overdue) {
+    finding.fault.detail += ", and was killed when it had not stopped in time";
+    finding.fault.hint =
+        "have the program save and exit when it is told to stop, or raise recovery.stop_timeout";
+  }
   return finding;
 }
 
@@ -33,7 +38,7 @@ Json as_json(const store::RunFolder& folder, const Finding& finding, const super
   json.erase("blame");
   if (!finding.fault.log.empty()) json["log"] = (folder.logs() / finding.fault.log).string();
   for (Json& value : json) {
-    if (value == "") value = nullptr;
+    if (value.is_string() && value.get<std::string>().empty()) value = nullptr;
   }
   json["attempt"] = finding.attempt != nullptr ? Json(finding.attempt->number) : Json();
   json["time"] = finding.fault.time > 0 ? Json(finding.fault.time) : Json();
@@ -64,7 +69,7 @@ std::string as_text(const store::RunFolder& folder, const Finding& finding, cons
   }
   if (earlier.empty()) return text;
   return fmt::format(
-      "{}\nbefore that{}:\n{}", text,
+      "{}\nother attempts{}:\n{}", text,
       earlier.size() > kShown ? fmt::format(" (the last {} of {})", kShown, earlier.size()) : "",
       join({earlier.end() - static_cast<ptrdiff_t>(std::min(kShown, earlier.size())), earlier.end()}, "\n"));
 }

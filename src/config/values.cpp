@@ -19,8 +19,9 @@ std::string_view example(Type type) {
     case Type::kNumber:
       return "it like 0.5 or 1e-3";
     case Type::kDuration:
-    case Type::kTimeLimit:
       return R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00")";
+    case Type::kTimeLimit:
+      return R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00", or as "unlimited")";
     case Type::kSize:
       return R"(it with a unit, like "500M" or "64G")";
     case Type::kInterval:
@@ -99,6 +100,8 @@ struct Checker {
   std::string duration() const {
     std::string text = word(setting.value);
     const auto parsed = parse_duration(text);
+    if (key.type == Type::kTimeLimit && (text == "0" || parsed == Duration::zero()))
+      reject("is zero", R"(for no limit, write "unlimited")");
     if (!parsed) {
       // What Slurm would make of it is rarely what was meant.
       const Strings parts = split(trim(text), ':');

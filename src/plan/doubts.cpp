@@ -57,6 +57,8 @@ Strings doubts(const Config& config) {
       doubts.emplace_back(
           R"(recovery.resume_args go at the very end of run.command. If that is not your program, drop them, and write ${RUN_CHECKPOINT:+--resume "$RUN_CHECKPOINT"} after it)");
     }
+    if (key == "recovery.resume_args" && contains(text, "{") && !contains(text, "{checkpoint}"))
+      doubts.emplace_back("recovery.resume_args has no {checkpoint}, which is what stands for the file");
     if (key == "setup.job" && contains(text, "\"cd "))
       doubts.emplace_back("a cd in setup.job does not move the ranks; one in setup.rank does");
     if (!key.starts_with("params.") || !is_argument(setting)) continue;

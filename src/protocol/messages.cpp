@@ -15,7 +15,8 @@ auto members(Prepare& m) {
   return std::tie(m.run_dir, m.attempt, m.master_addr, m.master_port, m.checkpoint);
 }
 auto members(Pulse& m) {
-  return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output);
+  return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,
+                  m.finished);
 }
 auto members(Metrics& m) { return std::tie(m.line); }
 auto members(Passed& m) { return std::tie(m.calls, m.idle); }
@@ -23,7 +24,9 @@ auto members(Decision& m) { return std::tie(m.call, m.checkpoint, m.stop, m.sign
 auto members(Latest& m) { return std::tie(m.step); }
 auto members(Saved& m) { return std::tie(m.step, m.rank, m.world); }
 auto members(Committed& m) { return std::tie(m.step); }
-auto members(RankReport& m) { return std::tie(m.rank, m.host, m.calls, m.step, m.frozen, m.waits, m.stack); }
+auto members(RankReport& m) {
+  return std::tie(m.rank, m.host, m.calls, m.step, m.frozen, m.waits, m.stack, m.in_commit);
+}
 auto members(Report& m) { return std::tie(m.ranks); }
 auto members(Stop& m) { return std::tie(m.signal); }
 auto members(Fault& m) { return std::tie(m); }

@@ -41,9 +41,10 @@ struct Pulse {
   std::optional<int64_t> step;
   std::optional<int64_t> quiet_ms;  // of the slowest rank that reports steps, if any does
   bool busy = false;
-  bool saving = false;
+  bool saving = false;                 // a rank is writing
   std::optional<int64_t> saving_step;  // known only through the client
   int64_t output = 0;                  // bytes, if recovery.silence_timeout needs them
+  std::optional<int> finished;         // a rank that has exited
 };
 
 struct Echo {};
@@ -97,9 +98,10 @@ struct RankReport {
   std::string host;
   int64_t calls = 0;
   std::optional<int64_t> step;
-  bool frozen = false;  // stopped by a signal
-  bool waits = false;   // for other ranks, by the look of it
-  std::string stack;    // the innermost frames
+  bool frozen = false;     // stopped by a signal
+  bool waits = false;      // for other ranks, by the look of it
+  std::string stack;       // the innermost frames
+  bool in_commit = false;  // it has finished its part of a checkpoint
 };
 
 struct Report {

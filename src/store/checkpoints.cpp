@@ -141,6 +141,14 @@ fs::path stage_checkpoint(const RunFolder& folder, int attempt, int64_t step) {
 void commit_checkpoint(const RunFolder& folder, int attempt, int64_t step, int keep) {
   const fs::path staging = staging_dir(folder, attempt, step);
   const fs::path target = checkpoint_dir(folder, step);
+  if (list_dir(staging).empty()) {
+    const std::string hint = "save into the folder that the checkpoint gives you";
+    const auto before = highest_checkpoint(folder);
+    // It would push out checkpoints that hold something.
+    if (before && list_dir(checkpoint_dir(folder, *before)).size() > 1)
+      throw Error("no rank wrote a file into it", hint);
+    warn("the checkpoint of step {} is empty; {}", step, hint);
+  }
   write_manifest(staging, attempt, step);
   if (is_superseded(folder, attempt)) {
     throw Error(
@@ -183,11 +191,13 @@ std::optional<std::string> find_damage(const fs::path& checkpoint) {
 }
 
 std::optional<int64_t> newest_checkpoint(const RunFolder& folder) {
-  for (const int64_t step : committed_steps(folder)) {
+  const std::vector<int64_t> steps = committed_steps(folder);
+  for (const int64_t step : steps) {
     const auto damage = find_damage(checkpoint_dir(folder, step));
     if (!damage) return step;
     warn("skipping the damaged checkpoint {}: {}", checkpoint_dir(folder, step).string(), *damage);
   }
+  if (!steps.empty()) warn("no sound checkpoint is left, so the program starts from the beginning");
   return std::nullopt;
 }
 

@@ -149,6 +149,8 @@ void LeadLog::fault(const Fault& fault) { record(log_, "fault", fault); }
 
 void LeadLog::lost(const std::string& host) { record(log_, "lost", {{"host", host}}); }
 
+void LeadLog::overdue() { record(log_, "overdue", Json::object()); }
+
 void LeadLog::sync() { log_.sync(); }
 
 void record_request(const RunFolder& folder, const Request& request) {

@@ -73,6 +73,7 @@ class LeadLog {
   void checkpoint(int64_t step);
   void fault(const Fault& fault);
   void lost(const std::string& host);
+  void overdue();
   void sync();
 
  private:

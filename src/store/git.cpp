@@ -30,6 +30,13 @@ std::optional<fs::path> find_work_tree(const fs::path& dir) {
   return dir == dir.parent_path() ? std::nullopt : find_work_tree(dir.parent_path());
 }
 
+std::optional<fs::path> find_project(const fs::path& dir, const Env& env) {
+  auto tree = find_work_tree(dir);
+  std::error_code error;
+  return tree && *tree != dir && fs::equivalent(*tree, lookup(env, "HOME").value_or(""), error) ? std::nullopt
+                                                                                                : tree;
+}
+
 GitFiles list_git_files(const fs::path& tree, const fs::path& skipped, const Env& env) {
   const auto list = [&](const Strings& arguments) { return ask_git(tree, skipped, env, arguments); };
   GitFiles files{list({"ls-files", "--cached"}), list({"ls-files", "--others", "--exclude-standard"}),
@@ -41,7 +48,7 @@ GitFiles list_git_files(const fs::path& tree, const fs::path& skipped, const Env
 
 Json git_state(const fs::path& dir, const fs::path& skipped, const Env& env) {
   constexpr std::string_view kCommit = "# branch.oid ";
-  const auto tree = find_work_tree(dir);
+  const auto tree = find_project(dir, env);
   if (!tree) return nullptr;
   try {
     Json state{{"commit", nullptr}, {"dirty", false}};

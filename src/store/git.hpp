@@ -11,6 +11,9 @@ namespace run::store {
 // The top of the git work tree that the folder is in.
 std::optional<fs::path> find_work_tree(const fs::path& dir);
 
+// The same, but a repository of dotfiles is not the project of everything under the home folder.
+std::optional<fs::path> find_project(const fs::path& dir, const Env& env);
+
 // A work tree's paths, relative to its top. A folder that git does not look into ends with /.
 struct GitFiles {
   Strings tracked;

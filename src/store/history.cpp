@@ -51,6 +51,7 @@ void apply(Request& request, const std::string& name, const Json& line) {
 }
 
 void apply_progress(Attempt& attempt, const std::string& name, const Json& line) {
+  attempt.overdue |= name == "overdue";
   attempt.began |= name == "began";
   attempt.uses_client |= name == "client";
   if (name == "resumed") {
@@ -165,6 +166,11 @@ const Fault* Attempt::first_cause() const {
   return stop ? &*stop : nullptr;
 }
 
+bool Attempt::ended_by_user() const {
+  return first_cause() != nullptr &&
+         has({cause::kStopped, cause::kInterrupted, cause::kCancelled}, first_cause()->cause);
+}
+
 const Launch* History::current_launch() const {
   for (const Launch& launch : launches | std::views::reverse) {
     if (!launch.refused) return &launch;
@@ -178,10 +184,13 @@ const Attempt* History::current_attempt() const {
 }
 
 const Attempt* History::last_troubled() const {
+  const Attempt* by_user = nullptr;
   for (const Attempt& attempt : attempts | std::views::reverse) {
-    if (attempt.first_cause() != nullptr && attempt.outcome != Outcome::kCompleted) return &attempt;
+    if (attempt.first_cause() == nullptr || attempt.outcome == Outcome::kCompleted) continue;
+    if (!attempt.ended_by_user() || attempt.overdue) return &attempt;
+    if (by_user == nullptr) by_user = &attempt;
   }
-  return nullptr;
+  return by_user;
 }
 
 std::span<const Attempt> History::campaign() const {

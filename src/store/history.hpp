@@ -92,6 +92,7 @@ struct Attempt {
 
   std::optional<Fault> fault;  // the first
   std::optional<Fault> stop;   // why it was told to end
+  bool overdue = false;        // it did not stop in time, and was killed
   Strings lost;                // hosts
   std::optional<Outcome> outcome;
   std::string detail;
@@ -102,6 +103,7 @@ struct Attempt {
   std::optional<State> final_state() const;
   // The fault or the stop, whichever came first; null if there was neither.
   const Fault* first_cause() const;
+  bool ended_by_user() const;
 };
 
 // A `run stop` or `run cancel`.
@@ -127,7 +129,7 @@ struct History {
   const Attempt* current_attempt() const;
   int launch_number() const { return current_launch() != nullptr ? current_launch()->number : 0; }
 
-  // The newest attempt that has a first cause; null if none has.
+  // The newest attempt that ended early, other than at the user's wish if there is one; else null.
   const Attempt* last_troubled() const;
 
   // The attempts since someone last started the run. Its budgets count these.

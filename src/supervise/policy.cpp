@@ -207,8 +207,8 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
   decision.delay = back_off(std::max(drought.failures, drought.unheard));
   const Strings idle = without(decision.left_out, decision.nodes);
   return so({Action::kRestart, State::kRunning,
-             fmt::format("restart {} of {} with no new checkpoint{}", std::max(drought.failures, 1),
-                         rules.max_restarts, idle.empty() ? "" : ", without " + join(idle, ", "))});
+             fmt::format("restart {} of {}{}", std::max(drought.failures, 1), rules.max_restarts,
+                         idle.empty() ? "" : ", without " + join(idle, ", "))});
 }
 
 }  // namespace run::supervise

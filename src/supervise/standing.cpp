@@ -73,7 +73,7 @@ void explain_absence(const store::History& history, Standing& standing) {
   if (stop == cause::kCancelled || standing.job_state == "CANCELLED") standing.state = State::kCancelled;
   if (const auto request = request_to(history, standing)) {
     standing.state = request->cancel ? State::kCancelled : State::kStopped;
-    standing.reason = request->cancel ? "it was ended by `run cancel`" : "it was stopped by `run stop`";
+    standing.reason = request->cancel ? "it was cancelled on request" : "it was stopped on request";
   }
 }
 

@@ -222,8 +222,9 @@ protocol::Pulse Clients::pulse() const {
       pulse.quiet_ms = std::max(pulse.quiet_ms.value_or(0), client.stirred ? 0 : client.quiet.count());
     pulse.busy |= client.busy > Duration::zero();
     if (client.saving) pulse.saving_step = client.saving;
+    pulse.saving |= client.saving && client.awaits != Awaits::kCommit;
   }
-  pulse.saving = pulse.saving_step.has_value();
+
   return pulse;
 }
 
@@ -239,7 +240,7 @@ void Clients::fill_in(protocol::RankReport& report) const {
   for (const Client& client : std::views::values(clients_)) {
     if (client.rank != report.rank) continue;
     report.calls = std::max(report.calls, client.calls);
-    report.waits |= client.awaits == Awaits::kCommit;
+    report.in_commit |= client.awaits == Awaits::kCommit;
   }
 }
 

@@ -46,6 +46,7 @@ void add_pulse(protocol::Pulse& all, const protocol::Pulse& one) {
   all.saving |= one.saving;
   all.saving_step = std::max(all.saving_step, one.saving_step);
   all.output += one.output;
+  if (!all.finished) all.finished = one.finished;
 }
 
 void read_stack(const std::string& output, RankReport& report) {
@@ -68,7 +69,8 @@ void read_stack(const std::string& output, RankReport& report) {
   report.stack = join(frames, "\n");
 }
 
-Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& ranks) {
+Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& ranks,
+                    const std::optional<Straggler>& straggler) {
   Fault fault{
       .cause = cause::kHang,
       .detail = "the attempt hung: " + overdue,
@@ -80,7 +82,7 @@ Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& r
   for (const RankReport& rank : ranks) ++alike[rank.stack];
   // The most suspect sorts first.
   const auto innocence = [&](const RankReport& rank) {
-    return std::tuple(!rank.frozen, rank.calls, rank.waits, alike[rank.stack]);
+    return std::tuple(!rank.frozen, straggler && rank.in_commit, rank.calls, rank.waits, alike[rank.stack]);
   };
   const auto suspect = std::ranges::min_element(
       ranks, {}, [&](const RankReport& rank) { return std::pair(innocence(rank), rank.rank); });
@@ -95,6 +97,10 @@ Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& r
   fault.detail = fmt::format("rank {} on {} hung{}: {}{}", suspect->rank, suspect->host,
                              suspect->frozen ? ", frozen by a signal" : "", overdue,
                              ranks.size() > 1 ? ", while the others waited for it" : "");
+  if (straggler && !suspect->frozen && !suspect->in_commit) {
+    fault.detail += fmt::format(" in the checkpoint of step {}", straggler->step);
+    fault.hint = fmt::format("{}. Else, {}", kEnterHint, fault.hint);
+  }
   std::tie(fault.rank, fault.host, fault.step, fault.blame) =
       std::tuple(suspect->rank, suspect->host, suspect->step, Blame::kMaybe);
   return fault;

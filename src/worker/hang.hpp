@@ -39,7 +39,16 @@ void add_pulse(protocol::Pulse& all, const protocol::Pulse& one);
 // Fills in `stack` and `waits` from what a program wrote on SIGABRT.
 void read_stack(const std::string& output, protocol::RankReport& report);
 
+// A rank that has not finished a checkpoint that others have.
+struct Straggler {
+  int rank = 0;
+  int64_t step = 0;
+};
+
+constexpr const char* kEnterHint = "every rank must enter a checkpoint, whether it writes or not";
+
 // The fault of a hang. It names the rank that the others were waiting for, if one stands out.
-Fault describe_hang(const std::string& overdue, const std::vector<protocol::RankReport>& ranks);
+Fault describe_hang(const std::string& overdue, const std::vector<protocol::RankReport>& ranks,
+                    const std::optional<Straggler>& straggler = {});
 
 }  // namespace run::worker

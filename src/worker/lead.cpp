@@ -35,7 +35,7 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
       ledger_(loop, config, attempt,
               {[this](const protocol::Message& message) { announce(message); },
                [this](const Fault& fault) { fail(fault); }, [this] { watchdog_.excuse(); }}),
-      agreement_(loop, crew_, config, [this] { return ledger_.is_working() || sum_of_pulses().saving; }),
+      agreement_(loop, crew_, config, [this] { return ledger_.is_working() || sum_of_pulses().saving_step; }),
       watchdog_(timing_.limits),
       deadline_(loop.after(timing_.arrival, [this] { on_arrival_timeout(); })),
       prepare_{.run_dir = attempt.folder.dir, .attempt = attempt.number} {
@@ -155,9 +155,17 @@ void Lead::tick() {
     return;
   }
   const protocol::Pulse all = sum_of_pulses();
+  if (const auto straggler = ledger_.straggler(); straggler && all.finished) {
+    return fail({.cause = cause::kCheckpoint,
+                 .rank = all.finished,
+                 .detail = fmt::format("rank {} exited while others wait for it in the checkpoint of step {}",
+                                       *all.finished, straggler->step),
+                 .hint = kEnterHint});
+  }
   if (stopping_since_ && age_ - *stopping_since_ > timing_.stop && !all.saving && !ledger_.is_working()) {
     note("the program has not stopped in {}, and is killed; recovery.stop_timeout gives it longer",
          format_duration(timing_.stop));
+    ledger_.record([](store::LeadLog& log) { log.overdue(); });
     return abort(/*now=*/true);
   }
   watch_for_hang(all);
@@ -184,9 +192,8 @@ void Lead::on(Member& /*member*/, const protocol::Report& report) {
 
 void Lead::conclude_hang() {
   if (!overdue_) return;
-  Fault fault = describe_hang(*std::exchange(overdue_, std::nullopt), reports_);
-  if (const std::string stragglers = ledger_.stragglers(); !stragglers.empty())
-    fault.hint = stragglers + ": every rank must enter it, whether it writes or not. Else, " + fault.hint;
+  const Fault fault = describe_hang(*overdue_, reports_, ledger_.straggler());
+  overdue_.reset();
   fail(fault);
 }
 

@@ -1,5 +1,6 @@
 #include "worker/ledger.hpp"
 
+#include <algorithm>
 #include <memory>
 
 #include "base/diagnosis.hpp"
@@ -76,6 +77,8 @@ void Ledger::pick_file(std::function<void(const std::string&)> then) {
     const auto files = store::find_checkpoint_files(attempt_.folder, glob);
     const store::History history = store::read_history(attempt_.folder);
     const auto file = store::pick_checkpoint_file(files, history.campaign());
+    if (!file && std::ranges::any_of(history.attempts, &store::Attempt::began))
+      warn("nothing matches recovery.checkpoint_glob ({}), so the program starts from the beginning", glob);
     if (!file) return;
     *path = attempt_.folder.dir / file->path;
     const bool fell_back = *file != files.front();
@@ -101,7 +104,7 @@ void Ledger::add(const protocol::Saved& saved) {
   Save& save = saves_[saved.step];
   save.world = saved.world;
   save.ranks.insert(saved.rank);
-  if (std::ssize(save.ranks) < saved.world) return;
+  if (std::ssize(save.ranks) < saved.world) return check_for_deadlock();
   saves_.erase(saved.step);
   const auto commit = [this, step = saved.step] {
     store::commit_checkpoint(attempt_.folder, attempt_.number, step, keep_);
@@ -127,13 +130,24 @@ void Ledger::measure_save(int64_t step) {
   });
 }
 
-std::string Ledger::stragglers() const {
-  if (saves_.empty()) return "";
+std::optional<Straggler> Ledger::straggler() const {
+  if (saves_.empty()) return std::nullopt;
   const auto& [step, save] = *saves_.begin();
   int rank = 0;
   while (save.ranks.contains(rank)) ++rank;
-  return fmt::format("only {} of {} ranks have finished the checkpoint of step {}, and rank {} has not",
-                     save.ranks.size(), save.world, step, rank);
+  return Straggler{rank, step};
+}
+
+void Ledger::check_for_deadlock() const {
+  std::set<int> waiting;
+  for (const auto& [step, save] : saves_) waiting.insert(save.ranks.begin(), save.ranks.end());
+  const auto& [step, save] = *saves_.begin();
+  const auto& [other_step, other] = *saves_.rbegin();
+  if (std::ssize(waiting) < save.world || save.ranks.contains(*other.ranks.begin())) return;
+  handlers_.failed({.cause = cause::kCheckpoint,
+                    .detail = fmt::format("rank {} saves step {}, but rank {} step {}", *save.ranks.begin(),
+                                          step, *other.ranks.begin(), other_step),
+                    .hint = "give checkpoint the same step on every rank"});
 }
 
 void Ledger::close(Loop::Callback then) {

@@ -8,6 +8,7 @@
 #include "config/config.hpp"
 #include "protocol/messages.hpp"
 #include "store/events.hpp"
+#include "worker/hang.hpp"
 
 namespace run::worker {
 
@@ -40,14 +41,14 @@ class Ledger {
   void measure_save(int64_t step);
   // Whether ranks are waiting for us.
   bool is_working() const { return working_ > 0; }
-  // The ranks that a save still waits for.
-  std::string stragglers() const;
+  std::optional<Straggler> straggler() const;
 
   // Removes unfinished saves, and calls back once all is on the disk.
   void close(Loop::Callback then);
 
  private:
   void work(Background::Work work, const std::string& what, Loop::Callback then);
+  void check_for_deadlock() const;
   void write_metrics(const std::string& line);
 
   struct Save {

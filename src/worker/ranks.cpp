@@ -58,6 +58,7 @@ void Ranks::collect() {
     if (process == processes_.end() || !std::exchange(process->running, false) || phase_ != Phase::kRunning)
       continue;
     if (!child->exit.ok()) faults.push_back(describe(*process, child->exit));
+    if (child->exit.ok() && process->rank) finished_ = process->rank;
     set_up |= child->exit.ok() && !process->rank;
   }
   // An empty group's number may be given out again, so it must not be signalled later.

@@ -55,7 +55,8 @@ class Ranks {
   void end();
   void kill();
 
-  std::vector<Process> running() const;  // the ranks that do
+  std::vector<Process> running() const;                               // the ranks that do
+  std::optional<int> one_that_finished() const { return finished_; }  // with status 0, and unasked
   bool were_cut_short() const { return cut_short_; }
   bool are_gone() const { return phase_ == Phase::kGone; }
   int64_t output_bytes() const;
@@ -78,6 +79,7 @@ class Ranks {
   Loop::Handle timer_;
   Loop::Handle trap_timer_;
   Phase phase_ = Phase::kRunning;
+  std::optional<int> finished_;
   bool started_ = false;
   bool cut_short_ = false;
   int64_t oom_kills_;

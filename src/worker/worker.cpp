@@ -203,6 +203,7 @@ class Worker {
 
   void send_pulse(protocol::Pulse pulse) {
     if (!started_) return;
+    pulse.finished = ranks_.one_that_finished();
     if (timing_.limits.silence) pulse.output = ranks_.output_bytes();
     if (const auto glob = stopping_ ? plan::checkpoint_glob(job_.config) : std::nullopt)
       pulse.saving |= ranks_.are_writing(

@@ -2,10 +2,12 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from support import (
     HOLD,
+    RUN,
     TOY,
     events,
     json_lines,
@@ -257,3 +259,18 @@ def test_two_runs_in_one_root_resume_their_own_checkpoints(lab):
         lab.run("resume", folder, "--wait")
     for folder in folders:
         assert lab.complete(folder)["lost_steps"] == 0
+
+
+def test_here_restarts_within_the_shells_allocation(lab):
+    command = f"[ $RUN_ATTEMPT$RANK != 03 ] || exit 7; exec {' '.join(TOY)} client --steps=20"
+    submit = [RUN, "submit", lab.command(command, TWO_BY_TWO), "recovery.restart=true", "--here"]
+    folder = Path(lab.call("salloc", "-N2", "--ntasks-per-node=2", *submit).stdout.strip())
+    assert lab.complete(folder)["attempts"] == 2
+
+
+def test_no_rank_starts_if_a_node_cannot_write_to_the_run_folder(lab):
+    folder = lab.submit(lab.command("touch {run_dir}/ran-$RUN_ATTEMPT"), "--local")
+    task = f"[ $SLURM_PROCID = 0 ] || mount --bind -o ro {folder} {folder}; exec {RUN} worker {folder}"
+    lab.call("srun", "-N2", "unshare", "--mount", "sh", "-c", task, status=1)
+    assert "on gpu02: it cannot write to" in lab.why(folder)["detail"]
+    assert not (folder / "ran-1").exists()

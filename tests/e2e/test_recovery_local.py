@@ -139,12 +139,44 @@ for step in range(1, 10**6):
 
 
 def test_a_checkpoint_that_one_rank_leaves_out_is_explained(project):
-    text = "run_client.step(1)\nif rank == 0:\n    with run_client.checkpoint(1): pass\ntime.sleep(1000)"
+    text = "run_client.step(1)\nif rank == 1: run_client.step(2)\nif rank == 0:\n    with run_client.checkpoint(1): pass\ntime.sleep(1000)"
     settings = ["recovery.hang_timeout=2s", "recovery.max_restarts=0", "--local"]
     folder = project.submit(python(project, text, TWO), *settings, status=1)
-    assert "every rank must enter it" in project.why(folder)["hint"]
+    assert "every rank must enter" in project.why(folder)["hint"]
     assert project.why(folder, "cause", "rank") == ("hang", 1)
     assert os.listdir(folder / "checkpoints") == []
+
+
+@pytest.mark.parametrize(
+    ("second", "said"),
+    [
+        ("if rank == 0: save(2, 'x')", "rank 1 exited while others wait for it in the checkpoint of step 2"),
+        ("save(2 + rank, 'x')", "rank 0 saves step 2, but rank 1 step 3"),
+        ("save(2)", "no rank wrote a file into it"),
+    ],
+)
+def test_a_misused_checkpoint_fails_at_once_and_the_last_good_one_stays(project, second, said):
+    text = """
+def save(step, *names):
+    with run_client.checkpoint(step) as folder:
+        for name in names: (folder / name).write_text("weights")
+save(1, "x")
+"""
+    settings = ["recovery.max_restarts=0", "checkpoint.keep=1", "--local"]
+    folder = project.submit(python(project, text + second, TWO), *settings, status=1)
+    assert said in project.why(folder)["detail"]
+    assert sorted(os.listdir(folder / "checkpoints")) == ["last", "step-00000001"]
+
+
+def test_a_pattern_that_matches_nothing_is_pointed_out(project):
+    process, folder = project.submit_in_background(
+        project.command(HOLD), "recovery.checkpoint_glob={run_dir}/*.pt", "--local"
+    )
+    wait_for_ranks(folder, 1)
+    assert "nothing matches" in project.run("stop", folder).stderr
+    project.finish(process, 1)
+    (folder / "go").touch()
+    assert "starts from the beginning" in project.run("resume", "--local").stderr
 
 
 def test_busy_and_a_growing_save_are_no_hang_but_busy_runs_out(project):
@@ -201,6 +233,8 @@ while True: signal.pause()
     project.run("stop", folder)
     assert "has not stopped in 1s" in project.finish(process, 1).stderr  # but only after the save
     assert (folder / "a.pt").read_text() == "whole"
+    assert "stop_timeout" in project.why(folder)["hint"]
+    assert project.status(folder)["checkpoint"] == "a.pt"
 
 
 def test_if_the_newest_file_fails_to_load_the_one_before_is_tried(project):

@@ -92,6 +92,7 @@ def test_ctrl_c_during_set_up_leaves_no_process_behind(project, kind):
     wait_until((folder / "waiting").exists, "the line runs")
     os.killpg(process.pid, signal.SIGINT)
     assert "line 1 failed" not in project.finish(process, 130).stderr
+    assert project.status(folder)["state"] == "stopped"
     assert project.processes() == []
 
 

@@ -69,7 +69,7 @@ def test_a_time_limit_that_comes_unannounced_is_told_from_a_cancel(lab):
 
 def test_stop_then_resume_loses_no_step(lab):
     folder = start(lab)
-    assert "is stopped, with a checkpoint" in lab.run("stop", folder).stderr
+    assert "is stopped; its newest checkpoint is checkpoints/step-" in lab.run("stop", folder).stderr
     status = lab.status(folder)
     assert (status["state"], status["checkpoint_step"]) == ("stopped", status["step"])
     lab.run("wait", folder, status=1)
@@ -151,6 +151,13 @@ def test_a_queued_run_is_taken_out_of_the_queue(lab, command, state):
     assert "already ended" in lab.run(command, folder).stderr
     assert (lab.status(folder)["state"], lab.state(lab.job_of(folder))) == (state, "CANCELLED")
     assert (folder / "told").read_text() == f"{state}\n"
+
+
+def test_a_stop_does_not_wait_for_setup_job(lab):
+    folder = lab.submit(lab.toy(more='setup.job = ["touch {run_dir}/waiting; sleep 1000"]'))
+    wait_until((folder / "waiting").exists, "the line runs")
+    lab.run("stop", folder)
+    assert lab.status(folder)["state"] == "stopped"
 
 
 def test_a_program_that_cannot_resume_is_not_requeued(lab):

@@ -35,8 +35,8 @@ void units(std::string_view text) {
 }
 
 void message(std::string_view text) {
-  const protocol::Message decoded = protocol::decode(text);
-  require(protocol::decode(protocol::encode(decoded)) == decoded);
+  const std::string once = protocol::encode(protocol::decode(text));
+  require(protocol::encode(protocol::decode(once)) == once);
 }
 
 void handshake(std::string_view text) {

@@ -1,5 +1,7 @@
 // A user's own model on run::train, as in docs/training.md: it fits y = 3x.
 
+#include <thread>
+
 #include "run/trainer.hpp"
 
 namespace {
@@ -22,7 +24,11 @@ int main(int argc, char** argv) {
   return run::main(argc, argv, [](run::Session& session) {
     Line model;
     const int power = session.config().get("model.power", 1);
+    int delay = session.config().get("model.delay", 0);
     run::Trainer trainer(session, model, [&](const run::Batch& batch) {
+      // A slow first batch, as when a model is compiled.
+      const auto busy = session.busy(std::chrono::hours(1));
+      std::this_thread::sleep_for(std::chrono::seconds(std::exchange(delay, 0)));
       return torch::mse_loss(model.slope * batch.input.pow(power), batch.target);
     });
     trainer.fit(Points(), Points());

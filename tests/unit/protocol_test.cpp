@@ -68,7 +68,7 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
     if (const auto message = pair.lead.next()) received.push_back(encode(*message));
   }
   EXPECT_EQ(received, expected);
-  EXPECT_THAT(received[6], HasSubstr("[true,1,2,3,true,true,4,5]"));
+  EXPECT_THAT(received[6], HasSubstr("[true,1,2,3,true,true,4,5,null]"));
 }
 
 TEST(Wire, AnotherKeyIsTurnedAwayByBothEnds) {
