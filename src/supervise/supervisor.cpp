@@ -8,10 +8,10 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process_tree.hpp"
-#include "base/random.hpp"
-#include "base/socket.hpp"
+
 #include "layout/hostlist.hpp"
 #include "plan/job.hpp"
+#include "supervise/launcher.hpp"
 #include "supervise/liveness.hpp"
 #include "supervise/rescue.hpp"
 #include "supervise/verdicts.hpp"
@@ -30,20 +30,12 @@ int status_of(State state) {
   return state == State::kFailed ? kExitFailed : kExitInterrupted;
 }
 
-// The command ends in `run worker DIR`, and srun takes the last of two equal options.
-Strings with_srun_options(Strings command, const Strings& options) {
-  constexpr ptrdiff_t kWorkerWords = 3;
-  if (std::ssize(command) > kWorkerWords && fs::path(command.front()).filename() == "srun")
-    command.insert(command.end() - kWorkerWords, options.begin(), options.end());
-  return command;
-}
-
 // A shared file system may fail for a while.
-template <typename Action>
-auto patiently(const Action& action) {
+template <typename Work>
+auto patiently(const Work& work) {
   for (Duration pause = 1s;; pause *= 2) {
     try {
-      return action();
+      return work();
     } catch (const Error& error) {
       if (pause > 5min || Signals::ending_is_pending()) throw;
       warn("{}; trying again in {}", error.what(), format_duration(pause));
@@ -57,7 +49,7 @@ class Supervisor {
   Supervisor(const Context& run, Strings command)
       : run_(run),
         rules_(Rules::of(run.config)),
-        command_(std::move(command)),
+        launcher_(run, std::move(command)),
         history_(store::read_history(run.folder)),
         launch_(history_.launch_number()),
         lookout_(run, launch_) {
@@ -83,7 +75,9 @@ class Supervisor {
       log.ended(Outcome::kFailed, setup_fault->detail);
       can_restart_ = false;
     } else {
-      settle_in();
+      if (run_.allocation.batch && run_.config.count("resources.spare_nodes") > 0)
+        post_deputies(run_, launcher_.env());
+      if (has_children()) helpers_ = ProcessTree::scan().descendants(getpid());
       attempt(log);
     }
     while (true) {
@@ -118,35 +112,20 @@ class Supervisor {
     return status_of(verdict->state);
   }
 
-  void settle_in() {
-    listener_ =
-        try_listen(0, run_.allocation.job_id ? std::nullopt : std::optional(resolve("127.0.0.1").front()));
-    address_ = {.port = address_of(listener_).port(), .secret = random_hex(16)};
-    workers_env_ = run_.env;
-    workers_env_[protocol::SupervisorAddress::kVariable] = address_.value();
-    if (run_.allocation.batch && run_.config.count("resources.spare_nodes") > 0)
-      post_deputies(run_, workers_env_);
-    if (has_children()) helpers_ = ProcessTree::scan().descendants(getpid());
-  }
-
   void attempt(store::AttemptLog& log) {
     if (run_.allocation.job_id)
       note("attempt {} of {} begins in job {}", log.number(), run_.folder.label(), run_.job().id);
     known_ = {};
-    std::error_code no_log;
-    job_log_start_ = std::max<off_t>(0, static_cast<off_t>(fs::file_size(run_.folder.job_log(), no_log)));
     lookout_.set_seconds_used(history_.seconds_used());
     if (is_resumable(history_, rules_)) on_resumable();
-    Strings command = with_srun_options(command_, srun_options_);
-    command.push_back(fmt::format("--attempt={}", log.number()));
-    Watch watch(run_, signals_, lookout_, log, listener_, address_,
+    Watch watch(run_, signals_, lookout_, log, launcher_.listener(), launcher_.address(),
                 {[this] {
                    known_.uses_client = true;
                    if (rules_.resumable != false) on_resumable();
                  },
                  [&] { send_back_early(log); }});
     try {
-      record_end(log, watch.run({.argv = command, .env = workers_env_, .death_signal = SIGTERM}));
+      record_end(log, watch.run(launcher_.command_for(log.number())));
     } catch (const Error& error) {
       log.fault(diagnose(
           {.cause = cause::kSetup, .host = host_name(), .detail = error.what(), .hint = error.hint()}, ""));
@@ -165,27 +144,13 @@ class Supervisor {
     known_.began = step.has_begun();
     if (!refresh_history(log)) return;
     const store::Attempt& attempt = history_.attempts.back();
-
-    must_overlap_ |= step.was_abandoned() || !attempt.lost.empty() ||
-                     attempt.fault.value_or(Fault{}).cause == cause::kArrival;
-    has_kept_folders_ |= step.fault() || attempt.fault;
+    const std::string first = attempt.fault.value_or(Fault{.cause = cause::kInterrupted}).cause;
+    if (step.was_abandoned() || !attempt.lost.empty() || first == cause::kArrival)
+      launcher_.overlap_old_steps();
+    has_kept_folders_ |= first != cause::kInterrupted;
     if (outcome != Outcome::kCompleted && attempt.first_cause() == nullptr)
-      log.fault(known_.fault.emplace(step.fault().value_or(failure_to_launch(detail))));
+      log.fault(known_.fault.emplace(step.fault().value_or(launcher_.explain_silence(detail))));
     log.ended(outcome, detail);
-  }
-
-  Fault failure_to_launch(const std::string& detail) const {
-    const std::string output = tail_of(run_.folder.job_log(), job_log_start_);
-    const std::string said = last_lines(output, 4);
-    const bool no_controller =
-        contains(said, "Unable to contact slurm controller") ||
-        (contains(said, "Socket timed out") && !contains(said, "Task launch")) ||
-        (must_overlap_ && contains(said, "Unable to create step"));  // it still counts the last step's memory
-    return {.cause = no_controller ? cause::kController : cause::kLaunch,
-            .host = host_name(),
-            .detail = detail + ", and no worker said why",
-            .log_tail = last_lines(output, 12),
-            .log = run_.folder.job_log().filename()};
   }
 
   void on_resumable() {
@@ -276,10 +241,7 @@ class Supervisor {
     log.decided(decision.verdict);
     note("{}{}", decision.verdict.reason,
          decision.delay > Duration::zero() ? ", in " + format_duration(decision.delay) : "");
-    srun_options_.clear();
-    if (!decision.nodes.empty()) srun_options_.push_back("--nodelist=" + join(decision.nodes, ","));
-    // A step with a lost node keeps its CPUs, GPUs and memory until Slurm gives that node up.
-    if (must_overlap_) srun_options_.insert(srun_options_.end(), {"--overlap", "--mem=0"});
+    launcher_.use_nodes(decision.nodes);
   }
 
   int leave(store::AttemptLog& log, const Decision& decision) {
@@ -304,11 +266,7 @@ class Supervisor {
     if (run_.allocation.job_id && (!job || !job->is_running())) return;
     Strings nodes = job ? layout::expand_hosts(job->nodes) : Strings();
     std::erase_if(nodes, [&](const std::string& host) { return has(lost, host); });
-    Strings command = with_srun_options(
-        command_, {"--nodelist=" + join(nodes, ","), fmt::format("--nodes={}", nodes.size()),
-                   fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1", "--overlap", "--mem=0"});
-    command.insert(command.end(), {fmt::format("--attempt={}", log.number()), "--tidy"});
-    capture(command, workers_env_, 10s);
+    launcher_.tidy(log.number(), nodes);
   }
 
   // Returns early if a signal comes.
@@ -323,22 +281,17 @@ class Supervisor {
   const Context& run_;
   Signals signals_ = Signals::for_parent();
   Rules rules_;
-  Strings command_;
+  Launcher launcher_;
   store::History history_;
   int launch_;
   Lookout lookout_;
-  Fd listener_;
-  protocol::SupervisorAddress address_;
-  Env workers_env_;
 
   std::vector<ProcessInfo> helpers_;  // the deputies' srun, and what setup.job has left running
   store::Attempt known_;              // of the latest attempt, in case the disk has not taken its events
-  off_t job_log_start_ = 0;
-  Strings srun_options_;
 
   int waited_for_ = -1;  // the attempt whose back-off is over
   bool can_restart_ = true;
-  bool must_overlap_ = false;
+
   bool has_kept_folders_ = false;
   bool allowed_requeue_ = false;
   bool sent_back_ = false;

@@ -26,7 +26,6 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
       host_(host_of(step)),
       hosts_(step.hosts.size()),
       resumable_(config.resumable()),
-
       crew_(loop, step, std::move(credentials), timing_,
             {[this](Member& member, const protocol::Message& message) {
                std::visit([&](const auto& one) { on(member, one); }, message);
@@ -122,7 +121,6 @@ void Lead::on(Member& member, const protocol::Ready& /*ready*/) {
 void Lead::on(Member& member, const protocol::Pulse& pulse) {
   member.pulse = pulse;
   const bool news = (pulse.client && !seen_.client) || (pulse.step && !seen_.step);
-
   add_pulse(seen_, {pulse.client, pulse.first_step, pulse.step});
   if (seen_.step) agreement_.note_step(*seen_.step);
   if (!news) return;

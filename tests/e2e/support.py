@@ -41,6 +41,12 @@ warmup_steps = 5
 HOLD = 'echo $$ >"$RUN_DIR/up-$RANK"; until [ -e "$RUN_DIR/go" ]; do sleep 0.05; done'
 
 
+PRELUDE = """
+import os, signal, sys, time, run_client
+from pathlib import Path
+rank, attempt, home = int(os.environ["RANK"]), int(os.environ["RUN_ATTEMPT"]), Path(os.environ["RUN_DIR"])
+"""
+
 # Settings for toy.py.
 TOY = [sys.executable, "-S", str(REPO / "tests/e2e/toy.py")]
 OWN_FILES = (
@@ -144,6 +150,9 @@ class Project:
 
     def toy(self, kind="client", more="", args=()):
         return self.command([*TOY, kind, *args], f"checkpoint.every = 10\n{more}")
+
+    def python(self, text, more=""):
+        return self.command([*TOY[:2], self.write(PRELUDE + text, "train.py")], more)
 
     def status(self, folder):
         return json.loads(self.run("status", folder, "--json").stdout)

@@ -1,0 +1,63 @@
+#include "supervise/launcher.hpp"
+
+#include <fmt/format.h>
+
+#include "base/random.hpp"
+#include "base/socket.hpp"
+
+namespace run::supervise {
+
+Launcher::Launcher(const Context& run, Strings command)
+    : run_(run),
+      command_(std::move(command)),
+      listener_(
+          try_listen(0, run.allocation.job_id ? std::nullopt : std::optional(resolve("127.0.0.1").front()))),
+      address_{.port = address_of(listener_).port(), .secret = random_hex(16)},
+      env_(run.env) {
+  env_[protocol::SupervisorAddress::kVariable] = address_.value();
+}
+
+// The command ends in `run worker DIR`, and srun takes the last of two equal options.
+Strings Launcher::with_options(const Strings& options, int attempt) const {
+  constexpr ptrdiff_t kWorkerWords = 3;
+  Strings command = command_;
+  if (std::ssize(command) > kWorkerWords && fs::path(command.front()).filename() == "srun")
+    command.insert(command.end() - kWorkerWords, options.begin(), options.end());
+  command.push_back(fmt::format("--attempt={}", attempt));
+  return command;
+}
+
+Command Launcher::command_for(int attempt) {
+  std::error_code no_log;
+  const auto size = fs::file_size(run_.folder.job_log(), no_log);
+  log_start_ = no_log ? 0 : static_cast<off_t>(size);
+  Strings options;
+  if (!nodes_.empty()) options.push_back("--nodelist=" + join(nodes_, ","));
+  if (overlaps_) options.insert(options.end(), {"--overlap", "--mem=0"});
+  return {.argv = with_options(options, attempt), .env = env_, .death_signal = SIGTERM};
+}
+
+Fault Launcher::explain_silence(const std::string& detail) const {
+  const std::string output = tail_of(run_.folder.job_log(), log_start_);
+  const std::string said = last_lines(output, 4);
+  const bool no_controller =
+      contains(said, "Unable to contact slurm controller") ||
+      (contains(said, "Socket timed out") && !contains(said, "Task launch")) ||
+      (overlaps_ && contains(said, "Unable to create step"));  // it still counts the old one
+  return {.cause = no_controller ? cause::kController : cause::kLaunch,
+          .host = host_name(),
+          .detail = detail + ", and no worker said why",
+          .log_tail = last_lines(output, 12),
+          .log = run_.folder.job_log().filename()};
+}
+
+void Launcher::tidy(int attempt, const Strings& nodes) const {
+  Strings command =
+      with_options({"--nodelist=" + join(nodes, ","), fmt::format("--nodes={}", nodes.size()),
+                    fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1", "--overlap", "--mem=0"},
+                   attempt);
+  command.emplace_back("--tidy");
+  capture(command, env_, std::chrono::seconds(10));
+}
+
+}  // namespace run::supervise
