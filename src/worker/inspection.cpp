@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -12,7 +14,7 @@
 namespace run::worker {
 namespace {
 
-// So that every node has looked before the first rank dies, and the others with it.
+// So that the ranks of every node stand still before the first one dies, which would wake the others.
 constexpr Duration kHeadStart{200};
 constexpr Duration kLook{20};
 constexpr int kLooks = 100;
@@ -39,6 +41,7 @@ Inspection::Inspection(Loop& loop, std::vector<Subject> subjects, std::function<
       subject.report.frozen |= process.state == 'T' || process.state == 't';
       text += fmt::format("  {} {}: state {}, in {}\n", process.pid, process.name, process.state,
                           process_file(process.pid, "wchan"));
+      kill(process.pid, SIGSTOP);
     }
     subject.process.log_start = append_to(subject.process.log, text);
   }
@@ -71,7 +74,7 @@ void Inspection::abort_all(const std::vector<ProcessInfo>& processes, const Loop
     if (!now || now->start_time != process.start_time || !now->handles(SIGABRT)) continue;
     const rlimit no_core{};
     prlimit(process.pid, RLIMIT_CORE, &no_core, nullptr);
-    kill(process.pid, SIGABRT);
+    syscall(SYS_tgkill, process.pid, process.pid, SIGABRT);  // to its main thread
     kill(process.pid, SIGCONT);
     aborted_.push_back(process.pid);
   }
