@@ -191,6 +191,7 @@ for step in (1, 2):
     assert names == ["last", "step-00000001"]
 
 
+@pytest.mark.release
 def test_the_kernels_oom_killer_is_named(project, as_root):
     own = [line.split(":")[2] for line in Path("/proc/self/cgroup").read_text().split() if ":memory:" in line]
     if not own or not os.access(f"/sys/fs/cgroup/memory{own[0]}", os.W_OK):
