@@ -206,6 +206,7 @@ def test_the_kernels_oom_killer_is_named(project, as_root):
             "sh", "-c", f"echo $$ >{group}/cgroup.procs; exec {RUN} submit {config} --local", status=1
         )
     finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text(), "the group is empty")
         group.rmdir()
     assert project.why("last", "cause", "rank") == ("oom", 0)
     assert "resources.memory" in project.why("last")["hint"]
