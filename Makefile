@@ -11,6 +11,7 @@ ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
 TOOLS := $(abspath $(RUN_ENV_DIR))/tools
 CMAKE = PATH="$(ENV)/bin:$$PATH" cmake
 TRIPLE := $(shell uname -m)-conda-linux-gnu
+export RUN_TENSORBOARD := $(abspath $(RUN_ENV_DIR))/tensorboard
 PYTEST := PATH="$(TOOLS)/bin:$$PATH" pytest
 export RUN_BUILD := $(abspath $(BUILD))
 
@@ -56,15 +57,16 @@ test-sanitize: env tools
 # Needs no GPU: it links the CUDA variant and trains with it on the CPU.
 test-cuda-build: tools
 	@tests/install-lab
-	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS=own-model
+	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS='own-model probe'
 	for name in libtorch_cuda libnccl; do ldd build-cuda/bin/run-train | grep "$$name.so.* => /" || exit; done
-	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) tests/e2e -m train
+	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e -m 'train and not long'
 
 # Needs no conda: it builds against the PyTorch that python3 has.
 test-gpu:
 	cmake -S . -B build-gpu -DRUN_TORCH=ON -DRUN_CUDA=ON
-	cmake --build build-gpu -j $(JOBS)
-	RUN_BUILD="$(abspath build-gpu)" python3 tests/gpu/checks.py -v
+	cmake --build build-gpu -j $(JOBS) --target all probe
+	RUN_BUILD="$(abspath build-gpu)" python3 -m unittest discover -v -s tests/gpu -p 'check_*.py'
+	python3 tests/bench/checkpoint.py build-gpu resources.gpus_per_node=1
 
 test-aarch64: env
 	PATH="$$PATH:$(ENV)/bin" tests/test-aarch64 "$(ENV)/include"
@@ -77,13 +79,13 @@ fuzz:
 	@$(CMAKE) --build build-fuzz -j $(JOBS) --target fuzz-parsers
 	mkdir -p build-fuzz/corpus
 	awk '{ printf "%s", $$0 >"build-fuzz/corpus/seed-" NR }' tests/fuzz/seeds.txt
-	cd build-fuzz && tests/fuzz-parsers corpus -max_total_time=$(or $(FUZZ_SECONDS),300) -max_len=512 -timeout=60
+	cd build-fuzz && tests/fuzz-parsers corpus -max_total_time=$(or $(FUZZ_SECONDS),300) -max_len=512 -timeout=60 -malloc_limit_mb=256
 
 # Copies the libraries of `run` into .deps, to take along to a machine that cannot install them.
 deps: env
 	mkdir -p .deps/include .deps/lib
-	cd "$(ENV)/include" && cp -RL CLI fmt nlohmann toml++ xxhash.h psa mbedtls tf-psa-crypto "$(CURDIR)/.deps/include"
-	cp -L "$(ENV)/lib/libtfpsacrypto.a" .deps/lib
+	cd "$(ENV)/include" && cp -RL CLI fmt nlohmann toml++ xxhash.h psa mbedtls tf-psa-crypto zlib.h zconf.h "$(CURDIR)/.deps/include"
+	cp -L "$(ENV)/lib/libtfpsacrypto.a" "$(ENV)/lib/libz.a" .deps/lib
 
 lint: env tools
 	$(call configure,$(BUILD)-lint,-DRUN_TORCH=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
@@ -93,9 +95,11 @@ format: tools
 	git ls-files -co --exclude-standard '*.cpp' '*.hpp' | xargs "$(TOOLS)/bin/clang-format" -i
 	"$(TOOLS)/bin/ruff" format --quiet
 
+bench: TARGETS := probe
 bench: build tools
 	"$(TOOLS)/bin/python" tests/bench/footprint.py $(BUILD)/bin/run
 	"$(TOOLS)/bin/python" tests/bench/snapshot.py $(BUILD)/bin/run
+	"$(TOOLS)/bin/python" tests/bench/checkpoint.py $(BUILD)
 	@tests/install-lab
 	"$(TOOLS)/bin/python" tests/bench/recovery.py $(BUILD)/bin/run
 
@@ -112,6 +116,7 @@ env:
 
 tools:
 	@envs/create "$(TOOLS)" envs/tools.txt
+	@envs/create "$(RUN_TENSORBOARD)" envs/tensorboard.txt
 
 configure: env
 	$(call configure,$(BUILD),-DRUN_TORCH=ON -DRUN_CUDA=$(CUDA))

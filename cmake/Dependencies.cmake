@@ -29,3 +29,13 @@ if(NOT RUN_mbedtls_ARCHIVE)
 endif()
 find_package(Threads REQUIRED)
 target_link_libraries(deps::mbedtls INTERFACE ${RUN_mbedtls_ARCHIVE} Threads::Threads)
+
+# Only run-train needs it.
+function(run_find_zlib)
+  run_header_library(zlib zlib.h)
+  find_library(RUN_zlib_LIBRARY NAMES libz.a z NAMES_PER_DIR)
+  if(NOT RUN_zlib_LIBRARY)
+    message(FATAL_ERROR "Cannot find the library of zlib. ${remedy}")
+  endif()
+  target_link_libraries(deps::zlib INTERFACE ${RUN_zlib_LIBRARY})
+endfunction()

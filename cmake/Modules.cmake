@@ -26,6 +26,14 @@ function(run_module name)
   target_precompile_headers(run_${name} REUSE_FROM run_pch)
 endfunction()
 
+# A file that uses LibTorch spends most of its time on templates that all of them share, so several make one unit.
+# The linter's build, which has no precompiled headers, still sees each alone.
+function(run_compile_together target)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+  endif()
+endfunction()
+
 # Compiles FOLDER/FILE in, as run::templates::FILE from "templates/FILE.hpp".
 function(run_embed target path)
   set(source ${PROJECT_SOURCE_DIR}/${path})

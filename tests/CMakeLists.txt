@@ -2,6 +2,10 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+if(TARGET run::train)
+  add_subdirectory(probe probe.build)
+endif()
+
 # The tests spend their time in what they test, so their own code is compiled for speed of compiling.
 add_compile_options(-O0)
 
@@ -32,18 +36,23 @@ if(RUN_FUZZ)
 else()
   add_library(fuzz-parsers OBJECT fuzz/parsers.cpp)
 endif()
-target_link_libraries(fuzz-parsers PRIVATE run_plan run_protocol run_slurm)
+target_link_libraries(fuzz-parsers PRIVATE run_plan run_protocol run_slurm run_store)
 
 if(TARGET run::train)
   file(GLOB train_sources CONFIGURE_DEPENDS train/*.cpp)
   add_executable(train-tests ${train_sources})
   run_expose_headers(train-tests train PRIVATE)
-  target_link_libraries(train-tests PRIVATE run_recipes run_config run_store run_layout GTest::gtest_main)
+  target_link_libraries(train-tests PRIVATE run_recipes run_config run_store run_layout deps::zlib GTest::gmock GTest::gtest_main)
   target_precompile_headers(train-tests REUSE_FROM run_torch_pch)
+  run_compile_together(train-tests)
 
   add_executable(own-model tools/own_model.cpp)
   target_link_libraries(own-model PRIVATE run::train)
   target_precompile_headers(own-model REUSE_FROM run_torch_pch)
+  # A test builds it as a project of its own. This is for the linter.
+  add_library(spiral OBJECT EXCLUDE_FROM_ALL ../share/examples/own-model/spiral.cpp)
+  target_link_libraries(spiral PRIVATE run::train)
+
   foreach(target train-tests own-model)
     target_compile_options(${target} PRIVATE -O2) # as the precompiled header has it
   endforeach()

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,7 +26,7 @@ concept Setting = std::same_as<T, bool> || std::same_as<T, int> || std::same_as<
 // The run's settings, by dotted key.
 class Config {
  public:
-  explicit Config(const config::Config& settings) : settings_(&settings) {}
+  explicit Config(const config::Config& settings);
 
   bool has(std::string_view key) const;
 
@@ -41,9 +42,20 @@ class Config {
   // Ends the run with an error that points at the line of the key.
   [[noreturn]] void reject(std::string_view key, const std::string& problem, const std::string& hint) const;
 
+  // Warns of the keys in [model] that nothing has read, and rejects one that misspells a key that was asked
+  // for. A trainer calls it as it starts.
+  void check_model_keys() const;
+
  private:
+  struct Asked;
   const config::Config* settings_;
+  std::shared_ptr<Asked> asked_;
 };
+
+using Metrics = std::map<std::string, double>;
+
+// Which ranks a call takes effect on.
+enum class On : uint8_t { kMainRank, kEveryRank };
 
 // One rank's part in a run: its place, device, process group and run folder. run::main makes it.
 class Session {
@@ -53,6 +65,7 @@ class Session {
 
   const Config& config() const;
   const Group& world() const;
+  const Group& node() const;  // the ranks on this machine, who all must call it
   c10::Device device() const;
   const std::filesystem::path& run_dir() const;
 
@@ -61,8 +74,23 @@ class Session {
   int local_rank() const;
   bool is_main() const { return rank() == 0; }
 
-  // Writes a line to the log, on the main rank only.
-  void print(std::string_view line) const;
+  bool is_local_main() const { return local_rank() == 0; }
+
+  // The generators start from it on every rank, so that all build the same model and data.
+  int64_t seed() const;
+  // Gives this rank's generators a stream of their own for that step. A trainer does so before each.
+  void seed_rank(int64_t step = 0) const;
+
+  // Writes a line to the rank's log.
+  void print(std::string_view line, On on = On::kMainRank) const;
+
+  // Adds the main rank's values to metrics.jsonl and TensorBoard.
+  void log(int64_t step, const Metrics& metrics) const;
+
+  // Has `write` make a file at the path that it is given, and then moves that to `name` in the run folder, so
+  // that no one sees half of it.
+  void save(const std::filesystem::path& name, const std::function<void(const std::filesystem::path&)>& write,
+            On on = On::kMainRank) const;
 
   // While the result lives, and for up to this long, a stretch without steps is no hang.
   [[nodiscard]] std::shared_ptr<void> busy(std::chrono::seconds at_most) const;
@@ -75,6 +103,7 @@ class Session {
 
 // Joins the other ranks, seeds the generators, calls `body`, and returns the status for main to return.
 // If anything throws, it prints the error and ends the process at once, without waiting for other ranks.
+// A process has one session: a second call is an error.
 int main(int argc, char** argv, const std::function<void(Session&)>& body);
 
 }  // namespace run

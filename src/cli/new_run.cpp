@@ -6,6 +6,7 @@
 #include "cli/code.hpp"
 #include "config/rules.hpp"
 #include "config/toml.hpp"
+#include "config/training.hpp"
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
 #include "plan/setup.hpp"

@@ -9,6 +9,7 @@
 #include "plan/doubts.hpp"
 #include "store/find.hpp"
 #include "store/revision.hpp"
+#include "store/rewind.hpp"
 #include "supervise/liveness.hpp"
 
 namespace run::cli {
@@ -17,6 +18,7 @@ namespace {
 struct Options {
   std::string run = "last";
   Strings overrides;
+  std::optional<std::string> from;
   bool force = false;
   bool refresh_code = false;
   LaunchOptions launch;
@@ -63,6 +65,16 @@ void check_time_left(const store::History& history, const config::Config& config
       "resume with a higher resources.total_time=..., or with resources.total_time= for no limit");
 }
 
+std::optional<fs::path> chosen_checkpoint(const store::RunFolder& folder, const config::Config& config,
+                                          const Options& options) {
+  if (!options.from) return std::nullopt;
+  if (config.has("recovery.checkpoint_glob")) {
+    throw UsageError("--from cannot choose among the files of recovery.checkpoint_glob",
+                     "the newest match is taken, so move the later ones out of the pattern");
+  }
+  return store::find_checkpoint(folder, *options.from);
+}
+
 void refresh_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
                   store::Revision& revision, const Options& options, const Env& env) {
   const fs::path old = revision.set_aside(folder.code());
@@ -87,13 +99,15 @@ int resume(Options options, const Invocation& invocation) {
   store::check_owned(folder);
   const store::History history = store::read_history(folder);  // first: a later launch may change the rest
   store::RunInfo info = store::read_info(folder);
-  const config::Config config = config::load_frozen(folder.config(), options.overrides, invocation.env);
+  const config::Config config =
+      config::with_seed(config::load_frozen(folder.config(), options.overrides, invocation.env));
   config::check_resumable(config::load_frozen(folder.config(), {}, invocation.env), config);
   check_config(config, world_size(config, options.launch));
   for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
   check_can_launch(config, options.launch, invocation.env);
   check_code(folder, config, info, options);
   check_time_left(history, config);
+  const auto from = chosen_checkpoint(folder, config, options);
 
   const Signals signals = Signals::endings();
   store::LaunchLog log = claim_launch(folder, history, options, invocation);
@@ -102,6 +116,7 @@ int resume(Options options, const Invocation& invocation) {
   keep_programs(folder, config, std::nullopt,
                 invocation.env);  // the script and config are this version's from here on
   if (options.refresh_code) refresh_code(folder, config, info, revision, options, invocation.env);
+  const fs::path kept = from ? store::rewind_to(folder, *from, revision) : fs::path();
   if (!options.overrides.empty()) {
     revision.save(folder.config());
     replace_file(folder.config(), config::to_toml(config));
@@ -111,6 +126,9 @@ int resume(Options options, const Invocation& invocation) {
                script_for(config, folder, info.work_dir(folder)));  // the folder may have moved
   return launch(folder, config, log, options.launch, invocation.env, signals, [&] {
     revision.keep();
+    if (is_dir(kept))
+      note("going back to {}; all checkpoints so far stay in {}", from.value_or("").filename().string(),
+           kept.string());
     if (options.refresh_code) explain_snapshot(folder, config, info);
   });
 }
@@ -124,6 +142,10 @@ Subcommand add_resume(CLI::App& app) {
   add_run(*parser, options->run);
   add_overrides(*parser, options->overrides);
   add_launch_flags(*parser, options->launch);
+  parser
+      ->add_option("--from", options->from,
+                   "Go back to this checkpoint: a step, best, or a folder. None is deleted")
+      ->type_name("CHECKPOINT");
   parser->add_flag("--refresh-code", options->refresh_code,
                    "Take a new snapshot of the code, and keep the old one");
   parser->add_flag("--force", options->force, "Go ahead even if it cannot be told whether the run has ended");

@@ -29,13 +29,14 @@ int dry_run(const config::Config& config, const Env& env) {
 }
 
 int submit(const Options& options, const Invocation& invocation) {
-  const config::Config config = config::load(options.file, options.overrides, invocation.env);
+  config::Config config = config::load(options.file, options.overrides, invocation.env);
   if (options.launch.local && config.has("launch.node_rank") && !options.dry_run)
     return work(config, {}, invocation);
   check_config(config, world_size(config, options.launch));
   for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
   if (options.dry_run) return dry_run(config, invocation.env);
   check_can_launch(config, options.launch, invocation.env);
+  config = config::with_seed(config);
 
   const Signals signals = Signals::endings();
   const auto run = create_run(config, !options.launch.local, invocation);

@@ -53,15 +53,12 @@ layout::Layout find_place(const config::Config& config, const WorkOptions& optio
 store::RunFolder create_folder(const config::Config& given, const layout::Layout& task,
                                const Invocation& invocation) {
   const layout::Layout place = layout::rank_within(task, plan::ranks_per_task(given, task), 0);
-  const config::Config config =
-      place.is_even()
-          ? config::with_shape(given, place.world_size / place.local_world_size, place.local_world_size)
-          : given;
-  const auto run = create_run(config, /*job=*/false, invocation);
+  const auto run =
+      create_run(config::with_seed(config::with_shape(given, place.shape())), /*job=*/false, invocation);
   run->keep();
-  store::remember_root(config.text("run.root"), invocation.env);
+  store::remember_root(given.text("run.root"), invocation.env);
   write_stdout(run->folder().dir.string() + "\n");
-  explain_snapshot(run->folder(), config, store::read_info(run->folder()));
+  explain_snapshot(run->folder(), given, store::read_info(run->folder()));
   note("rank 0's output goes to {}", run->folder().rank_log(0).string());
   return run->folder();
 }

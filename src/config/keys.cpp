@@ -13,6 +13,7 @@ using enum Scope;
 
 constexpr double kMaxCount = 1'000'000;
 constexpr double kMaxSteps = 1e12;
+constexpr std::string_view kMatch = "optimizer.groups.NAME.match";
 
 // clang-format off
 constexpr auto kKeys = std::to_array<Key>({
@@ -118,27 +119,79 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "setup.rank", .type = kList, .help = "Lines of bash, run in each rank before its command, inside the wrapper."},
   {.name = "params.*", .type = kAny, .help = "Your own values, for placeholders and for your program to read."},
 
-  {.name = "train.recipe", .type = kText, .scope = kTrain, .fallback = "gpt", .choices = "gpt", .fixed = true,
+  {.name = "train.recipe", .type = kText, .scope = kTrain, .fallback = "gpt", .choices = "gpt|classifier", .fixed = true,
    .help = "The model that `run-train` trains."},
+  {.name = "train.mode", .type = kText, .scope = kTrain, .fallback = "fit", .choices = "fit|test|sample",
+   .help = "`test` evaluates the run's newest checkpoint, or else `weights`, and trains nothing. `sample` only loads them."},
+  {.name = "train.weights", .type = kPath, .scope = kTrain,
+   .help = "Weights for a run that has no checkpoint of its own: a safetensors file, a checkpoint or a run folder."},
+  {.name = "train.strict_weights", .type = kBool, .scope = kTrain, .fallback = "true",
+   .help = "Whether names or shapes in `weights` that differ from the model's are an error, or are listed and left out."},
   {.name = "train.steps", .type = kInteger, .scope = kTrain, .fallback = "1000", .min = 1, .max = kMaxSteps,
-   .help = "Optimizer steps in all."},
+   .help = "Optimizer steps in all. With `epochs` there is no default, and whichever ends first holds."},
+  {.name = "train.epochs", .type = kInteger, .scope = kTrain, .min = 1, .max = kMaxCount,
+   .help = "Passes over the training data."},
   {.name = "train.batch_size", .type = kInteger, .scope = kTrain, .fallback = "16", .min = 1, .max = 1e9,
    .help = "Samples per step over all ranks; a multiple of their number."},
-  {.name = "train.seed", .type = kInteger, .scope = kTrain, .fallback = "1337", .min = 0,
-   .help = "Decides the first weights, the data order and dropout."},
+  {.name = "train.accumulation", .type = kInteger, .scope = kTrain, .fallback = "1", .min = 1, .max = kMaxCount,
+   .help = "The parts in which a rank works through its share of a batch, to save memory. The batch stays the same."},
+  {.name = "train.seed", .type = kInteger, .scope = kTrain, .fallback = "1337", .min = -1,
+   .help = "Decides the first weights, the data order and dropout. -1 draws one, which the run's `config.toml` then holds."},
+  {.name = "train.shuffle", .type = kBool, .scope = kTrain, .fallback = "true",
+   .help = "A new order of the training samples in each epoch."},
+  {.name = "train.prefetch", .type = kInteger, .scope = kTrain, .fallback = "2", .min = 0, .max = 1024,
+   .help = "Batches that a second thread reads ahead; 0 reads each when it is needed."},
   {.name = "train.log_every", .type = kInteger, .scope = kTrain, .fallback = "10", .min = 1, .max = kMaxSteps,
    .help = "Steps between lines of metrics."},
   {.name = "train.validate_every", .type = kInteger, .scope = kTrain, .fallback = "0", .min = 0, .max = kMaxSteps,
-   .help = "Steps between passes over the whole validation split. The last step always has one; 0 is only then."},
+   .help = "Steps between passes over the whole validation split. The last step always has one; 0 is only then, or with `epochs` after each."},
+  {.name = "train.monitor", .type = kText, .scope = kTrain, .fallback = "val_loss",
+   .help = "The metric by which `patience` and `checkpoint.keep_best` judge a validation."},
+  {.name = "train.monitor_goal", .type = kText, .scope = kTrain, .fallback = "auto", .choices = "auto|min|max",
+   .help = "`auto` is `max` for a name with `acc` in it, else `min`."},
+  {.name = "train.patience", .type = kInteger, .scope = kTrain, .min = 1, .max = kMaxCount,
+   .help = "Ends training after so many validations in a row that are no better. Default: never."},
+  {.name = "train.min_delta", .type = kNumber, .scope = kTrain, .fallback = "0.0", .min = 0,
+   .help = "For `patience`, a gain must be larger than this."},
+  {.name = "train.precision", .type = kText, .scope = kTrain, .fallback = "fp32", .choices = "fp32|bf16|fp16",
+   .help = "What the forward pass is autocast to; the weights keep their type. `fp16` scales the loss."},
+  {.name = "train.tf32", .type = kBool, .scope = kTrain,
+   .help = "TensorFloat-32 in CUDA's matrix products and convolutions. Default: LibTorch's, which is for convolutions only."},
+  {.name = "train.matmul_precision", .type = kText, .scope = kTrain, .choices = "highest|high|medium",
+   .help = "As `torch.set_float32_matmul_precision`. For matrix products it overrides `tf32`."},
+  {.name = "train.cudnn_benchmark", .type = kBool, .scope = kTrain, .fallback = "false",
+   .help = "Has cuDNN time its algorithms for each new shape, and take the fastest."},
+  {.name = "train.deterministic", .type = kBool, .scope = kTrain, .fallback = "false",
+   .help = "Allows only algorithms that give the same bits each time; an operation that has none fails."},
   {.name = "train.device", .type = kText, .scope = kTrain, .fallback = "auto", .choices = "auto|cpu|cuda",
    .help = "`auto` is CUDA if the run asks for GPUs, else the CPU."},
+  {.name = "train.backend", .type = kText, .scope = kTrain, .fallback = "auto", .choices = "auto|nccl|gloo",
+   .help = "`auto` is NCCL on GPUs, and Gloo on CPUs."},
+  {.name = "train.collective_timeout", .type = kDuration, .scope = kTrain, .fallback = "30m",
+   .help = "How long a rank waits for the others in one collective."},
   {.name = "train.bucket_size", .type = kSize, .scope = kTrain, .fallback = "25M",
    .help = "Gradients per all-reduce. The first bucket holds at most 1M, so that it leaves early."},
+  {.name = "train.sync_buffers", .type = kBool, .scope = kTrain, .fallback = "true",
+   .help = "Gives all ranks rank 0's buffers after every step. If false, only for validation and checkpoints."},
   {.name = "train.force_collectives", .type = kBool, .scope = kTrain, .fallback = "false",
    .help = "Uses NCCL or Gloo even with one rank, to check an installation."},
+  {.name = "train.tensorboard", .type = kBool, .scope = kTrain, .fallback = "true",
+   .help = "Writes the metrics to `tensorboard/` too."},
+  {.name = "train.print_config", .type = kBool, .scope = kTrain, .fallback = "false",
+   .help = "Prints every setting at the start."},
+  {.name = "train.profile_steps", .type = kInteger, .scope = kTrain, .fallback = "0", .min = 0, .max = kMaxSteps,
+   .help = "Steps of rank 0 to trace into `profile/`, in each attempt."},
+  {.name = "train.profile_after", .type = kInteger, .scope = kTrain, .fallback = "3", .min = 0, .max = kMaxSteps,
+   .help = "Steps of the attempt that pass before the trace begins."},
   {.name = "train.sample_length", .type = kInteger, .scope = kGpt, .fallback = "200", .min = 0, .max = kMaxCount,
-   .help = "Characters to generate into the log at the end."},
+   .help = "Tokens to generate into the log at the end."},
+  {.name = "train.prompt", .type = kVariable, .scope = kGpt,
+   .help = "The text that the sample continues. Default: the start of the validation split."},
+  {.name = "train.temperature", .type = kNumber, .scope = kGpt, .fallback = "0.8", .min = 0, .max = 100,
+   .help = "How freely the sample is drawn; 0 takes the likeliest token."},
 
+  {.name = "model.dropout", .type = kNumber, .scope = kRecipe, .fallback = "0.0", .min = 0, .max = 0.99,
+   .help = "The share of activations dropped in training."},
   {.name = "model.layers", .type = kInteger, .scope = kGpt, .fallback = "4", .min = 1, .max = 1024, .fixed = true,
    .help = "Transformer blocks."},
   {.name = "model.heads", .type = kInteger, .scope = kGpt, .fallback = "4", .min = 1, .max = 1024, .fixed = true,
@@ -146,36 +199,62 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "model.width", .type = kInteger, .scope = kGpt, .fallback = "128", .min = 1, .max = 65536, .fixed = true,
    .help = "The size of an embedding."},
   {.name = "model.context", .type = kInteger, .scope = kGpt, .fallback = "64", .min = 1, .max = kMaxCount, .fixed = true,
-   .help = "Characters per sample."},
-  {.name = "model.dropout", .type = kNumber, .scope = kGpt, .fallback = "0.0", .min = 0, .max = 0.99,
-   .help = "The share of activations dropped in training."},
+   .help = "Tokens per sample."},
   {.name = "model.bias", .type = kBool, .scope = kGpt, .fallback = "false", .fixed = true,
    .help = "Biases in the linear and normalisation layers."},
+  {.name = "model.vocabulary", .type = kInteger, .scope = kGpt, .min = 1, .max = 65536, .fixed = true,
+   .help = "The number of different tokens in token files. Default: what `meta.pkl` says, else 50304."},
+  {.name = "model.channels", .type = kInteger, .scope = kClassifier, .fallback = "16", .min = 1, .max = 4096, .fixed = true,
+   .help = "Channels of the first convolution; the second has twice as many."},
+  {.name = "model.hidden", .type = kInteger, .scope = kClassifier, .fallback = "128", .min = 1, .max = 65536, .fixed = true,
+   .help = "The width of the layer after the convolutions."},
 
-  {.name = "data.path", .type = kPath, .scope = kGpt,
-   .help = "A text file, whose characters are the tokens. Required."},
-  {.name = "data.val_fraction", .type = kNumber, .scope = kGpt, .fallback = "0.1", .min = 0.0001, .max = 0.9,
-   .help = "The share of the text, at its end, that is kept for validation."},
+  {.name = "data.path", .type = kPath, .scope = kRecipe,
+   .help = "For `gpt` a text file, or a folder of token files; for `classifier` a folder of IDX files. Required."},
+  {.name = "data.val_fraction", .type = kNumber, .scope = kRecipe, .fallback = "0.1", .min = 0.0001, .max = 0.9,
+   .help = "The share of the text or of the training images, at their end, that is kept for validation."},
 
-  {.name = "optimizer.lr", .type = kNumber, .scope = kTrain, .fallback = "1e-3", .min = 0,
-   .help = "AdamW's learning rate after the warm-up."},
-  {.name = "optimizer.min_lr", .type = kNumber, .scope = kTrain, .min = 0,
-   .help = "Where the cosine schedule ends. Default: a tenth of `lr`."},
-  {.name = "optimizer.warmup_steps", .type = kInteger, .scope = kTrain, .fallback = "100", .min = 0, .max = kMaxSteps,
+  {.name = "optimizer.kind", .type = kText, .scope = kTrain, .fallback = "adamw", .choices = "adamw|sgd", .fixed = true, .per_group = true,
+   .help = "The algorithm, as PyTorch has it."},
+  {.name = "optimizer.lr", .type = kNumber, .scope = kTrain, .fallback = "1e-3", .min = 0, .per_group = true,
+   .help = "The learning rate after the warm-up."},
+  {.name = "optimizer.schedule", .type = kText, .scope = kTrain, .fallback = "cosine", .choices = "constant|cosine|linear|step", .per_group = true,
+   .help = "How the rate falls after the warm-up."},
+  {.name = "optimizer.min_lr", .type = kNumber, .scope = kTrain, .min = 0, .per_group = true,
+   .help = "Where `cosine` and `linear` end. Default: a tenth of `lr`."},
+  {.name = "optimizer.warmup_steps", .type = kInteger, .scope = kTrain, .fallback = "100", .min = 0, .max = kMaxSteps, .per_group = true,
    .help = "Steps over which the rate rises linearly."},
-  {.name = "optimizer.beta1", .type = kNumber, .scope = kTrain, .fallback = "0.9", .min = 0, .max = 0.999999,
-   .help = "The decay of the gradient's average."},
-  {.name = "optimizer.beta2", .type = kNumber, .scope = kTrain, .fallback = "0.99", .min = 0, .max = 0.999999,
-   .help = "The decay of the squared gradient's average."},
-  {.name = "optimizer.weight_decay", .type = kNumber, .scope = kTrain, .fallback = "0.1", .min = 0,
-   .help = "Applies to matrices only, not to biases and gains."},
+  {.name = "optimizer.drop_every", .type = kInteger, .scope = kTrain, .min = 1, .max = kMaxSteps, .per_group = true,
+   .help = "For `step`: the steps between two drops of the rate, counted from the end of the warm-up."},
+  {.name = "optimizer.drop_factor", .type = kNumber, .scope = kTrain, .fallback = "0.1", .min = 0, .max = 1, .per_group = true,
+   .help = "For `step`: what each drop multiplies the rate by."},
+  {.name = "optimizer.beta1", .type = kNumber, .scope = kTrain, .fallback = "0.9", .min = 0, .max = 0.999999, .per_group = true,
+   .help = "AdamW's decay of the gradient's average."},
+  {.name = "optimizer.beta2", .type = kNumber, .scope = kTrain, .fallback = "0.99", .min = 0, .max = 0.999999, .per_group = true,
+   .help = "AdamW's decay of the squared gradient's average."},
+  {.name = "optimizer.eps", .type = kNumber, .scope = kTrain, .fallback = "1e-8", .min = 1e-30, .per_group = true,
+   .help = "What AdamW adds to its denominator."},
+  {.name = "optimizer.momentum", .type = kNumber, .scope = kTrain, .fallback = "0.9", .min = 0, .max = 0.999999, .per_group = true,
+   .help = "SGD's momentum."},
+  {.name = "optimizer.nesterov", .type = kBool, .scope = kTrain, .fallback = "false", .per_group = true,
+   .help = "Nesterov's form of that momentum."},
+  {.name = "optimizer.weight_decay", .type = kNumber, .scope = kTrain, .fallback = "0.1", .min = 0, .per_group = true,
+   .help = "Applies to matrices only, not to biases and gains. For SGD the default is 0."},
+  {.name = "optimizer.decay_all", .type = kBool, .scope = kTrain, .fallback = "false", .per_group = true,
+   .help = "Decays biases and gains too."},
   {.name = "optimizer.grad_clip", .type = kNumber, .scope = kTrain, .fallback = "1.0", .min = 0,
    .help = "The largest norm of the whole gradient; 0 is no clipping."},
+  {.name = kMatch, .type = kList, .scope = kTrain,
+   .help = "The parameters of a [group](library.md#optimizers), by patterns such as `[\"head.*\"]`. A group may set each key above but `grad_clip`."},
 
   {.name = "checkpoint.every", .type = kInterval, .scope = kTrain, .fallback = "250", .min = 0, .max = kMaxSteps,
    .help = "Steps between checkpoints, or a duration; `run_client` follows it too. The trainer's last step always has one; 0 is only then."},
   {.name = "checkpoint.keep", .type = kInteger, .scope = kTrain, .fallback = "3", .min = 1, .max = kMaxCount,
    .help = "How many of the newest checkpoints stay."},
+  {.name = "checkpoint.keep_best", .type = kBool, .scope = kTrain, .fallback = "false",
+   .help = "Also keeps that of the best validation by `train.monitor`, as `checkpoints/best`."},
+  {.name = "checkpoint.writers", .type = kInteger, .scope = kTrain, .fallback = "64", .min = 1, .max = kMaxCount,
+   .help = "The most ranks that share the writing. Use 1 where two nodes cannot write to one file."},
 });
 // clang-format on
 
@@ -186,6 +265,28 @@ std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind(
 
 bool is_open(const Key& key) { return key.name.ends_with(".*"); }
 
+// What follows the group's name in "optimizer.groups.NAME.lr"; nothing for a key of another form.
+std::optional<std::string> group_leaf(std::string_view name) {
+  const Strings parts = split(name, '.');
+  const bool in_group = parts.size() == 4 && parts[0] + "." + parts[1] == kGroups;
+  return in_group ? std::optional(parts[3]) : std::nullopt;
+}
+
+const Key* find_group_key(const std::string& leaf) {
+  const auto* found = std::ranges::find_if(kKeys, [&](const Key& key) {
+    return (key.per_group || key.name == kMatch) && leaf_of(key.name) == leaf;
+  });
+  return found != kKeys.end() ? found : nullptr;
+}
+
+std::string suggest_group_key() {
+  Strings leaves;
+  for (const Key& key : kKeys) {
+    if (key.per_group) leaves.emplace_back(leaf_of(key.name));
+  }
+  return "a group is a table like [optimizer.groups.head], with match and any of " + join(leaves, ", ");
+}
+
 }  // namespace
 
 std::span<const Key> keys() { return kKeys; }
@@ -195,6 +296,7 @@ std::string_view table_of(std::string_view name) { return name.substr(0, name.fi
 const Key* find_key(std::string_view name, bool built_in_recipe) {
   const std::string_view table = table_of(name);
   if (table == name) return nullptr;
+  if (const auto leaf = group_leaf(name)) return find_group_key(*leaf);
   const auto* found = std::ranges::find_if(
       kKeys, [&](const Key& key) { return is_open(key) ? table_of(key.name) == table : key.name == name; });
   const bool own = !built_in_recipe && (table == "model" || table == "data");
@@ -202,7 +304,13 @@ const Key* find_key(std::string_view name, bool built_in_recipe) {
   return found != kKeys.end() ? found : nullptr;
 }
 
+std::string_view recipe_of(const Key& key) {
+  if (key.scope == kGpt) return "gpt";
+  return key.scope == kClassifier ? "classifier" : "";
+}
+
 std::string suggest_key(std::string_view name) {
+  if (name.starts_with("optimizer.group")) return suggest_group_key();
   const std::string_view inner = name.substr(name.find('.') + 1);
   if (contains(inner, ".") && find_key(inner, true) != nullptr) {
     return "a line under [" + std::string(table_of(name)) + "] belongs to it; move " + std::string(inner) +
@@ -215,6 +323,7 @@ std::string suggest_key(std::string_view name) {
   Strings siblings;
   Strings tables;
   for (const Key& key : kKeys) {
+    if (key.name == kMatch) continue;
     const std::string table(table_of(key.name));
     const bool same_table = table == table_of(wanted);
     if (tables.empty() || tables.back() != table) tables.push_back(table);

@@ -28,8 +28,10 @@ enum class Type : uint8_t {
 // Which runs a key has a meaning for.
 enum class Scope : uint8_t {
   kAll,
-  kTrain,  // run-train and other run::train programs
-  kGpt,    // the gpt recipe
+  kTrain,   // run-train and other run::train programs
+  kRecipe,  // the built-in recipes
+  kGpt,
+  kClassifier,
 };
 
 struct Key {
@@ -41,6 +43,7 @@ struct Key {
   double max = std::numeric_limits<double>::infinity();
   std::string_view choices;  // separated by |
   bool fixed = false;        // resume cannot change it
+  bool per_group = false;    // a parameter group may have a value of its own
   std::string_view help;
 };
 
@@ -49,6 +52,12 @@ std::span<const Key> keys();
 
 // The entry for a dotted name. The keys of [model] and [data] are the program's own unless it is run-train.
 const Key* find_key(std::string_view name, bool built_in_recipe);
+
+// The recipe whose key this is; empty if it is not one recipe's alone.
+std::string_view recipe_of(const Key& key);
+
+// The tables under this one are parameter groups.
+constexpr std::string_view kGroups = "optimizer.groups";
 
 // What to tell someone who wrote an unknown key.
 std::string suggest_key(std::string_view name);

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/random.hpp"
 #include "config/encoding.hpp"
 #include "config/toml.hpp"
 #include "config/values.hpp"
@@ -105,20 +106,34 @@ void add_overrides(Settings& settings, const Strings& overrides) {
   }
 }
 
+std::string text_in(const Settings& settings, std::string_view name) {
+  const auto found = settings.find(name);
+  return found != settings.end() ? plain_text(found->second.value) : "";
+}
+
+// As it would follow KEY=; empty if the key has none, given the other settings.
+std::string_view default_of(const Key& key, const Settings& settings) {
+  if (key.name == "train.steps" && settings.contains("train.epochs")) return "";
+  if (key.name == "optimizer.weight_decay" && text_in(settings, "optimizer.kind") == "sgd") return "0.0";
+  return recipe_of(key).empty() || recipe_of(key) == text_in(settings, "train.recipe") ? key.fallback : "";
+}
+
 Config resolve(Settings settings, const fs::path& file, const Strings& overrides, const Env& env,
                bool strict = true) {
   add_file(settings, file, env);
   add_overrides(settings, overrides);
   // "" takes back what a lower layer set. In the open tables it is a value like any other.
   std::erase_if(settings, [](const auto& entry) {
-    return entry.second.value == "" && std::ranges::find(keys(), entry.first, &Key::name) != keys().end();
+    return entry.second.value == "" && (entry.first.starts_with(kGroups) ||
+                                        std::ranges::find(keys(), entry.first, &Key::name) != keys().end());
   });
   const bool recipe = !settings.contains("run.command");
   const Origin by_default{"", fs::current_path()};
   settings.try_emplace("run.name", Setting{file.stem().string(), {file, {}}});
   for (const Key& key : keys()) {
-    if (key.fallback.empty() || (key.scope != Scope::kAll && !recipe)) continue;
-    settings.try_emplace(std::string(key.name), Setting{read_argument(key, key.fallback), by_default});
+    const std::string_view fallback = default_of(key, settings);
+    if (fallback.empty() || (key.scope != Scope::kAll && !recipe)) continue;
+    settings.try_emplace(std::string(key.name), Setting{read_argument(key, fallback), by_default});
   }
   for (auto& [name, setting] : settings) {
     const Key* key = find_key(name, recipe);
@@ -151,20 +166,29 @@ Config load_in_rank(const fs::path& file, const Env& env) {
   return resolve({}, file, {}, env, /*strict=*/false);
 }
 
-Config with_shape(const Config& config, int nodes, int ranks_per_node) {
+Config with_shape(const Config& config, std::optional<std::pair<int, int>> nodes_and_ranks) {
+  if (!nodes_and_ranks) return config;
+  const auto [nodes, ranks_per_node] = *nodes_and_ranks;
   Settings settings = config.settings();
   settings["resources.nodes"].value = nodes;
   if (ranks_per_node != config.ranks_per_node()) settings["resources.ranks_per_node"].value = ranks_per_node;
   return {std::move(settings), config.file()};
 }
 
+Config with_seed(const Config& config, std::optional<int64_t> seed) {
+  if (config.find<int64_t>("train.seed") != kDrawSeed) return config;
+  Settings settings = config.settings();
+  settings["train.seed"].value = seed.value_or(static_cast<int64_t>(random_fraction() * 0x1p31));
+  return {std::move(settings), config.file()};
+}
+
 Config with_training_defaults(const Config& config) {
   Settings settings = config.settings();
   for (const Key& key : keys()) {
-    if (key.fallback.empty() || key.scope != Scope::kTrain) continue;
+    const std::string_view fallback = default_of(key, settings);
+    if (fallback.empty() || key.scope != Scope::kTrain) continue;
     const std::string name(key.name);
-    settings.try_emplace(name,
-                         Setting{check_value(name, key, {read_argument(key, key.fallback), {}}, {}), {}});
+    settings.try_emplace(name, Setting{check_value(name, key, {read_argument(key, fallback), {}}, {}), {}});
   }
   return {std::move(settings), config.file()};
 }

@@ -19,7 +19,12 @@ Config load_frozen(const std::filesystem::path& file, const Strings& overrides, 
 Config load_in_rank(const std::filesystem::path& file, const Env& env);
 
 // The config as it stands for a run whose ranks someone else has placed, so that a resume repeats that.
-Config with_shape(const Config& config, int nodes, int ranks_per_node);
+Config with_shape(const Config& config, std::optional<std::pair<int, int>> nodes_and_ranks);
+
+constexpr int64_t kDrawSeed = -1;
+
+// If train.seed asks for a draw, the config with the given seed, or else a new one, in its place.
+Config with_seed(const Config& config, std::optional<int64_t> seed = std::nullopt);
 
 // A config with run.command has no defaults for training. This adds them, for a program that trains
 // with run::train.

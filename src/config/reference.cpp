@@ -17,8 +17,9 @@ std::string key_reference() {
     }
     const std::string value = key.choices.empty() ? std::string(describe(key.type))
                                                   : "`" + replace_all(key.choices, "|", "`, `") + "`";
-    text += fmt::format("| `{}` | {} | {} | {}{} |\n", key.name.substr(table.size() + 1), value,
-                        key.fallback.empty() ? "" : fmt::format("`{}`", key.fallback), key.help,
+    text += fmt::format("| `{}` | {} | {} | {}{}{} |\n", key.name.substr(table.size() + 1), value,
+                        key.fallback.empty() ? "" : fmt::format("`{}`", key.fallback),
+                        recipe_of(key).empty() ? "" : fmt::format("`{}`: ", recipe_of(key)), key.help,
                         key.fixed ? " Fixed on resume." : "");
   }
   return text;

@@ -1,23 +1,16 @@
 #include "config/rules.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
+
 #include "config/keys.hpp"
+#include "config/training.hpp"
 
 namespace run::config {
 namespace {
-
-// The first of the keys that someone wrote, to point at.
-std::string_view culprit(const Config& config, std::initializer_list<std::string_view> names) {
-  const auto* found =
-      std::ranges::find_if(names, [&](std::string_view name) { return config.is_written(name); });
-  return found != names.end() ? *found : *names.begin();
-}
 
 void check_name(const Config& config) {
   const std::string name = config.text("run.name");
@@ -104,38 +97,7 @@ void check_recovery(const Config& config) {
     config.reject(kGlob, "recovery.checkpoint_glob cannot use **", "write a * for each level of folders");
 }
 
-void check_recipe(const Config& config) {
-  if (!config.has("data.path")) {
-    config.reject(
-        "data.path", "data.path is not set",
-        "name a text file to train on (data.path=input.txt), or set run.command to your own program");
-  }
-  const int width = config.count("model.width");
-  const int heads = config.count("model.heads");
-  if (width % heads != 0) {
-    config.reject(culprit(config, {"model.heads", "model.width"}),
-                  fmt::format("model.width {} cannot be shared equally by {} heads", width, heads),
-                  "make model.width a multiple of model.heads");
-  }
-  if (config.find<double>("optimizer.min_lr").value_or(0) > config.number("optimizer.lr")) {
-    config.reject("optimizer.min_lr",
-                  fmt::format("optimizer.min_lr {} is above optimizer.lr {}",
-                              config.number("optimizer.min_lr"), config.number("optimizer.lr")),
-                  "lower optimizer.min_lr too");
-  }
-}
-
 }  // namespace
-
-void check_batch(const Config& config, int64_t world_size) {
-  const int64_t batch = config.integer("train.batch_size");
-  if (batch % world_size == 0) return;
-  const int64_t below = batch / world_size * world_size;
-  config.reject(culprit(config, {"train.batch_size", "resources.ranks_per_node", "resources.nodes"}),
-                fmt::format("train.batch_size {} cannot be shared equally by {} ranks", batch, world_size),
-                fmt::format("it counts the samples of all ranks together: use {}{}",
-                            below > 0 ? fmt::format("{} or ", below) : "", below + world_size));
-}
 
 std::optional<std::string> check_started_ranks(const Config& config, int64_t world_size) {
   const int64_t wanted = config.integer("resources.nodes") * config.ranks_per_node();
@@ -148,14 +110,19 @@ std::optional<std::string> check_started_ranks(const Config& config, int64_t wor
                 "resources.ranks_per_node=1");
 }
 
+std::string_view culprit(const Config& config, std::initializer_list<std::string_view> names) {
+  const auto* found =
+      std::ranges::find_if(names, [&](std::string_view name) { return config.is_written(name); });
+  return found != names.end() ? *found : *names.begin();
+}
+
 void check_rules(const Config& config, int64_t world_size) {
   check_name(config);
   check_resources(config);
   check_launch(config);
   check_variables(config);
   check_recovery(config);
-  if (config.has("train.batch_size")) check_batch(config, world_size);
-  if (config.uses_recipe()) check_recipe(config);
+  check_training(config, world_size);
 }
 
 void check_required_env(const Config& config, const Env& env) {
@@ -166,25 +133,6 @@ void check_required_env(const Config& config, const Env& env) {
   config.reject("run.require_env",
                 "the run needs " + join(missing, ", ") + ", which is not in the environment",
                 "export " + missing.front() + "=... and try again");
-}
-
-void check_inputs(const Config& config) {
-  if (!config.uses_recipe()) return;
-  const std::string path = config.text("data.path");
-  if (access(path.c_str(), R_OK) != 0) {
-    config.reject(
-        "data.path", fmt::format("data.path: cannot read {}: {}", path, errno_text()),
-        "give a text file with data.path=FILE; a relative path in a config starts at the config's folder");
-  }
-  if (!is_file(path))
-    config.reject("data.path", "data.path: " + path + " is not a file", "name one text file");
-  const double fraction = config.number("data.val_fraction");
-  const auto bytes = fs::file_size(path);
-  if (static_cast<double>(bytes) * std::min(fraction, 1 - fraction) < config.number("model.context") + 1) {
-    config.reject(
-        "data.path", fmt::format("data.path: {} has only {} bytes", path, bytes),
-        "both splits need more characters than model.context: use a longer text or a shorter context");
-  }
 }
 
 void check_resumable(const Config& original, const Config& resumed) {

@@ -34,10 +34,11 @@ struct Layout {
   int master_port = 0;
   bool master_port_given = false;  // if not, a taken port gives way to the next
 
-  // As far as this process can tell, every node has as many ranks as its own.
-  bool is_even() const {
-    return local_size_known && world_size % local_world_size == 0 &&
-           std::ranges::adjacent_find(tasks_per_node, std::not_equal_to()) == tasks_per_node.end();
+  // The nodes and the ranks on each, if as far as this process can tell all have as many as its own.
+  std::optional<std::pair<int, int>> shape() const {
+    const bool even = local_size_known && world_size % local_world_size == 0 &&
+                      std::ranges::adjacent_find(tasks_per_node, std::not_equal_to()) == tasks_per_node.end();
+    return even ? std::optional(std::pair(world_size / local_world_size, local_world_size)) : std::nullopt;
   }
   bool on_one_node() const { return world_size == 1 || (local_size_known && local_world_size == world_size); }
 };

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 #include "plan/setup.hpp"
 
 namespace run::plan {
@@ -134,6 +135,19 @@ std::string log_pattern(const Config& config, const std::string& path) {
 bool has_own_option(const Config& config, std::string_view name) {
   const Options own = read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}}));
   return std::ranges::find(own, name, &Option::name) != own.end();
+}
+
+int warning_signal(const Config& config) {
+  std::string request;  // [R|B:]signal[@seconds]
+  for (const Option& option : read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}}))) {
+    if (option.name == "signal") request = option.value.value_or("");
+  }
+  const std::string name = upper(split(split(request, ':').back(), '@').front());
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (has({std::to_string(signal), signal_name(signal)}, name) || signal_name(signal) == "SIG" + name)
+      return signal;
+  }
+  return 0;
 }
 
 Job plan_job(const Config& config, const JobPaths& paths) {

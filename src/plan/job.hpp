@@ -24,6 +24,9 @@ struct Job {
 // Whether slurm.sbatch_args has the option, given by its long name.
 bool has_own_option(const config::Config& config, std::string_view name);
 
+// The signal that --signal in slurm.sbatch_args asks for; 0 if there is none that we know.
+int warning_signal(const config::Config& config);
+
 // Throws a UsageError if the user's own options are at odds with the config, or a path cannot be written
 // down.
 Job plan_job(const config::Config& config, const JobPaths& paths);

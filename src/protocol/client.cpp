@@ -66,6 +66,11 @@ Now Stepper::step(int64_t step) {
   return {save_at_.erase(calls_) > 0, stop_at_ && calls_ >= *stop_at_};
 }
 
+void Stepper::alive() const {
+  constexpr int kPulseSeconds = 10;
+  connection_.send(calls_ > 0 ? Json{{"type", "alive"}} : Json{{"type", "busy"}, {"seconds", kPulseSeconds}});
+}
+
 std::optional<int64_t> ask_latest(const ClientIdentity& identity) {
   Connection connection(identity);
   connection.send({{"type", "latest"}});

@@ -60,7 +60,8 @@ class Stepper {
 
   // What the lead has decided for this step, which is the same on every rank.
   Now step(int64_t step);
-  void alive() const { connection_.send({{"type", "alive"}}); }
+  // Says that work goes on, between steps or before the first.
+  void alive() const;
 
  private:
   Connection connection_;

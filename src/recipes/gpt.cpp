@@ -100,14 +100,15 @@ at::Tensor Gpt::forward(const at::Tensor& tokens) const {
   return at::linear(final_norm_->forward(x), token_embedding_);
 }
 
-at::Tensor Gpt::generate(const at::Tensor& prompt, int64_t count) {
-  constexpr double kTemperature = 0.8;
+at::Tensor Gpt::generate(const at::Tensor& prompt, int64_t count, double temperature) {
   const torch::NoGradGuard no_grad;
   eval();
   at::Tensor tokens = prompt.to(token_embedding_.device(), at::kLong);
   for (int64_t i = 0; i < count; ++i) {
     const at::Tensor logits = forward(tokens.slice(0, -shape_.context).unsqueeze(0))[0][-1];
-    tokens = at::cat({tokens, at::multinomial(at::softmax(logits / kTemperature, 0), 1)});
+    const at::Tensor next = temperature < 1e-6 ? logits.argmax(0, /*keepdim=*/true)
+                                               : at::multinomial(at::softmax(logits / temperature, 0), 1);
+    tokens = at::cat({tokens, next});
   }
   return tokens.slice(0, prompt.size(0));
 }

@@ -26,7 +26,7 @@ class Gpt : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& tokens) const;
 
   // Samples `count` tokens that follow those of the one-dimensional prompt.
-  at::Tensor generate(const at::Tensor& prompt, int64_t count);
+  at::Tensor generate(const at::Tensor& prompt, int64_t count, double temperature);
 
  private:
   class Norm;

@@ -1,7 +1,9 @@
 #include "recipes/text.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <stdexcept>
 
 namespace run::recipes {
 namespace {
@@ -36,7 +38,7 @@ void append_utf8(std::string& text, char32_t code) {
 }
 
 template <typename Token>
-at::Tensor encode(std::string_view bytes, int64_t length, const std::vector<int32_t>& token_of) {
+at::Tensor tokenize(std::string_view bytes, int64_t length, const std::vector<int32_t>& token_of) {
   at::Tensor tokens = at::empty({length}, c10::CppTypeToScalarType<Token>::value);
   for (Token& token : std::span(tokens.data_ptr<Token>(), static_cast<size_t>(length))) {
     token = static_cast<Token>(token_of[take_character(bytes)]);
@@ -55,8 +57,24 @@ Text::Text(std::string_view bytes) {
     token_of[code] = static_cast<int32_t>(vocabulary_.size());
     vocabulary_.push_back(code);
   }
-  tokens_ = vocabulary_.size() <= 256 ? encode<uint8_t>(bytes, length, token_of)
-                                      : encode<int32_t>(bytes, length, token_of);
+  tokens_ = vocabulary_.size() <= 256 ? tokenize<uint8_t>(bytes, length, token_of)
+                                      : tokenize<int32_t>(bytes, length, token_of);
+}
+
+Text Text::of_alphabet(std::string_view characters) {
+  Text text;
+  while (!characters.empty()) text.vocabulary_.push_back(take_character(characters));
+  return text;
+}
+
+std::optional<std::vector<int64_t>> Text::encode(std::string_view bytes) const {
+  std::vector<int64_t> tokens;
+  while (!bytes.empty()) {
+    const auto found = std::ranges::find(vocabulary_, take_character(bytes));
+    if (found == vocabulary_.end()) return std::nullopt;
+    tokens.push_back(found - vocabulary_.begin());
+  }
+  return tokens;
 }
 
 std::string Text::vocabulary_json() const {
@@ -70,7 +88,7 @@ std::string Text::decode(const at::Tensor& tokens) const {
   const at::Tensor on_host = tokens.to(at::kCPU, at::kLong).contiguous();
   for (const int64_t token :
        std::span(on_host.const_data_ptr<int64_t>(), static_cast<size_t>(on_host.numel()))) {
-    const char32_t code = vocabulary_.at(static_cast<size_t>(token));
+    const char32_t code = token < vocabulary_size() ? vocabulary_[static_cast<size_t>(token)] : kStrayByte;
     const bool control = (code < ' ' && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0);
     if (code != '\r') append_utf8(text, control || is_surrogate(code) ? U'\ufffd' : code);
   }
@@ -80,8 +98,13 @@ std::string Text::decode(const at::Tensor& tokens) const {
 Batch Windows::get(std::span<const int64_t> indices) const {
   std::vector<at::Tensor> rows;
   rows.reserve(indices.size());
-  for (const int64_t index : indices) rows.push_back(windows_[index]);
-  const at::Tensor windows = at::stack(rows).to(at::kLong);
+  for (const int64_t index : indices) rows.push_back(windows_[index].to(at::kLong));
+  const at::Tensor windows = at::stack(rows);
+  if (const auto highest = windows.max().item<int64_t>(); highest >= vocabulary_) {
+    throw std::runtime_error("the data has token " + std::to_string(highest) + ", but the vocabulary is of " +
+                             std::to_string(vocabulary_) +
+                             "; set model.vocabulary, or check that the tokens have 16 bits");
+  }
   return {windows.slice(1, 0, -1), windows.slice(1, 1)};
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,9 @@ class Text {
  public:
   explicit Text(std::string_view bytes);
 
+  // No text, but a token for each of the characters, in their order.
+  static Text of_alphabet(std::string_view characters);
+
   const at::Tensor& tokens() const { return tokens_; }
   int64_t vocabulary_size() const { return std::ssize(vocabulary_); }
 
@@ -22,25 +26,31 @@ class Text {
   // surrogateescape.
   std::string vocabulary_json() const;
 
+  // Nothing if the text has a character without a token.
+  std::optional<std::vector<int64_t>> encode(std::string_view bytes) const;
+
   // Printable text: stray bytes and control characters become U+FFFD.
   std::string decode(const at::Tensor& tokens) const;
 
  private:
-  std::vector<char32_t> vocabulary_;  // sorted
+  Text() = default;
+
+  std::vector<char32_t> vocabulary_;
   at::Tensor tokens_;
 };
 
 // Stretches of `context` tokens that start every `stride`. The target is the same stretch, one token on.
 class Windows : public Dataset {
  public:
-  Windows(const at::Tensor& tokens, int64_t context, int64_t stride)
-      : windows_(tokens.unfold(0, context + 1, stride)) {}
+  Windows(const at::Tensor& tokens, int64_t context, int64_t stride, int64_t vocabulary)
+      : windows_(tokens.unfold(0, context + 1, stride)), vocabulary_(vocabulary) {}
 
   int64_t size() const override { return windows_.size(0); }
   Batch get(std::span<const int64_t> indices) const override;
 
  private:
   at::Tensor windows_;  // a view
+  int64_t vocabulary_;
 };
 
 }  // namespace run::recipes

@@ -2,11 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <map>
+#include <ranges>
 #include <vector>
 
 #include "base/error.hpp"
@@ -14,12 +15,15 @@
 #include "base/random.hpp"
 #include "base/units.hpp"
 #include "store/events.hpp"
+#include "store/hash.hpp"
+#include "store/parts.hpp"
 
 namespace run::store {
 namespace {
 
 constexpr const char* kManifest = "manifest.json";
 constexpr std::string_view kStepPrefix = "step-";
+constexpr std::string_view kLabelPrefix = ".label-";
 constexpr std::string_view kScratchPrefix = ".partial-";  // being written or being deleted
 
 fs::path staging_dir(const RunFolder& folder, int attempt, int64_t step) {
@@ -30,33 +34,6 @@ fs::path scratch_path(const RunFolder& folder) {
   return folder.checkpoints() / fmt::format("{}{}", kScratchPrefix, random_hex(6));
 }
 
-std::string hash_file(const fs::path& path) {
-  const Fd file = open_file(path, O_RDONLY);
-  XXH3_state_t state{};
-  XXH3_128bits_reset(&state);
-  std::vector<char> buffer(size_t{1} << 20);
-  for (off_t offset = 0;;) {
-    const size_t count = read_at(file, offset, buffer.data(), buffer.size());
-    if (count == 0) break;
-    XXH3_128bits_update(&state, buffer.data(), count);
-    offset += static_cast<off_t>(count);
-  }
-  const XXH128_hash_t hash = XXH3_128bits_digest(&state);
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
-// Newest first.
-std::vector<int64_t> committed_steps(const RunFolder& folder) {
-  std::vector<int64_t> steps;
-  for (const std::string& name : list_dir(folder.checkpoints())) {
-    const auto step =
-        name.starts_with(kStepPrefix) ? parse_count(name.substr(kStepPrefix.size())) : std::nullopt;
-    if (step && checkpoint_dir(folder, *step).filename() == name) steps.push_back(*step);
-  }
-  std::ranges::sort(steps, std::greater());
-  return steps;
-}
-
 void write_manifest(const fs::path& staging, int attempt, int64_t step) {
   if (fs::exists(staging / kManifest))
     throw Error(fmt::format("a checkpoint cannot hold a {} of its own", kManifest),
@@ -65,8 +42,9 @@ void write_manifest(const fs::path& staging, int attempt, int64_t step) {
   for (const auto& entry : fs::recursive_directory_iterator(staging)) {
     sync_path(entry.path());
     if (!entry.is_regular_file()) continue;
-    files[entry.path().lexically_relative(staging)] = {{"size", entry.file_size()},
-                                                       {"xxh3_128", hash_file(entry.path())}};
+    // The size as it was read, since NFS may remember an earlier one.
+    const Digest digest = hash_file(entry.path());
+    files[entry.path().lexically_relative(staging)] = {{"size", digest.size}, {"xxh3_128", digest.hash}};
   }
   const Json manifest{{"format", kCheckpointFormat},
                       {"step", step},
@@ -77,17 +55,12 @@ void write_manifest(const fs::path& staging, int attempt, int64_t step) {
   sync_path(staging);
 }
 
-void point_last_at(const RunFolder& folder, const fs::path& checkpoint) {
-  const fs::path link = scratch_path(folder);
-  fs::create_directory_symlink(checkpoint.filename(), link);
-  rename_path(link, folder.checkpoints() / "last");
-}
-
 // Later steps than `step` are there only if they were found damaged. They stay, for their owner to look at.
-void prune(const RunFolder& folder, int64_t step, int keep) {
-  for (const int64_t old : committed_steps(folder)) {
+void prune(const RunFolder& folder, int64_t step, int keep, const std::set<int64_t>& linked) {
+  for (const int64_t old : checkpoint_steps(folder.checkpoints())) {
     // Renamed first, so that a half-deleted folder never looks like a checkpoint.
-    if (old <= step && keep-- <= 0) rename_path(checkpoint_dir(folder, old), scratch_path(folder));
+    if (old <= step && keep-- <= 0 && !linked.contains(old))
+      rename_path(checkpoint_dir(folder, old), scratch_path(folder));
   }
   for (const std::string& name : list_dir(folder.checkpoints())) {
     std::error_code ignored;  // the next commit tries again
@@ -97,12 +70,62 @@ void prune(const RunFolder& folder, int64_t step, int keep) {
 
 }  // namespace
 
+std::string checkpoint_name(int64_t step) { return fmt::format("{}{:08}", kStepPrefix, step); }
+
 fs::path checkpoint_dir(const RunFolder& folder, int64_t step) {
-  return folder.checkpoints() / fmt::format("{}{:08}", kStepPrefix, step);
+  return folder.checkpoints() / checkpoint_name(step);
+}
+
+std::vector<int64_t> checkpoint_steps(const fs::path& dir) {
+  std::vector<int64_t> steps;
+  for (const std::string& name : list_dir(dir)) {
+    const auto step =
+        name.starts_with(kStepPrefix) ? parse_count(name.substr(kStepPrefix.size())) : std::nullopt;
+    if (step && checkpoint_name(*step) == name) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+bool has_manifest(const fs::path& dir) { return is_file(dir / kManifest); }
+
+int64_t step_of_checkpoint(const fs::path& checkpoint) {
+  const Json manifest = Json::parse(read_file(checkpoint / kManifest), nullptr, false);
+  if (manifest.is_object() && manifest.value("step", Json()).is_number_unsigned()) return manifest.at("step");
+  throw Error("the manifest of " + checkpoint.string() + " names no step");
+}
+
+bool is_label(std::string_view name) {
+  const auto fits = [](char c) { return is_word_char(c) || c == '-'; };
+  return !name.empty() && name.size() <= 100 && std::ranges::all_of(name, fits) && name != "last" &&
+         !name.starts_with(kStepPrefix) && !parse_count(name);
+}
+
+void add_label(const fs::path& staging, const std::string& label) {
+  open_file(staging / (std::string(kLabelPrefix) + label), O_WRONLY | O_CREAT);
+}
+
+std::set<int64_t> link_checkpoints(const RunFolder& folder, int64_t last) {
+  std::map<std::string, int64_t> links{{"last", last}};
+  for (const int64_t step : checkpoint_steps(folder.checkpoints())) {
+    if (step > last) continue;
+    for (const std::string& name : list_dir(checkpoint_dir(folder, step))) {
+      if (name.starts_with(kLabelPrefix) && is_label(name.substr(kLabelPrefix.size())))
+        links.emplace(name.substr(kLabelPrefix.size()), step);
+    }
+  }
+  for (const auto& [name, step] : links) {
+    const fs::path draft = scratch_path(folder);
+    fs::create_directory_symlink(checkpoint_name(step), draft);
+    rename_path(draft, folder.checkpoints() / name);
+  }
+  sync_path(folder.checkpoints());
+  const auto steps = std::views::values(links);
+  return {steps.begin(), steps.end()};
 }
 
 std::optional<int64_t> highest_checkpoint(const RunFolder& folder) {
-  const std::vector<int64_t> steps = committed_steps(folder);
+  const std::vector<int64_t> steps = checkpoint_steps(folder.checkpoints());
   return steps.empty() ? std::nullopt : std::optional(steps.front());
 }
 
@@ -110,14 +133,15 @@ std::string staging_prefix(const RunFolder& folder, int attempt) {
   return folder.checkpoints() / fmt::format("{}{}-", kScratchPrefix, attempt);
 }
 
-uintmax_t staged_bytes(const RunFolder& folder, int attempt, int64_t step) {
+uintmax_t staged_amount(const RunFolder& folder, int attempt, int64_t step) {
   uintmax_t bytes = 0;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(staging_dir(folder, attempt, step), error), end;
        !error && entry != end; entry.increment(error)) {
-    std::error_code no_file;
-    const uintmax_t size = entry->file_size(no_file);
-    if (!no_file) bytes += size;
+    // Blocks too, since ranks that share a file fill it without making it longer.
+    struct stat info{};
+    if (stat(entry->path().c_str(), &info) == 0)
+      bytes += static_cast<uintmax_t>(info.st_size + info.st_blocks);
   }
   return bytes;
 }
@@ -133,7 +157,6 @@ void discard_staged(const RunFolder& folder, int attempt) {
 fs::path stage_checkpoint(const RunFolder& folder, int attempt, int64_t step) {
   fs::path staging = staging_dir(folder, attempt, step);
   create_dir(folder.checkpoints());
-  fs::remove_all(staging);
   create_dir(staging);
   return staging;
 }
@@ -149,6 +172,7 @@ void commit_checkpoint(const RunFolder& folder, int attempt, int64_t step, int k
       throw Error("no rank wrote a file into it", hint);
     warn("the checkpoint of step {} is empty; {}", step, hint);
   }
+  check_parts(staging);
   write_manifest(staging, attempt, step);
   if (is_superseded(folder, attempt)) {
     throw Error(
@@ -164,9 +188,7 @@ void commit_checkpoint(const RunFolder& folder, int attempt, int64_t step, int k
                                 : scratch_path(folder));
     rename_path(staging, target);
   }
-  point_last_at(folder, target);
-  sync_path(folder.checkpoints());
-  prune(folder, step, keep);
+  prune(folder, step, keep, link_checkpoints(folder, step));
 }
 
 std::optional<std::string> find_damage(const fs::path& checkpoint) {
@@ -182,7 +204,8 @@ std::optional<std::string> find_damage(const fs::path& checkpoint) {
       const fs::path path = checkpoint / name;
       if (!fs::is_regular_file(path)) return name + " is missing";
       if (fs::file_size(path) != entry.at("size").get<uintmax_t>()) return name + " has the wrong size";
-      if (hash_file(path) != entry.at("xxh3_128").get<std::string>()) return name + " has the wrong hash";
+      if (hash_file(path).hash != entry.at("xxh3_128").get<std::string>())
+        return name + " has the wrong hash";
     }
   } catch (const Json::exception&) {
     return "its manifest cannot be read";
@@ -191,7 +214,7 @@ std::optional<std::string> find_damage(const fs::path& checkpoint) {
 }
 
 std::optional<int64_t> newest_checkpoint(const RunFolder& folder) {
-  const std::vector<int64_t> steps = committed_steps(folder);
+  const std::vector<int64_t> steps = checkpoint_steps(folder.checkpoints());
   for (const int64_t step : steps) {
     const auto damage = find_damage(checkpoint_dir(folder, step));
     if (!damage) return step;

@@ -24,7 +24,12 @@ struct RunFolder {
   fs::path rank_log(int rank) const { return logs() / ("rank-" + std::to_string(rank) + ".log"); }
   fs::path checkpoints() const { return dir / "checkpoints"; }
   fs::path node_log(int node) const { return logs() / ("node-" + std::to_string(node) + ".log"); }
+  fs::path tensorboard() const { return dir / "tensorboard"; }
+  fs::path profile(int attempt) const { return dir / "profile" / attempt_file(attempt); }
+  fs::path environment(int attempt) const { return dir / "environment" / attempt_file(attempt); }
   fs::path code() const { return dir / "code"; }
+
+  static std::string attempt_file(int attempt) { return "attempt-" + std::to_string(attempt) + ".json"; }
 
   // "gpt/run_3"
   std::string label() const { return dir.parent_path().filename() / dir.filename(); }

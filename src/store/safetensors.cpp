@@ -1,14 +1,14 @@
 #include "store/safetensors.hpp"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
-#include <optional>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "store/safetensors_header.hpp"
 
 namespace run::store {
 namespace {
@@ -16,109 +16,127 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
-constexpr const char* kMetadata = "__metadata__";
+using Length = std::array<char, 8>;
 
 // 0 for an unknown type.
-uint64_t element_size(const std::string& dtype) {
-  static const std::map<std::string, uint64_t> kSizes{{"F64", 8}, {"F32", 4}, {"F16", 2}, {"BF16", 2},
-                                                      {"I64", 8}, {"I32", 4}, {"I16", 2}, {"I8", 1},
-                                                      {"U8", 1},  {"BOOL", 1}};
-  const auto found = kSizes.find(dtype);
-  return found != kSizes.end() ? found->second : 0;
-}
-
-std::optional<uint64_t> byte_size(const TensorInfo& info) {
-  uint64_t size = element_size(info.dtype);
-  if (size == 0) return std::nullopt;
-  for (const int64_t extent : info.shape) {
-    if (extent < 0 || __builtin_mul_overflow(size, static_cast<uint64_t>(extent), &size)) return std::nullopt;
-  }
-  return size;
+uint64_t element_bits(const std::string& dtype) {
+  static const std::map<std::string, uint64_t> kBits{
+      {"F64", 64},    {"F32", 32},    {"F16", 16},    {"BF16", 16},   {"C64", 64},
+      {"I64", 64},    {"I32", 32},    {"I16", 16},    {"I8", 8},      {"U64", 64},
+      {"U32", 32},    {"U16", 16},    {"U8", 8},      {"BOOL", 8},    {"F8_E4M3", 8},
+      {"F8_E5M2", 8}, {"F8_E8M0", 8}, {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4}};
+  const auto found = kBits.find(dtype);
+  return found != kBits.end() ? found->second : 0;
 }
 
 }  // namespace
 
-void write_safetensors(const fs::path& path, std::vector<TensorBytes> tensors, const Metadata& metadata) {
+std::optional<uint64_t> TensorInfo::byte_size() const {
+  uint64_t bits = element_bits(dtype);
+  if (bits == 0) return std::nullopt;
+  for (const int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(bits, static_cast<uint64_t>(extent), &bits)) return std::nullopt;
+  }
+  return bits % 8 == 0 ? std::optional(bits / 8) : std::nullopt;
+}
+
+SafetensorsLayout lay_out_safetensors(const std::vector<std::pair<std::string, TensorInfo>>& tensors,
+                                      const Metadata& metadata) {
   // Widest elements first, so that every tensor is aligned when the file is mapped.
-  std::ranges::stable_sort(tensors, std::greater(),
-                           [](const TensorBytes& t) { return element_size(t.info.dtype); });
-  nlohmann::json header{{kMetadata, metadata}};
-  uint64_t offset = 0;
-  for (const auto& [name, info, bytes] : tensors) {
-    if (byte_size(info) != bytes.size()) throw Error("tensor " + name + " does not fit its type and shape");
+  std::vector<size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return element_bits(tensors[i].second.dtype); });
+
+  SafetensorsLayout layout{.tensors = std::vector<Stretch>(tensors.size())};
+  nlohmann::json header{{kSafetensorsMetadata, metadata}};
+  for (const size_t index : order) {
+    const auto& [name, info] = tensors[index];
+    const auto size = info.byte_size();
+    if (!size) throw Error("tensor " + name + " has a type or shape that safetensors cannot hold");
     if (header.contains(name)) throw Error("two tensors are named " + name);
+    layout.tensors[index] = {layout.size, layout.size + *size};
     header[name] = {
-        {"dtype", info.dtype}, {"shape", info.shape}, {"data_offsets", {offset, offset + bytes.size()}}};
-    offset += bytes.size();
+        {"dtype", info.dtype}, {"shape", info.shape}, {"data_offsets", {layout.size, layout.size + *size}}};
+    layout.size += *size;
   }
   std::string text = header.dump();
   text.append((8 - (text.size() % 8)) % 8, ' ');
-  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
-
-  const Fd file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
-  const auto put = [&](std::string_view bytes) {
-    if (!write_all(file.get(), bytes)) throw_errno("cannot write " + path.string());
-  };
-  put({length.data(), length.size()});
-  put(text);
-  for (const TensorBytes& tensor : tensors) put(tensor.bytes);
-  // NFS reports a full quota only now, and perhaps only to the descriptor that wrote.
-  if (fsync(file.get()) != 0) throw_errno("cannot write " + path.string());
+  const auto length = std::bit_cast<Length>(uint64_t{text.size()});
+  layout.head = std::string(length.begin(), length.end()) + text;
+  layout.size += layout.head.size();
+  for (Stretch& stretch : layout.tensors)
+    stretch = {stretch.begin + layout.head.size(), stretch.end + layout.head.size()};
+  return layout;
 }
 
+// Opening a pipe would wait.
 SafetensorsReader::SafetensorsReader(fs::path path)
-    : path_(std::move(path)), file_(open_file(path_, O_RDONLY)) {
+    : path_(std::move(path)), file_(open_file(path_, O_RDONLY | O_NONBLOCK)) {
+  if (!is_file(path_)) damaged("it is no plain file");
   const auto file_size = static_cast<uint64_t>(size_of(file_));
-  std::array<char, 8> prefix{};
+  Length prefix{};
   if (read_at(file_, 0, prefix.data(), prefix.size()) != prefix.size()) damaged("it is too short");
+  const std::string_view start(prefix.data(), prefix.size());
   const auto length = std::bit_cast<uint64_t>(prefix);
-  if (length > kMaxHeaderBytes || length > file_size - prefix.size())
-    damaged("its header is longer than the file");
+  if (length > kMaxHeaderBytes && start.starts_with("PK\3\4"))
+    damaged("it is a zip archive, as torch.save writes; save it with safetensors.torch.save_file");
+  if (start == "version ") damaged("it is text, perhaps a pointer of Git LFS");
+  if (length > file_size - prefix.size()) damaged("its header is longer than the file");
+  if (length > kMaxHeaderBytes) damaged("its header is longer than the format allows");
   data_start_ = prefix.size() + length;
-  std::string text(length, ' ');
-  read_at(file_, prefix.size(), text.data(), text.size());
+  read_header();
+  check_stretches(file_size - data_start_);
+}
+
+void SafetensorsReader::read_header() {
+  uint64_t offset = sizeof(Length);
+  const auto more = [&] {
+    std::string piece(std::min<uint64_t>(data_start_ - offset, 65536), ' ');
+    piece.resize(read_at(file_, static_cast<off_t>(offset), piece.data(), piece.size()));
+    offset += piece.size();
+    return piece;
+  };
   try {
-    read_header(text, file_size - data_start_);
-  } catch (const nlohmann::json::exception&) {
-    damaged("its header is not as the format has it");
+    SafetensorsHeader header = parse_safetensors_header(more);
+    metadata_ = std::move(header.metadata);
+    tensors_ = std::move(header.tensors);
+    stretches_ = std::move(header.stretches);
+  } catch (const Error& error) {
+    damaged(error.what());
   }
 }
 
-void SafetensorsReader::read_header(const std::string& text, uint64_t data_size) {
-  const auto header = nlohmann::json::parse(text, [&](int depth, auto /*event*/, const auto& /*value*/) {
-    if (depth > 3) damaged("its header nests too deep");
-    return true;
-  });
-  if (!header.is_object()) damaged("its header is not a table");
-  for (const auto& [name, entry] : header.items()) {
-    if (name == kMetadata) {
-      if (!entry.is_null()) metadata_ = entry.get<Metadata>();
-      continue;
-    }
-    const auto& shape = entry.at("shape");
-    const auto& offsets = entry.at("data_offsets");
-    const auto is_count = [](const nlohmann::json& value) { return value.is_number_unsigned(); };
-    if (!std::ranges::all_of(shape, is_count) || !std::ranges::all_of(offsets, is_count))
-      damaged(name + " has a bad size");
-    const TensorInfo info{entry.at("dtype"), shape};
-    const Extent extent{offsets.at(0), offsets.at(1)};
-    if (extent.begin > extent.end || extent.end > data_size) damaged(name + " lies outside the file");
-    if (byte_size(info) != extent.end - extent.begin) damaged(name + " does not fit its type and shape");
-    tensors_.emplace(name, info);
-    extents_.emplace(name, extent);
+// The tensors must fill the rest of the file, without a gap or an overlap.
+void SafetensorsReader::check_stretches(uint64_t data_size) const {
+  std::vector<std::pair<uint64_t, uint64_t>> sorted;
+  for (const auto& [name, stretch] : stretches_) {
+    const TensorInfo& info = tensors_.at(name);
+    if (element_bits(info.dtype) == 0)
+      damaged(shown_name(name) + " has the unknown type '" + shown_name(info.dtype) + "'");
+    if (stretch.end > data_size) damaged(shown_name(name) + " lies outside the file, which may be cut short");
+    if (info.byte_size() != stretch.size()) damaged(shown_name(name) + " does not fit its type and shape");
+    sorted.emplace_back(stretch.begin, stretch.end);
+  }
+  std::ranges::sort(sorted);
+  sorted.emplace_back(data_size, data_size);
+  uint64_t filled = 0;
+  for (const auto& [begin, end] : sorted) {
+    if (begin != filled)
+      damaged(begin < filled ? "its tensors overlap" : "it has bytes that belong to no tensor");
+    filled = end;
   }
 }
 
 void SafetensorsReader::read(const std::string& name, std::span<char> buffer) const {
-  const Extent& extent = extents_.at(name);
-  if (buffer.size() != extent.end - extent.begin)
-    throw Error("the buffer for tensor " + name + " has the wrong size");
-  const auto offset = static_cast<off_t>(data_start_ + extent.begin);
+  const Stretch& stretch = stretches_.at(name);
+  if (buffer.size() != stretch.size()) throw Error("the buffer for tensor " + name + " has the wrong size");
+  const auto offset = static_cast<off_t>(data_start_ + stretch.begin);
   if (read_at(file_, offset, buffer.data(), buffer.size()) != buffer.size()) damaged("it was cut short");
 }
 
 void SafetensorsReader::damaged(const std::string& problem) const {
-  throw Error(path_.string() + " is not a sound safetensors file: " + problem);
+  throw Error(path_.string() + " is not a sound safetensors file: " + problem, "copy or save it again");
 }
 
 }  // namespace run::store

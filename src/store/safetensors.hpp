@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/files.hpp"
+#include "store/parts.hpp"
 
 // The safetensors container: a JSON header, then the tensors' bytes. It knows nothing of LibTorch.
 namespace run::store {
@@ -17,22 +19,28 @@ struct TensorInfo {
   std::string dtype;  // "F32", "BF16", "I64", ...
   std::vector<int64_t> shape;
 
+  // Nothing for an unknown type, or more than can be counted.
+  std::optional<uint64_t> byte_size() const;
   bool operator==(const TensorInfo&) const = default;
 };
 
-struct TensorBytes {
-  std::string name;
-  TensorInfo info;
-  std::string_view bytes;
+// Where everything goes in a file that is yet to be written.
+struct SafetensorsLayout {
+  std::string head;              // the file's first bytes
+  std::vector<Stretch> tensors;  // in the order given
+  uint64_t size = 0;
 };
 
-void write_safetensors(const fs::path& path, std::vector<TensorBytes> tensors, const Metadata& metadata);
+SafetensorsLayout lay_out_safetensors(const std::vector<std::pair<std::string, TensorInfo>>& tensors,
+                                      const Metadata& metadata);
 
 class SafetensorsReader {
  public:
-  // Checks the whole header against the file's size, and throws an Error if anything is off.
+  // Checks the whole header against the file, and throws an Error if anything is off. No number in the file
+  // decides how much memory that takes.
   explicit SafetensorsReader(fs::path path);
 
+  const fs::path& path() const { return path_; }
   const Metadata& metadata() const { return metadata_; }
   const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
 
@@ -40,11 +48,8 @@ class SafetensorsReader {
   void read(const std::string& name, std::span<char> buffer) const;
 
  private:
-  struct Extent {
-    uint64_t begin;
-    uint64_t end;
-  };
-  void read_header(const std::string& text, uint64_t data_size);
+  void read_header();
+  void check_stretches(uint64_t data_size) const;
   [[noreturn]] void damaged(const std::string& problem) const;
 
   fs::path path_;
@@ -52,7 +57,7 @@ class SafetensorsReader {
   uint64_t data_start_ = 0;
   Metadata metadata_;
   std::map<std::string, TensorInfo> tensors_;
-  std::map<std::string, Extent> extents_;
+  std::map<std::string, Stretch> stretches_;  // from data_start_
 };
 
 }  // namespace run::store

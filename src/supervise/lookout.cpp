@@ -17,7 +17,7 @@ double seconds_of(Duration duration) { return std::chrono::duration<double>(dura
 Lookout::Lookout(const Context& run, int launch)
     : run_(run),
       launch_(launch),
-      asks_for_warning_(run.allocation.batch && plan::has_own_option(run.config, "signal")),
+      warning_(run.allocation.batch ? plan::warning_signal(run.config) : 0),
       signs_{.life = run.allocation.life} {}
 
 std::optional<Fault> Lookout::reason() {
@@ -33,15 +33,16 @@ bool Lookout::is_told_to_end() const {
   return signs_.request || signs_.insist || (signs_.signal != 0 && !run_.allocation.batch);
 }
 
+bool Lookout::is_warning(int signal) const { return Signals::is_warning(signal) || signal == warning_; }
+
 void Lookout::take_signal(int signal) {
+  if (is_warning(signal)) return take_workers_signal(signal);
   signs_.insist |= signal == SIGQUIT || (signal == SIGINT && std::exchange(interrupted_, true));
-  if (Signals::is_warning(signal) || asks_for_warning_) return take_workers_signal(signal);
+
   signs_.signal = signal;
 }
 
-void Lookout::take_workers_signal(int signal) {
-  signs_.warned |= resumable_ && (Signals::is_warning(signal) || asks_for_warning_);
-}
+void Lookout::take_workers_signal(int signal) { signs_.warned |= resumable_ && is_warning(signal); }
 
 bool Lookout::ask(const std::function<void()>& question) {
   try {

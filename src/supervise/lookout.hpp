@@ -32,13 +32,14 @@ class Lookout {
 
  private:
   bool ask(const std::function<void()>& question);
+  bool is_warning(int signal) const;
   void look_at_clock();
   std::optional<double> stop_for_time_limit() const;
   std::optional<double> stop_for_total_time() const;
 
   const Context& run_;
   int launch_;
-  bool asks_for_warning_;
+  int warning_;  // the signal that the job asks Slurm for, or 0
   Signs signs_;
   std::optional<Fault> reason_;
   bool resumable_ = false;

@@ -6,10 +6,12 @@
 #include "config/load.hpp"
 #include "config/rules.hpp"
 #include "config/toml.hpp"
+#include "config/training.hpp"
 #include "store/find.hpp"
 #include "store/git.hpp"
 #include "store/run_info.hpp"
 #include "store/snapshot.hpp"
+#include "train/exchange.hpp"
 
 namespace run::train {
 namespace {
@@ -74,31 +76,34 @@ Request read_request(const Strings& argv, const layout::Layout& place, const Env
   return {config, folder, false};
 }
 
-Attempt::Attempt(const Request& request, const Strings& argv, const layout::Layout& place,
-                 c10d::Store* shared, const Env& env) {
+Attempt::Attempt(const Request& request, const Strings& argv, const layout::Layout& place, const Group& world,
+                 c10d::Store* lasting, const Env& env)
+    : seed_(request.config.integer("train.seed")) {
   if (request.under_worker && request.folder) {
     folder_ = *request.folder;
     number_ = static_cast<int>(parse_count(lookup(env, "RUN_ATTEMPT").value_or("")).value_or(0));
-    return;
+  } else {
+    if (place.rank == 0) begin(request, argv, place, lasting, env);
+    folder_ = {broadcast_text(world, folder_.dir)};
+    number_ = static_cast<int>(max_over(world, {number_}).front());
   }
-  // torchrun's store outlives its restarts, which then continue in the same folder.
-  const std::string folder_key = "run/folder";
-  const std::string attempt_key = "run/attempt/" + lookup(env, "TORCHELASTIC_RESTART_COUNT").value_or("0");
-  if (place.rank != 0) {
-    number_ = std::stoi(shared->get_to_str(attempt_key));
-    folder_ = {shared->get_to_str(folder_key)};
-    return;
-  }
+  if (seed_ != config::kDrawSeed) return;
+  if (place.rank == 0)
+    seed_ = config::load_in_rank(folder_.config(), env).find<int64_t>("train.seed").value_or(seed_);
+  seed_ = max_over(world, {seed_}).front();
+  if (seed_ < 0)
+    throw UsageError(folder_.config().string() + " holds no seed", "set train.seed there to 0 or more");
+}
+
+void Attempt::begin(const Request& request, const Strings& argv, const layout::Layout& place,
+                    c10d::Store* lasting, const Env& env) {
+  const std::string key = "run/folder";
   if (request.folder) {
     folder_ = *request.folder;
-  } else if (shared != nullptr && shared->check({folder_key})) {
-    folder_ = {shared->get_to_str(folder_key)};
+  } else if (lasting != nullptr && lasting->check({key})) {
+    folder_ = {lasting->get_to_str(key)};
   } else {
-    folder_ = create_folder(
-        place.is_even() ? config::with_shape(request.config, place.world_size / place.local_world_size,
-                                             place.local_world_size)
-                        : request.config,
-        argv, env);
+    folder_ = create_folder(config::with_seed(config::with_shape(request.config, place.shape())), argv, env);
   }
   const store::History history = store::read_history(folder_);
   check_not_running(folder_, history);
@@ -107,9 +112,7 @@ Attempt::Attempt(const Request& request, const Strings& argv, const layout::Layo
   if (!log_) throw Error(folder_.label() + " is in use: another attempt has just begun");
   number_ = log_->number();
   note("the run folder is {}", folder_.dir.string());
-  if (shared == nullptr) return;
-  shared->set(folder_key, folder_.dir.string());
-  shared->set(attempt_key, std::to_string(number_));
+  if (lasting != nullptr) lasting->set(key, folder_.dir.string());
 }
 
 void Attempt::end(store::Outcome outcome, const std::string& detail) {

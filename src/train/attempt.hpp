@@ -5,6 +5,7 @@
 
 #include "config/config.hpp"
 #include "layout/layout.hpp"
+#include "run/group.hpp"
 #include "store/events.hpp"
 
 namespace run::train {
@@ -20,20 +21,26 @@ struct Request {
 Request read_request(const Strings& argv, const layout::Layout& place, const Env& env);
 
 // The run and attempt that a session writes to. Where no worker has done so, rank 0 makes the folder,
-// records the attempt, and tells the other ranks through the store.
+// records the attempt, and tells the other ranks.
 class Attempt {
  public:
-  Attempt(const Request& request, const Strings& argv, const layout::Layout& place, c10d::Store* shared,
-          const Env& env);
+  // torchrun's store outlives its restarts, which then continue in the same folder.
+  Attempt(const Request& request, const Strings& argv, const layout::Layout& place, const Group& world,
+          c10d::Store* lasting, const Env& env);
 
   const store::RunFolder& folder() const { return folder_; }
   int number() const { return number_; }
+  int64_t seed() const { return seed_; }  // the one that was drawn, if the config asks for that
 
   void end(store::Outcome outcome, const std::string& detail);
 
  private:
+  void begin(const Request& request, const Strings& argv, const layout::Layout& place, c10d::Store* lasting,
+             const Env& env);
+
   store::RunFolder folder_;
   int number_ = 0;
+  int64_t seed_;
   std::optional<store::AttemptLog> log_;
 };
 

@@ -1,68 +1,145 @@
 #include "train/checkpointer.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "store/checkpoints.hpp"
+#include "train/exchange.hpp"
 #include "train/session_impl.hpp"
+#include "train/weights.hpp"
 
 namespace run::train {
 namespace {
 
-constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
+constexpr const char* kTrainerFile = "trainer.safetensors";  // a checkpoint need not have it
+
+// The file must hold just these, with the same shapes.
+void restore_tensors(const store::SafetensorsReader& file, const NamedTensors& tensors,
+                     const std::string& what) {
+  const std::string hint =
+      "the " + what +
+      " has changed since it was saved; submit a new run, with train.weights to keep the weights";
+  std::set<std::string> known;
+  for (const NamedTensor& named : tensors) {
+    const auto found = file.tensors().find(named.name);
+    if (found == file.tensors().end()) throw Error("the checkpoint has no " + named.name, hint);
+    if (named.tensor.sizes() != found->second.shape) {
+      throw Error(fmt::format("{} is {} in the checkpoint, but {} in the {}", named.name, found->second.shape,
+                              named.tensor.sizes().vec(), what),
+                  hint);
+    }
+    read_into(file, named.name, named.tensor);
+    known.insert(named.name);
+  }
+  for (const auto& [name, info] : file.tensors()) {
+    if (!known.contains(name)) throw Error("the " + what + " has no " + name, hint);
+  }
+}
+
+Json number_in(const store::SafetensorsReader& file, const std::string& name) {
+  const auto found = file.metadata().find(name);
+  Json value = found != file.metadata().end() ? Json::parse(found->second, nullptr, false) : Json();
+  if (!value.is_number()) throw Error(file.path().string() + " has no " + name);
+  return value;
+}
 
 }  // namespace
 
-Checkpointer::Checkpointer(Session& session, Liaison& liaison, NamedTensors model, NamedTensors optimizer,
-                           store::Metadata pinned)
+void restore_model(const fs::path& checkpoint, const torch::nn::Module& model, const store::Metadata& pins) {
+  const store::SafetensorsReader file(checkpoint / kModelFile);
+  check_pins(file, pins, /*required=*/true,
+             "resume with the data that it had (a config.before-N.toml in the run folder has any earlier "
+             "settings), or submit a new run");
+  restore_tensors(file, state_of(model), "model");
+}
+
+Checkpointer::Checkpointer(const Session& session, Liaison& liaison, const torch::nn::Module& model,
+                           const Optimizer& optimizer, const Callbacks& callbacks,
+                           const store::Metadata& pins)
     : session_(session),
       liaison_(liaison),
-      model_(std::move(model)),
-      optimizer_(std::move(optimizer)),
-      pinned_(std::move(pinned)) {
-  pinned_["format"] = "pt";  // what Python's loaders look for
+      model_(model),
+      optimizer_(optimizer),
+      callbacks_(callbacks),
+      pins_(Json::parse(broadcast_text(session.world(), to_line(pins))).get<store::Metadata>()),
+      copy_(
+          std::make_shared<StateCopy>(session.world(), session.impl().settings.count("checkpoint.writers"))) {
+  pins_["format"] = "pt";  // what Python's loaders look for
 }
 
-std::optional<Position> Checkpointer::restore() const {
+std::optional<Position> Checkpointer::restore() {
   const auto step = liaison_.latest();
   if (!step) return std::nullopt;
-
   const fs::path dir = store::checkpoint_dir(session_.impl().folder, *step);
-  const store::SafetensorsReader model(dir / kModelFile);
-  for (const auto& [name, value] : pinned_) {
-    const auto stored = model.metadata().find(name);
-    if (stored != model.metadata().end() && stored->second == value) continue;
-    throw Error(fmt::format("{} was trained with another {}", dir.string(), name),
-                "resume with the data that it had (a config.before-N.toml in the run folder has any earlier "
-                "settings), or submit a new run");
-  }
-  load_tensors(model, model_);
+  restore_model(dir, model_, pins_);
+
   const store::SafetensorsReader optimizer(dir / kOptimizerFile);
-  load_tensors(optimizer, optimizer_);
-  const auto found = optimizer.metadata().find("samples");
-  const auto samples = found != optimizer.metadata().end() ? parse_count(found->second) : std::nullopt;
-  if (!samples) throw Error((dir / kOptimizerFile).string() + " does not say how many samples were seen");
-  return Position{*step, *samples};
-}
-
-void Checkpointer::save(const Position& position) const {
-  if (session_.is_main()) check_finite(position.step);
-  liaison_.save(position.step, [&](const fs::path& staging) {
-    save_tensors(staging / kModelFile, model_, pinned_);
-    save_tensors(staging / kOptimizerFile, optimizer_,
-                 {{"format", "pt"}, {"samples", std::to_string(position.samples)}});
-  });
-}
-
-void Checkpointer::check_finite(int64_t step) const {
-  // Buffers are left out: a mask may hold infinities on purpose.
-  for (const auto& [name, tensor] : model_) {
-    if (!tensor.requires_grad() || tensor.isfinite().all().item<bool>()) continue;
-    throw Error(
-        fmt::format("training has diverged: {} is not finite at step {}, so nothing is saved", name, step),
-        "resume with a lower optimizer.lr");
+  Position position{*step, number_in(optimizer, "samples")};
+  NamedTensors state = optimizer_.moments();
+  for (const NamedTensor& count : optimizer_.step_counts()) {
+    count.tensor.fill_(*step);  // unless the file counts for each parameter
+    if (optimizer.tensors().contains(count.name)) state.push_back(count);
   }
+  restore_tensors(optimizer, state, "optimizer");
+  if (is_file(dir / kTrainerFile)) restore_trainer(store::SafetensorsReader(dir / kTrainerFile), position);
+  return position;
+}
+
+void Checkpointer::restore_trainer(const store::SafetensorsReader& file, Position& position) const {
+  position.loss_scale = {number_in(file, "loss_scale"), number_in(file, "loss_scale_steps")};
+  if (const int64_t seed = number_in(file, "seed"); seed != session_.seed() && session_.is_main())
+    warn("the checkpoint had train.seed {}, so the order of the data changes from here on", seed);
+  for (const auto& [name, callback] : callbacks_) {
+    Callback::State state;
+    for (const auto& [stored, info] : file.tensors()) {
+      if (!stored.starts_with(name + "/")) continue;
+      read_into(file, stored,
+                state[stored.substr(name.size() + 1)] = at::empty(info.shape, type_in(file, stored)));
+    }
+    if (!state.empty()) callback->load(state);
+  }
+}
+
+std::vector<StateFile> Checkpointer::files(const Position& position) const {
+  NamedTensors optimizer = optimizer_.moments();
+  std::ranges::copy(optimizer_.step_counts(), std::back_inserter(optimizer));
+  NamedTensors callbacks;
+  for (const auto& [name, callback] : callbacks_) {
+    for (const auto& [key, tensor] : callback->save()) {
+      if (tensor.defined()) callbacks.push_back({name + "/" + key, tensor.detach()});
+    }
+  }
+  return {{kModelFile, state_of(model_), pins_},
+          {kOptimizerFile, optimizer, {{"format", "pt"}, {"samples", to_line(position.samples)}}},
+          {kTrainerFile,
+           callbacks,
+           {{"format", "pt"},
+            {"seed", to_line(session_.seed())},
+            {"loss_scale", to_line(position.loss_scale.value)},
+            {"loss_scale_steps", to_line(position.loss_scale.sound_steps)}}}};
+}
+
+void Checkpointer::save(const Position& position, const std::set<std::string>& labels) {
+  for (const std::string& label : labels) {
+    if (!store::is_label(label))
+      throw Error("a checkpoint cannot have the label '" + label + "'",
+                  "use a word such as best, other than last");
+  }
+  liaison_.finish_save();
+  copy_->take(files(position));
+  liaison_.start_save(position.step, [copy = copy_, step = position.step,
+                                      labels = session_.is_main() ? labels : std::set<std::string>()](
+                                         const fs::path& staging) {
+    if (const auto name = copy->find_broken_parameter()) {
+      throw Error(
+          fmt::format("training has diverged: {} is not finite at step {}, so nothing is saved", *name, step),
+          "resume with a lower optimizer.lr");
+    }
+    copy->write(staging);
+    for (const std::string& label : labels) store::add_label(staging, label);
+  });
 }
 
 }  // namespace run::train

@@ -2,38 +2,44 @@
 
 #include <optional>
 
-#include "run/session.hpp"
+#include "run/trainer.hpp"
 #include "train/liaison.hpp"
-#include "train/tensors.hpp"
+#include "train/optimizer.hpp"
+#include "train/position.hpp"
+#include "train/state_copy.hpp"
 
 namespace run::train {
 
-// How far training has come.
-struct Position {
-  int64_t step = 0;
-  int64_t samples = 0;  // in the sample order; not step times batch size if a resume has changed that
-};
+using Callbacks = std::vector<std::pair<std::string, std::shared_ptr<Callback>>>;
 
-// Saves and restores a model and its optimizer, which are the same on all ranks.
+// Fills the model from a checkpoint of its own run.
+void restore_model(const fs::path& checkpoint, const torch::nn::Module& model, const store::Metadata& pins);
+
+// Saves and restores all that training goes on from, which is the same on all ranks.
 class Checkpointer {
  public:
-  Checkpointer(Session& session, Liaison& liaison, NamedTensors model, NamedTensors optimizer,
-               store::Metadata pinned);
+  Checkpointer(const Session& session, Liaison& liaison, const torch::nn::Module& model,
+               const Optimizer& optimizer, const Callbacks& callbacks, const store::Metadata& pins);
 
   // Loads the newest sound checkpoint; nothing if there is none.
-  std::optional<Position> restore() const;
+  std::optional<Position> restore();
 
-  // All ranks call it. It throws, and saves nothing, if a weight is not finite.
-  void save(const Position& position) const;
+  void reserve(const Position& position) { copy_->reserve(files(position)); }
+
+  // Returns once the state is copied. The save fails, and nothing is kept, if a weight is not finite.
+  void save(const Position& position, const std::set<std::string>& labels);
 
  private:
-  void check_finite(int64_t step) const;
+  std::vector<StateFile> files(const Position& position) const;
+  void restore_trainer(const store::SafetensorsReader& file, Position& position) const;
 
-  Session& session_;
+  const Session& session_;
   Liaison& liaison_;
-  NamedTensors model_;
-  NamedTensors optimizer_;
-  store::Metadata pinned_;
+  const torch::nn::Module& model_;
+  const Optimizer& optimizer_;
+  const Callbacks& callbacks_;
+  store::Metadata pins_;
+  std::shared_ptr<StateCopy> copy_;
 };
 
 }  // namespace run::train

@@ -2,16 +2,35 @@
 
 #include <fmt/format.h>
 
+#include <mutex>
+#include <set>
 #include <utility>
 
+#include "base/log.hpp"
 #include "run/session.hpp"
 
 namespace run {
 
-bool Config::has(std::string_view key) const { return settings_->has(key); }
+struct Config::Asked {
+  std::mutex mutex;  // a dataset may ask from the thread that reads ahead
+  std::set<std::string, std::less<>> keys;
+
+  void add(std::string_view key) {
+    const std::scoped_lock lock(mutex);
+    if (!keys.contains(key)) keys.emplace(key);
+  }
+};
+
+Config::Config(const config::Config& settings) : settings_(&settings), asked_(std::make_shared<Asked>()) {}
+
+bool Config::has(std::string_view key) const {
+  asked_->add(key);
+  return settings_->has(key);
+}
 
 template <Setting T>
 T Config::get(std::string_view key) const {
+  asked_->add(key);
   const Json& value = settings_->value(key);
   const auto expect = [&](bool holds, std::string_view kind) {
     if (!holds)
@@ -35,6 +54,24 @@ template std::string Config::get<std::string>(std::string_view) const;
 
 void Config::reject(std::string_view key, const std::string& problem, const std::string& hint) const {
   settings_->reject(key, problem, hint);
+}
+
+void Config::check_model_keys() const {
+  if (settings_->uses_recipe()) return;
+  const std::scoped_lock lock(asked_->mutex);
+  for (const std::string& name : settings_->names_in("model")) {
+    const std::string key = "model." + name;
+    const bool is_placeholder = std::ranges::any_of(settings_->settings(), [&](const auto& entry) {
+      return contains(to_line(entry.second.value), "{" + key + "}");
+    });
+    if (is_placeholder || !asked_->keys.insert(key).second) continue;
+    for (const std::string& wanted : asked_->keys) {
+      const bool misspelt = name.size() > 3 && edit_distance(key, wanted) == 1 && !is_digit(name.back());
+      if (misspelt && !settings_->has(wanted))
+        reject(key, "the program does not read " + key, "did you mean " + wanted + "?");
+    }
+    warn("the program has not read {}, so it has no effect on the model", key);
+  }
 }
 
 }  // namespace run

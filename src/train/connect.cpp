@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
@@ -13,9 +14,6 @@ namespace run::train {
 namespace {
 
 using Store = c10::intrusive_ptr<c10d::Store>;
-
-// Long enough for the main rank to write a large checkpoint while the others wait.
-constexpr Duration kCollectiveTimeout = std::chrono::minutes(30);
 
 // The address at which other ranks can reach this one: the one that faces the master. Gloo's own choice is
 // whatever the host's name resolves to, which is loopback on many machines.
@@ -38,28 +36,48 @@ std::string reachable_address(const layout::Layout& place, const std::string& ma
   return own.host();
 }
 
-c10::intrusive_ptr<c10d::Backend> make_gloo(const layout::Layout& place, const std::string& master,
-                                            const Store& store, const Env& env) {
-  using Gloo = c10d::ProcessGroupGloo;
-  const auto options = Gloo::Options::create(kCollectiveTimeout);
-  if (const auto interfaces = lookup(env, "GLOO_SOCKET_IFNAME")) {
-    for (const std::string& name : split(*interfaces, ','))
-      options->devices.push_back(Gloo::createDeviceForInterface(name));
-  } else {
-    options->devices.push_back(Gloo::createDeviceForHostname(reachable_address(place, master, store)));
-  }
-  return c10::make_intrusive<Gloo>(store, place.rank, place.world_size, options);
-}
-
 }  // namespace
 
-c10::intrusive_ptr<c10d::Backend> connect(const layout::Layout& place, const Meeting& meeting,
-                                          c10::Device device, const Env& env) {
-  // torchrun's store still holds the keys of the ranks that it has restarted.
-  const std::string prefix = "world/" + lookup(env, "TORCHELASTIC_RESTART_COUNT").value_or("0");
-  const Store store = c10::make_intrusive<c10d::PrefixStore>(prefix, meeting.store);
-  return device.is_cuda() ? gpu::make_nccl(store, place.rank, place.world_size, kCollectiveTimeout)
-                          : make_gloo(place, meeting.master_addr, store, env);
+Network::Network(Store store, const layout::Layout& place, const std::string& master_addr, bool nccl,
+                 Duration timeout, const Env& env)
+    : store_(std::move(store)), nccl_(nccl), timeout_(timeout) {
+  if (nccl) return;
+  if (const auto interfaces = lookup(env, "GLOO_SOCKET_IFNAME")) {
+    interfaces_ = split(*interfaces, ',');
+  } else {
+    address_ = reachable_address(place, master_addr, store_);
+  }
+}
+
+c10::intrusive_ptr<c10d::Backend> Network::connect(const std::string& name, int rank, int size) {
+  const Store store = c10::make_intrusive<c10d::PrefixStore>(name, store_);
+  if (nccl_) return made_.emplace_back(gpu::make_nccl(store, rank, size, name, timeout_));
+  using Gloo = c10d::ProcessGroupGloo;
+  const auto options = Gloo::Options::create(timeout_);
+  for (const std::string& interface : interfaces_)
+    options->devices.push_back(Gloo::createDeviceForInterface(interface));
+  if (interfaces_.empty()) options->devices.push_back(Gloo::createDeviceForHostname(address_));
+  return made_.emplace_back(c10::make_intrusive<Gloo>(store, rank, size, options));
+}
+
+void Network::shut_down() {
+  for (; !made_.empty(); made_.pop_back()) made_.back()->shutdown();
+}
+
+Group subgroup(const Group& parent, const std::vector<int>& members, const std::string& name) {
+  const Group::Impl& whole = parent.impl();
+  if (std::ssize(members) == whole.size && std::ranges::is_sorted(members)) return parent;
+  const auto part = std::make_shared<Group::Impl>(
+      Group::Impl{.rank = static_cast<int>(std::ranges::find(members, whole.rank) - members.begin()),
+                  .size = static_cast<int>(members.size()),
+                  .device = whole.device,
+                  .network = whole.network,
+                  .name = whole.name + "/" + name});
+  if (part->size == 1) return Group(part);
+  if (!part->network)
+    throw Error("an adopted process group cannot be divided without a store", "give run::Adopted one");
+  part->use(part->network->connect(part->name, part->rank, part->size));
+  return Group(part);
 }
 
 }  // namespace run::train

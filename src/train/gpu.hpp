@@ -4,6 +4,10 @@
 #include <c10/util/intrusive_ptr.h>
 
 #include <chrono>
+#include <memory>
+#include <string>
+
+#include "base/json.hpp"
 
 namespace c10d {
 class Backend;
@@ -22,6 +26,17 @@ int count();
 c10::Device select(int index);
 
 c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
-                                            std::chrono::milliseconds timeout);
+                                            const std::string& name, std::chrono::milliseconds timeout);
+
+// Locks the memory while the result lives, so that copies into it are fast and do not hold up the host.
+// LibTorch's own pinned memory would round the size up to a power of two.
+std::shared_ptr<void> pin(void* memory, size_t bytes);
+
+// Returns when the current device has done all its work.
+void synchronize();
+
+// The versions of CUDA, cuDNN, NCCL and the driver, and the device if it is a GPU; null in a build without
+// CUDA.
+Json describe(c10::Device device);
 
 }  // namespace run::train::gpu

@@ -12,8 +12,15 @@ int count() { return 0; }
 c10::Device select(int /*index*/) { throw Error("this build has no CUDA"); }
 
 c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/,
-                                            int /*size*/, std::chrono::milliseconds /*timeout*/) {
+                                            int /*size*/, const std::string& /*name*/,
+                                            std::chrono::milliseconds /*timeout*/) {
   throw Error("this build has no NCCL");
 }
+
+std::shared_ptr<void> pin(void* /*memory*/, size_t /*bytes*/) { return nullptr; }
+
+void synchronize() {}
+
+Json describe(c10::Device /*device*/) { return nullptr; }
 
 }  // namespace run::train::gpu

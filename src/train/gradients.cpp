@@ -1,9 +1,6 @@
 #include "train/gradients.hpp"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ATen.h>
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -32,8 +29,8 @@ int64_t padded_size(const at::Tensor& tensor) {
 
 }  // namespace
 
-Gradients::Gradients(std::vector<at::Tensor> parameters, Group group, int64_t bucket_bytes)
-    : group_(std::move(group)) {
+Gradients::Gradients(std::vector<at::Tensor> parameters, Group group, int64_t bucket_bytes, bool overlap)
+    : group_(std::move(group)), overlap_(overlap) {
   // Gradients come in about the reverse of the order in which the parameters were made.
   std::ranges::reverse(parameters);
   std::vector<at::Tensor> members;
@@ -42,71 +39,107 @@ Gradients::Gradients(std::vector<at::Tensor> parameters, Group group, int64_t bu
     const int64_t limit = buckets_.empty() ? std::min(bucket_bytes, kFirstBucketBytes) : bucket_bytes;
     const auto size = static_cast<int64_t>(parameter.nbytes());
     if (!members.empty() && (bytes + size > limit || parameter.dtype() != members.front().dtype())) {
-      add_bucket(std::exchange(members, {}));
+      add_bucket(std::exchange(members, {}), 0);
       bytes = 0;
     }
     members.push_back(parameter);
     bytes += size;
   }
-  if (!members.empty()) add_bucket(members);
+  if (!members.empty()) add_bucket(members, std::ssize(parameters));
 }
 
 Gradients::~Gradients() {
   for (const Slot& slot : slots_) torch::autograd::impl::set_post_acc_grad_hooks(slot.parameter, nullptr);
 }
 
-void Gradients::add_bucket(const std::vector<at::Tensor>& members) {
+void Gradients::add_bucket(const std::vector<at::Tensor>& members, int64_t flags) {
   int64_t total = 0;
   for (const at::Tensor& parameter : members) total += padded_size(parameter);
-  const at::Tensor flat = at::zeros({total}, members.front().options());
+  const at::Tensor flat = at::zeros({total + flags}, members.front().options());
   int64_t offset = 0;
   for (const at::Tensor& parameter : members) {
     // With the parameter's own strides, which autograd and the fused optimizer both expect.
     if (!parameter.is_non_overlapping_and_dense()) parameter.set_data(parameter.detach().contiguous());
-    slots_.push_back({parameter, flat.as_strided(parameter.sizes(), parameter.strides(), offset)});
-    offset += padded_size(parameter);
     torch::autograd::impl::set_post_acc_grad_hooks(
-        parameter, std::make_unique<ReadyHook>([this, bucket = buckets_.size()] { on_gradient(bucket); }));
+        parameter, std::make_unique<ReadyHook>([this, slot = slots_.size()] { on_gradient(slots_[slot]); }));
+    slots_.push_back(
+        {parameter, flat.as_strided(parameter.sizes(), parameter.strides(), offset), buckets_.size()});
+    offset += padded_size(parameter);
   }
-  buckets_.push_back({flat, members.size()});
+  buckets_.push_back({flat, flat.slice(0, 0, total), members.size()});
+  flags_ = flat.slice(0, total);
 }
 
+void Gradients::accumulate(const at::Tensor& loss) { backward(loss, Phase::kAccumulating); }
+
 void Gradients::compute(const at::Tensor& loss) {
-  for (Bucket& bucket : buckets_) {
-    bucket.flat.zero_();
-    bucket.awaited = bucket.parameters;
+  backward(loss, Phase::kSending);
+  begun_ = false;
+  while (sent_ < buckets_.size()) send_next();  // those with a parameter that this pass did not use
+  for (Bucket& bucket : buckets_) std::exchange(bucket.pending, {}).wait();
+  drop_unused();
+}
+
+void Gradients::backward(const at::Tensor& loss, Phase phase) {
+  if (!std::exchange(begun_, true)) {
+    for (Bucket& bucket : buckets_) {
+      bucket.flat.zero_();
+      bucket.awaited = bucket.parameters;
+    }
+    for (Slot& slot : slots_) slot.used = slot.filled = false;
+    sent_ = 0;
   }
   // Autograd adds into a gradient that is there. Set anew each time, in case the program has dropped it.
   for (const Slot& slot : slots_) slot.parameter.mutable_grad() = slot.gradient;
-  sent_ = 0;
-  computing_ = true;
+  phase_ = phase;
   (loss / group_.size()).backward();
-  computing_ = false;
-  while (sent_ < buckets_.size()) send_next();  // those with a parameter that this rank did not use
-  for (Bucket& bucket : buckets_) std::exchange(bucket.pending, {}).wait();
+  phase_ = Phase::kIdle;
 }
 
-void Gradients::on_gradient(size_t bucket) {
+void Gradients::on_gradient(Slot& slot) {
   const std::scoped_lock lock(mutex_);
-  if (!computing_) return;
-  if (buckets_[bucket].awaited == 0)
-    throw Error("a parameter got two gradients in one step", "do not call backward inside the loss");
-  --buckets_[bucket].awaited;
+  slot.used |= phase_ != Phase::kIdle;
+  if (phase_ != Phase::kSending) return;
+  if (std::exchange(slot.filled, true))
+    throw Error("a parameter got two gradients in one pass", "do not call backward inside the loss");
+  --buckets_[slot.bucket].awaited;
   // Always in order, since the ranks must agree on it.
-  while (sent_ < buckets_.size() && buckets_[sent_].awaited == 0) send_next();
+  while (overlap_ && sent_ < buckets_.size() && buckets_[sent_].awaited == 0) send_next();
 }
 
 void Gradients::send_next() {
   Bucket& bucket = buckets_[sent_++];
+  if (sent_ == buckets_.size()) {
+    if (std::ranges::all_of(slots_, &Slot::used)) {
+      flags_.fill_(1);
+    } else {
+      std::vector<float> used(slots_.size());
+      std::ranges::transform(slots_, used.begin(), [](const Slot& slot) { return slot.used ? 1.0F : 0.0F; });
+      flags_.copy_(at::tensor(used));
+    }
+  }
   bucket.pending = group_.start_all_reduce(bucket.flat);
 }
 
-void Gradients::clip(double max_norm) const {
+// Only a rank that has left some unused must ask the others, and so wait for the device.
+void Gradients::drop_unused() {
+  if (std::ranges::all_of(slots_, &Slot::used)) return;
+  const at::Tensor used = flags_.ne(0).cpu();
+  const bool* flag = used.const_data_ptr<bool>();
+  for (const Slot& slot : slots_) {
+    if (!*flag++) slot.parameter.mutable_grad().reset();
+  }
+}
+
+at::Tensor Gradients::norm() const {
   std::vector<at::Tensor> norms;
   norms.reserve(buckets_.size());
-  for (const Bucket& bucket : buckets_) norms.push_back(at::linalg_vector_norm(bucket.flat));
-  const at::Tensor scale = (max_norm / (at::linalg_vector_norm(at::stack(norms)) + 1e-6)).clamp_max(1.0);
-  for (const Bucket& bucket : buckets_) bucket.flat.mul_(scale);
+  for (const Bucket& bucket : buckets_) norms.push_back(at::linalg_vector_norm(bucket.gradients));
+  return at::linalg_vector_norm(at::stack(norms));
+}
+
+void Gradients::multiply(const at::Tensor& factor) const {
+  for (const Bucket& bucket : buckets_) bucket.gradients.mul_(factor);
 }
 
 }  // namespace run::train

@@ -7,29 +7,36 @@
 
 namespace run::train {
 
-// Keeps the parameters' gradients in a few flat buckets, and sums each over the ranks as soon as the
-// backward pass has filled it, while that pass goes on.
+// Keeps the parameters' gradients in a few flat buckets, and sums each over the ranks as soon as the step's
+// last backward pass has filled it, while that pass goes on.
 class Gradients {
  public:
-  Gradients(std::vector<at::Tensor> parameters, Group group, int64_t bucket_bytes);
+  // A backward pass that has collectives of its own needs `overlap` off: ranks that leave different
+  // parameters unused would send the buckets at different places among them.
+  Gradients(std::vector<at::Tensor> parameters, Group group, int64_t bucket_bytes, bool overlap = true);
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
   ~Gradients();
 
-  // Leaves the gradient of the mean of all ranks' losses in every parameter. One that no rank used gets
-  // zeros.
+  // Adds a part of this rank's loss, and sends nothing.
+  void accumulate(const at::Tensor& loss);
+
+  // Adds the last part. Every parameter then has the gradient of the mean of all ranks' losses, or none if no
+  // rank has used it.
   void compute(const at::Tensor& loss);
 
-  // Scales the gradients down to a norm of at most `max_norm`, without waiting for the device.
-  void clip(double max_norm) const;
+  // Neither waits for the device.
+  at::Tensor norm() const;
+  void multiply(const at::Tensor& factor) const;
 
   size_t bucket_count() const { return buckets_.size(); }
-  // How many buckets the current or last backward pass has sent so far.
+  // How many buckets the current or last step has sent so far.
   size_t buckets_sent() const { return sent_; }
 
  private:
   struct Bucket {
     at::Tensor flat;
+    at::Tensor gradients;  // a view of all of it but the flags
     size_t parameters = 0;
     size_t awaited = 0;
     Group::Pending pending;
@@ -37,18 +44,27 @@ class Gradients {
   struct Slot {
     at::Tensor parameter;
     at::Tensor gradient;  // a view of its bucket
+    size_t bucket;
+    bool used = false;    // in this step
+    bool filled = false;  // by its last pass
   };
+  enum class Phase : uint8_t { kIdle, kAccumulating, kSending };
 
-  void add_bucket(const std::vector<at::Tensor>& members);
-  void on_gradient(size_t bucket);
+  void add_bucket(const std::vector<at::Tensor>& members, int64_t flags);
+  void backward(const at::Tensor& loss, Phase phase);
+  void on_gradient(Slot& slot);
   void send_next();
+  void drop_unused();
 
   Group group_;
+  bool overlap_;
   std::vector<Bucket> buckets_;
   std::vector<Slot> slots_;
+  at::Tensor flags_;  // at the end of the last bucket: above 0 for each parameter that some rank has used
   std::mutex mutex_;  // autograd calls back from threads of its own
   size_t sent_ = 0;
-  bool computing_ = false;
+  bool begun_ = false;
+  Phase phase_ = Phase::kIdle;
 };
 
 }  // namespace run::train

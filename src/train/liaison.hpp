@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "protocol/client.hpp"
@@ -8,32 +9,32 @@
 
 namespace run::train {
 
-// Thrown when the run is told to stop, once the checkpoint is safe. run::main catches it. It is no
-// std::exception, so that a program's own handlers let it pass.
-struct Stopped {};
-
-// A trainer's dealings with the other ranks over checkpoints and stops. They go through the worker; under a
-// launcher of the user's own, the main rank decides by itself, and nothing asks for a stop.
+// A trainer's dealings with the other ranks over checkpoints and stops. All ranks make the same calls, but
+// for `alive`.
 class Liaison {
  public:
-  explicit Liaison(Session& session);
+  using Write = std::function<void(const std::filesystem::path& staging)>;
 
-  // The step of the newest sound checkpoint; the same on all ranks.
-  std::optional<int64_t> latest() const;
+  virtual ~Liaison() = default;
 
-  // Whether a checkpoint is due by the clock or for a stop.
-  protocol::Now step(int64_t step);
+  // The step of the newest sound checkpoint.
+  virtual std::optional<int64_t> latest() = 0;
+
+  // Whether a checkpoint is due by the clock or for a stop. Throws if a save has failed.
+  virtual protocol::Now step(int64_t step) = 0;
   // Says that work goes on, between steps.
-  void alive() const;
+  virtual void alive() = 0;
 
-  // All ranks call it, and the main rank writes.
-  void save(int64_t step, const std::function<void(const std::filesystem::path&)>& write);
-
- private:
-  Session& session_;
-  std::optional<protocol::Stepper> stepper_;
-  std::optional<std::chrono::milliseconds> save_after_;
-  std::chrono::steady_clock::time_point saved_at_ = std::chrono::steady_clock::now();
+  // Has another thread write this rank's part, which is committed once all ranks have. `write` must own all
+  // that it uses, and the save before must be finished.
+  virtual void start_save(int64_t step, Write write) = 0;
+  // Returns when the save under way, if there is one, is committed.
+  virtual void finish_save() = 0;
 };
+
+std::unique_ptr<Liaison> through_worker(const protocol::ClientIdentity& worker);
+
+// Under a launcher of the user's own. The ranks agree by collectives, and Ctrl-C asks for a stop.
+std::unique_ptr<Liaison> among_ranks(const Session& session);
 
 }  // namespace run::train

@@ -11,13 +11,15 @@ namespace run::train {
 // it, and a position is all that a checkpoint has to hold.
 class SampleOrder {
  public:
-  SampleOrder(int64_t size, uint64_t seed) : size_(static_cast<uint64_t>(size)), seed_(seed) {
+  SampleOrder(int64_t size, uint64_t seed, bool shuffled = true)
+      : size_(static_cast<uint64_t>(size)), seed_(seed), shuffled_(shuffled) {
     while ((uint64_t{1} << (2 * half_bits_)) < size_) ++half_bits_;
   }
 
   int64_t at(int64_t position) const {
     const uint64_t key = mix(seed_, static_cast<uint64_t>(position) / size_);
     uint64_t index = static_cast<uint64_t>(position) % size_;
+    if (!shuffled_) return static_cast<int64_t>(index);
     // The shuffle covers a power of four; repeating it until it lands inside keeps it a permutation.
     index = shuffle(index, key);
     while (index >= size_) index = shuffle(index, key);
@@ -37,6 +39,7 @@ class SampleOrder {
 
   uint64_t size_;
   uint64_t seed_;
+  bool shuffled_;
   int half_bits_ = 1;
 };
 

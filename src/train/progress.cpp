@@ -2,44 +2,70 @@
 
 #include <fmt/format.h>
 
-#include "base/error.hpp"
-#include "base/log.hpp"
-#include "store/history.hpp"
 #include "train/session_impl.hpp"
 
 namespace run::train {
+namespace {
 
-Progress::Progress(Session& session, int64_t first_step, int64_t last_step)
-    : session_(session), reported_step_(first_step - 1), last_step_(last_step) {
-  if (session.is_main()) metrics_.emplace(session.impl().folder.metrics());
+std::string describe_hosts(const std::vector<Host>& hosts) {
+  constexpr size_t kShown = 8;
+  Strings shown;
+  for (size_t i = 0; i < std::min(hosts.size(), kShown); ++i) {
+    Strings devices = hosts[i].devices;
+    devices.erase(std::unique(devices.begin(), devices.end()), devices.end());
+    shown.push_back(fmt::format("{} ({} on {})", hosts[i].name, count_of(std::ssize(hosts[i].ranks), "rank"),
+                                join(devices, " ")));
+  }
+  return join(shown, ", ") +
+         (hosts.size() > kShown ? fmt::format(" and {} more", hosts.size() - kShown) : "");
 }
 
-void Progress::report(int64_t step, double loss, double rate, std::optional<double> val_loss) {
-  if (!metrics_) return;
-  const auto now = Clock::now();
-  const auto per_step = std::chrono::duration<double>(now - std::exchange(since_, now)) /
-                        (step - std::exchange(reported_step_, step));
-  // Not for every line, which would poll a shared file system.
-  if (now - checked_at_ > std::chrono::seconds(10)) {
-    checked_at_ = now;
-    if (store::is_superseded(session_.impl().folder, session_.impl().attempt))
-      throw Error("a later attempt has taken over this run");
-  }
-  Json line{{"step", step}, {"time", epoch_seconds()}, {"loss", loss}};
-  if (val_loss) line["val_loss"] = *val_loss;
-  line.update({{"lr", rate}, {"step_seconds", per_step.count()}, {"attempt", session_.impl().attempt}});
-  try {
-    metrics_->append(line);
-  } catch (const Error& error) {
-    if (!std::exchange(warned_, true))
-      warn("{}", error.what());  // the disk may have room again by the next save
-  }
+}  // namespace
 
-  const auto left = std::chrono::ceil<std::chrono::seconds>(per_step * (last_step_ - step));
-  session_.print(fmt::format("step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {:.1f} ms/step  {} left{}", step,
-                             std::to_string(last_step_).size(), last_step_, loss, rate,
-                             per_step.count() * 1000, format_duration(left),
-                             val_loss ? fmt::format("  val_loss {:.4f}", *val_loss) : ""));
+double Progress::seconds_per_step(int64_t step) {
+  const auto now = Clock::now();
+  return std::chrono::duration<double>(now - std::exchange(since_, now)).count() /
+         static_cast<double>(step - std::exchange(timed_step_, step));
+}
+
+void print_summary(const Training& training, int64_t parameters, const std::vector<std::string>& optimizers) {
+  const Session& session = training.session;
+  const config::Config& settings = session.impl().settings;
+  const int64_t batch = settings.integer("train.batch_size");
+  std::string text = fmt::format("training {} parameters on {} (device {}, backend {}), batch {}", parameters,
+                                 count_of(session.world_size(), "rank"), session.device().str(),
+                                 session.world().backend(), batch);
+  const auto row = [&](const char* label, const std::string& value) {
+    text += fmt::format("\n  {:<11}{}", label, value);
+  };
+  row("hosts", describe_hosts(session.impl().hosts));
+  row("steps",
+      fmt::format("{}, each of {} on a rank, accumulation {}, {}, seed {}", training.last_step,
+                  count_of(batch / session.world_size(), "sample"), settings.integer("train.accumulation"),
+                  settings.text("train.precision"), session.seed()));
+  for (const std::string& optimizer : optimizers) row("optimizer", optimizer);
+  session.print(text);
+}
+
+void print_step(const Training& training, double loss, double seconds_per_step) {
+  const auto left = std::chrono::seconds(std::llround(
+      std::min(std::ceil(seconds_per_step * static_cast<double>(training.last_step - training.step)), 1e12)));
+  const auto rate = training.metrics.find("lr");
+  training.session.print(
+      fmt::format("step {:>{}}/{}  loss {:.4f}  lr {:.2e}  {:.1f} ms/step  {} left{}", training.step,
+                  std::to_string(training.last_step).size(), training.last_step, loss,
+                  rate != training.metrics.end() ? rate->second : 0.0, seconds_per_step * 1000,
+                  format_duration(left), describe(training.metrics, "val_")));
+}
+
+std::string describe(const Metrics& metrics, std::string_view prefix) {
+  std::string text;
+  for (const auto& [name, value] : metrics) {
+    if (name.starts_with(prefix))
+      text.insert(name.substr(prefix.size()) == "loss" ? 0 : text.size(),
+                  fmt::format("  {} {:.4f}", name, value));
+  }
+  return text;
 }
 
 }  // namespace run::train

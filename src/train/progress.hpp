@@ -1,19 +1,19 @@
 #pragma once
 
-#include <optional>
+#include <algorithm>
 
 #include "base/units.hpp"
-#include "run/session.hpp"
-#include "store/json_log.hpp"
+#include "run/trainer.hpp"
 
+// What the main rank says of the training.
 namespace run::train {
 
-// Writes the main rank's line of progress and of metrics.jsonl.
+// Times the steps.
 class Progress {
  public:
-  Progress(Session& session, int64_t first_step, int64_t last_step);
+  explicit Progress(int64_t steps_done) : timed_step_(steps_done) {}
 
-  // Leaves the time of `work` out of the step time.
+  // Leaves the time of `work` out.
   template <typename Work>
   void untimed(const Work& work) {
     const auto start = Clock::now();
@@ -21,16 +21,18 @@ class Progress {
     since_ += Clock::now() - start;
   }
 
-  void report(int64_t step, double loss, double rate, std::optional<double> val_loss);
+  // The mean since the last call.
+  double seconds_per_step(int64_t step);
 
  private:
-  Session& session_;
-  std::optional<store::JsonLog> metrics_;
-  int64_t reported_step_;
-  int64_t last_step_;
-  bool warned_ = false;
+  int64_t timed_step_;
   Clock::time_point since_ = Clock::now();
-  Clock::time_point checked_at_;  // that this attempt is still the newest
 };
+
+void print_summary(const Training& training, int64_t parameters, const std::vector<std::string>& optimizers);
+void print_step(const Training& training, double loss, double seconds_per_step);
+
+// "  val_loss 0.3120  val_accuracy 0.8911", of those whose names start so.
+std::string describe(const Metrics& metrics, std::string_view prefix);
 
 }  // namespace run::train

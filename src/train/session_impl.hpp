@@ -5,8 +5,22 @@
 #include "protocol/client.hpp"
 #include "run/session.hpp"
 #include "store/run_folder.hpp"
+#include "train/metrics_log.hpp"
 
 namespace run {
+namespace train {
+
+struct Host {
+  std::string name;
+  std::vector<int> ranks;
+  Strings devices;  // one for each rank
+};
+
+// Thrown when the run is told to stop, once the checkpoint is safe. run::main catches it. It is no
+// std::exception, so that a program's own handlers let it pass.
+struct Stopped {};
+
+}  // namespace train
 
 struct Session::Impl {
   const config::Config& settings;
@@ -14,9 +28,11 @@ struct Session::Impl {
   layout::Layout place;
   store::RunFolder folder;
   int attempt;
-  c10::Device device;
   Group world;
+  std::vector<train::Host> hosts;                  // in the order of their first ranks
   std::optional<protocol::ClientIdentity> worker;  // if one started this rank
+  train::MetricsLog metrics;
+  std::optional<Group> node;  // made when it is first asked for
 };
 
 }  // namespace run

@@ -1,60 +1,120 @@
 #include "train/tensors.hpp"
 
-#include <ATen/ops/empty.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <map>
 
 #include "base/error.hpp"
+#include "store/safetensors_header.hpp"
 
 namespace run::train {
 namespace {
 
-store::TensorInfo info_of(const NamedTensor& named) {
-  static const std::map<at::ScalarType, const char*> kNames{
-      {at::kDouble, "F64"}, {at::kFloat, "F32"}, {at::kHalf, "F16"},  {at::kBFloat16, "BF16"},
-      {at::kLong, "I64"},   {at::kInt, "I32"},   {at::kShort, "I16"}, {at::kChar, "I8"},
-      {at::kByte, "U8"},    {at::kBool, "BOOL"}};
-  const auto found = kNames.find(named.tensor.scalar_type());
-  if (found == kNames.end()) throw Error("a checkpoint cannot hold the type of " + named.name);
-  return {found->second, named.tensor.sizes().vec()};
+using Type = std::pair<at::ScalarType, std::string_view>;
+constexpr auto kTypes = std::to_array<Type>({{at::kDouble, "F64"},
+                                             {at::kFloat, "F32"},
+                                             {at::kHalf, "F16"},
+                                             {at::kBFloat16, "BF16"},
+                                             {at::kLong, "I64"},
+                                             {at::kInt, "I32"},
+                                             {at::kShort, "I16"},
+                                             {at::kChar, "I8"},
+                                             {at::kUInt64, "U64"},
+                                             {at::kUInt32, "U32"},
+                                             {at::kUInt16, "U16"},
+                                             {at::kByte, "U8"},
+                                             {at::kBool, "BOOL"},
+                                             {at::kComplexFloat, "C64"},
+                                             {at::kFloat8_e4m3fn, "F8_E4M3"},
+                                             {at::kFloat8_e5m2, "F8_E5M2"}});
+
+NamedTensors distinct(std::initializer_list<torch::OrderedDict<std::string, at::Tensor>> lists) {
+  NamedTensors tensors;
+  std::map<const void*, size_t> places;
+  for (const auto& list : lists) {
+    for (const auto& item : list) {
+      const auto [place, is_new] = places.emplace(item.value().unsafeGetTensorImpl(), tensors.size());
+      if (is_new) tensors.push_back({item.key(), item.value()});
+      if (!is_new) tensors[place->second].aliases.push_back(item.key());
+    }
+  }
+  return tensors;
 }
 
-std::string describe(const store::TensorInfo& info) { return fmt::format("{} {}", info.dtype, info.shape); }
+// They all have one type.
+void broadcast_joined(const Group& group, const std::vector<at::Tensor>& tensors) {
+  std::vector<at::Tensor> rows;
+  rows.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) rows.push_back(tensor.reshape({-1}));
+  const at::Tensor joined = (rows.size() == 1 ? rows.front().contiguous() : at::cat(rows)).to(group.device());
+  if (joined.numel() > 0) group.broadcast(bytes_of(joined));
+  if (group.rank() == 0) return;
+  for (int64_t offset = 0; const at::Tensor& tensor : tensors) {
+    if (joined.const_data_ptr() != tensor.const_data_ptr())
+      tensor.copy_(joined.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+    offset += tensor.numel();
+  }
+}
 
 }  // namespace
 
-void save_tensors(const fs::path& path, const NamedTensors& tensors, const store::Metadata& metadata) {
-  std::vector<at::Tensor> on_host;
-  std::vector<store::TensorBytes> entries;
-  on_host.reserve(tensors.size());
-  for (const NamedTensor& named : tensors) {
-    const at::Tensor& dense = on_host.emplace_back(named.tensor.detach().cpu().contiguous());
-    entries.push_back(
-        {named.name, info_of(named), {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()}});
-  }
-  store::write_safetensors(path, std::move(entries), metadata);
+NamedTensors parameters_of(const torch::nn::Module& model) { return distinct({model.named_parameters()}); }
+
+NamedTensors buffers_of(const torch::nn::Module& model) { return distinct({model.named_buffers()}); }
+
+NamedTensors state_of(const torch::nn::Module& model) {
+  return distinct({model.named_parameters(), model.named_buffers()});
 }
 
-void load_tensors(const store::SafetensorsReader& file, const NamedTensors& tensors) {
-  constexpr const char* kHint = "the model has changed since it was saved; submit a new run";
+void broadcast_all(const Group& group, const NamedTensors& tensors) {
+  constexpr size_t kJoinedBytes = size_t{16} << 20;
+  if (group.size() == 1) return;
+  struct Waiting {
+    std::vector<at::Tensor> tensors;
+    size_t bytes = 0;
+  };
+  std::map<at::ScalarType, Waiting> by_type;
   for (const NamedTensor& named : tensors) {
-    const auto found = file.tensors().find(named.name);
-    if (found == file.tensors().end()) throw Error("the checkpoint has no " + named.name, kHint);
-    if (found->second != info_of(named)) {
-      throw Error(fmt::format("{} is {} in the checkpoint, but {} in the model", named.name,
-                              describe(found->second), describe(info_of(named))),
-                  kHint);
-    }
-    const at::Tensor buffer = at::empty(named.tensor.sizes(), named.tensor.scalar_type());
-    file.read(named.name, {static_cast<char*>(buffer.data_ptr()), buffer.nbytes()});
-    named.tensor.detach().copy_(buffer);
+    Waiting& waiting = by_type[named.tensor.scalar_type()];
+    if (waiting.bytes > 0 && waiting.bytes + named.tensor.nbytes() > kJoinedBytes)
+      broadcast_joined(group, std::exchange(waiting, {}).tensors);
+    waiting.tensors.push_back(named.tensor.detach());
+    waiting.bytes += named.tensor.nbytes();
   }
-  if (file.tensors().size() == tensors.size()) return;
-  for (const auto& [name, info] : file.tensors()) {
-    if (std::ranges::find(tensors, name, &NamedTensor::name) == tensors.end())
-      throw Error("the model has no " + name, kHint);
+  for (const auto& [type, waiting] : by_type) broadcast_joined(group, waiting.tensors);
+}
+
+at::Tensor bytes_of(const at::Tensor& tensor) {
+  // A contiguous tensor of one element may have any stride.
+  return tensor.detach().contiguous().as_strided({tensor.numel()}, {1}).view(at::kByte);
+}
+
+store::SafetensorsLayout layout_of(const NamedTensors& tensors, const store::Metadata& metadata) {
+  std::vector<std::pair<std::string, store::TensorInfo>> infos;
+  infos.reserve(tensors.size());
+  for (const NamedTensor& named : tensors) {
+    const auto* type = std::ranges::find(kTypes, named.tensor.scalar_type(), &Type::first);
+    if (type == kTypes.end()) throw Error("a checkpoint cannot hold the type of " + named.name);
+    infos.emplace_back(named.name, store::TensorInfo{std::string(type->second), named.tensor.sizes().vec()});
   }
+  return store::lay_out_safetensors(infos, metadata);
+}
+
+at::ScalarType type_in(const store::SafetensorsReader& file, const std::string& name) {
+  const std::string& dtype = file.tensors().at(name).dtype;
+  const auto* type = std::ranges::find(kTypes, dtype, &Type::second);
+  if (type != kTypes.end()) return type->first;
+  throw Error(store::shown_name(name) + " in " + file.path().string() + " has the type " + dtype,
+              "convert it to F32 or BF16");
+}
+
+void read_into(const store::SafetensorsReader& file, const std::string& name, const at::Tensor& tensor) {
+  const at::ScalarType type = type_in(file, name);
+  const bool direct = tensor.is_cpu() && tensor.is_contiguous() && tensor.scalar_type() == type;
+  // Any byte but 0 is true.
+  const at::Tensor buffer =
+      direct && type != at::kBool ? tensor : at::empty(tensor.sizes(), type == at::kBool ? at::kByte : type);
+  file.read(name, {static_cast<char*>(buffer.data_ptr()), buffer.nbytes()});
+  if (!buffer.is_same(tensor)) tensor.detach().copy_(buffer);
 }
 
 }  // namespace run::train

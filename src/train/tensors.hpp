@@ -1,23 +1,40 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
 
 #include <string>
 #include <vector>
 
+#include "run/group.hpp"
 #include "store/safetensors.hpp"
 
+// Named tensors: a model's, and those of a safetensors file.
 namespace run::train {
 
 struct NamedTensor {
   std::string name;
   at::Tensor tensor;
+  Strings aliases;  // the other names of a tied parameter
 };
 using NamedTensors = std::vector<NamedTensor>;
 
-void save_tensors(const fs::path& path, const NamedTensors& tensors, const store::Metadata& metadata);
+// A tied one is listed once, under its first name.
+NamedTensors parameters_of(const torch::nn::Module& model);
+NamedTensors buffers_of(const torch::nn::Module& model);
+NamedTensors state_of(const torch::nn::Module& model);  // both
 
-// Fills the tensors from the file, which must hold just these, with the same types and shapes.
-void load_tensors(const store::SafetensorsReader& file, const NamedTensors& tensors);
+// Gives all ranks rank 0's values, in a few broadcasts.
+void broadcast_all(const Group& group, const NamedTensors& tensors);
+
+// All of a tensor's bytes in the order of a file; a view if it is contiguous.
+at::Tensor bytes_of(const at::Tensor& tensor);
+
+store::SafetensorsLayout layout_of(const NamedTensors& tensors, const store::Metadata& metadata);
+
+// Throws if LibTorch has no such type.
+at::ScalarType type_in(const store::SafetensorsReader& file, const std::string& name);
+
+// The tensor must have the shape that the file has. The type is converted.
+void read_into(const store::SafetensorsReader& file, const std::string& name, const at::Tensor& tensor);
 
 }  // namespace run::train

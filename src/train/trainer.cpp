@@ -2,213 +2,166 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-#include <numeric>
-#include <set>
-
 #include "base/error.hpp"
-#include "config/rules.hpp"
-#include "train/adamw.hpp"
-#include "train/checkpointer.hpp"
-#include "train/gradients.hpp"
-#include "train/order.hpp"
-#include "train/progress.hpp"
-#include "train/schedule.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "store/checkpoints.hpp"
+#include "train/exchange.hpp"
+#include "train/fit.hpp"
 #include "train/session_impl.hpp"
+#include "train/weights.hpp"
 
 namespace run {
-namespace {
-
-using train::NamedTensors;
-
-// Parameters, then buffers. A tied one is listed once, under its first name.
-NamedTensors state_of(const torch::nn::Module& model) {
-  NamedTensors state;
-  std::set<const void*> seen;
-  for (const auto& list : {model.named_parameters(), model.named_buffers()}) {
-    for (const auto& item : list) {
-      if (seen.insert(item.value().unsafeGetTensorImpl()).second) state.push_back({item.key(), item.value()});
-    }
-  }
-  return state;
-}
-
-// What is due after a step. The last has everything.
-struct Cadence {
-  explicit Cadence(const config::Config& config)
-      : steps(config.integer("train.steps")),
-        log_every(config.integer("train.log_every")),
-        validate_every(config.integer("train.validate_every")) {
-    if (!config.value("checkpoint.every").is_string()) save_every = config.integer("checkpoint.every");
-  }
-
-  bool due(int64_t step, int64_t every) const { return step == steps || (every > 0 && step % every == 0); }
-
-  int64_t steps;
-  int64_t log_every;
-  int64_t validate_every;
-  int64_t save_every = 0;
-};
-
-}  // namespace
 
 class Trainer::Impl {
  public:
-  Impl(Session& session, torch::nn::Module& model, Loss loss)
+  Impl(Session& session, torch::nn::Module& model, LossWithMetrics loss)
       : session_(session),
-        config_(session.impl().settings),
+        settings_(session.impl().settings),
         model_(model),
-        loss_(std::move(loss)),
-        seed_(static_cast<uint64_t>(config_.integer("train.seed"))),
-        batch_size_(config_.integer("train.batch_size")),
-        share_(batch_size_ / session.world_size()) {
-    config::check_batch(config_, session.world_size());
+        runner_(session, model, std::move(loss)) {
+    config::check_batch(settings_, session.world_size());
     model.to(session.device());
   }
 
-  void pin(const std::string& name, const std::string& value) { pinned_[name] = value; }
+  void pin(const std::string& name, const std::string& value) { pins_[name] = value; }
+
+  void add(const std::string& name, std::shared_ptr<Callback> callback) {
+    const bool taken = std::ranges::any_of(callbacks_, [&](const auto& one) { return one.first == name; });
+    if (!callback) throw Error("the callback " + name + " is null");
+    if (taken || name.empty() || contains(name, "/") || name.starts_with("run."))
+      throw Error("a callback cannot be named '" + name + "'", "give each a word of its own");
+    callbacks_.emplace_back(name, std::move(callback));
+  }
 
   void fit(const Dataset& data, const Dataset& validation) {
     if (data.size() <= 0 || validation.size() <= 0)
       throw Error("the training or the validation data is empty");
-    const NamedTensors state = state_of(model_);
-    NamedTensors trained = state;
-    std::erase_if(trained, [](const train::NamedTensor& named) { return !named.tensor.requires_grad(); });
-    if (trained.empty())
-      throw Error("the model has no parameters to train", "register its layers with register_module");
-    std::vector<at::Tensor> parameters(trained.size());
-    std::ranges::transform(trained, parameters.begin(), &train::NamedTensor::tensor);
-
-    train::Gradients gradients(parameters, session_.world(), config_.bytes("train.bucket_size"));
-    train::AdamW optimizer(trained, {config_.number("optimizer.beta1"), config_.number("optimizer.beta2"),
-                                     config_.number("optimizer.weight_decay")});
-    train::Liaison liaison(session_);
-    const train::Checkpointer checkpoints(session_, liaison, state, optimizer.state(), pinned_);
-    const Cadence cadence(config_);
-    const double peak = config_.number("optimizer.lr");
-    const train::Schedule schedule{peak, config_.find<double>("optimizer.min_lr").value_or(peak / 10),
-                                   config_.integer("optimizer.warmup_steps"), cadence.steps};
-    const double max_norm = config_.number("optimizer.grad_clip");
-    const train::SampleOrder order(data.size(), seed_);
-
-    print_summary(parameters);
-    train::Position now = start(checkpoints, state, cadence.steps);
-    train::Progress progress(session_, now.step + 1, cadence.steps);
-
-    model_.train();
-    while (now.step < cadence.steps) {
-      const at::Tensor loss = forward(data, order, now);
-      now = {now.step + 1, now.samples + batch_size_};
-      gradients.compute(loss);
-      if (max_norm > 0) gradients.clip(max_norm);
-      optimizer.update(now.step, schedule.rate(now.step));
-
-      const bool validate = cadence.due(now.step, cadence.validate_every);
-      const protocol::Now told = liaison.step(now.step);
-      // Only here does the host wait for the device.
-      if (validate || cadence.due(now.step, cadence.log_every)) {
-        const double mean = mean_loss(loss, now.step);
-        std::optional<double> val_loss;
-        if (validate) progress.untimed([&] { val_loss = evaluate(validation, &liaison); });
-        progress.report(now.step, mean, schedule.rate(now.step), val_loss);
-      }
-      if (told.checkpoint || cadence.due(now.step, cadence.save_every))
-        progress.untimed([&] { checkpoints.save(now); });
-      if (told.stop) {
-        session_.print(fmt::format("stopped with a checkpoint of step {}", now.step));
-        throw train::Stopped();
-      }
+    const auto liaison = open();
+    if (!train::is_same_on_all(session_.world(), mix(static_cast<uint64_t>(data.size()),
+                                                     static_cast<uint64_t>(validation.size()))))
+      throw Error("the ranks' datasets differ in size",
+                  "give every rank all of the data: the trainer shares it out");
+    if (settings_.text("train.mode") != "fit") {
+      load(*liaison, /*required=*/true);
+      if (settings_.text("train.mode") == "test") report(validation, "val_", *liaison);
+      return;
     }
+    const train::Callbacks callbacks = with_configured(callbacks_);
+    train::Fit fit(runner_, *liaison, callbacks, pins_, data, validation);
+    if (!fit.resume()) {
+      if (session_.impl().attempt > 0)
+        session_.print("there is no sound checkpoint, so training starts from the beginning");
+      load_given_weights();
+    }
+    step_ = fit.run();
   }
 
-  double evaluate(const Dataset& data, const train::Liaison* liaison = nullptr) {
-    const c10::NoGradGuard no_grad;
-    const bool was_training = model_.is_training();
-    model_.eval();
-    const at::Tensor total = at::zeros({}, at::TensorOptions(session_.device()).dtype(at::kDouble));
-    const int64_t end = data.size() * (session_.rank() + 1) / session_.world_size();
-    for (int64_t first = data.size() * session_.rank() / session_.world_size(); first < end;
-         first += share_) {
-      std::vector<int64_t> indices(static_cast<size_t>(std::min(share_, end - first)));
-      std::iota(indices.begin(), indices.end(), first);
-      total.add_(loss_of(data, indices), std::ssize(indices));
-      if (liaison != nullptr) liaison->alive();
-    }
-    session_.world().all_reduce(total);
-    model_.train(was_training);
-    return total.item<double>() / static_cast<double>(data.size());
+  Metrics test(const Dataset& data) {
+    const auto liaison = open();
+    if (!step_) load(*liaison, /*required=*/settings_.text("train.mode") != "fit");
+    return report(data, "test_", *liaison);
   }
+
+  double evaluate(const Dataset& data) { return runner_.evaluate(data, "", nullptr).at("loss"); }
 
  private:
-  void print_summary(const std::vector<at::Tensor>& parameters) const {
-    int64_t count = 0;
-    for (const at::Tensor& parameter : parameters) count += parameter.numel();
-    session_.print(fmt::format("training {} parameters on {} (device {}, backend {}), batch {}", count,
-                               count_of(session_.world_size(), "rank"), session_.device().str(),
-                               session_.world().backend(), batch_size_));
+  std::unique_ptr<train::Liaison> open() const {
+    if (session_.is_main()) session_.config().check_model_keys();
+    uint64_t hash = 0;
+    for (const char byte : train::layout_of(train::state_of(model_), {}).head)
+      hash = mix(hash, static_cast<unsigned char>(byte));
+    if (!train::is_same_on_all(session_.world(), hash))
+      throw Error("the ranks' models differ in their names or shapes", "build the same model on every rank");
+    const auto& worker = session_.impl().worker;
+    return worker ? train::through_worker(*worker) : train::among_ranks(session_);
   }
 
-  // Gives all ranks the same state: the newest checkpoint's, or else the main rank's.
-  train::Position start(const train::Checkpointer& checkpoints, const NamedTensors& state,
-                        int64_t steps) const {
-    if (const auto position = checkpoints.restore()) {
-      session_.print(fmt::format("resuming from the checkpoint of step {}", position->step));
-      if (position->step >= steps)
-        session_.print("nothing is left to train; to go on, resume with a higher train.steps");
-      return *position;
+  // Last, so that they can judge by a metric that another callback adds.
+  train::Callbacks with_configured(train::Callbacks callbacks) const {
+    const std::string metric = settings_.text("train.monitor");
+    const std::string wanted = settings_.text("train.monitor_goal");
+    const Goal goal =
+        wanted == "max" || (wanted == "auto" && contains(metric, "acc")) ? Goal::kMax : Goal::kMin;
+    if (settings_.flag("checkpoint.keep_best"))
+      callbacks.emplace_back("run.keep_best", keep_best(metric, goal));
+    if (const auto patience = settings_.find<int64_t>("train.patience"))
+      callbacks.emplace_back("run.early_stopping",
+                             early_stopping(metric, goal, *patience, settings_.number("train.min_delta")));
+    return callbacks;
+  }
+
+  // The weights alone: the newest checkpoint's, or else those of train.weights.
+  void load(train::Liaison& liaison, bool required) {
+    const auto step = liaison.latest();
+    step_ = step.value_or(0);
+    if (step) {
+      session_.print(fmt::format("using the checkpoint of step {}", *step));
+      return train::restore_model(store::checkpoint_dir(session_.impl().folder, *step), model_, pins_);
     }
-    if (session_.impl().attempt > 0)
-      session_.print("there is no sound checkpoint, so training starts from the beginning");
-    for (const train::NamedTensor& named : state) session_.world().broadcast(named.tensor);
-    return {};
-  }
-
-  // This rank's loss on its part of the next batch. Neither the batch nor the dropout depends on history.
-  at::Tensor forward(const Dataset& data, const train::SampleOrder& order, const train::Position& now) const {
-    at::manual_seed(mix(mix(seed_, static_cast<uint64_t>(now.step)), static_cast<uint64_t>(session_.rank())));
-    std::vector<int64_t> indices(static_cast<size_t>(share_));
-    int64_t position = now.samples + (session_.rank() * share_);
-    for (int64_t& index : indices) index = order.at(position++);
-    return loss_of(data, indices);
-  }
-
-  at::Tensor loss_of(const Dataset& data, const std::vector<int64_t>& indices) const {
-    Batch batch = data.get(indices);
-    for (at::Tensor* tensor : {&batch.input, &batch.target}) {
-      if (tensor->defined()) *tensor = tensor->to(session_.device(), /*non_blocking=*/true);
+    if (required && !settings_.has("train.weights")) {
+      settings_.reject("train.mode",
+                       "train.mode is " + settings_.text("train.mode") + ", but the run has no checkpoint",
+                       "name a checkpoint or a safetensors file in train.weights");
     }
-    const at::Tensor loss = loss_(batch);
-    if (loss.numel() != 1) throw Error("the loss is not a single number", "return the mean over the batch");
-    return loss.reshape({});
+    load_given_weights();
   }
 
-  double mean_loss(const at::Tensor& loss, int64_t step) const {
-    const at::Tensor total = loss.detach().to(at::kDouble, /*non_blocking=*/false, /*copy=*/true);
-    session_.world().all_reduce(total);
-    const double mean = total.item<double>() / session_.world_size();
-    if (std::isfinite(mean)) return mean;
-    throw Error(fmt::format("training has diverged: the loss is {} at step {}", mean, step),
-                "resume with a lower optimizer.lr");
+  // Gives all ranks the main rank's weights, which are those of train.weights if that is set.
+  void load_given_weights() const {
+    if (const auto path = settings_.find<std::string>("train.weights"); path && session_.is_main()) {
+      const store::SafetensorsReader file(train::weights_file(*path));
+      const bool strict = settings_.flag("train.strict_weights");
+      if (strict)
+        train::check_pins(file, pins_, /*required=*/false,
+                          "use the data that it had, or set train.strict_weights = false");
+      const LeftOut left_out = train::load_weights(model_, file, strict);
+      if (left_out.missing.size() + left_out.misshapen.size() == train::state_of(model_).size())
+        settings_.reject("train.weights",
+                         "nothing in " + *path + " fits the model" + train::describe(left_out),
+                         "rename its tensors");
+      session_.print("loaded the weights of " + file.path().string());
+      if (!left_out.empty()) warn("some of train.weights is left out{}", train::describe(left_out));
+    }
+    train::broadcast_all(session_.world(), train::state_of(model_));
+  }
+
+  Metrics report(const Dataset& data, const std::string& prefix, train::Liaison& liaison) {
+    Metrics metrics = runner_.evaluate(data, prefix, &liaison);
+    session_.log(step_.value_or(0), metrics);
+    session_.print(
+        fmt::format("over {}:{}", count_of(data.size(), "sample"), train::describe(metrics, prefix)));
+    return metrics;
   }
 
   Session& session_;
-  const config::Config& config_;
+  const config::Config& settings_;
   torch::nn::Module& model_;
-  Loss loss_;
-  uint64_t seed_;
-  int64_t batch_size_;
-  int64_t share_;  // of a batch, for one rank
-  store::Metadata pinned_;
+  train::Runner runner_;
+  store::Metadata pins_;
+  train::Callbacks callbacks_;
+  std::optional<int64_t> step_;  // of the model's weights, once it is fitted or loaded
 };
 
 Trainer::Trainer(Session& session, torch::nn::Module& model, Loss loss)
+    : Trainer(session, model,
+              LossWithMetrics([loss = std::move(loss)](const Batch& batch) { return Output{loss(batch)}; })) {
+}
+
+Trainer::Trainer(Session& session, torch::nn::Module& model, LossWithMetrics loss)
     : impl_(std::make_unique<Impl>(session, model, std::move(loss))) {}
 
 Trainer::~Trainer() = default;
 
 void Trainer::pin(const std::string& name, const std::string& value) { impl_->pin(name, value); }
 
+void Trainer::add(const std::string& name, std::shared_ptr<Callback> callback) {
+  impl_->add(name, std::move(callback));
+}
+
 void Trainer::fit(const Dataset& train, const Dataset& validation) { impl_->fit(train, validation); }
+
+Metrics Trainer::test(const Dataset& data) { return impl_->test(data); }
 
 double Trainer::evaluate(const Dataset& data) { return impl_->evaluate(data); }
 

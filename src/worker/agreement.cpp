@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "config/training.hpp"
 
 namespace run::worker {
 namespace {
@@ -10,12 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kFirstStepSpread = 3s;
-
-std::optional<Duration> clock_interval(const config::Config& config) {
-  constexpr const char* kKey = "checkpoint.every";
-  return config.has(kKey) && config.value(kKey).is_string() ? std::optional(config.duration(kKey))
-                                                            : std::nullopt;
-}
 
 }  // namespace
 
@@ -30,7 +25,7 @@ protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled) {
 Agreement::Agreement(Loop& loop, Crew& crew, const config::Config& config, std::function<bool()> is_saving)
     : loop_(loop),
       crew_(crew),
-      every_(clock_interval(config)),
+      every_(config::checkpoint_interval(config).time),
       tick_(Timing(config).tick),
       is_saving_(std::move(is_saving)) {}
 

@@ -121,7 +121,7 @@ void Ledger::measure_save(int64_t step) {
   const auto grown = std::make_shared<bool>();
   const auto measure = [this, step, grown] {
     const auto before =
-        std::exchange(measured_, {step, store::staged_bytes(attempt_.folder, attempt_.number, step)});
+        std::exchange(measured_, {step, store::staged_amount(attempt_.folder, attempt_.number, step)});
     *grown = before.first == step && before.second != measured_.second;
   };
   background_.post(measure, [this, grown](const auto& /*error*/) {

@@ -5,7 +5,7 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/signals.hpp"
-#include "config/load.hpp"
+#include "config/training.hpp"
 #include "layout/ports.hpp"
 #include "plan/setup.hpp"
 #include "store/checkpoint_files.hpp"
@@ -48,11 +48,6 @@ std::string digest(const config::Config& config) {
     if (!key.starts_with("launch.")) shared[key] = setting.value;
   }
   return protocol::hmac("settings", to_line(shared));
-}
-
-int64_t steps_between_checkpoints(const config::Config& config) {
-  const Json every = config::with_training_defaults(config).value("checkpoint.every");
-  return every.is_string() ? 0 : every.get<int64_t>();
 }
 
 class Worker {
@@ -156,7 +151,7 @@ class Worker {
                            job_.task.local_rank == 0, job_.env);
       const Node& node =
           node_.emplace(job_.config, job_.task, attempt, local.path(), clients_.address(), job_.env);
-      clients_.open({folder_, attempt.attempt, steps_between_checkpoints(job_.config)});
+      clients_.open({folder_, attempt.attempt, config::checkpoint_interval(job_.config).steps});
       const auto& setup = node.setup();
       if (!setup || local.is_set_up()) return tell(protocol::Ready{});
       ranks_.set_up_node(setup->plan, node.cwd(), setup->log);

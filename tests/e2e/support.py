@@ -16,6 +16,7 @@ from toy import undisturbed
 REPO = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RUN_BUILD", REPO / "build"))
 RUN = BUILD / "bin/run"
+PROBE = BUILD / "tests/probe"
 LAB = REPO / "tests/slurm-lab"
 SYSTEM_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 PATIENCE = int(os.environ.get("RUN_TEST_PATIENCE", 240))  # seconds; only a failing test waits this long
@@ -110,11 +111,37 @@ def check_result(folder):
 
 
 def losses(folder):
-    return {line["step"]: line["loss"] for line in json_lines(folder / "metrics.jsonl")}
+    return {line["step"]: line["loss"] for line in json_lines(folder / "metrics.jsonl") if "loss" in line}
+
+
+def metrics(folder):
+    return json_lines(folder / "metrics.jsonl")
+
+
+def load(folder, name="model", step=None):
+    from safetensors.torch import load_file
+
+    checkpoint = "last" if step is None else f"step-{step:08}"
+    return load_file(folder / "checkpoints" / checkpoint / f"{name}.safetensors")
+
+
+def final_weights(folder):
+    return (folder / "checkpoints/last/model.safetensors").read_bytes()
+
+
+def reports(folder):
+    """What each rank of the probe has saved."""
+    from safetensors.torch import load_file
+
+    return [load_file(file) for file in sorted(folder.glob("rank-*.safetensors"))]
+
+
+def rank_log(folder, rank=0):
+    return (folder / f"logs/rank-{rank}.log").read_text()
 
 
 def rank_env(folder, rank):
-    lines = (folder / f"logs/rank-{rank}.log").read_text().splitlines()
+    lines = rank_log(folder, rank).splitlines()
     return dict(line.split("=", 1) for line in lines if "=" in line)
 
 
@@ -150,6 +177,12 @@ class Project:
 
     def toy(self, kind="client", more="", args=()):
         return self.command([*TOY, kind, *args], f"checkpoint.every = 10\n{more}")
+
+    def probe(self, more="", ranks=1):
+        """The config of tests/probe, which trains unless params.scenario says otherwise."""
+        return self.command(
+            [str(PROBE)], f"resources.ranks_per_node = {ranks}\nrecovery.max_restarts = 0\n{more}"
+        )
 
     def python(self, text, more=""):
         return self.command([*TOY[:2], self.write(PRELUDE + text, "train.py")], more)

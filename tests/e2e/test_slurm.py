@@ -154,9 +154,14 @@ def test_ctrl_c_ends_the_wait_and_not_the_job(lab):
     assert lab.state(lab.job_of(folder)) == "RUNNING"
 
 
-@pytest.mark.parametrize("how", [[], ["--batch", "--signal=TERM"]], ids=["job", "batch step only"])
-def test_a_cancelled_run_ends_and_can_be_resumed(lab, how):
-    process, folder = lab.submit_in_background(lab.command(HOLD, TWO_BY_TWO), "--wait")
+@pytest.mark.parametrize(
+    ("how", "sbatch_args"),
+    [([], "[]"), (["--batch", "--signal=TERM"], "[]"), (["--batch", "--signal=TERM"], '["--signal=B:USR1"]')],
+    ids=["job", "batch step only", "beside a warning signal"],
+)
+def test_a_cancelled_run_ends_and_can_be_resumed(lab, how, sbatch_args):
+    config = lab.command(HOLD, TWO_BY_TWO)
+    process, folder = lab.submit_in_background(config, f"slurm.sbatch_args={sbatch_args}", "--wait")
     wait_for_ranks(folder, 4)
     assert "still queued or running" in lab.run("resume", folder, status=1).stderr
     lab.call("scancel", *how, lab.job_of(folder))

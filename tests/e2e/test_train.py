@@ -7,22 +7,22 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, REPO, events, json_lines, losses, sample_text, wait_for_steps, wait_until
+from support import (
+    BUILD,
+    REPO,
+    events,
+    final_weights,
+    json_lines,
+    load,
+    losses,
+    sample_text,
+    wait_for_steps,
+    wait_until,
+)
 
 pytestmark = pytest.mark.train
 
 TWO_BY_TWO = ["resources.nodes=2", "resources.ranks_per_node=2"]
-
-
-def load(folder, name="model", step=None):
-    from safetensors.torch import load_file
-
-    checkpoint = "last" if step is None else f"step-{step:08}"
-    return load_file(folder / "checkpoints" / checkpoint / f"{name}.safetensors")
-
-
-def final_weights(folder):
-    return (folder / "checkpoints/last/model.safetensors").read_bytes()
 
 
 def test_losses_agree_at_1_2_and_4_ranks(project):

@@ -1,7 +1,10 @@
-// libFuzzer's way into every parser of ours. The first byte picks one. Each may refuse its input with an
-// Error, and do nothing else wrong.
+// libFuzzer's way into every parser of ours. The first byte picks one, from '0' on. Each may refuse its input
+// with an Error, and do nothing else wrong.
+
+#include <sys/mman.h>
 
 #include <array>
+#include <bit>
 #include <cstdlib>
 
 #include "base/error.hpp"
@@ -12,6 +15,7 @@
 #include "plan/placeholders.hpp"
 #include "protocol/wire.hpp"
 #include "slurm/sbatch.hpp"
+#include "store/safetensors.hpp"
 
 namespace run {
 namespace {
@@ -58,16 +62,38 @@ void sbatch(std::string_view text) {
   require(!job || parse_count(job->id) > 0);
 }
 
+void safetensors(std::string_view bytes) {
+  const Fd file(memfd_create("fuzz", 0));
+  require(write_all(file.get(), bytes));
+  const store::SafetensorsReader reader("/proc/self/fd/" + std::to_string(file.get()));
+  uint64_t total = 0;
+  for (const auto& [name, info] : reader.tensors()) {
+    total += info.byte_size().value_or(bytes.size());
+    require(total < bytes.size());
+    std::string buffer(info.byte_size().value_or(0), ' ');
+    reader.read(name, buffer);
+  }
+}
+
+// The same with the header's length made right, which mutations rarely leave it. A | ends the header.
+void safetensors_header(std::string_view text) {
+  const std::string_view header = text.substr(0, text.find('|'));
+  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+  safetensors(std::string(length.begin(), length.end()) + std::string(header) +
+              std::string(text.substr(std::min(text.size(), header.size() + 1))));
+}
+
 }  // namespace
 }  // namespace run
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace run;
-  constexpr std::array kParsers{hosts, counts, units, message, handshake, toml, placeholders, sbatch};
+  constexpr std::array kParsers{hosts, counts,       units,  message,     handshake,
+                                toml,  placeholders, sbatch, safetensors, safetensors_header};
   if (size == 0) return 0;
   try {
-    kParsers.at(static_cast<unsigned char>(data[0]) % kParsers.size())({data + 1, size - 1});
+    kParsers.at(static_cast<unsigned char>(data[0] - '0') % kParsers.size())({data + 1, size - 1});
   } catch (const Error&) {
     return 0;
   }

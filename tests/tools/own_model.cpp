@@ -1,4 +1,4 @@
-// A user's own model on run::train, as in docs/training.md: it fits y = 3x.
+// A user's own model on run::train, as in docs/library.md: it fits y = 3x.
 
 #include <thread>
 

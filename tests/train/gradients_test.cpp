@@ -31,21 +31,23 @@ TEST(Gradients, AreRightForTiedUnusedAndTransposedParameters) {
   for (int step = 0; step < 2; ++step)
     gradients.compute((2 * tied).sum() + tied.sum() + transposed.square().sum());
   EXPECT_TRUE(tied.grad().equal(torch::full({8, 8}, 3.0)));
-  EXPECT_TRUE(unused.grad().equal(torch::zeros({8, 8})));
+  EXPECT_FALSE(unused.grad().defined());
   EXPECT_TRUE(transposed.grad().allclose(2 * transposed));
   EXPECT_EQ(gradients.buckets_sent(), 3);
 }
 
-TEST(Gradients, AreClippedByTheirJointNorm) {
+TEST(Gradients, AccumulateWithoutSendingAndHaveAJointNorm) {
   const at::Tensor a = torch::zeros({1}, torch::requires_grad());
   const at::Tensor b = torch::zeros({1}, torch::requires_grad());
   Gradients gradients({a, b}, alone(), 1);
-  gradients.compute(((3 * a) + (4 * b)).sum());
-  gradients.clip(10);
-  EXPECT_FLOAT_EQ(a.grad().item<float>(), 3);
-  gradients.clip(1);
-  EXPECT_NEAR(a.grad().item<float>(), 0.6, 1e-6);
-  EXPECT_NEAR(b.grad().item<float>(), 0.8, 1e-6);
+  for (int step = 0; step < 2; ++step) {
+    gradients.accumulate((a + (4 * b)).sum());
+    EXPECT_EQ(gradients.buckets_sent(), 0);
+    gradients.compute((2 * a).sum());
+    EXPECT_EQ(gradients.buckets_sent(), 2);
+    EXPECT_FLOAT_EQ(b.grad().item<float>(), 4);
+    EXPECT_FLOAT_EQ(gradients.norm().item<float>(), 5);
+  }
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ TEST(Text, MayHaveMoreCharactersThanAByteCounts) {
 }
 
 TEST(Windows, PredictTheNextToken) {
-  const Windows windows(at::arange(10), 3, 3);
+  const Windows windows(at::arange(10), 3, 3, 10);
   ASSERT_EQ(windows.size(), 3);
   const Batch batch = windows.get(std::vector<int64_t>{2});
   EXPECT_TRUE(batch.input[0].equal(at::arange(6, 9)));

@@ -197,5 +197,15 @@ TEST(Rank, AConfigCannotSetWhatRunDecides) {
               HasSubstr("set launch.master_port instead"));
 }
 
+TEST(Job, KnowsWhichSignalIsAskedForAsAWarning) {
+  const auto signal_of = [](const std::string& args) {
+    return warning_signal(config_of("slurm.sbatch_args = [" + args + "]"));
+  };
+  EXPECT_EQ(signal_of(""), 0);
+  EXPECT_EQ(signal_of("'--signal=B:TERM@90'"), SIGTERM);
+  EXPECT_EQ(signal_of("'--signal', 'RB:sigusr1'"), SIGUSR1);
+  EXPECT_EQ(signal_of("'--signal=1@5'"), SIGHUP);
+}
+
 }  // namespace
 }  // namespace run::plan

@@ -1,9 +1,8 @@
-#include "property.hpp"
 #include "store/checkpoints.hpp"
 #include "store/events.hpp"
 #include "store/find.hpp"
+#include "store/rewind.hpp"
 #include "store/run_info.hpp"
-#include "store/safetensors.hpp"
 #include "support.hpp"
 
 namespace run::store {
@@ -183,45 +182,33 @@ TEST_F(Checkpoints, ASupersededAttemptCannotCommit) {
   EXPECT_EQ(newest_checkpoint(folder), 10);
 }
 
-fs::path sample_file(const TempDir& dir) {
-  write_safetensors(dir.path() / "t",
-                    {{"bytes", {"U8", {3}}, "abc"}, {"floats", {"F32", {1, 2}}, "12345678"}}, {{"k", "v"}});
-  return dir.path() / "t";
-}
-
-TEST(Safetensors, ReadsWhatWasWritten) {
-  const TempDir dir;
-  const SafetensorsReader reader(sample_file(dir));
-  std::string buffer(3, ' ');
-  reader.read("bytes", buffer);
-  EXPECT_EQ(buffer, "abc");
-  EXPECT_EQ(reader.tensors().at("floats"), (TensorInfo{"F32", {1, 2}}));
-  EXPECT_EQ(reader.metadata().at("k"), "v");
-}
-
-TEST(Safetensors, AFileCutAnywhereIsRefused) {
-  const TempDir dir;
-  const fs::path path = sample_file(dir);
-  for (uintmax_t size = fs::file_size(path); size-- > 0;) {
-    fs::resize_file(path, size);
-    EXPECT_THROW(SafetensorsReader{path}, Error) << size;
+TEST_F(Checkpoints, TheNewestWithALabelOutlastsPruning) {
+  for (const int64_t step : {10, 20, 30, 40, 50}) {
+    if (step <= 20) add_label(stage_checkpoint(folder, 0, step), "best");
+    save(step);
   }
+  EXPECT_THAT(checkpoint_steps(folder.checkpoints()), ElementsAre(50, 40, 20));
+  EXPECT_EQ(fs::read_symlink(folder.checkpoints() / "best"), "step-00000020");
+  for (const char* bad : {"last", "", "a/b", "step-1", "12", ".."}) EXPECT_FALSE(is_label(bad)) << bad;
 }
 
-TEST(Safetensors, AChangedHeaderIsRefusedOrStaysInsideTheFile) {
-  const TempDir dir;
-  const std::string sound = read_file(sample_file(dir));
-  check_property([&] {
-    std::string bytes = sound;
-    bytes[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, bytes.size()))] =
-        *rc::gen::elementOf(std::string("019-.e[]{}\",\xff"));
-    std::optional<SafetensorsReader> reader;
-    error_of<Error>([&] { reader.emplace(dir.write("t", bytes)); });
-    if (!reader) return;
-    for (const auto& [name, info] : reader->tensors()) {
-      for (const int64_t extent : info.shape) RC_ASSERT(extent >= 0 && extent <= 11);
-    }
-  });
+TEST_F(Checkpoints, ARewindKeepsAllAndIsUndoneUnlessKept) {
+  save(10);
+  save(20);
+  {
+    Revision undone(1);
+    rewind_to(folder, find_checkpoint(folder, "10"), undone);
+    EXPECT_EQ(newest_checkpoint(folder), 10);
+  }
+  EXPECT_THAT(checkpoint_steps(folder.checkpoints()), ElementsAre(20, 10));
+  Revision revision(1);
+  const fs::path kept = rewind_to(folder, find_checkpoint(folder, "step-00000010"), revision);
+  revision.keep();
+  for (const int64_t step : {11, 12, 13}) save(step);
+  EXPECT_EQ(find_damage(kept / "step-00000010"), std::nullopt);
+  EXPECT_EQ(find_checkpoint(folder, "20"), kept / "step-00000020");
+  EXPECT_THAT(error_of([&] { find_checkpoint(folder, "15"); }),
+              HasSubstr("checkpoints/ has steps 12, 13; checkpoints.before-1/ has steps 10, 20"));
 }
 
 }  // namespace

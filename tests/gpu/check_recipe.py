@@ -1,71 +1,22 @@
-"""The checks that need a GPU. `make test-gpu` runs them; they need only the standard library and PyTorch.
+"""The gpt recipe on a GPU."""
 
-Nothing here skips for want of a GPU: on a machine without one, they fail.
-"""
-
-import json
-import os
 import random
-import socket
-import subprocess
-import tempfile
 import unittest
-from pathlib import Path
 
 import torch
+from harness import GPU, REPO, GpuCase, log_of, losses
 
-REPO = Path(__file__).resolve().parents[2]
-RUN = Path(os.environ.get("RUN_BUILD", REPO / "build")) / "bin/run"
-PATIENCE = 240  # seconds
-GPU = "resources.gpus_per_node=1"
 SHORT = ["train.steps=20", "train.log_every=1", "optimizer.warmup_steps=2", "checkpoint.every=10"]
 
 
-def losses(folder, attempt=0):
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return {line["step"]: line["loss"] for line in lines if line["attempt"] == attempt}
-
-
-def log_of(folder, rank=0):
-    return (folder / f"logs/rank-{rank}.log").read_text()
-
-
-class Gpu(unittest.TestCase):
+class Recipe(GpuCase):
     @classmethod
     def setUpClass(cls):
-        assert torch.cuda.is_available(), "these checks need a GPU, and PyTorch finds none"
-        scratch = tempfile.TemporaryDirectory()
-        cls.addClassCleanup(scratch.cleanup)
-        cls.dir = Path(scratch.name)
+        super().setUpClass()
         words = ["the", "king", "shall", "not", "speak", "of", "love", "and", "war,", "my", "lord.\n"]
         (cls.dir / "input.txt").write_text(" ".join(random.Random(0).choices(words, k=20_000)))
         cls.config = [REPO / "configs/shakespeare.toml", "data.path=input.txt", *SHORT]
         cls.on_cpu = losses(cls.submit())
-
-    @classmethod
-    def start(cls, *args, **variables):
-        env = {
-            **os.environ,
-            "HOME": str(cls.dir),
-            "NCCL_SOCKET_IFNAME": "lo",
-            "NCCL_IB_DISABLE": "1",
-            **variables,
-        }
-        process = subprocess.Popen(
-            [RUN, *args], cwd=cls.dir, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        )
-        cls.addClassCleanup(process.kill)
-        return process
-
-    @staticmethod
-    def finish(process, status=0):
-        out, err = process.communicate(timeout=PATIENCE)
-        assert process.returncode == status, f"status {process.returncode}\n{err}"
-        return Path(out.strip())
-
-    @classmethod
-    def submit(cls, *settings, status=0):
-        return cls.finish(cls.start("submit", *cls.config, *settings, "--local"), status)
 
     def assert_as_on_cpu(self, found, first_step=1):
         self.assertEqual(list(found), list(range(first_step, 21)))
@@ -87,20 +38,7 @@ class Gpu(unittest.TestCase):
         self.assert_as_on_cpu(losses(folder))
 
     def test_two_ranks_share_one_gpu_as_if_on_two_hosts(self):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            master = {
-                "MASTER_ADDR": "127.0.0.1",
-                "MASTER_PORT": str(probe.getsockname()[1]),
-                "WORLD_SIZE": "2",
-            }
-        workers = [
-            self.start(
-                "worker", *self.config, GPU, RANK=rank, NODE_RANK=rank, NCCL_HOSTID=f"host-{rank}", **master
-            )
-            for rank in "01"
-        ]
-        folder = self.finish(workers[0])
-        self.finish(workers[1])
+        folder = self.on_two_ranks(*self.config)
         self.assertIn("2 ranks (device cuda:0, backend nccl)", log_of(folder))
         self.assert_as_on_cpu(losses(folder))
 
@@ -121,6 +59,10 @@ class Gpu(unittest.TestCase):
         logs = "".join(log.read_text() for log in (folder / "logs").iterdir())
         self.assertRegex(logs, rf"asks for {found + 1} GPUs on each node, but finds \d")
 
-
-if __name__ == "__main__":
-    unittest.main()
+    def test_tf32_changes_the_matrix_products(self):
+        exact = losses(self.submit(GPU, "train.deterministic=true", "train.tf32=false"))
+        self.assertEqual(losses(self.submit(GPU, "train.deterministic=true")), exact)
+        for switch in ("train.tf32=true", "train.matmul_precision=high"):
+            rounded = losses(self.submit(GPU, "train.deterministic=true", switch))
+            self.assertNotEqual(rounded, exact)
+            self.assertAlmostEqual(rounded[20], exact[20], delta=0.02)

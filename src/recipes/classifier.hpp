@@ -1,0 +1,45 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include "run/trainer.hpp"
+
+namespace run::recipes {
+
+struct ClassifierShape {
+  int64_t colours;
+  int64_t height;
+  int64_t width;
+  int64_t classes;
+  int64_t channels;
+  int64_t hidden;
+  double dropout;
+};
+
+// Twice a 3x3 convolution, batch normalisation, ReLU and 2x2 pooling; then two linear layers.
+class Classifier : public torch::nn::Module {
+ public:
+  Classifier(const ClassifierShape& shape, const Group& group);
+
+  // From [batch, colours, height, width] to the [batch, classes] logits.
+  at::Tensor forward(at::Tensor x);
+
+ private:
+  struct Stage {
+    at::Tensor kernel;
+    SyncBatchNorm norm;
+  };
+  struct Linear {
+    at::Tensor weight;
+    at::Tensor bias;
+  };
+
+  Linear add_linear(const std::string& name, int64_t inputs, int64_t outputs);
+
+  double dropout_;
+  std::vector<Stage> stages_;
+  Linear hidden_;
+  Linear output_;
+};
+
+}  // namespace run::recipes

@@ -1,0 +1,79 @@
+#include "store/parts.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/json.hpp"
+#include "store/hash.hpp"
+
+namespace run::store {
+namespace {
+
+constexpr uint64_t kBlock = uint64_t{1} << 20;
+constexpr std::string_view kReceiptPrefix = ".receipt-";
+
+uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
+
+void write_durably(const fs::path& path, uint64_t offset, std::string_view bytes) {
+  const Fd file = open_file(path, O_WRONLY | O_CREAT);
+  write_at(file, offset, bytes, path);
+  // NFS reports a full quota only now, and perhaps only to the descriptor that wrote.
+  if (fsync(file.get()) != 0) throw_errno("cannot write " + path.string());
+}
+
+[[noreturn]] void throw_lost(const std::string& file) {
+  throw Error(file + " does not hold all that the ranks wrote into it",
+              "this file system may not let two nodes write to one file; resume with checkpoint.writers=1");
+}
+
+}  // namespace
+
+Stretch stretch_of(uint64_t file_size, int rank, int ranks, int writers) {
+  const auto count = static_cast<uint64_t>(std::min(ranks, writers));
+  const auto start = [&](int of_rank) {
+    const uint64_t writer = divide_up(static_cast<uint64_t>(of_rank) * count, static_cast<uint64_t>(ranks));
+    return std::min(file_size, divide_up(divide_up(file_size, kBlock) * writer, count) * kBlock);
+  };
+  return {start(rank), start(rank + 1)};
+}
+
+void write_at(const Fd& file, uint64_t offset, std::string_view bytes, const fs::path& name) {
+  if (lseek(file.get(), static_cast<off_t>(offset), SEEK_SET) < 0 || !write_all(file.get(), bytes))
+    throw_errno("cannot write " + name.string());
+}
+
+void write_part(const fs::path& path, uint64_t file_size, uint64_t offset, std::string_view bytes) {
+  if (bytes.empty()) return;
+  write_durably(path, offset, bytes);
+  if (bytes.size() == file_size) return;
+  const std::string name = path.filename();
+  write_durably(path.parent_path() / fmt::format("{}{}-{}", kReceiptPrefix, name, offset), 0,
+                to_line({{"file", name},
+                         {"file_size", file_size},
+                         {"offset", offset},
+                         {"size", bytes.size()},
+                         {"xxh3_128", hash_bytes(bytes)}}));
+}
+
+void check_parts(const fs::path& dir) {
+  std::map<std::string, uint64_t> unseen;  // bytes, by file
+  for (const std::string& name : list_dir(dir)) {
+    if (!name.starts_with(kReceiptPrefix)) continue;
+    const Json receipt = Json::parse(read_file(dir / name));
+    const std::string file = receipt.at("file");
+    const Digest found = hash_file(dir / file, receipt.at("offset"), receipt.at("size"));
+    if (found.hash != receipt.at("xxh3_128").get<std::string>()) throw_lost(file);
+    unseen.try_emplace(file, receipt.at("file_size")).first->second -= found.size;
+    fs::remove(dir / name);
+  }
+  for (const auto& [file, bytes] : unseen) {
+    if (bytes != 0) throw_lost(file);
+  }
+}
+
+}  // namespace run::store

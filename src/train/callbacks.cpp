@@ -1,0 +1,106 @@
+// The built-in callbacks.
+
+#include <fmt/format.h>
+
+#include <limits>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "run/trainer.hpp"
+
+namespace run {
+namespace {
+
+// Keeps the best value of a metric over the validations.
+class Monitor : public Callback {
+ public:
+  Monitor(std::string metric, Goal goal) : metric_(std::move(metric)), sign_(goal == Goal::kMin ? 1 : -1) {}
+
+  State save() const override {
+    return {{key("best"), at::scalar_tensor(best_, at::kDouble)},
+            {key("waited"), at::scalar_tensor(waited_, at::kLong)}};
+  }
+
+  // A resume that watches something else starts afresh.
+  void load(const State& state) override {
+    if (!state.contains(key("best"))) return;
+    best_ = state.at(key("best")).item<double>();
+    waited_ = state.at(key("waited")).item<int64_t>();
+  }
+
+ protected:
+  bool is_better(const Training& training, double min_delta) {
+    const auto found = training.metrics.find(metric_);
+    if (found == training.metrics.end()) {
+      Strings names;
+      for (const auto& [name, value] : training.metrics) names.push_back(name);
+      throw UsageError("there is no metric " + metric_ + " to monitor",
+                       "a validation has " + join(names, ", "));
+    }
+    const bool better = sign_ * (best_ - found->second) > min_delta;
+    if (better) best_ = found->second;
+    waited_ = better ? 0 : waited_ + 1;
+    return better;
+  }
+
+  int64_t waited() const { return waited_; }
+  std::string describe() const {
+    return fmt::format("{} has not bettered {:.5g} in {}", metric_, best_, count_of(waited_, "validation"));
+  }
+
+ private:
+  std::string key(const char* what) const {
+    return fmt::format("{}.{}.{}", sign_ > 0 ? "min" : "max", metric_, what);
+  }
+
+  std::string metric_;
+  double sign_;
+  double best_ = sign_ * std::numeric_limits<double>::infinity();
+  int64_t waited_ = 0;  // validations since then
+};
+
+class EarlyStopping : public Monitor {
+ public:
+  EarlyStopping(std::string metric, Goal goal, int64_t patience, double min_delta)
+      : Monitor(std::move(metric), goal), patience_(std::max<int64_t>(patience, 1)), min_delta_(min_delta) {}
+
+  void on_start(Training& training) override { judge(training); }
+  void on_validation(Training& training) override {
+    if (!is_better(training, min_delta_)) judge(training);
+  }
+
+ private:
+  void judge(Training& training) const {
+    if (waited() < patience_) return;
+    training.done = true;
+    training.session.print("training ends early: " + describe());
+  }
+
+  int64_t patience_;
+  double min_delta_;
+};
+
+class KeepBest : public Monitor {
+ public:
+  KeepBest(std::string metric, Goal goal, std::string label)
+      : Monitor(std::move(metric), goal), label_(std::move(label)) {}
+
+  void on_validation(Training& training) override {
+    if (is_better(training, 0)) training.labels.insert(label_);
+  }
+
+ private:
+  std::string label_;
+};
+
+}  // namespace
+
+std::shared_ptr<Callback> early_stopping(std::string metric, Goal goal, int64_t patience, double min_delta) {
+  return std::make_shared<EarlyStopping>(std::move(metric), goal, patience, min_delta);
+}
+
+std::shared_ptr<Callback> keep_best(std::string metric, Goal goal, std::string label) {
+  return std::make_shared<KeepBest>(std::move(metric), goal, std::move(label));
+}
+
+}  // namespace run

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "train/checkpointer.hpp"
+#include "train/progress.hpp"
+#include "train/updates.hpp"
+
+namespace run::train {
+
+// One call of Trainer::fit: the loop of steps, and what is due after each.
+class Fit {
+ public:
+  Fit(Runner& runner, Liaison& liaison, const Callbacks& callbacks, const store::Metadata& pins,
+      const Dataset& data, const Dataset& validation);
+
+  // False if the run has no sound checkpoint.
+  bool resume();
+
+  // Returns the step that it ends at.
+  int64_t run();
+
+ private:
+  void after_step(Progress& progress);
+  void check_losses();
+  void measure(Progress& progress, bool validate, bool epoch_ends);
+  void tell(void (Callback::*hook)(Training&));
+
+  Runner& runner_;
+  Liaison& liaison_;
+  const Callbacks& callbacks_;
+  const Dataset& data_;
+  const Dataset& validation_;
+  const config::Config& settings_;
+  int64_t data_size_;
+  int64_t save_every_;
+  Updates updates_;
+  Checkpointer checkpoints_;
+  Position now_;
+  Training training_;
+};
+
+}  // namespace run::train

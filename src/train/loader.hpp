@@ -1,0 +1,52 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "run/trainer.hpp"
+
+namespace run::train {
+
+// Reads batches in order, ahead of their use. If the first draws from LibTorch's global generators, all are
+// read on the caller's thread instead: else the dataset would race the model for the numbers, and no run
+// would repeat.
+class Loader {
+ public:
+  using Read = std::function<Batch(int64_t index)>;
+
+  // No two loaders that share `turn` read at the same time.
+  Loader(Read read, int64_t count, size_t ahead, c10::Device device, std::mutex& turn)
+      : read_(std::move(read)), count_(count), ahead_(ahead), device_(device), turn_(turn) {}
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader();
+
+  // The next batch, on the device. Throws what reading it threw.
+  Batch next();
+
+ private:
+  Batch read_first();
+  Batch read(int64_t index);
+  Batch take();
+  void read_ahead(bool grad_mode);
+
+  Read read_;
+  int64_t count_;
+  size_t ahead_;
+  c10::Device device_;
+  std::mutex& turn_;
+  int64_t taken_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Batch> ready_;
+  std::exception_ptr error_;  // it follows those that are ready
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace run::train

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "run/trainer.hpp"
+#include "train/liaison.hpp"
+#include "train/loader.hpp"
+
+namespace run::train {
+
+// Runs the program's model and loss on batches, in train.precision.
+class Runner {
+ public:
+  Runner(Session& session, torch::nn::Module& model, LossWithMetrics loss);
+
+  Session& session() const { return session_; }
+  torch::nn::Module& model() const { return model_; }
+
+  std::unique_ptr<Loader> load(Loader::Read read, int64_t count);
+
+  // The loss and each metric have no dimensions.
+  Output forward(const Batch& batch) const;
+
+  // "loss" and the other metrics, each with the prefix, over all samples. The ranks take a stretch of them
+  // each, with the main rank's buffers.
+  Metrics evaluate(const Dataset& data, const std::string& prefix, Liaison* liaison);
+
+ private:
+  Session& session_;
+  torch::nn::Module& model_;
+  LossWithMetrics loss_;
+  std::optional<at::ScalarType> autocast_;
+  std::mutex reading_;
+};
+
+}  // namespace run::train
