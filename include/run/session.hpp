@@ -42,8 +42,7 @@ class Config {
   // Ends the run with an error that points at the line of the key.
   [[noreturn]] void reject(std::string_view key, const std::string& problem, const std::string& hint) const;
 
-  // Warns of the keys in [model] that nothing has read, and rejects one that misspells a key that was asked
-  // for. A trainer calls it as it starts.
+  // Warns of the keys in [model] that nothing has read. A trainer calls it as it starts.
   void check_model_keys() const;
 
  private:

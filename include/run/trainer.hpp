@@ -21,8 +21,7 @@ struct Batch {
   at::Tensor target;
 };
 
-// Samples by index. It must be the same on every rank. A trainer reads ahead from a second thread, one call
-// at a time, so each call must return tensors that no later one overwrites.
+// Samples by index. It must be the same on every rank.
 class Dataset {
  public:
   virtual ~Dataset() = default;
@@ -34,17 +33,21 @@ class Dataset {
   virtual Batch get_augmented(std::span<const int64_t> indices, at::Generator& /*random*/) const {
     return get(indices);
   }
+
+  // True lets a second thread read batches ahead, one call at a time. A batch must then not depend on how far
+  // training has come, and no later call may overwrite its tensors.
+  virtual bool can_read_ahead() const { return false; }
 };
 
 // Runs the model on a batch that is on the session's device, and returns the mean loss of its samples.
 using Loss = std::function<at::Tensor(const Batch&)>;
 
 // The same with more to log, such as an accuracy. Each metric is a mean over the samples too.
-struct Output {
+struct Result {
   at::Tensor loss;
   std::map<std::string, at::Tensor> metrics;
 };
-using LossWithMetrics = std::function<Output(const Batch&)>;
+using LossWithMetrics = std::function<Result(const Batch&)>;
 
 // Where training stands, for a callback to read and to steer. What it sets, it must set on every rank.
 struct Training {
@@ -55,7 +58,7 @@ struct Training {
   int64_t epoch = 0;  // those that are done
   Metrics metrics;    // of this step and over all ranks, from on_validation on; what is added is logged
 
-  bool done = false;  // makes this step the last
+  bool done = false;  // makes this step the last; from on_step, with a validation
   std::set<std::string>
       labels;  // checkpoints this step, and keeps it as checkpoints/LABEL until another has the label
 };

@@ -68,6 +68,7 @@ std::string future_script(const config::Config& config) {
 
 std::unique_ptr<store::NewRun> create_run(const config::Config& config, bool job,
                                           const Invocation& invocation) {
+  config::check_first_weights(config);
   auto run = std::make_unique<store::NewRun>(config.text("run.root"), config.text("run.name"));
   const store::RunFolder& folder = run->folder();
   store::RunInfo info = store::RunInfo::now(config.text("run.name"), invocation.argv);

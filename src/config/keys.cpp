@@ -140,7 +140,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "train.shuffle", .type = kBool, .scope = kTrain, .fallback = "true",
    .help = "A new order of the training samples in each epoch."},
   {.name = "train.prefetch", .type = kInteger, .scope = kTrain, .fallback = "2", .min = 0, .max = 1024,
-   .help = "Batches that a second thread reads ahead; 0 reads each when it is needed."},
+   .help = "Batches that a second thread reads ahead, from a dataset that [allows it](library.md#data)."},
   {.name = "train.log_every", .type = kInteger, .scope = kTrain, .fallback = "10", .min = 1, .max = kMaxSteps,
    .help = "Steps between lines of metrics."},
   {.name = "train.validate_every", .type = kInteger, .scope = kTrain, .fallback = "0", .min = 0, .max = kMaxSteps,

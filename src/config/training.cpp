@@ -160,9 +160,12 @@ void check_training(const Config& config, int64_t world_size) {
   }
 }
 
-void check_inputs(const Config& config) {
+void check_first_weights(const Config& config) {
   if (config.has("train.weights"))
     check_readable(config, "train.weights", "a safetensors file or a checkpoint");
+}
+
+void check_inputs(const Config& config) {
   if (!config.uses_recipe()) return;
   const fs::path path = config.text("data.path");
   if (config.text("train.recipe") == "gpt") {

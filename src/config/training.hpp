@@ -36,7 +36,8 @@ void check_training(const Config& config, int64_t world_size);
 // That the ranks can share the batch equally.
 void check_batch(const Config& config, int64_t world_size);
 
-// That the files the run reads are there. Kept apart, since it alone looks at the disk.
+// That the files the run reads are there. Kept apart, since these alone look at the disk.
 void check_inputs(const Config& config);
+void check_first_weights(const Config& config);  // for a new run; one with a checkpoint does without them
 
 }  // namespace run::config

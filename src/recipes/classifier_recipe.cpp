@@ -15,6 +15,7 @@ struct Images : Dataset {
       : pixels(std::move(all_pixels)), labels(std::move(all_labels)) {}
 
   int64_t size() const override { return labels.size(0); }
+  bool can_read_ahead() const override { return true; }
   Batch get(std::span<const int64_t> indices) const override {
     const at::Tensor rows = at::tensor(at::IntArrayRef(indices.data(), indices.size()));
     return {pixels.index_select(0, rows).permute({0, 3, 1, 2}) / 255.0, labels.index_select(0, rows)};
@@ -100,7 +101,7 @@ void train_classifier(Session& session) {
                    session.world());
   Trainer trainer(session, model, [&](const Batch& batch) {
     const at::Tensor logits = model.forward(batch.input);
-    return Output{at::cross_entropy_loss(logits, batch.target),
+    return Result{at::cross_entropy_loss(logits, batch.target),
                   {{"accuracy", logits.argmax(1).eq(batch.target).mean(at::kDouble)}}};
   });
   const int64_t kept =

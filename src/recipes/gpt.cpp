@@ -7,7 +7,9 @@ namespace {
 
 constexpr double kInitialSpread = 0.02;
 
-class Linear : public torch::nn::Module {
+}  // namespace
+
+class Gpt::Linear : public torch::nn::Module {
  public:
   Linear(int64_t inputs, int64_t outputs, bool bias, double spread)
       : weight_(register_parameter("weight", torch::randn({outputs, inputs}) * spread)) {
@@ -20,8 +22,6 @@ class Linear : public torch::nn::Module {
   at::Tensor weight_;
   at::Tensor bias_;
 };
-
-}  // namespace
 
 class Gpt::Norm : public torch::nn::Module {
  public:

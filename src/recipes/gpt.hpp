@@ -29,6 +29,7 @@ class Gpt : public torch::nn::Module {
   at::Tensor generate(const at::Tensor& prompt, int64_t count, double temperature);
 
  private:
+  class Linear;
   class Norm;
   class Block;
 

@@ -47,6 +47,7 @@ class Windows : public Dataset {
 
   int64_t size() const override { return windows_.size(0); }
   Batch get(std::span<const int64_t> indices) const override;
+  bool can_read_ahead() const override { return true; }
 
  private:
   at::Tensor windows_;  // a view

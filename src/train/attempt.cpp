@@ -68,6 +68,7 @@ Request read_request(const Strings& argv, const layout::Layout& place, const Env
   config::check_rules(config, place.world_size);
   config::check_required_env(config, env);
   config::check_inputs(config);
+  if (!folder) config::check_first_weights(config);
   const auto mismatch = config::check_started_ranks(config, place.world_size);
   if (mismatch && place.rank == 0) warn("{}", *mismatch);
   if (place.rank == 0 && !(config.names_in("setup").empty() && config.names_in("env").empty())) {

@@ -4,12 +4,17 @@
 
 #include <limits>
 
-#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "run/trainer.hpp"
+#include "train/exchange.hpp"
+#include "train/session_impl.hpp"
 
 namespace run {
 namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Keeps the best value of a metric over the validations.
 class Monitor : public Callback {
@@ -32,10 +37,12 @@ class Monitor : public Callback {
   bool is_better(const Training& training, double min_delta) {
     const auto found = training.metrics.find(metric_);
     if (found == training.metrics.end()) {
+      // An error would cost all the training since the last checkpoint.
       Strings names;
       for (const auto& [name, value] : training.metrics) names.push_back(name);
-      throw UsageError("there is no metric " + metric_ + " to monitor",
-                       "a validation has " + join(names, ", "));
+      if (training.session.is_main())
+        warn("there is no metric {} to monitor; a validation has {}", metric_, join(names, ", "));
+      return false;
     }
     const bool better = sign_ * (best_ - found->second) > min_delta;
     if (better) best_ = found->second;
@@ -43,6 +50,7 @@ class Monitor : public Callback {
     return better;
   }
 
+  void forget() { best_ = sign_ * kInfinity; }
   int64_t waited() const { return waited_; }
   std::string describe() const {
     return fmt::format("{} has not bettered {:.5g} in {}", metric_, best_, count_of(waited_, "validation"));
@@ -55,7 +63,7 @@ class Monitor : public Callback {
 
   std::string metric_;
   double sign_;
-  double best_ = sign_ * std::numeric_limits<double>::infinity();
+  double best_ = sign_ * kInfinity;
   int64_t waited_ = 0;  // validations since then
 };
 
@@ -85,6 +93,12 @@ class KeepBest : public Monitor {
   KeepBest(std::string metric, Goal goal, std::string label)
       : Monitor(std::move(metric), goal), label_(std::move(label)) {}
 
+  // The best of the time that a resume goes back to may have been pruned since.
+  void on_start(Training& training) override {
+    const Session& session = training.session;
+    const bool gone = session.is_main() && !is_dir(session.impl().folder.checkpoints() / label_);
+    if (train::max_over(session.world(), {static_cast<int64_t>(gone)}).front() != 0) forget();
+  }
   void on_validation(Training& training) override {
     if (is_better(training, 0)) training.labels.insert(label_);
   }

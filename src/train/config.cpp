@@ -65,12 +65,11 @@ void Config::check_model_keys() const {
       return contains(to_line(entry.second.value), "{" + key + "}");
     });
     if (is_placeholder || !asked_->keys.insert(key).second) continue;
-    for (const std::string& wanted : asked_->keys) {
-      const bool misspelt = name.size() > 3 && edit_distance(key, wanted) == 1 && !is_digit(name.back());
-      if (misspelt && !settings_->has(wanted))
-        reject(key, "the program does not read " + key, "did you mean " + wanted + "?");
-    }
-    warn("the program has not read {}, so it has no effect on the model", key);
+    const auto meant = std::ranges::find_if(asked_->keys, [&](const std::string& wanted) {
+      return edit_distance(key, wanted) <= 2 && !settings_->has(wanted);
+    });
+    warn("the program has not read {}, so it has no effect on the model{}", key,
+         meant != asked_->keys.end() ? "; did you mean " + *meant + "?" : "");
   }
 }
 

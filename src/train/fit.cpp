@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "train/profiler.hpp"
 #include "train/session_impl.hpp"
 
@@ -48,6 +49,12 @@ int64_t Fit::run() {
     session.print(fmt::format("nothing is left to train; to go on, resume with a higher train.{}",
                               by_steps ? "steps" : "epochs"));
   }
+  const bool judges = settings_.has("train.patience") || settings_.flag("checkpoint.keep_best");
+  if (judges && settings_.integer("train.validate_every") == 0 && !settings_.has("train.epochs") &&
+      session.is_main())
+    warn(
+        "train.patience and checkpoint.keep_best judge validations, but only the last step has one; set "
+        "train.validate_every");
   runner_.model().train();
   tell(&Callback::on_start);
   if (now_.step < last && !training_.done) {

@@ -66,7 +66,7 @@ void Gradients::add_bucket(const std::vector<at::Tensor>& members, int64_t flags
         {parameter, flat.as_strided(parameter.sizes(), parameter.strides(), offset), buckets_.size()});
     offset += padded_size(parameter);
   }
-  buckets_.push_back({flat, flat.slice(0, 0, total), members.size()});
+  buckets_.push_back({flat, members.size()});
   flags_ = flat.slice(0, total);
 }
 
@@ -131,15 +131,15 @@ void Gradients::drop_unused() {
   }
 }
 
+// By parameter, as PyTorch does: on CPUs, a sum over a whole bucket would lose three more digits.
 at::Tensor Gradients::norm() const {
-  std::vector<at::Tensor> norms;
-  norms.reserve(buckets_.size());
-  for (const Bucket& bucket : buckets_) norms.push_back(at::linalg_vector_norm(bucket.gradients));
-  return at::linalg_vector_norm(at::stack(norms));
+  std::vector<at::Tensor> gradients(slots_.size());
+  std::ranges::transform(slots_, gradients.begin(), &Slot::gradient);
+  return at::linalg_vector_norm(at::stack(at::_foreach_norm(gradients)));
 }
 
 void Gradients::multiply(const at::Tensor& factor) const {
-  for (const Bucket& bucket : buckets_) bucket.gradients.mul_(factor);
+  for (const Bucket& bucket : buckets_) bucket.flat.mul_(factor);
 }
 
 }  // namespace run::train

@@ -36,7 +36,7 @@ class Gradients {
  private:
   struct Bucket {
     at::Tensor flat;
-    at::Tensor gradients;  // a view of all of it but the flags
+
     size_t parameters = 0;
     size_t awaited = 0;
     Group::Pending pending;

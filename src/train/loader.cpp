@@ -66,8 +66,9 @@ void Loader::read_ahead(bool grad_mode) {
     for (int64_t index = 1; index < count_; ++index) {
       Batch batch = read(index);
       for (at::Tensor* tensor : {&batch.input, &batch.target}) {
-        if (device_.is_cuda() && tensor->defined() && tensor->is_cpu())
-          *tensor = tensor->contiguous().pin_memory();
+        if (!device_.is_cuda() || !tensor->defined() || !tensor->is_cpu()) continue;
+        // With the strides that a copy to the device would give it, so that the same kernels run.
+        *tensor = at::empty_like(*tensor, tensor->options().pinned_memory(true)).copy_(*tensor);
       }
       std::unique_lock lock(mutex_);
       ready_.push_back(std::move(batch));

@@ -174,8 +174,10 @@ class Scope {
     const bool nccl = world_->device.is_cuda() && request.config.text("train.backend") != "gloo";
     world_->network = std::make_shared<train::Network>(
         store, place_, place_.master_addr, nccl, request.config.duration("train.collective_timeout"), env);
+    // On a connection of its own, since a wait on one holds up all its other calls.
     if (!request.under_worker)
-      alarm_.emplace(store, [this](const std::string& what) { fail(Error(what), /*tell_others=*/false); });
+      alarm_.emplace(store->clone(),
+                     [this](const std::string& what) { fail(Error(what), /*tell_others=*/false); });
   }
 
   void tear_down(store::Outcome outcome, const std::string& detail) {

@@ -114,12 +114,17 @@ void Optimizer::update(const config::Config& settings, const std::vector<Slot>& 
                       settings.number("optimizer.beta1"), settings.number("optimizer.beta2"), decay,
                       settings.number("optimizer.eps"),
                       /*amsgrad=*/false, /*maximize=*/false);
-  } else {
-    // From a buffer of zeros, the first step is like any other.
-    at::_fused_sgd_(parameters, gradients, state[0], decay, settings.number("optimizer.momentum"), rate,
-                    /*dampening=*/0, settings.flag("optimizer.nesterov") && !state[0].empty(),
-                    /*maximize=*/false, /*is_first_step=*/false);
+    return;
   }
+  // Not the fused kernel, which before LibTorch 2.14 is wrong for 16-bit weights on CPUs.
+  if (decay > 0) gradients = at::_foreach_add(gradients, parameters, decay);
+  if (const double momentum = settings.number("optimizer.momentum"); momentum > 0) {
+    at::_foreach_mul_(state[0], momentum);
+    at::_foreach_add_(state[0], gradients);
+    gradients =
+        settings.flag("optimizer.nesterov") ? at::_foreach_add(gradients, state[0], momentum) : state[0];
+  }
+  at::_foreach_add_(parameters, gradients, -rate);
 }
 
 Metrics Optimizer::rates(int64_t step, int64_t last_step) const {

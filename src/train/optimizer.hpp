@@ -9,7 +9,7 @@
 
 namespace run::train {
 
-// AdamW or SGD for each parameter group, in LibTorch's fused kernels.
+// AdamW or SGD for each parameter group.
 class Optimizer {
  public:
   // Rejects a parameter that two groups match, and a pattern that matches none.

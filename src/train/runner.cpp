@@ -49,24 +49,24 @@ Runner::Runner(Session& session, torch::nn::Module& model, LossWithMetrics loss)
   if (precision != "fp32") autocast_ = precision == "bf16" ? at::kBFloat16 : at::kHalf;
 }
 
-std::unique_ptr<Loader> Runner::load(Loader::Read read, int64_t count) {
-  return std::make_unique<Loader>(std::move(read), count,
-                                  static_cast<size_t>(session_.impl().settings.count("train.prefetch")),
-                                  session_.device(), reading_);
+std::unique_ptr<Loader> Runner::load(const Dataset& data, Loader::Read read, int64_t count) {
+  const int ahead = data.can_read_ahead() ? session_.impl().settings.count("train.prefetch") : 0;
+  return std::make_unique<Loader>(std::move(read), count, static_cast<size_t>(ahead), session_.device(),
+                                  reading_);
 }
 
-Output Runner::forward(const Batch& batch) const {
+Result Runner::forward(const Batch& batch) const {
   std::optional<Autocast> autocast;
   if (autocast_) autocast.emplace(session_.device().type(), *autocast_);
-  Output output = loss_(batch);
-  output.loss = as_number(output.loss, "the loss");
-  if (output.loss.element_size() < 4) output.loss = output.loss.to(at::kFloat);  // a scaled one would not fit
-  for (auto& [name, metric] : output.metrics) {
+  Result result = loss_(batch);
+  result.loss = as_number(result.loss, "the loss");
+  if (result.loss.element_size() < 4) result.loss = result.loss.to(at::kFloat);  // a scaled one would not fit
+  for (auto& [name, metric] : result.metrics) {
     if (has({"", "loss", "step", "time", "attempt", "epoch", "lr"}, name))
       throw Error("a metric cannot be named '" + name + "'", "rename it");
     metric = as_number(metric, "the metric " + name);
   }
-  return output;
+  return result;
 }
 
 Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Liaison* liaison) {
@@ -89,6 +89,7 @@ Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Liaison
   const bool was_training = model_.is_training();
   model_.eval();
   const auto loader = load(
+      data,
       [&](int64_t index) {
         std::vector<int64_t> indices(static_cast<size_t>(samples_in(index)));
         std::iota(indices.begin(), indices.end(), begin + (index * batch));
@@ -97,9 +98,9 @@ Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Liaison
       batches);
   Tally tally(session_.world());
   for (int64_t index = 0; index < batches; ++index) {
-    const Output output = forward(loader->next());
-    tally.add(prefix + "loss", output.loss, samples_in(index));
-    for (const auto& [name, metric] : output.metrics) tally.add(prefix + name, metric, samples_in(index));
+    const Result result = forward(loader->next());
+    tally.add(prefix + "loss", result.loss, samples_in(index));
+    for (const auto& [name, metric] : result.metrics) tally.add(prefix + name, metric, samples_in(index));
     if (liaison != nullptr) liaison->alive();
   }
   model_.train(was_training);

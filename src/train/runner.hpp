@@ -17,10 +17,10 @@ class Runner {
   Session& session() const { return session_; }
   torch::nn::Module& model() const { return model_; }
 
-  std::unique_ptr<Loader> load(Loader::Read read, int64_t count);
+  std::unique_ptr<Loader> load(const Dataset& data, Loader::Read read, int64_t count);
 
   // The loss and each metric have no dimensions.
-  Output forward(const Batch& batch) const;
+  Result forward(const Batch& batch) const;
 
   // "loss" and the other metrics, each with the prefix, over all samples. The ranks take a stretch of them
   // each, with the main rank's buffers.

@@ -96,7 +96,11 @@ class Trainer::Impl {
     const auto step = liaison.latest();
     step_ = step.value_or(0);
     if (step) {
-      session_.print(fmt::format("using the checkpoint of step {}", *step));
+      session_.print(fmt::format("using the run's checkpoint of step {}{}", *step,
+                                 settings_.has("train.weights") ? ", and not train.weights" : ""));
+      if (required)
+        session_.print("train.mode is " + settings_.text("train.mode") +
+                       "; to train on, resume with train.mode=fit");
       return train::restore_model(store::checkpoint_dir(session_.impl().folder, *step), model_, pins_);
     }
     if (required && !settings_.has("train.weights")) {
@@ -145,7 +149,7 @@ class Trainer::Impl {
 
 Trainer::Trainer(Session& session, torch::nn::Module& model, Loss loss)
     : Trainer(session, model,
-              LossWithMetrics([loss = std::move(loss)](const Batch& batch) { return Output{loss(batch)}; })) {
+              LossWithMetrics([loss = std::move(loss)](const Batch& batch) { return Result{loss(batch)}; })) {
 }
 
 Trainer::Trainer(Session& session, torch::nn::Module& model, LossWithMetrics loss)

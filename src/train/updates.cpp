@@ -74,7 +74,7 @@ void Updates::begin(const Dataset& data, const Position& now, int64_t last_step)
     for (int64_t& sample : indices) sample = order.at(position++);
     return data.get_augmented(indices, random);
   };
-  loader_ = runner_.load(read, std::min(last_step - now.step, INT64_MAX / parts_) * parts_);
+  loader_ = runner_.load(data, read, std::min(last_step - now.step, INT64_MAX / parts_) * parts_);
 }
 
 void Updates::step(Position& now) {
@@ -84,9 +84,9 @@ void Updates::step(Position& now) {
   at::Tensor loss;
   for (int64_t part = 0; part < parts_; ++part) {
     const int64_t samples = part_of_share(part).second;
-    const Output output = runner_.forward(loader_->next());
-    for (const auto& [name, metric] : output.metrics) tally_.add(name, metric, samples);
-    const at::Tensor weighted = output.loss * (static_cast<double>(samples) / static_cast<double>(share_));
+    const Result result = runner_.forward(loader_->next());
+    for (const auto& [name, metric] : result.metrics) tally_.add(name, metric, samples);
+    const at::Tensor weighted = result.loss * (static_cast<double>(samples) / static_cast<double>(share_));
     loss = loss.defined() ? loss + weighted.detach() : weighted.detach();
     const at::Tensor scaled = scales_loss_ ? weighted * now.loss_scale.value : weighted;
     if (part + 1 < parts_) gradients_.accumulate(scaled);

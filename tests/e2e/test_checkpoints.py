@@ -154,6 +154,18 @@ def test_pythons_weights_load_without_their_prefixes(project, prefix, kind):
     assert not (folder / "checkpoints").exists()
 
 
+def test_a_run_with_a_checkpoint_no_longer_needs_its_first_weights(project):
+    _, config = python_weights(project)
+    settings = [config, "train.mode=fit", "train.steps=2", "--local"]
+    project.submit(*settings)
+    (project.dir / "w.safetensors").unlink()
+    assert (
+        "resuming from the checkpoint of step 2" in project.run("resume", "train.steps=3", "--local").stderr
+    )
+    assert "train.weights: cannot read" in project.run("submit", *settings, status=2).stderr
+    assert os.listdir(project.dir / "runs/job") == ["run_1"]
+
+
 def test_weights_that_do_not_fit_are_listed(project):
     def change(state):
         state["extra"] = state.pop("first.bias")

@@ -3,7 +3,7 @@
 import json
 import socket
 import tomllib
-from pathlib import Path
+
 
 import pytest
 from support import PROBE, events, losses, metrics, rank_log, reports
@@ -79,6 +79,7 @@ def test_an_adopted_group_trains_and_is_left_alone(project):
         ("exception", 2, "the probe gives up"),
         ("exception", 0, "the probe gives up"),
         ("number", 1, "no std::exception"),
+        ("before_split", 1, "the probe gives up"),
     ],
 )
 def test_an_exception_ends_all_ranks_though_no_launcher_does(project, how, rank, said):
@@ -131,11 +132,11 @@ def test_the_start_is_reported_and_the_switches_are_set(project):
 
 
 def test_a_model_key_that_is_never_read_is_named(project):
-    config = project.probe("train.steps = 1")
-    result = project.run("submit", config, "model.widht=8", "--local", status=1)
-    assert "does not read model.widht" in result.stderr and "did you mean model.width?" in result.stderr
-    result = project.run("submit", config, "model.depth=8", "--local")
-    assert "has not read model.depth" in rank_log(Path(result.stdout.strip()))
+    log = rank_log(
+        project.submit(project.probe("train.steps = 1\nmodel = {widht = 8, dropout = 0}"), "--local")
+    )
+    assert "has not read model.widht, so it has no effect on the model; did you mean model.width?" in log
+    assert "model.dropout" not in log
 
 
 @pytest.mark.parametrize("cut", [3, 0])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -185,7 +186,7 @@ def test_each_sample_is_seen_once_in_an_epoch_and_in_a_validation(project, valid
     assert [report["sum"] for report in seen] == [seen[0]["trained"].sum()] * 3
 
 
-@pytest.mark.parametrize(("noise", "reads_ahead"), [("own", True), ("global", False)])
+@pytest.mark.parametrize(("noise", "reads_ahead"), [("own", True), ("global", False), ("unsafe", False)])
 def test_reading_ahead_changes_no_result(project, noise, reads_ahead):
     config = project.probe(f'train.steps = 30\nmodel.dropout = 0.2\nparams.noise = "{noise}"')
     ahead, plain = (project.submit(config, f"train.prefetch={depth}", "--local") for depth in (4, 0))
@@ -227,10 +228,20 @@ def test_early_stopping_and_the_best_checkpoint_outlast_a_resume(project):
             "step-00000050",
         ]
         assert os.readlink(folder / "checkpoints/best") == "step-00000020"
-    assert (
-        "a validation has accuracy, "
-        in project.run("resume", "train.monitor=nope", "--local", status=1).stderr
-    )
+    result = project.run("resume", "train.monitor=nope", "train.steps=60", "--local")
+    assert "no metric nope to monitor; a validation has accuracy, " in result.stderr
+
+
+def test_going_back_past_the_best_checkpoint_finds_a_new_one(project):
+    more = """
+    params.best_at = 10
+    train = {steps = 20, validate_every = 10, monitor = "distance"}
+    checkpoint = {every = 15, keep = 9, keep_best = true}
+    """
+    folder = project.submit(project.probe(more), "--local")
+    shutil.rmtree(folder / "checkpoints/step-00000010")  # as pruning would, after a better one
+    project.run("resume", "--from", "15", "--local")
+    assert os.readlink(folder / "checkpoints/best") == "step-00000020"
 
 
 def test_a_callback_ends_training_at_its_step(project):

@@ -89,6 +89,11 @@ void fail(run::Session& session) {
   session.world().barrier();
   if (session.rank() != session.config().get<int>("params.rank")) {
     if (how == "absent") session.world().barrier();
+    if (how == "before_split") session.world().split({{2, 1, 0}});
+  } else if (how == "before_split") {
+    session.world().all_reduce(at::tensor({INT64_MIN, INT64_MIN}),
+                               run::Group::Op::kMax);  // that of split itself
+    throw std::runtime_error("the probe gives up");
   } else if (how == "exception") {
     throw std::runtime_error("the probe gives up");
   } else if (how == "number") {

@@ -57,6 +57,7 @@ class Samples : public run::Dataset {
       : x_(waves({size, 8}, pace)), noise_(std::move(noise)) {}
 
   int64_t size() const override { return x_.size(0); }
+  bool can_read_ahead() const override { return noise_ != "unsafe"; }
   run::Batch get(std::span<const int64_t> indices) const override {
     if (std::this_thread::get_id() != owner_) ++read_ahead;
     if (noise_ == "throw" && read_ahead > 2) throw std::runtime_error("the data is gone");
@@ -140,7 +141,7 @@ void train(run::Session& session) {
     if (model.is_training() && session.rank() + 1 == session.world_size() &&
         watcher->step + 1 == config.get("params.nan_at", -1))
       loss = loss + NAN;
-    return run::Output{loss,
+    return run::Result{loss,
                        {{"accuracy", logits.argmax(1).eq(batch.target).mean(at::kDouble)},
                         {"bytes", at::tensor(logits.element_size())}}};
   });

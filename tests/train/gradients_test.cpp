@@ -50,5 +50,18 @@ TEST(Gradients, AccumulateWithoutSendingAndHaveAJointNorm) {
   }
 }
 
+TEST(Gradients, HaveAnExactNormInALargeBucket) {
+  std::vector<at::Tensor> parameters(100);
+  at::Tensor loss = torch::zeros({});
+  for (at::Tensor& parameter : parameters) {
+    parameter = torch::randn({65'000}, torch::requires_grad());
+    loss = loss + (parameter.square().sum() / 2);
+  }
+  Gradients gradients(parameters, alone(), int64_t{1} << 30);
+  gradients.compute(loss);
+  EXPECT_NEAR(gradients.norm().item<double>() / at::cat(parameters).to(at::kDouble).norm().item<double>(), 1,
+              1e-5);
+}
+
 }  // namespace
 }  // namespace run::train

@@ -23,6 +23,7 @@ struct Spiral : run::Dataset {
   }
 
   int64_t size() const override { return arms.size(0); }
+  bool can_read_ahead() const override { return true; }
   run::Batch get(std::span<const int64_t> indices) const override {
     const at::Tensor rows = torch::tensor(std::vector(indices.begin(), indices.end()));
     return {points.index_select(0, rows), arms.index_select(0, rows)};
@@ -37,7 +38,7 @@ int main(int argc, char** argv) {
     Net model(session.config().get<int64_t>("model.width"));
     run::Trainer trainer(session, model, [&](const run::Batch& batch) {
       const at::Tensor logits = model.forward(batch.input);
-      return run::Output{at::cross_entropy_loss(logits, batch.target),
+      return run::Result{at::cross_entropy_loss(logits, batch.target),
                          {{"accuracy", logits.argmax(1).eq(batch.target).mean(at::kFloat)}}};
     });
     trainer.fit(train, validation);
