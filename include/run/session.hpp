@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "run/group.hpp"
 
@@ -20,8 +21,10 @@ class Config;
 }
 
 template <typename T>
-concept Setting = std::same_as<T, bool> || std::same_as<T, int> || std::same_as<T, int64_t> ||
-                  std::same_as<T, double> || std::same_as<T, std::string>;
+concept Setting =
+    std::same_as<T, bool> || std::same_as<T, int> || std::same_as<T, int64_t> || std::same_as<T, double> ||
+    std::same_as<T, std::string> || std::same_as<T, std::vector<int64_t>> ||
+    std::same_as<T, std::vector<double>> || std::same_as<T, std::vector<std::string>>;
 
 // The run's settings, by dotted key.
 class Config {

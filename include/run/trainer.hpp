@@ -111,7 +111,9 @@ class Trainer {
   // Trains to the last step, from the run's newest sound checkpoint if it has one. If the run is told to
   // stop, it checkpoints and leaves by an exception that only run::main should catch.
   // If train.mode is test, it loads the weights and validates; if it is sample, it only loads them.
+  // A run has one model and one fit.
   void fit(const Dataset& train, const Dataset& validation);
+  void fit(const Dataset& train);
 
   // Logs and returns test_loss and the other metrics, over all samples. Without a fit before it, it first
   // loads the run's newest checkpoint, or else train.weights.

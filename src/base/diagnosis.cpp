@@ -31,6 +31,9 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing|unexpected pos ", kNone,
      "the disk or your quota is full: free some space or lower checkpoint.keep, then resume; the older "
      "checkpoints are whole"},
+    {"op.preamble.length|collective mismatch", kNone,
+     "the ranks made different collective calls: each must make the same ones, and callbacks must decide "
+     "alike"},
     {"collective operation timeout|nccl operation timed out|timed out waiting", kNone,
      "a collective timed out, since another rank never joined it; with a recovery.hang_timeout below that "
      "time-out, run names the rank",

@@ -214,7 +214,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "data.val_fraction", .type = kNumber, .scope = kRecipe, .fallback = "0.1", .min = 0.0001, .max = 0.9,
    .help = "The share of the text or of the training images, at their end, that is kept for validation."},
 
-  {.name = "optimizer.kind", .type = kText, .scope = kTrain, .fallback = "adamw", .choices = "adamw|sgd", .fixed = true, .per_group = true,
+  {.name = "optimizer.kind", .type = kText, .scope = kTrain, .fallback = "adamw", .choices = "adamw|sgd", .per_group = true,
    .help = "The algorithm, as PyTorch has it."},
   {.name = "optimizer.lr", .type = kNumber, .scope = kTrain, .fallback = "1e-3", .min = 0, .per_group = true,
    .help = "The learning rate after the warm-up."},

@@ -55,11 +55,16 @@ std::optional<Images> read_split(const Config& config, const std::string& split)
   const at::Tensor pixels = read_file_named(config, split + "-images");
   const at::Tensor labels = read_file_named(config, split + "-labels");
   if (!pixels.defined() && !labels.defined()) return std::nullopt;
-  if (!pixels.defined() || !labels.defined() || pixels.dim() < 3 || labels.dim() != 1 ||
-      pixels.size(0) != labels.size(0)) {
+  if (!pixels.defined() || !labels.defined()) {
     config.reject(
-        "data.path", "the " + split + " split does not have one label for each image",
+        "data.path", "the " + split + " split has no " + (pixels.defined() ? "labels" : "images"),
         "it needs " + split + "-images-idx3-ubyte and " + split + "-labels-idx1-ubyte, gzipped or not");
+  }
+  if (pixels.dim() < 3 || labels.dim() != 1 || pixels.size(0) != labels.size(0)) {
+    config.reject("data.path",
+                  c10::str("the ", split, " split does not have one label for each image: their shapes are ",
+                           labels.sizes(), " and ", pixels.sizes()),
+                  "take both files from one dataset");
   }
   return Images(pixels.dim() == 3 ? pixels.unsqueeze(3) : pixels, labels.to(at::kLong));
 }
@@ -88,8 +93,9 @@ void train_classifier(Session& session) {
       (test->pixels[0].sizes() != images.pixels[0].sizes() || test->labels.max().item<int64_t>() >= classes))
     config.reject("data.path", "the test images differ from the training images in size or classes",
                   "take both from one dataset");
-  session.print(std::to_string(images.size()) + " images of " + std::to_string(classes) + " classes" +
-                (test ? ", and " + std::to_string(test->size()) + " for the test" : ""));
+  session.print(
+      std::to_string(images.size()) + " images of " + std::to_string(classes) + " classes" +
+      (test ? ", and " + std::to_string(test->size()) + " for the test" : ", and no t10k-images to test on"));
 
   Classifier model({.colours = images.pixels.size(3),
                     .height = images.pixels.size(1),

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <limits>
 
 #include "base/files.hpp"
@@ -44,6 +45,8 @@ class Monitor : public Callback {
         warn("there is no metric {} to monitor; a validation has {}", metric_, join(names, ", "));
       return false;
     }
+    if (std::isnan(found->second) && training.session.is_main())
+      warn("{} is not a number at step {}", metric_, training.step);
     const bool better = sign_ * (best_ - found->second) > min_delta;
     if (better) best_ = found->second;
     waited_ = better ? 0 : waited_ + 1;

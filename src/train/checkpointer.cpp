@@ -15,27 +15,20 @@ namespace {
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kTrainerFile = "trainer.safetensors";  // a checkpoint need not have it
 
-// The file must hold just these, with the same shapes.
-void restore_tensors(const store::SafetensorsReader& file, const NamedTensors& tensors,
-                     const std::string& what) {
-  const std::string hint =
-      "the " + what +
-      " has changed since it was saved; submit a new run, with train.weights to keep the weights";
-  std::set<std::string> known;
-  for (const NamedTensor& named : tensors) {
-    const auto found = file.tensors().find(named.name);
-    if (found == file.tensors().end()) throw Error("the checkpoint has no " + named.name, hint);
-    if (named.tensor.sizes() != found->second.shape) {
-      throw Error(fmt::format("{} is {} in the checkpoint, but {} in the {}", named.name, found->second.shape,
-                              named.tensor.sizes().vec(), what),
-                  hint);
-    }
-    read_into(file, named.name, named.tensor);
-    known.insert(named.name);
+constexpr const char* kChanged =
+    "the model has changed since it was saved; submit a new run, with train.weights to keep what fits";
+
+// False if the file does not have it.
+bool restore_tensor(const store::SafetensorsReader& file, const NamedTensor& named) {
+  const auto found = file.tensors().find(named.name);
+  if (found == file.tensors().end()) return false;
+  if (named.tensor.sizes() != found->second.shape) {
+    throw Error(fmt::format("{} is {} in the checkpoint, but {} in the model", named.name,
+                            found->second.shape, named.tensor.sizes().vec()),
+                kChanged);
   }
-  for (const auto& [name, info] : file.tensors()) {
-    if (!known.contains(name)) throw Error("the " + what + " has no " + name, hint);
-  }
+  read_into(file, named.name, named.tensor);
+  return true;
 }
 
 Json number_in(const store::SafetensorsReader& file, const std::string& name) {
@@ -52,7 +45,14 @@ void restore_model(const fs::path& checkpoint, const torch::nn::Module& model, c
   check_pins(file, pins, /*required=*/true,
              "resume with the data that it had (a config.before-N.toml in the run folder has any earlier "
              "settings), or submit a new run");
-  restore_tensors(file, state_of(model), "model");
+  std::set<std::string> known;
+  for (const NamedTensor& named : state_of(model)) {
+    if (!restore_tensor(file, named)) throw Error("the checkpoint has no " + named.name, kChanged);
+    known.insert(named.name);
+  }
+  for (const auto& [name, info] : file.tensors()) {
+    if (!known.contains(name)) throw Error("the model has no " + name, kChanged);
+  }
 }
 
 Checkpointer::Checkpointer(const Session& session, Liaison& liaison, const torch::nn::Module& model,
@@ -77,14 +77,26 @@ std::optional<Position> Checkpointer::restore() {
 
   const store::SafetensorsReader optimizer(dir / kOptimizerFile);
   Position position{*step, number_in(optimizer, "samples")};
-  NamedTensors state = optimizer_.moments();
-  for (const NamedTensor& count : optimizer_.step_counts()) {
-    count.tensor.fill_(*step);  // unless the file counts for each parameter
-    if (optimizer.tensors().contains(count.name)) state.push_back(count);
-  }
-  restore_tensors(optimizer, state, "optimizer");
+  restore_optimizer(optimizer, *step);
   if (is_file(dir / kTrainerFile)) restore_trainer(store::SafetensorsReader(dir / kTrainerFile), position);
   return position;
+}
+
+// A parameter may have been frozen until now, or have had another optimizer.
+void Checkpointer::restore_optimizer(const store::SafetensorsReader& file, int64_t step) const {
+  Strings fresh;
+  for (const NamedTensor& moment : optimizer_.moments()) {
+    if (!restore_tensor(file, moment)) fresh.push_back(moment.name);
+  }
+  for (const NamedTensor& count : optimizer_.step_counts()) {
+    const std::string parameter = count.name.substr(0, count.name.rfind('.'));
+    if (!restore_tensor(file, count) && file.tensors().contains(parameter + ".exp_avg"))
+      count.tensor.fill_(step);
+  }
+  if (!fresh.empty() && session_.is_main()) {
+    warn("the checkpoint lacks {} of the optimizer, such as {}; they start from zero",
+         count_of(std::ssize(fresh), "tensor"), fresh.front());
+  }
 }
 
 void Checkpointer::restore_trainer(const store::SafetensorsReader& file, Position& position) const {

@@ -31,6 +31,7 @@ class Checkpointer {
 
  private:
   std::vector<StateFile> files(const Position& position) const;
+  void restore_optimizer(const store::SafetensorsReader& file, int64_t step) const;
   void restore_trainer(const store::SafetensorsReader& file, Position& position) const;
 
   const Session& session_;

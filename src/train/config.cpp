@@ -43,6 +43,14 @@ T Config::get(std::string_view key) const {
   if constexpr (std::is_same_v<T, int64_t>) expect(value.is_number_integer(), "a whole number");
   if constexpr (std::is_same_v<T, double>) expect(value.is_number(), "a number");
   if constexpr (std::is_same_v<T, std::string>) expect(value.is_string(), "text");
+  [[maybe_unused]] const auto is_list_of = [&](bool (Json::*is_kind)() const) {
+    return value.is_array() && std::ranges::all_of(value, is_kind);
+  };
+  if constexpr (std::is_same_v<T, std::vector<int64_t>>)
+    expect(is_list_of(&Json::is_number_integer), "a list of whole numbers");
+  if constexpr (std::is_same_v<T, std::vector<double>>)
+    expect(is_list_of(&Json::is_number), "a list of numbers");
+  if constexpr (std::is_same_v<T, Strings>) expect(is_list_of(&Json::is_string), "a list of text");
   return value.get<T>();
 }
 
@@ -51,6 +59,9 @@ template int Config::get<int>(std::string_view) const;
 template int64_t Config::get<int64_t>(std::string_view) const;
 template double Config::get<double>(std::string_view) const;
 template std::string Config::get<std::string>(std::string_view) const;
+template std::vector<int64_t> Config::get<std::vector<int64_t>>(std::string_view) const;
+template std::vector<double> Config::get<std::vector<double>>(std::string_view) const;
+template Strings Config::get<Strings>(std::string_view) const;
 
 void Config::reject(std::string_view key, const std::string& problem, const std::string& hint) const {
   settings_->reject(key, problem, hint);

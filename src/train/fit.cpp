@@ -15,7 +15,7 @@ constexpr size_t kMostUnchecked = 1000;  // steps whose losses no one has looked
 }  // namespace
 
 Fit::Fit(Runner& runner, Liaison& liaison, const Callbacks& callbacks, const store::Metadata& pins,
-         const Dataset& data, const Dataset& validation)
+         const Dataset& data, const Dataset* validation)
     : runner_(runner),
       liaison_(liaison),
       callbacks_(callbacks),
@@ -49,12 +49,7 @@ int64_t Fit::run() {
     session.print(fmt::format("nothing is left to train; to go on, resume with a higher train.{}",
                               by_steps ? "steps" : "epochs"));
   }
-  const bool judges = settings_.has("train.patience") || settings_.flag("checkpoint.keep_best");
-  if (judges && settings_.integer("train.validate_every") == 0 && !settings_.has("train.epochs") &&
-      session.is_main())
-    warn(
-        "train.patience and checkpoint.keep_best judge validations, but only the last step has one; set "
-        "train.validate_every");
+  if (session.is_main()) warn_of_settings();
   runner_.model().train();
   tell(&Callback::on_start);
   if (now_.step < last && !training_.done) {
@@ -73,6 +68,17 @@ int64_t Fit::run() {
   liaison_.finish_save();
   tell(&Callback::on_end);
   return now_.step;
+}
+
+void Fit::warn_of_settings() const {
+  const bool validates = validation_ != nullptr &&
+                         (settings_.integer("train.validate_every") > 0 || settings_.has("train.epochs"));
+  if (!validates && (settings_.has("train.patience") || settings_.flag("checkpoint.keep_best")))
+    warn(
+        "train.patience and checkpoint.keep_best need validations to judge: give fit the data, and set "
+        "train.validate_every");
+  if (const int64_t warmup = settings_.integer("optimizer.warmup_steps"); warmup > training_.last_step)
+    warn("the rate never reaches optimizer.lr, since optimizer.warmup_steps is {}", warmup);
 }
 
 void Fit::after_step(Progress& progress) {
@@ -127,8 +133,8 @@ void Fit::measure(Progress& progress, bool validate, bool epoch_ends) {
     metrics["epoch"] = static_cast<double>(now_.samples) / static_cast<double>(data_size_);
     metrics["step_seconds"] = seconds;
     metrics["samples_per_second"] = settings_.number("train.batch_size") / seconds;
-    if (validate) {
-      metrics.merge(runner_.evaluate(validation_, "val_", &liaison_));
+    if (validate && validation_ != nullptr) {
+      metrics.merge(runner_.evaluate(*validation_, "val_", &liaison_));
       tell(&Callback::on_validation);
     }
     if (epoch_ends) tell(&Callback::on_epoch_end);
@@ -139,7 +145,17 @@ void Fit::measure(Progress& progress, bool validate, bool epoch_ends) {
 }
 
 void Fit::tell(void (Callback::*hook)(Training&)) {
-  for (const auto& [name, callback] : callbacks_) (*callback.*hook)(training_);
+  for (const auto& [name, callback] : callbacks_) {
+    try {
+      (*callback.*hook)(training_);
+    } catch (const std::out_of_range& error) {  // all that it says is "map::at"
+      Strings names;
+      for (const auto& [metric, value] : training_.metrics) names.push_back(metric);
+      throw Error(fmt::format("the callback {} failed at step {}: {}", name, now_.step, error.what()),
+                  "if it looked up a metric, there is " +
+                      (names.empty() ? "none in that hook" : "only " + join(names, ", ")));
+    }
+  }
 }
 
 }  // namespace run::train

@@ -10,7 +10,7 @@ namespace run::train {
 class Fit {
  public:
   Fit(Runner& runner, Liaison& liaison, const Callbacks& callbacks, const store::Metadata& pins,
-      const Dataset& data, const Dataset& validation);
+      const Dataset& data, const Dataset* validation);
 
   // False if the run has no sound checkpoint.
   bool resume();
@@ -20,6 +20,7 @@ class Fit {
 
  private:
   void after_step(Progress& progress);
+  void warn_of_settings() const;
   void check_losses();
   void measure(Progress& progress, bool validate, bool epoch_ends);
   void tell(void (Callback::*hook)(Training&));
@@ -28,7 +29,7 @@ class Fit {
   Liaison& liaison_;
   const Callbacks& callbacks_;
   const Dataset& data_;
-  const Dataset& validation_;
+  const Dataset* validation_;  // null if there is none
   const config::Config& settings_;
   int64_t data_size_;
   int64_t save_every_;

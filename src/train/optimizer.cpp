@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+
 namespace run::train {
 namespace {
 
@@ -78,6 +80,11 @@ void Optimizer::add(Rule& rule, const NamedTensor& parameter) {
     moments_.push_back({parameter.name + "." + name, slot.state.emplace_back(at::zeros_like(tensor))});
   };
   if (is_adamw(settings)) {
+    if (tensor.scalar_type() == at::kHalf) {
+      throw Error(
+          "AdamW cannot train " + parameter.name + " in fp16, where its squared gradients would vanish",
+          "leave the model in fp32, and set train.precision = \"fp16\"");
+    }
     add_moment("exp_avg");
     add_moment("exp_avg_sq");
     step_counts_.push_back({parameter.name + ".step",

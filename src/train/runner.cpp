@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "train/session_impl.hpp"
 #include "train/tally.hpp"
 #include "train/tensors.hpp"
@@ -55,6 +56,17 @@ std::unique_ptr<Loader> Runner::load(const Dataset& data, Loader::Read read, int
                                   reading_);
 }
 
+Batch Runner::checked(Batch batch, int64_t samples) {
+  const auto rows = [](const at::Tensor& tensor) {
+    return tensor.defined() && tensor.dim() > 0 ? tensor.size(0) : 0;
+  };
+  const bool fits = !batch.input.defined() || rows(batch.input) == samples || rows(batch.target) == samples;
+  if (!fits && !std::exchange(warned_, true))
+    warn("a dataset was asked for {}, but its batch has {} in the first dimension",
+         count_of(samples, "sample"), rows(batch.input));
+  return batch;
+}
+
 Result Runner::forward(const Batch& batch) const {
   std::optional<Autocast> autocast;
   if (autocast_) autocast.emplace(session_.device().type(), *autocast_);
@@ -93,7 +105,7 @@ Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Liaison
       [&](int64_t index) {
         std::vector<int64_t> indices(static_cast<size_t>(samples_in(index)));
         std::iota(indices.begin(), indices.end(), begin + (index * batch));
-        return data.get(indices);
+        return checked(data.get(indices), std::ssize(indices));
       },
       batches);
   Tally tally(session_.world());

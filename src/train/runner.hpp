@@ -19,6 +19,9 @@ class Runner {
 
   std::unique_ptr<Loader> load(const Dataset& data, Loader::Read read, int64_t count);
 
+  // Warns once if a dataset has returned another number of samples than it was asked for.
+  Batch checked(Batch batch, int64_t samples);
+
   // The loss and each metric have no dimensions.
   Result forward(const Batch& batch) const;
 
@@ -32,6 +35,7 @@ class Runner {
   LossWithMetrics loss_;
   std::optional<at::ScalarType> autocast_;
   std::mutex reading_;
+  bool warned_ = false;  // under that mutex
 };
 
 }  // namespace run::train

@@ -48,6 +48,14 @@ void Session::save(const fs::path& name, const std::function<void(const fs::path
   const fs::path target = (run_dir() / name).lexically_normal();
   if (!is_within(target.parent_path(), run_dir()) || !target.has_filename())
     throw Error("cannot save '" + name.string() + "'", "give the name of a file within the run folder");
+  const store::RunFolder& own = impl_->folder;
+  for (const fs::path& taken :
+       {own.config(), own.script(), own.info(), own.metrics(), own.program("run").parent_path(), own.events(),
+        own.logs(), own.checkpoints()}) {
+    if (is_within(target, taken))
+      throw Error(fmt::format("cannot save {}: {} is run's own", name.string(), taken.filename().string()),
+                  "choose another name");
+  }
   fs::path dir = run_dir();
   for (const fs::path& part : target.parent_path().lexically_relative(run_dir())) create_dir(dir /= part);
   // The name's ending stays, since some writers go by it.

@@ -32,6 +32,7 @@ struct Session::Impl {
   std::vector<train::Host> hosts;                  // in the order of their first ranks
   std::optional<protocol::ClientIdentity> worker;  // if one started this rank
   train::MetricsLog metrics;
+  bool has_fitted = false;
   std::optional<Group> node;  // made when it is first asked for
 };
 

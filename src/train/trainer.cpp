@@ -34,17 +34,15 @@ class Trainer::Impl {
     callbacks_.emplace_back(name, std::move(callback));
   }
 
-  void fit(const Dataset& data, const Dataset& validation) {
-    if (data.size() <= 0 || validation.size() <= 0)
-      throw Error("the training or the validation data is empty");
+  void fit(const Dataset& data, const Dataset* validation) {
+    check_first_fit();
     const auto liaison = open();
-    if (!train::is_same_on_all(session_.world(), mix(static_cast<uint64_t>(data.size()),
-                                                     static_cast<uint64_t>(validation.size()))))
-      throw Error("the ranks' datasets differ in size",
-                  "give every rank all of the data: the trainer shares it out");
+    check_data(data, "training");
+    if (validation != nullptr) check_data(*validation, "validation");
     if (settings_.text("train.mode") != "fit") {
       load(*liaison, /*required=*/true);
-      if (settings_.text("train.mode") == "test") report(validation, "val_", *liaison);
+      if (settings_.text("train.mode") == "test" && validation != nullptr)
+        report(*validation, "val_", *liaison);
       return;
     }
     const train::Callbacks callbacks = with_configured(callbacks_);
@@ -59,13 +57,33 @@ class Trainer::Impl {
 
   Metrics test(const Dataset& data) {
     const auto liaison = open();
-    if (!step_) load(*liaison, /*required=*/settings_.text("train.mode") != "fit");
+    check_data(data, "test");
+    if (!step_ && !session_.impl().has_fitted)
+      load(*liaison, /*required=*/settings_.text("train.mode") != "fit");
     return report(data, "test_", *liaison);
   }
 
   double evaluate(const Dataset& data) { return runner_.evaluate(data, "", nullptr).at("loss"); }
 
  private:
+  // A second would take the first one's checkpoint for its own.
+  void check_first_fit() const {
+    constexpr const char* kHint =
+        "for another stage or model, submit another run; train.weights starts it from this one";
+    if (!std::exchange(session_.impl().has_fitted, true)) return;
+    if (!step_) throw Error("a run has one fit, and another Trainer has made it", kHint);
+    if (session_.is_main())
+      warn("a run has one fit, so this one only goes on from its checkpoint; {}", kHint);
+  }
+
+  void check_data(const Dataset& data, const std::string& what) const {
+    if (!train::is_same_on_all(session_.world(), static_cast<uint64_t>(data.size())))
+      throw Error("the ranks' " + what + " data differ in size",
+                  "give every rank all of it: the trainer shares it out");
+    if (data.size() <= 0)
+      throw Error("the " + what + " data is empty", "its size() must be the number of its samples");
+  }
+
   std::unique_ptr<train::Liaison> open() const {
     if (session_.is_main()) session_.config().check_model_keys();
     uint64_t hash = 0;
@@ -163,7 +181,9 @@ void Trainer::add(const std::string& name, std::shared_ptr<Callback> callback) {
   impl_->add(name, std::move(callback));
 }
 
-void Trainer::fit(const Dataset& train, const Dataset& validation) { impl_->fit(train, validation); }
+void Trainer::fit(const Dataset& train, const Dataset& validation) { impl_->fit(train, &validation); }
+
+void Trainer::fit(const Dataset& train) { impl_->fit(train, nullptr); }
 
 Metrics Trainer::test(const Dataset& data) { return impl_->test(data); }
 

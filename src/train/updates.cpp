@@ -17,7 +17,8 @@ NamedTensors trained_in(const torch::nn::Module& model) {
   NamedTensors trained = state_of(model);
   std::erase_if(trained, [](const NamedTensor& named) { return !named.tensor.requires_grad(); });
   if (trained.empty())
-    throw Error("the model has no parameters to train", "register its layers with register_module");
+    throw Error("the model has no parameters to train",
+                "register its layers with register_module, and do not freeze them all");
   return trained;
 }
 
@@ -72,7 +73,7 @@ void Updates::begin(const Dataset& data, const Position& now, int64_t last_step)
     at::Generator random = at::detail::createCPUGenerator(mix(~seed, static_cast<uint64_t>(position)));
     std::vector<int64_t> indices(static_cast<size_t>(count));
     for (int64_t& sample : indices) sample = order.at(position++);
-    return data.get_augmented(indices, random);
+    return runner_.checked(data.get_augmented(indices, random), count);
   };
   loader_ = runner_.load(data, read, std::min(last_step - now.step, INT64_MAX / parts_) * parts_);
 }

@@ -92,9 +92,7 @@ def main(build: Path, settings: list[str]) -> int:
         stall, copies = ours(build, [f"resources.cpus_per_rank={torch.get_num_threads()}", *settings])
         others = peers("cuda" if "resources.gpus_per_node=1" in settings else "cpu")
     ratio = stall / others["a plain copy"]
-    print(
-        f"a save of 1 GiB stalls training for {stall:.3f} s: {ratio:.2f} plain copies, of {STALL_BUDGET} allowed"
-    )
+    print(f"a save of 1 GiB stalls training for {stall:.3f} s: {ratio:.2f} copies, of {STALL_BUDGET} allowed")
     for name, seconds in others.items():
         print(f"  {name}: {seconds:.3f} s, {seconds / stall:.1f} times as long")
     print(f"it takes {copies:.2f} copies of the state in memory, of {MEMORY_BUDGET} allowed")

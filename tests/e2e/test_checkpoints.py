@@ -114,7 +114,7 @@ def test_ranks_share_the_writing_of_one_file(project, launcher):
 
 
 def test_a_checkpoint_without_trainer_state_resumes(project):
-    """format-1 holds what own-model saved at step 5 of these settings, before optimizers counted their steps."""
+    """format-1 holds step 5 of own-model with these settings, with no step counts either."""
     settings = "optimizer = {lr = 0.05, warmup_steps = 2}\ntrain = {steps = 10, log_every = 1}"
     folder = project.submit(project.command([str(BUILD / "tests/own-model")], settings), "--local")
     undisturbed = losses(folder)
@@ -172,7 +172,7 @@ def test_weights_that_do_not_fit_are_listed(project):
         return state | {"head.bias": state["head.bias"].repeat(2)}
 
     _, config = python_weights(project, change)
-    listed = "\n  missing: first.bias\n  unexpected: extra\n  of another shape: head.bias is [6] in the file and [3]"
+    listed = "\n  missing: first.bias\n  unexpected: extra\n  of another shape: head.bias is [6] in the file"
     assert listed in project.call(PROBE, config, status=1).stderr
     assert listed in project.call(PROBE, config, "train.strict_weights=false").stderr
     assert "has no checkpoint" in project.call(PROBE, config, "train.weights=", status=2).stderr
@@ -189,7 +189,8 @@ def test_a_hostile_file_takes_no_memory(project):
         assert said in result.stderr
         return int(result.stdout.split()[-1])
 
-    measure = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
+    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); "
+    measure += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     _, config = python_weights(project)
     huge = json.dumps(
         {"first.weight": {"dtype": "F32", "shape": [1 << 38], "data_offsets": [0, 1 << 40]}}

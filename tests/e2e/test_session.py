@@ -2,10 +2,9 @@
 
 import json
 import socket
-import tomllib
-
 
 import pytest
+import tomllib
 from support import PROBE, events, losses, metrics, rank_log, reports
 
 pytestmark = pytest.mark.train

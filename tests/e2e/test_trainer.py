@@ -14,7 +14,12 @@ from support import PROBE, final_weights, load, losses, metrics, rank_log, repor
 pytestmark = pytest.mark.train
 
 TEN_STEPS = """
-train = {steps = 10, batch_size = 24, log_every = 1, shuffle = false, weights = "start.safetensors", bucket_size = "1K"}
+train.steps = 10
+train.batch_size = 24
+train.log_every = 1
+train.shuffle = false
+train.weights = "start.safetensors"
+train.bucket_size = "1K"
 optimizer.warmup_steps = 0
 optimizer.schedule = "constant"
 """
@@ -95,14 +100,14 @@ def test_groups_have_their_own_optimizers_and_schedules_beside_sync_batch_norm(p
 
     groups = """
     model.norm = true
-    optimizer.groups.head = {match = ["head.*"], lr = 0.02, eps = 1e-4, schedule = "step", drop_every = 3, drop_factor = 0.5}
-    optimizer.groups.norm = {match = ["norm.*", "again.bias"], kind = "sgd", momentum = 0, decay_all = true, weight_decay = 0.3}
+    optimizer.groups.head = {match = ["head.*"], kind = "adamw", lr = 0.02, eps = 1e-4, schedule = "step"}
+    optimizer.groups.norm = {match = ["norm.*", "again.bias"], momentum = 0, decay_all = true}
     """
     model = start_from_pytorch(project, norm=True)
     settings = ["optimizer.kind=sgd", "optimizer.lr=0.1", "optimizer.nesterov=true", "optimizer.grad_clip=0"]
-    folder = project.submit(
-        project.probe(TEN_STEPS + groups, 2), *settings, "optimizer.groups.head.kind=adamw", "--local"
-    )
+    for key in ("head.drop_every=3", "head.drop_factor=0.5", "norm.weight_decay=0.3"):
+        settings.append(f"optimizer.groups.{key}")
+    folder = project.submit(project.probe(TEN_STEPS + groups, 2), *settings, "--local")
     head = AdamW(by_decay(model.head.parameters(), 0.1), 0.02, (0.9, 0.99), eps=1e-4)
     norm = SGD([*model.norm.parameters(), model.tied.bias], 0.1, weight_decay=0.3)
     rest = [model.tied.weight, *torch.nn.ModuleList([model.first, model.rare]).parameters()]
@@ -242,6 +247,33 @@ def test_going_back_past_the_best_checkpoint_finds_a_new_one(project):
     shutil.rmtree(folder / "checkpoints/step-00000010")  # as pruning would, after a better one
     project.run("resume", "--from", "15", "--local")
     assert os.readlink(folder / "checkpoints/best") == "step-00000020"
+
+
+def test_a_layer_thaws_and_the_optimizer_may_change_on_a_resume(project):
+    folder = project.submit(project.probe("params.thaw_at = 6\ntrain.steps = 10"), "--local")
+    counts = load(folder, "optimizer")
+    assert [counts[f"{name}.weight.step"].item() for name in ("first", "head", "never")] == [4, 10, 0]
+    for steps, kind in ((12, "sgd"), (15, "adamw")):
+        result = project.run("resume", f"optimizer.kind={kind}", f"train.steps={steps}", "--local")
+        assert "they start from zero" in result.stderr
+    assert load(folder, "optimizer")["head.weight.step"] == 3
+
+
+@pytest.mark.parametrize(
+    ("slips", "status", "said"),
+    [
+        ("[]", 0, "asked for 16 samples, but its batch has 1"),
+        ('["second_fit"]', 0, "a run has one fit, so this one only goes on"),
+        ('["second_model"]', 1, "a run has one fit, and another Trainer has made it"),
+        ('["half"]', 1, "AdamW cannot train weight in fp16"),
+        ('["save"]', 1, "config.toml is run's own"),
+        ('["metric"]', 1, "the callback reader failed at step 2"),
+        ("[1]", 2, "must be a list of text"),
+    ],
+)
+def test_a_slip_in_the_program_is_named(project, slips, status, said):
+    config = project.probe(f'params = {{scenario = "slip", slips = {slips}}}\ntrain.steps = 2')
+    assert said in project.call(PROBE, config, status=status).stderr
 
 
 def test_a_callback_ends_training_at_its_step(project):

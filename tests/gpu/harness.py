@@ -1,4 +1,4 @@
-"""What the checks that need a GPU share. `make test-gpu` runs them, with only the standard library and PyTorch.
+"""What the GPU checks share. `make test-gpu` runs them, with only the standard library and PyTorch.
 
 Nothing skips for want of a GPU: on a machine without one, they fail.
 """

@@ -102,6 +102,30 @@ void fail(run::Session& session) {
   while (true) pause();
 }
 
+// The slips of a newcomer.
+void slip(run::Session& session) {
+  struct One : run::Dataset {
+    int64_t size() const override { return 8; }
+    run::Batch get(std::span<const int64_t> /*indices*/) const override { return {at::ones({1})}; }
+  };
+  struct Reader : run::Callback {
+    void on_log(run::Training& training) override { training.metrics.at("lost") += 1; }
+  };
+  const auto slips = session.config().get<std::vector<std::string>>("params.slips");
+  const auto makes = [&](const char* name) { return std::ranges::count(slips, name) > 0; };
+  if (makes("save"))
+    session.save("config.toml", [](const std::filesystem::path& file) { std::ofstream(file) << 1; });
+  for (int round = makes("second_model") ? 2 : 1; round > 0; --round) {
+    torch::nn::Module model;
+    const at::Tensor weight =
+        model.register_parameter("weight", at::ones({1}, makes("half") ? at::kHalf : at::kFloat));
+    run::Trainer trainer(session, model, [&](const run::Batch& /*batch*/) { return weight.square(); });
+    if (makes("metric")) trainer.add("reader", std::make_shared<Reader>());
+    trainer.fit(One());
+    if (makes("second_fit")) trainer.fit(One());
+  }
+}
+
 int with_own_group(int argc, char** argv, const char* file, int rank) {
   using Gloo = c10d::ProcessGroupGloo;
   const auto store = c10::make_intrusive<c10d::FileStore>(file, -1);
@@ -124,9 +148,13 @@ int start(int argc, char** argv) {
   const char* rank = std::getenv("PROBE_RANK");
   if (file != nullptr && rank != nullptr) return with_own_group(argc, argv, file, std::stoi(rank));
   const std::map<std::string, std::function<void(run::Session&)>> scenarios{
-      {"train", train},   {"stall", stall},
-      {"groups", groups}, {"batch_norm", batch_norm},
-      {"fail", fail},     {"twice", [&](run::Session& /*session*/) { run::main(argc, argv, groups); }}};
+      {"train", train},
+      {"stall", stall},
+      {"groups", groups},
+      {"batch_norm", batch_norm},
+      {"fail", fail},
+      {"slip", slip},
+      {"twice", [&](run::Session& /*session*/) { run::main(argc, argv, groups); }}};
   return run::main(argc, argv, [&](run::Session& session) {
     scenarios.at(session.config().get<std::string>("params.scenario", "train"))(session);
   });

@@ -86,10 +86,12 @@ class Watcher : public run::Callback {
   void on_start(run::Training& training) override {
     if (training.step == 0) average = head(training).clone();
     resumed_ = training.step > 0;
+    thaw(training);
   }
   void on_step(run::Training& training) override {
     const run::Session& session = training.session;
     step = training.step;
+    thaw(training);
     average = average.lerp(head(training), 0.1);
     training.done = step == session.config().get("params.done_at", -1);
     const auto hold = session.config().get<int64_t>("params.hold_at", INT64_MAX);
@@ -114,6 +116,10 @@ class Watcher : public run::Callback {
   int64_t step = 0;
 
  private:
+  static void thaw(const run::Training& training) {
+    const auto step = training.session.config().get<int64_t>("params.thaw_at", 0);
+    if (step > 0) training.model.named_parameters()["first.weight"].requires_grad_(training.step >= step);
+  }
   static at::Tensor head(const run::Training& training) {
     return training.model.named_parameters()["head.weight"].detach().cpu();
   }
