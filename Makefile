@@ -5,6 +5,7 @@ CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1 || echo 0)
 JOBS ?= $(shell nproc)
 BUILD ?= build
 LABS ?= 4
+TARGETS := run run-train
 
 VARIANT := $(if $(filter 1,$(CUDA)),cuda,cpu)
 ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
@@ -27,7 +28,7 @@ endef
 .PHONY: build demo chaos test test-reference test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
-	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target run run-train $(TARGETS)
+	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
 
 demo: build
 	@$(if $(DATA),,find src include -name '*pp' | LC_ALL=C sort | xargs cat >$(BUILD)/source.txt)
@@ -54,10 +55,12 @@ test-sanitize: env tools
 	build-sanitize/tests/unit-tests --gtest_brief=1
 	RUN_BUILD="$(abspath build-sanitize)" $(PYTEST) -n $(LABS) tests/e2e -m 'not train and not release'
 
-# Needs no GPU: it links the CUDA variant and trains with it on the CPU.
+# Needs no GPU: it links the CUDA variant and trains with it on the CPU. `run` is the same in both.
 test-cuda-build: tools
 	@tests/install-lab
-	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS='own-model probe'
+	$(MAKE) build CUDA=0
+	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS='run-train own-model probe'
+	cp $(BUILD)/bin/run build-cuda/bin
 	for name in libtorch_cuda libnccl; do ldd build-cuda/bin/run-train | grep "$$name.so.* => /" || exit; done
 	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e -m 'train and not long'
 
@@ -95,7 +98,7 @@ format: tools
 	git ls-files -co --exclude-standard '*.cpp' '*.hpp' | xargs "$(TOOLS)/bin/clang-format" -i
 	"$(TOOLS)/bin/ruff" format --quiet
 
-bench: TARGETS := probe
+bench: TARGETS += probe
 bench: build tools
 	"$(TOOLS)/bin/python" tests/bench/footprint.py $(BUILD)/bin/run
 	"$(TOOLS)/bin/python" tests/bench/snapshot.py $(BUILD)/bin/run

@@ -26,8 +26,8 @@ function(run_module name)
   target_precompile_headers(run_${name} REUSE_FROM run_pch)
 endfunction()
 
-# A file that uses LibTorch spends most of its time on templates that all of them share, so several make one unit.
-# The linter's build, which has no precompiled headers, still sees each alone.
+# A file spends most of its time on templates that all share, so several are compiled as one, and their private
+# names must differ. The linter's build, which has no precompiled headers, still sees each alone.
 function(run_compile_together target)
   if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)

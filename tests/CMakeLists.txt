@@ -21,6 +21,7 @@ run_expose_headers(unit-tests train PRIVATE) # for the headers that need no LibT
 target_link_libraries(unit-tests PRIVATE run_worker run_supervise GTest::gmock GTest::gtest_main rapidcheck)
 target_compile_definitions(unit-tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}" TOOLS_DIR="${PROJECT_BINARY_DIR}/tests")
 target_precompile_headers(unit-tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlohmann/json.hpp>)
+run_compile_together(unit-tests)
 add_dependencies(unit-tests fake-slurm-45 fake-slurm-46)
 
 add_executable(controller tools/controller.cpp)

@@ -115,7 +115,7 @@ class Trainer {
   void fit(const Dataset& train, const Dataset& validation);
   void fit(const Dataset& train);
 
-  // Logs and returns test_loss and the other metrics, over all samples. Without a fit before it, it first
+  // Logs and returns test_loss and the other metrics, over all samples. With no fit in the session, it first
   // loads the run's newest checkpoint, or else train.weights.
   Metrics test(const Dataset& data);
 

@@ -15,7 +15,7 @@
 namespace run::cli {
 namespace {
 
-struct Options {
+struct ResumeOptions {
   std::string run = "last";
   Strings overrides;
   std::optional<std::string> from;
@@ -25,7 +25,7 @@ struct Options {
 };
 
 store::LaunchLog claim_launch(const store::RunFolder& folder, const store::History& history,
-                              const Options& options, const Invocation& invocation) {
+                              const ResumeOptions& options, const Invocation& invocation) {
   const auto occupant = supervise::launch_blocker(history, supervise::real_probes(folder, invocation.env));
   if (occupant && occupant->certain)
     throw Error("cannot resume " + folder.label() + ": " + occupant->who, occupant->hint);
@@ -38,7 +38,7 @@ store::LaunchLog claim_launch(const store::RunFolder& folder, const store::Histo
 }
 
 void check_code(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
-                const Options& options) {
+                const ResumeOptions& options) {
   const bool refresh = options.refresh_code;
   const fs::path needed = refresh ? info.cwd : info.work_dir(folder);
   if (!is_dir(needed)) {
@@ -66,7 +66,7 @@ void check_time_left(const store::History& history, const config::Config& config
 }
 
 std::optional<fs::path> chosen_checkpoint(const store::RunFolder& folder, const config::Config& config,
-                                          const Options& options) {
+                                          const ResumeOptions& options) {
   if (!options.from) return std::nullopt;
   if (config.has("recovery.checkpoint_glob")) {
     throw UsageError("--from cannot choose among the files of recovery.checkpoint_glob",
@@ -76,7 +76,7 @@ std::optional<fs::path> chosen_checkpoint(const store::RunFolder& folder, const 
 }
 
 void refresh_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
-                  store::Revision& revision, const Options& options, const Env& env) {
+                  store::Revision& revision, const ResumeOptions& options, const Env& env) {
   const fs::path old = revision.set_aside(folder.code());
   if (is_dir(old))
     note(
@@ -90,7 +90,7 @@ void refresh_code(const store::RunFolder& folder, const config::Config& config, 
   store::write_info(folder, info);
 }
 
-int resume(Options options, const Invocation& invocation) {
+int resume(ResumeOptions options, const Invocation& invocation) {
   if (contains(options.run, "=") && !is_dir(options.run) &&
       !contains(options.run.substr(0, options.run.find('=')), "/")) {
     options.overrides.insert(options.overrides.begin(), std::exchange(options.run, "last"));
@@ -136,7 +136,7 @@ int resume(Options options, const Invocation& invocation) {
 }  // namespace
 
 Subcommand add_resume(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<ResumeOptions>();
   CLI::App* parser =
       app.add_subcommand("resume", "Continue a run in its folder, from its newest sound checkpoint");
   add_run(*parser, options->run);

@@ -10,7 +10,7 @@
 namespace run::cli {
 namespace {
 
-struct Options {
+struct SubmitOptions {
   std::string file;
   Strings overrides;
   bool dry_run = false;
@@ -28,7 +28,7 @@ int dry_run(const config::Config& config, const Env& env) {
   return 0;
 }
 
-int submit(const Options& options, const Invocation& invocation) {
+int submit(const SubmitOptions& options, const Invocation& invocation) {
   config::Config config = config::load(options.file, options.overrides, invocation.env);
   if (options.launch.local && config.has("launch.node_rank") && !options.dry_run)
     return work(config, {}, invocation);
@@ -55,7 +55,7 @@ int submit(const Options& options, const Invocation& invocation) {
 }  // namespace
 
 Subcommand add_submit(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<SubmitOptions>();
   CLI::App* parser = app.add_subcommand("submit", "Start a new run, and print its folder");
   parser->add_option("config", options->file, "The run's TOML file")->type_name("FILE")->required();
   add_overrides(*parser, options->overrides);

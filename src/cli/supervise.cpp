@@ -12,7 +12,7 @@
 namespace run::cli {
 namespace {
 
-struct Options {
+struct SuperviseOptions {
   std::string dir;
   Strings command;
   std::optional<std::string> failed_line;
@@ -30,7 +30,7 @@ Fault setup_fault(const supervise::Context& run, const std::string& line) {
   return fault;
 }
 
-int run_supervisor(const Options& options, const Env& env) {
+int run_supervisor(const SuperviseOptions& options, const Env& env) {
   const store::RunFolder folder{fs::weakly_canonical(options.dir)};
   store::read_info(folder);
   const auto job_id = options.local ? std::nullopt : layout::job_id(env);
@@ -49,7 +49,7 @@ int run_supervisor(const Options& options, const Env& env) {
 }  // namespace
 
 Subcommand add_supervise(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<SuperviseOptions>();
   CLI::App* parser = app.add_subcommand(
       "supervise", "Run attempts until the run ends or is requeued (the job script calls this)");
   parser->add_option("dir", options->dir, "The run folder")->type_name("DIR")->required();

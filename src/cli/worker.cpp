@@ -9,13 +9,13 @@
 namespace run::cli {
 namespace {
 
-struct Options {
+struct WorkerOptions {
   std::string target;
   Strings overrides;
   WorkOptions work;
 };
 
-int run_worker(Options options, const Invocation& invocation) {
+int run_worker(WorkerOptions options, const Invocation& invocation) {
   if (!is_dir(options.target)) {
     if (options.work.attempt)
       throw UsageError(options.target + " is not a folder on " + host_name(),
@@ -38,7 +38,7 @@ int run_worker(Options options, const Invocation& invocation) {
 }  // namespace
 
 Subcommand add_worker(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<WorkerOptions>();
   CLI::App* parser = app.add_subcommand("worker", "Start and watch the ranks of one task of srun");
   parser->add_option("target", options->target, "A run folder, or a config file for a new run")
       ->type_name("DIR|CONFIG")

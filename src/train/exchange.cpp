@@ -1,5 +1,8 @@
 #include "train/exchange.hpp"
 
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+
 #include <cstring>
 
 namespace run::train {

@@ -124,7 +124,7 @@ class Scope {
     train::print_stack_on_crash();
     const auto socket = lookup(current_env(), "RUN_SOCKET");
     if (!socket || !request.under_worker) return std::nullopt;
-    const protocol::ClientIdentity worker{*socket, place_.rank, place_.world_size};
+    protocol::ClientIdentity worker{*socket, place_.rank, place_.world_size};
     // Arms recovery.start_timeout. Another program may have a loop of its own, so there it is fit that
     // greets.
     if (request.config.uses_recipe()) const protocol::Connection greeting(worker);

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.state_dict_saver import async_save
 
 STATE_BYTES = 1 << 30
@@ -67,6 +68,9 @@ def peers(device: str) -> dict[str, float]:
         if device != "cpu":
             torch.cuda.synchronize()
 
+    # Only with a GPU can it keep the memory of one save's copy for the next.
+    writer = FileSystemWriter("state", cache_staged_state_dict=device != "cpu")
+
     def save() -> None:
         with open("state.pt", "wb") as file:
             torch.save(state, file)
@@ -77,7 +81,7 @@ def peers(device: str) -> dict[str, float]:
     return {
         "a plain copy": median_seconds(copy, SAVES),
         "async_save": median_seconds(
-            lambda: saves.append(async_save(state, checkpoint_id="state")),
+            lambda: saves.append(async_save(state, storage_writer=writer)),
             3,
             then=lambda: saves.pop().result(),  # type: ignore[union-attr]
         ),

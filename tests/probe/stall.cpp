@@ -48,7 +48,8 @@ struct Stopwatch : run::Callback {
     start = Clock::now();
   }
   void stop() {
-    if (start) stall = seconds_since(*std::exchange(start, std::nullopt));
+    if (start) stall = seconds_since(*start);
+    start.reset();
   }
   static bool is_pruning(const std::filesystem::path& dir) {
     return std::ranges::any_of(std::filesystem::directory_iterator(dir), [](const auto& entry) {

@@ -28,6 +28,8 @@ TEST(Diagnosis, KnowsTheUsualFaults) {
        "NCCL_DEBUG", Blame::kMaybe, false},
       {"RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer", "went away first",
        Blame::kNone, true},
+      {"  what():  [enforce fail at gloo/transport/tcp/pair.cc:456] op.preamble.length <= op.nbytes. 16 vs 8",
+       "different collective calls", Blame::kNone, false},
       {"OSError: [Errno 122] Disk quota exceeded", "quota", Blame::kNone, false},
       {"ModuleNotFoundError: No module named 'torch'", "package is missing", Blame::kNone, false},
       {"Lmod has detected the following error: The following module(s) are unknown", "module avail",
