@@ -30,7 +30,8 @@ std::vector<int64_t> max_over(const Group& group, std::vector<int64_t> values) {
   return values;
 }
 
-bool is_same_on_all(const Group& group, uint64_t value) {
+bool is_same_on_all(const Group& group, std::string_view text) {
+  const uint64_t value = std::hash<std::string_view>()(text);
   const std::vector most = max_over(group, {static_cast<int64_t>(value), static_cast<int64_t>(~value)});
   return most[0] == ~most[1];
 }

@@ -11,7 +11,7 @@
 namespace run::train {
 
 std::vector<int64_t> max_over(const Group& group, std::vector<int64_t> values);
-bool is_same_on_all(const Group& group, uint64_t value);
+bool is_same_on_all(const Group& group, std::string_view text);
 
 std::string broadcast_text(const Group& group, const std::string& text);  // from rank 0
 Strings gather_text(const Group& group, const std::string& text);

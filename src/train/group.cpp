@@ -3,7 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
@@ -119,11 +119,7 @@ Group Group::split(const std::vector<std::vector<int>>& lists) const {
   check_lists(lists, size());
   if (size() == 1) return *this;
   // Ranks that disagree would wait for each other until the time-out.
-  uint64_t hash = 0;
-  for (const std::vector<int>& list : lists) {
-    for (const int rank : list) hash = mix(hash + list.size(), static_cast<uint64_t>(rank));
-  }
-  if (!train::is_same_on_all(*this, hash))
+  if (!train::is_same_on_all(*this, fmt::to_string(lists)))
     throw Error("cannot split the group: the ranks give different lists");
   const auto own =
       std::ranges::find_if(lists, [&](const auto& list) { return std::ranges::count(list, rank()) > 0; });

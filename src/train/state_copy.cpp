@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "base/random.hpp"
+
 #include "train/exchange.hpp"
 #include "train/gpu.hpp"
 
@@ -44,11 +44,9 @@ void StateCopy::reserve(const std::vector<StateFile>& files) {
 
 void StateCopy::take(const std::vector<StateFile>& files) {
   reserve(files);
-  uint64_t hash = 0;
-  for (const Part& part : parts_) {
-    for (const char byte : part.layout.head) hash = mix(hash, static_cast<unsigned char>(byte));
-  }
-  if (!is_same_on_all(world_, hash)) {
+  std::string heads;
+  for (const Part& part : parts_) heads += part.layout.head;
+  if (!is_same_on_all(world_, heads)) {
     throw Error("the ranks differ in the names or shapes of what they would save",
                 "a callback's state must be the same on every rank");
   }

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/random.hpp"
+
 #include "store/checkpoints.hpp"
 #include "train/exchange.hpp"
 #include "train/fit.hpp"
@@ -77,7 +77,7 @@ class Trainer::Impl {
   }
 
   void check_data(const Dataset& data, const std::string& what) const {
-    if (!train::is_same_on_all(session_.world(), static_cast<uint64_t>(data.size())))
+    if (!train::is_same_on_all(session_.world(), std::to_string(data.size())))
       throw Error("the ranks' " + what + " data differ in size",
                   "give every rank all of it: the trainer shares it out");
     if (data.size() <= 0)
@@ -86,10 +86,7 @@ class Trainer::Impl {
 
   std::unique_ptr<train::Liaison> open() const {
     if (session_.is_main()) session_.config().check_model_keys();
-    uint64_t hash = 0;
-    for (const char byte : train::layout_of(train::state_of(model_), {}).head)
-      hash = mix(hash, static_cast<unsigned char>(byte));
-    if (!train::is_same_on_all(session_.world(), hash))
+    if (!train::is_same_on_all(session_.world(), train::layout_of(train::state_of(model_), {}).head))
       throw Error("the ranks' models differ in their names or shapes", "build the same model on every rank");
     const auto& worker = session_.impl().worker;
     return worker ? train::through_worker(*worker) : train::among_ranks(session_);

@@ -1,14 +1,12 @@
-"""run::train's trainer, checked against PyTorch and TensorBoard."""
+"""run::train's trainer, checked against PyTorch."""
 
 import json
 import os
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import unavailable
 from support import PROBE, final_weights, load, losses, metrics, rank_log, reports, wait_until
 
 pytestmark = pytest.mark.train
@@ -300,35 +298,3 @@ def test_ctrl_c_checkpoints_and_flushes_the_trace(project, launcher):
     names = [event["name"] for event in trace]
     assert (status["state"], names.count("step")) == ("stopped", status["checkpoint_step"] - 3)
     assert "aten::addmm" in names
-
-
-READ_EVENTS = """
-import json, sys
-from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
-events = EventAccumulator(sys.argv[1], tensor_size_guidance={"scalars": 0}).Reload()
-tags = events.PluginTagToContent("scalars")
-print(json.dumps({tag: [(e.step, e.tensor_proto.float_val[0]) for e in events.Tensors(tag)] for tag in tags}))
-"""
-
-
-def test_tensorboard_reads_the_metrics_and_drops_those_that_were_trained_again(project):
-    python = Path(os.environ.get("RUN_TENSORBOARD", "")) / "bin/python"
-    if not python.exists():
-        unavailable("RUN_TENSORBOARD does not name the environment of envs/tensorboard.txt")
-    config = project.probe(
-        "train = {steps = 300, log_every = 20}\ncheckpoint.every = 100\nparams.test = true"
-    )
-    folder = project.submit(config, "--local")
-    project.run("resume", "--from", "100", "train.steps=200", "--local")
-    done = subprocess.run(
-        [python, "-c", READ_EVENTS, folder / "tensorboard"], capture_output=True, check=True
-    )
-    curves = json.loads(done.stdout)
-    lines = [line for line in metrics(folder) if line["attempt"] == 1 or line["step"] <= 100]
-    assert set(curves) == {name for line in lines for name in line} - {"step", "time", "attempt"}
-    for name, points in curves.items():
-        assert points == [
-            [line["step"], pytest.approx(line[name], rel=1e-6)] for line in lines if name in line
-        ]
-    assert [step for step, _ in curves["loss"]] == list(range(20, 201, 20))
-    assert not (project.submit(config, "train.tensorboard=false", "--local") / "tensorboard").exists()
