@@ -84,11 +84,11 @@ void check_recipe(const Config& config) {
   }
 }
 
-void check_readable(const Config& config, const char* key, const std::string& what) {
+void check_readable(const Config& config, const char* key, const char* what, const char* kind = "PATH") {
   if (access(config.text(key).c_str(), R_OK) == 0) return;
   config.reject(key, fmt::format("{}: cannot read {}: {}", key, config.text(key), errno_text()),
-                fmt::format("give {} with {}=PATH; a relative path in a config starts at the config's folder",
-                            what, key));
+                fmt::format("give {} with {}={}; a relative path in a config starts at the config's folder",
+                            what, key, kind));
 }
 
 void check_text(const Config& config, const fs::path& path) {
@@ -169,7 +169,7 @@ void check_inputs(const Config& config) {
   if (!config.uses_recipe()) return;
   const fs::path path = config.text("data.path");
   if (config.text("train.recipe") == "gpt") {
-    check_readable(config, "data.path", "a text file");
+    check_readable(config, "data.path", "a text file", "FILE");
     if (!is_file(path / "train.bin") || !is_file(path / "val.bin")) check_text(config, path);
     return;
   }

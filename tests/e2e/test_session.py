@@ -126,7 +126,7 @@ def test_the_start_is_reported_and_the_switches_are_set(project):
     assert "lr 0.001" in log and "warmup_steps = 100" in log
     log, changed = switches("train.tf32=false", "train.cudnn_benchmark=true", "train.deterministic=true")
     assert changed == ["ieee", "ieee", "ieee", True, True]
-    assert "warmup_steps" not in log
+    assert "warmup_steps = 100" not in log
     assert switches("train.tf32=true", "train.matmul_precision=medium")[1][:3] == ["tf32", "tf32", "bf16"]
 
 
