@@ -91,7 +91,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace run;
   constexpr std::array kParsers{hosts, counts,       units,  message,     handshake,
                                 toml,  placeholders, sbatch, safetensors, safetensors_header};
-  if (size == 0) return 0;
+  static const char* const kOnly = std::getenv("PARSERS");  // the first bytes to try
+  if (size == 0 || (kOnly != nullptr && !contains(kOnly, {data, 1}))) return -1;
   try {
     kParsers.at(static_cast<unsigned char>(data[0] - '0') % kParsers.size())({data + 1, size - 1});
   } catch (const Error&) {
