@@ -136,7 +136,7 @@ class Supervisor {
   void record_end(store::AttemptLog& log, const Step& step) {
     const Exit workers = step.status() ? Exit{.status = step.status().value_or(0)} : step.exit();
     const bool lost_lead = step.lead_has_called() && !step.status();
-    const Outcome outcome =
+    Outcome outcome =
         outcome_of(lost_lead ? Exit{.status = kExitFailed} : workers, lookout_.reason().has_value());
     const std::string detail = (run_.allocation.job_id ? "srun " : "the worker ") + step.exit().describe();
     kill_descendants_except(helpers_);
@@ -148,8 +148,11 @@ class Supervisor {
     if (step.was_abandoned() || !attempt.lost.empty() || first == cause::kArrival)
       launcher_.overlap_old_steps();
     has_kept_folders_ |= first != cause::kInterrupted;
-    if (outcome != Outcome::kCompleted && attempt.first_cause() == nullptr)
+    if (outcome != Outcome::kCompleted && attempt.first_cause() == nullptr) {
       log.fault(known_.fault.emplace(step.fault().value_or(launcher_.explain_silence(detail))));
+      // When one worker fails early, srun interrupts the others, and may exit as they do.
+      if (!lookout_.reason()) known_.outcome = outcome = Outcome::kFailed;
+    }
     log.ended(outcome, detail);
   }
 

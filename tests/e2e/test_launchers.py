@@ -246,6 +246,13 @@ def test_a_worker_that_fails_before_it_arrives_fails_the_run(lab):
     assert events(folder, "ended")[0]["outcome"] == "failed"
 
 
+def test_a_step_that_is_interrupted_for_no_known_reason_has_failed(lab):
+    (lab.dir / lab.write("#!/bin/sh\nexit 130\n", "srun")).chmod(0o755)
+    config = lab.command(["true"], f'setup.job = ["export PATH={lab.dir}:$PATH"]\nrecovery.max_restarts = 0')
+    folder = lab.submit(config, "--wait", status=1)
+    assert [event["outcome"] for event in events(folder, "ended")] == ["failed"]
+
+
 def test_last_is_also_a_run_that_a_worker_made(project):
     project.submit(project.command(["true"]), "--local")
     newest = project.run("worker", "job.toml").stdout
