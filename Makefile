@@ -5,15 +5,20 @@ CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1 || echo 0)
 JOBS ?= $(shell nproc)
 BUILD ?= build
 LABS ?= 4
-TARGETS := run run-train
+PREFIX ?= $(HOME)/.local
+DIST ?= dist
+TORCH ?= 1
+TARGETS := run $(if $(filter 1,$(TORCH)),run-train)
 
 VARIANT := $(if $(filter 1,$(CUDA)),cuda,cpu)
-ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
+ENV := $(abspath $(RUN_ENV_DIR))/$(if $(filter 1,$(TORCH)),$(VARIANT),toolchain)
+PACKAGER := $(abspath $(RUN_ENV_DIR))/package
 TOOLS := $(abspath $(RUN_ENV_DIR))/tools
 CMAKE = PATH="$(ENV)/bin:$$PATH" cmake
 TRIPLE := $(shell uname -m)-conda-linux-gnu
 export RUN_TENSORBOARD := $(abspath $(RUN_ENV_DIR))/tensorboard
 PYTEST := PATH="$(TOOLS)/bin:$$PATH" pytest
+export RUN_ENVS := $(abspath $(RUN_ENV_DIR))
 export RUN_BUILD := $(abspath $(BUILD))
 
 # $(call configure,FOLDER,OPTIONS) starts afresh whenever the environment or the options have changed.
@@ -25,10 +30,17 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build demo chaos test test-reference test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
+.PHONY: build install package demo chaos test test-reference test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
+
+install: build
+	@$(CMAKE) --install $(BUILD) --prefix "$(PREFIX)"
+
+package: build
+	@envs/create "$(PACKAGER)" envs/package.txt
+	@PATH="$(PACKAGER)/bin:$(ENV)/bin:$$PATH" packaging/build $(BUILD) "$(ENV)" $(VARIANT) "$(DIST)"
 
 demo: build
 	@$(if $(DATA),,find src include -name '*pp' | LC_ALL=C sort | xargs cat >$(BUILD)/source.txt)
@@ -97,29 +109,33 @@ lint: env tools
 format: tools
 	git ls-files -co --exclude-standard '*.cpp' '*.hpp' | xargs "$(TOOLS)/bin/clang-format" -i
 	"$(TOOLS)/bin/ruff" format --quiet
+	"$(TOOLS)/bin/biome" format --write templates >/dev/null
 
 bench: TARGETS += probe
 bench: build tools
 	"$(TOOLS)/bin/python" tests/bench/footprint.py $(BUILD)/bin/run
 	"$(TOOLS)/bin/python" tests/bench/snapshot.py $(BUILD)/bin/run
+	"$(TOOLS)/bin/python" tests/bench/seeing.py $(BUILD)/bin/run
 	"$(TOOLS)/bin/python" tests/bench/checkpoint.py $(BUILD)
 	@tests/install-lab
 	"$(TOOLS)/bin/python" tests/bench/recovery.py $(BUILD)/bin/run
 
 docs: configure
-	@$(CMAKE) --build $(BUILD) --target key-reference
+	@$(CMAKE) --build $(BUILD) --target key-reference run
+	$(BUILD)/bin/run manual >share/man/run.1
+	$(BUILD)/bin/run schema >share/schema/run.schema.json
 	{ sed '/^<!-- The tables below/q' docs/config.md; $(BUILD)/tests/key-reference; } >$(BUILD)/config.md
 	mv $(BUILD)/config.md docs/config.md
 
 clean:
-	rm -rf build build-*
+	rm -rf build build-* dist
 
 env:
-	@envs/create "$(ENV)" envs/toolchain.txt envs/$(VARIANT).txt
+	@envs/create "$(ENV)" envs/toolchain.txt $(if $(filter 1,$(TORCH)),envs/$(VARIANT).txt)
 
 tools:
 	@envs/create "$(TOOLS)" envs/tools.txt
 	@envs/create "$(RUN_TENSORBOARD)" envs/tensorboard.txt
 
 configure: env
-	$(call configure,$(BUILD),-DRUN_TORCH=ON -DRUN_CUDA=$(CUDA))
+	$(call configure,$(BUILD),$(if $(filter 1,$(TORCH)),-DRUN_TORCH=ON -DRUN_CUDA=$(CUDA),-DRUN_TORCH=OFF))

@@ -31,7 +31,7 @@ int report(const std::exception& error) {
   std::string text = std::string("error: ") + error.what();
   const auto* ours = dynamic_cast<const Error*>(&error);
   if (ours != nullptr && !ours->hint().empty()) text += "\n  hint: " + ours->hint();
-  write_stderr(text + "\n");
+  write_stderr(printable(text) + "\n");
   return dynamic_cast<const UsageError*>(&error) != nullptr ? kExitUsage : kExitFailed;
 }
 

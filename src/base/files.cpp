@@ -17,7 +17,7 @@ constexpr off_t kPiece = off_t{64} << 10;
 
 std::string read_rest(const Fd& file, const fs::path& path, size_t limit) {
   std::string contents;
-  std::array<char, 16384> buffer{};
+  std::array<char, 16384> buffer;
   while (contents.size() < limit) {
     const ssize_t count = read(file.get(), buffer.data(), std::min(buffer.size(), limit - contents.size()));
     if (count == 0) break;

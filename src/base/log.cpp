@@ -9,9 +9,10 @@ namespace run {
 
 void write_stderr(std::string_view text) { write_all(STDERR_FILENO, text); }
 
-void write_stdout(std::string_view text) {
-  if (!write_all(STDOUT_FILENO, text) && errno != EPIPE)
-    throw Error("cannot write to stdout: " + errno_text());
+bool write_stdout(std::string_view text) {
+  if (write_all(STDOUT_FILENO, text)) return true;
+  if (errno == EPIPE) return false;
+  throw Error("cannot write to stdout: " + errno_text());
 }
 
 }  // namespace run

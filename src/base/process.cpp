@@ -199,4 +199,14 @@ std::string process_stamp(pid_t pid) {
   return std::string(trim(boot)) + "+" + info->start_time;
 }
 
+double own_start_time() {
+  timespec since_boot{};
+  clock_gettime(CLOCK_BOOTTIME, &since_boot);
+  const auto ticks = parse_count(process_info(getpid()).value_or(ProcessInfo{}).start_time);
+  if (!ticks) return epoch_seconds();
+  const double now = static_cast<double>(since_boot.tv_sec) + static_cast<double>(since_boot.tv_nsec) / 1e9;
+  return epoch_seconds() -
+         std::max(0.0, now - static_cast<double>(*ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)));
+}
+
 }  // namespace run

@@ -73,4 +73,7 @@ std::filesystem::path own_program();
 // Tells one process from all others that have had or will have its id. Empty if it has ended.
 std::string process_stamp(pid_t pid);
 
+// When this process began, before any exec, in epoch seconds.
+double own_start_time();
+
 }  // namespace run

@@ -25,7 +25,7 @@ Signals::Signals(const std::vector<int>& more) {
   if (!fd_) throw_errno("cannot watch signals");
 }
 
-Signals Signals::endings() { return Signals(std::vector<int>()); }
+Signals Signals::endings(const std::vector<int>& more) { return Signals(more); }
 
 Signals Signals::for_parent(std::vector<int> more) {
   more.insert(more.end(), {SIGCHLD, SIGUSR1, SIGUSR2});

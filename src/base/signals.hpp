@@ -13,7 +13,7 @@ namespace run {
 class Signals {
  public:
   // INT, TERM, QUIT and HUP (unless under nohup): the requests to end.
-  static Signals endings();
+  static Signals endings(const std::vector<int>& more = {});
   // Those, CHLD, the warnings, and any more that are given.
   static Signals for_parent(std::vector<int> more = {});
 

@@ -5,8 +5,24 @@
 #include <numeric>
 
 #include "base/json.hpp"
+#include "base/unicode.hpp"
 
 namespace run {
+namespace {
+
+// What follows an ESC. One that is not closed ends with its line.
+void skip_escape_sequence(std::string_view& text) {
+  const auto skip_while = [&](const auto& test) {
+    while (!text.empty() && test(text.front())) text.remove_prefix(1);
+  };
+  if (text.starts_with(']')) return skip_while([](char c) { return c != '\a' && c != '\x1b' && c != '\n'; });
+  const char last_inner = text.starts_with('[') ? '?' : '/';
+  if (text.starts_with('[')) text.remove_prefix(1);
+  skip_while([&](char c) { return c >= ' ' && c <= last_inner; });
+  if (!text.empty() && text.front() > ' ' && text.front() <= '~') text.remove_prefix(1);
+}
+
+}  // namespace
 
 Strings split(std::string_view text, char separator) {
   Strings pieces;
@@ -67,9 +83,22 @@ std::string last_lines(std::string_view text, size_t count) {
 }
 
 std::string printable(std::string_view text) {
-  std::string shown(text);
-  std::ranges::replace_if(
-      shown, [](char c) { return c != '\n' && c != '\t' && has_control_chars({&c, 1}); }, ' ');
+  std::string shown;
+  shown.reserve(text.size());
+  while (!text.empty()) {
+    const std::string_view before = text;
+    const char32_t c = take_character(text);
+    const bool reorders = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+    if (c == '\x1b') {
+      skip_escape_sequence(text);
+    } else if (c == kReplacementCharacter) {
+      shown += "\ufffd";
+    } else if ((c < ' ' && c != '\n' && c != '\t') || (c >= 0x7f && c < 0xa0) || reorders) {
+      shown += ' ';
+    } else {
+      shown += before.substr(0, before.size() - text.size());
+    }
+  }
   return shown;
 }
 

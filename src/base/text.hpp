@@ -25,7 +25,7 @@ std::string last_lines(std::string_view text, size_t count);
 bool is_digit(char c);
 bool is_word_char(char c);  // a letter, a digit or _
 bool has_control_chars(std::string_view text);
-// Without the control characters by which text from a log could steer a terminal.
+// As UTF-8, without the escape sequences and control characters by which it could steer a terminal.
 std::string printable(std::string_view text);
 bool is_utf8(std::string_view text);
 

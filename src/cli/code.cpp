@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "advise/shell.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/signals.hpp"
@@ -12,13 +13,6 @@
 
 namespace run::cli {
 namespace {
-
-// The words of the command, as far as they can be told without a shell.
-Strings command_words(const config::Config& config) {
-  if (config.uses_recipe()) return {};
-  return config.value("run.command").is_string() ? split(config.text("run.command"), ' ')
-                                                 : config.list("run.command");
-}
 
 bool mentions(const Fd& file, std::string_view text) {
   std::string piece(size_t{1} << 20, '\0');
@@ -56,6 +50,13 @@ void check_path(const std::string& word, const store::RunFolder& folder, const s
 
 }  // namespace
 
+Strings command_words(const config::Config& config) {
+  if (config.uses_recipe() || !config.value("run.command").is_string()) return config.list("run.command");
+  Strings words;
+  for (const advise::Word& word : advise::shell_words(config.text("run.command"))) words.push_back(word.text);
+  return words;
+}
+
 std::optional<fs::path> snapshot_source(const config::Config& config, const fs::path& cwd, bool job) {
   const auto tree = store::find_project(cwd, current_env());
   const bool runs_own_code = !config.uses_recipe() || !config.names_in("setup").empty();
@@ -68,7 +69,6 @@ void freeze_code(const store::RunFolder& folder, const config::Config& config, s
   const fs::path runs = store::runs_to_skip(config.text("run.root"), config.text("run.name"), info.cwd);
   info.git = store::git_state(info.cwd, runs, env);
   info.links.clear();
-  info.program.reset();
   if (info.snapshot_of) {
     try {
       info.links = store::take_snapshot(
@@ -85,7 +85,13 @@ void freeze_code(const store::RunFolder& folder, const config::Config& config, s
                   "mend that, or set run.snapshot = false to run the code where it is");
     }
   }
+  freeze_program(folder, config, info, peer);
+}
+
+void freeze_program(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
+                    const std::optional<store::RunFolder>& peer) {
   const Strings words = command_words(config);
+  info.program.reset();
   if (!words.empty() && config.find<bool>("run.snapshot") != false &&
       is_own_binary(words.front(), info.cwd)) {
     info.program = words.front();

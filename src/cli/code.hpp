@@ -7,6 +7,9 @@
 // Freezing the user's code into a run.
 namespace run::cli {
 
+// The words of the command, as far as they can be told without a shell.
+Strings command_words(const config::Config& config);
+
 // The tree that a run from `cwd` gets a snapshot of, if any. `job` is false for a run on this machine.
 std::optional<fs::path> snapshot_source(const config::Config& config, const fs::path& cwd, bool job);
 
@@ -14,6 +17,10 @@ std::optional<fs::path> snapshot_source(const config::Config& config, const fs::
 // and the commit in `info`. `peer` is a run that may have an equal binary.
 void freeze_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
                  const std::optional<store::RunFolder>& peer, const Env& env);
+
+// Only the part about bin/own/.
+void freeze_program(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
+                    const std::optional<store::RunFolder>& peer);
 
 // Says where relative output will land, and what is not frozen.
 void explain_snapshot(const store::RunFolder& folder, const config::Config& config,

@@ -6,6 +6,7 @@
 #include "cli/invocation.hpp"
 #include "cli/launch.hpp"
 
+// The parsers are the one table of commands: help, completions and the manual all come from them.
 namespace run::cli {
 
 // A subcommand, and what to do once its options are parsed. The action returns the exit status.
@@ -14,20 +15,38 @@ struct Subcommand {
   std::function<int(const Invocation&)> action;
 };
 
+Subcommand add_init(CLI::App& app);
+Subcommand add_doctor(CLI::App& app);
 Subcommand add_submit(CLI::App& app);
-Subcommand add_resume(CLI::App& app);
+Subcommand add_ls(CLI::App& app);
 Subcommand add_status(CLI::App& app);
+Subcommand add_logs(CLI::App& app);
+Subcommand add_watch(CLI::App& app);
 Subcommand add_why(CLI::App& app);
+Subcommand add_report(CLI::App& app);
 Subcommand add_wait(CLI::App& app);
 Subcommand add_stop(CLI::App& app);
 Subcommand add_cancel(CLI::App& app);
+Subcommand add_resume(CLI::App& app);
+Subcommand add_completion(CLI::App& app);
+Subcommand add_manual(CLI::App& app);
+Subcommand add_schema(CLI::App& app);
 Subcommand add_env(CLI::App& app);
 Subcommand add_worker(CLI::App& app);
 Subcommand add_supervise(CLI::App& app);
 
+// What a shell offers for the last of the words that follow `run`: a line each, with a tab before any
+// description. The line ":files" asks for the shell's own file names too.
+std::string complete(const CLI::App& app, const Strings& words, const Env& env);
+
+constexpr const char* kRunHelp = "A folder, name/run_3, name/sweep_2, a name, a job id, or last";
+
+inline void add_examples(CLI::App& parser, const Strings& lines) {
+  parser.footer((lines.size() == 1 ? "Example:\n  " : "Examples:\n  ") + join(lines, "\n  "));
+}
+
 inline void add_run(CLI::App& parser, std::string& name) {
-  parser.add_option("run", name, "A folder, name/run_3, a name, a job id, or last (the default)")
-      ->type_name("RUN");
+  parser.add_option("run", name, kRunHelp + std::string(" (the default)"))->type_name("RUN");
 }
 
 inline void add_overrides(CLI::App& parser, Strings& overrides) {
@@ -40,8 +59,12 @@ inline void add_launch_flags(CLI::App& parser, LaunchOptions& options) {
       parser.add_flag("--local", options.local, "Run one node's ranks on this machine, in the foreground");
   parser.add_flag("--here", options.here, "Run in the allocation that this shell is in, in the foreground")
       ->excludes(local);
+  parser.add_option("--after", options.after, "Start only once that run or sweep has completed")
+      ->type_name("RUN")
+      ->allow_extra_args(false);
   parser.add_flag("--wait", options.wait, "Wait for the run; exit 0 if it completes, and 1 if not");
-  parser.add_flag("--json", options.json, R"(Print {"run_dir", "job_id"} in place of the folder)");
+  parser.add_flag("--follow", options.follow, "The same, showing its logs meanwhile");
+  parser.add_flag("--json", options.json, R"(Print {"run_dir", "job_id"} in place of each folder)");
 }
 
 }  // namespace run::cli

@@ -2,18 +2,13 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "config/load.hpp"
-#include "plan/rank.hpp"
-#include "store/checkpoint_files.hpp"
-#include "store/checkpoints.hpp"
+#include "cli/waiting.hpp"
+#include "config/glance.hpp"
+#include "view/summary.hpp"
 
 namespace run::cli {
 
 namespace {
-
-std::optional<std::string> glob_of(const store::RunFolder& folder) {
-  return plan::checkpoint_glob(config::load_in_rank(folder.config(), current_env()));
-}
 
 std::string resume_hint(const store::RunFolder& folder, const store::History& history) {
   const store::Launch* launch = history.current_launch();
@@ -28,19 +23,11 @@ std::string resume_hint(const store::RunFolder& folder, const store::History& hi
 
 }  // namespace
 
-std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder) {
-  if (const auto step = store::highest_checkpoint(folder))
-    return store::checkpoint_dir(folder, *step).lexically_relative(folder.dir);
-  const auto glob = glob_of(folder);
-  const auto files =
-      glob ? store::find_checkpoint_files(folder, *glob) : std::vector<store::CheckpointFile>();
-  return files.empty() ? std::nullopt : std::optional(files.front().path);
-}
-
 std::string describe_checkpoint(const store::RunFolder& folder) {
-  if (const auto name = newest_checkpoint_name(folder)) return "its newest checkpoint is " + *name;
-  return glob_of(folder) ? "nothing matches its recovery.checkpoint_glob"
-                         : "it has no checkpoint that run knows of";
+  if (const auto name = view::newest_checkpoint_name(folder)) return "its newest checkpoint is " + *name;
+  return config::Glance(folder.config()).value("recovery.checkpoint_glob").is_string()
+             ? "nothing matches its recovery.checkpoint_glob"
+             : "it has no checkpoint that run knows of";
 }
 
 std::string quoted_log(const Fault& fault) {
@@ -74,6 +61,27 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
   if (last.verdict && fault.cause != cause::kSetup) text += "\n  " + last.verdict->reason;
   const fs::path log = fault.log_tail.empty() ? folder.job_log() : folder.logs() / fault.log;
   return report(Error(printable(text + "\n  log: " + log.string()), fault.hint));
+}
+
+int report_sweep_ending(const store::Sweep& sweep, const std::vector<supervise::Sighting>& points) {
+  constexpr int kShown = 5;
+  std::string text = fmt::format("{} has ended: {}", sweep.label(), states_of(points));
+  int unfinished = 0;
+  bool only_failed = true;
+  for (const supervise::Sighting& point : points) {
+    if (point.standing.state == store::State::kCompleted) continue;
+    only_failed = only_failed && point.standing.state == store::State::kFailed;
+    if (++unfinished <= kShown)
+      text += fmt::format("\n  {}: {}", point.folder.dir.filename().string(), view::explain_state(point));
+  }
+  if (unfinished == 0) {
+    note("{}; `run status {}` ranks them", text, shell_quote(sweep.label()));
+    return 0;
+  }
+  const store::Launch* launch = points.front().history.current_launch();
+  const char* where = launch == nullptr || !launch->local ? "" : launch->job_id ? " --here" : " --local";
+  return report(Error(text, fmt::format("to take them up again: run resume {}{}{}",
+                                        shell_quote(sweep.label()), only_failed ? " --failed" : "", where)));
 }
 
 }  // namespace run::cli

@@ -2,15 +2,14 @@
 
 #include <string>
 
-#include "store/events.hpp"
+#include "store/sweep.hpp"
+#include "supervise/survey.hpp"
 
 namespace run::cli {
 
 // The fault's lines of log, indented, each after a line break.
 std::string quoted_log(const Fault& fault);
 
-// The newest checkpoint, of either kind, relative to the run folder.
-std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder);
 // "its newest checkpoint is ...", or why it has none.
 std::string describe_checkpoint(const store::RunFolder& folder);
 
@@ -18,5 +17,8 @@ std::string describe_checkpoint(const store::RunFolder& folder);
 // cause to give if the run's events hold none; `shown_rank` is one whose output the user has just seen.
 int report_ending(const store::RunFolder& folder, const std::string& otherwise,
                   std::optional<int> shown_rank);
+
+// The same for points of a sweep that have all ended.
+int report_sweep_ending(const store::Sweep& sweep, const std::vector<supervise::Sighting>& points);
 
 }  // namespace run::cli

@@ -2,45 +2,121 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "cli/ending.hpp"
+#include "cli/enqueue.hpp"
 #include "cli/foreground.hpp"
 #include "cli/here.hpp"
 #include "cli/new_run.hpp"
 #include "cli/waiting.hpp"
-#include "plan/job.hpp"
+#include "plan/doubts.hpp"
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
 #include "protocol/auth.hpp"
-#include "slurm/controller.hpp"
-#include "slurm/sbatch.hpp"
-#include "store/find.hpp"
+#include "supervise/gate.hpp"
 
 namespace run::cli {
 namespace {
 
-void announce(const store::RunFolder& folder, const std::optional<slurm::Job>& job,
-              const LaunchOptions& options) {
-  const Json line{{"run_dir", folder.dir.string()}, {"job_id", job ? Json(job->id) : Json(nullptr)}};
-  write_stdout((options.json ? to_line(line) : folder.dir.string()) + "\n");
+store::Target target_of(const Launching& launching) {
+  store::Target target{.sweep = launching.sweep};
+  for (const Ready& run : launching.runs) target.runs.push_back(run.folder);
+  return target;
 }
 
-slurm::Answer ask_slurm(const store::RunFolder& folder, const config::Config& config, const Env& env,
-                        const Signals& signals) {
-  Strings options;
-  for (const plan::Option& option : plan::plan_job(config, {}).sbatch) options.push_back(option.name);
-  slurm::Answer answer = slurm::submit(folder.script(), slurm::submission_env(env, options), signals.fd());
-  if (answer.job || answer.refused) return answer;
-  try {
-    answer.job = slurm::Controller(env, signals.fd()).find_job(folder.script());
-  } catch (const Error&) {
-    answer.job.reset();  // it stays unclear
+// `jobs` has an entry for each run.
+void commit(const Launching& launching, const std::vector<std::optional<std::string>>& jobs, const Env& env) {
+  launching.committed();
+  const store::RunFolder& first = launching.runs.front().folder;
+  if (store::number_after(store::kRunPrefix, first.dir.filename().native()))
+    store::remember_root(first.root(), env);
+  std::string lines;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const std::string dir = launching.runs[i].folder.dir;
+    lines +=
+        (launching.options.json ? to_line({{"run_dir", dir}, {"job_id", or_null(jobs[i])}}) : dir) + "\n";
   }
-  return answer;
+  write_stdout(lines);
+}
+
+// A sweep's points run one after another.
+int launch_in_foreground(Launching& launching, const Env& env) {
+  const auto job = launching.options.here ? layout::job_id(env) : std::nullopt;
+  for (Ready& run : launching.runs) {
+    if (launching.sweep) run.log.in_line();
+    if (job) run.log.submitted(*job, "");
+  }
+  commit(launching, {launching.runs.size(), job}, env);
+  const int64_t nodes = launching.runs.front().config.integer("resources.nodes");
+  if (!job && nodes > 1) note("--local runs the ranks of one node, not of {}", nodes);
+  int status = 0;
+  for (const Ready& run : launching.runs) {
+    if (status == kExitInterrupted) {
+      store::record_request(run.folder,
+                            {.launch = store::read_history(run.folder).launch_number(), .job_id = job});
+      continue;
+    }
+    if (launching.sweep) note("starting {}", run.folder.label());
+    status =
+        job ? run_in_foreground(run.folder, {"bash", run.folder.script()}, allocation_env(env))
+            : run_in_foreground(run.folder,
+                                {"bash", "-c", plan::render_local_script(run.config, run.folder.dir)}, env);
+  }
+  if (!launching.sweep) return status;
+  const int whole = report_sweep_ending(*launching.sweep, look_at(target_of(launching).runs, env));
+  return status == kExitInterrupted ? status : whole;
+}
+
+Error refusal(const slurm::Answer& answer, const std::string& what, const std::string& hint) {
+  return Error(fmt::format("Slurm refused {}:\n  {}", what, replace_all(answer.message, "\n", "\n  ")),
+               slurm::is_unreachable(answer)
+                   ? "this machine does not reach a Slurm controller; try again, or add --local to run here"
+                   : hint);
+}
+
+// Says what became of the submissions, and returns whether Slurm took them all.
+bool tell_of(const std::vector<Submission>& submissions, const store::Target& target) {
+  Strings ids;
+  int64_t left = 0;
+  for (const Submission& submission : submissions) {
+    if (submission.answer.job) ids.push_back(submission.answer.job->id);
+    if (submission.answer.job && !submission.answer.message.empty())
+      write_stderr(printable(submission.answer.message) + "\n");
+    left += submission.answer.job ? 0 : std::ssize(submission.runs);
+  }
+  if (!ids.empty() && !target.sweep)
+    note("submitted {} as job {}; its output goes to {}", target.label(), ids.front(),
+         target.runs.front().rank_log(0).string());
+  if (!ids.empty() && target.sweep) {
+    note("submitted {} of {} as job {}; `run status {}` ranks them",
+         count_of(std::ssize(target.runs) - left, "point"), target.label(), join(ids, ", "),
+         shell_quote(target.label()));
+  }
+  if (left == 0) return true;
+  const slurm::Answer& answer = submissions[ids.size()].answer;
+  const std::string again =
+      fmt::format("`run resume {}{}`", shell_quote(target.dir().string()), target.sweep ? " --failed" : "");
+  report(answer.refused
+             ? refusal(answer, "the other " + count_of(left, "point"),
+                       again + " submits them, once Slurm has room")
+             : Error("it is unclear whether Slurm took the job, so its folder stays:\n  " + answer.message,
+                     "when Slurm answers again, " + again + " submits it unless it is in the queue"));
+  return false;
 }
 
 }  // namespace
 
 int64_t world_size(const config::Config& config, const LaunchOptions& options) {
   return (options.local ? 1 : config.integer("resources.nodes")) * config.ranks_per_node();
+}
+
+void check_configs(const std::vector<config::Config>& configs, const LaunchOptions& options) {
+  Strings said;
+  for (const config::Config& config : configs) {
+    check_config(config, world_size(config, options));
+    for (const std::string& doubt : plan::doubts(config)) {
+      if (!has(said, doubt)) warn("{}", said.emplace_back(doubt));
+    }
+  }
 }
 
 void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env) {
@@ -68,51 +144,61 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
   if (world_size(config, options) > 1) protocol::load_key(env);
 }
 
-int launch(const store::RunFolder& folder, const config::Config& config, store::LaunchLog& log,
-           const LaunchOptions& options, const Env& env, const Signals& signals,
-           const std::function<void()>& committed) {
-  const Env clean = plan::without_outer_rank(env, !options.in_foreground());
-  const auto commit = [&](const std::optional<slurm::Job>& job) {
-    committed();
-    if (store::run_number(folder.dir.filename()))
-      store::remember_root(folder.dir.parent_path().parent_path(), env);
-    announce(folder, job, options);
-  };
-  if (options.local) {
-    commit(std::nullopt);
-    if (config.integer("resources.nodes") > 1)
-      note("--local runs the ranks of one node, not of {}", config.integer("resources.nodes"));
-    return run_in_foreground(folder, {"bash", "-c", plan::render_local_script(config, folder.dir)}, clean);
+std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env) {
+  if (options.after.empty()) return Earlier{};
+  std::vector<store::Target> targets;
+  for (const std::string& name : options.after) targets.push_back(store::find_target(name, env));
+  const std::vector<store::RunFolder> folders = store::runs_of(targets);
+  const supervise::Wait wait =
+      supervise::wait_for(supervise::survey(folders, {env, -1, std::chrono::minutes(1)}));
+  if (!wait.obstacle.empty())
+    throw UsageError("--after would wait for ever: " + wait.obstacle,
+                     "resume that first, or leave --after out");
+  if (options.in_foreground()) {
+    const auto ended = await_end(folders, env, Signals::endings(), {narrator(targets.front())});
+    if (!ended) return std::nullopt;
+    const std::string obstacle = supervise::wait_for(*ended).obstacle;
+    if (!obstacle.empty()) throw Error("nothing was started, since " + obstacle);
+    return Earlier{};
   }
-  if (options.here) {
-    const slurm::Job job{layout::job_id(env).value_or("")};
-    log.submitted(job.id, "");
-    commit(job);
-    return run_in_foreground(folder, {"bash", folder.script()}, allocation_env(clean));
+  if (!wait.elsewhere.empty()) {
+    throw UsageError(wait.elsewhere + " has no job of its own for Slurm to wait for",
+                     "run wait " + shell_quote(wait.elsewhere) + " && run submit ...");
   }
+  if (!wait.doubt.empty()) throw Error("cannot tell what to wait for: " + wait.doubt, "try again");
+  Earlier earlier{.jobs = wait.jobs};
+  for (const store::RunFolder& folder : wait.jobs.empty() ? std::vector<store::RunFolder>() : folders)
+    earlier.dirs.push_back(folder.dir);
+  return earlier;
+}
 
-  const slurm::Answer answer = ask_slurm(folder, config, clean, signals);
-  if (answer.refused) {
-    log.refused(answer.message);
-    throw Error("Slurm refused the job:\n  " + replace_all(answer.message, "\n", "\n  "),
-                slurm::is_unreachable(answer)
-                    ? "this machine does not reach a Slurm controller; try again, or add --local to run here"
-                    : "change [resources] or [slurm] in the config; submit --dry-run shows what it asks for");
+int launch(Launching& launching, const Env& env, const Signals& signals) {
+  const LaunchOptions& options = launching.options;
+  const Env clean = plan::without_outer_rank(env, !options.in_foreground());
+  if (options.in_foreground()) return launch_in_foreground(launching, clean);
+
+  const store::Target target = target_of(launching);
+  std::optional<view::LogReader> logs;
+  if (options.follow) {
+    logs.emplace(target, view::LogChoice{.lines = 0}, [](std::string_view text) {
+      write_stderr(text);
+      return true;
+    });
   }
-  if (!answer.job) {
-    log.unclear(answer.message);
-    commit(std::nullopt);
-    report(Error("it is unclear whether Slurm took the job, so its folder stays:\n  " + answer.message,
-                 "when Slurm answers again, `run resume " + shell_quote(folder.dir.string()) +
-                     "` submits it unless it is in the queue"));
-    return signals.next() ? kExitInterrupted : kExitFailed;
+  const std::vector<Submission> submissions = enqueue(launching, clean, signals);
+  if (submissions.front().answer.refused) {
+    throw refusal(
+        submissions.front().answer, "the job",
+        "change [resources] or [slurm] in the config; `run doctor` checks them against the cluster");
   }
-  log.submitted(answer.job->id, answer.job->cluster);
-  commit(answer.job);
-  if (!answer.message.empty()) write_stderr(answer.message + "\n");
-  note("submitted {} as job {}; its output goes to {}", folder.label(), answer.job->id,
-       folder.rank_log(0).string());
-  return options.wait ? wait_for_run(folder, env, signals) : 0;
+  std::vector<std::optional<std::string>> jobs(launching.runs.size());
+  for (const Submission& submission : submissions) {
+    for (size_t i = 0; i < submission.job_ids.size(); ++i) jobs[submission.runs[i]] = submission.job_ids[i];
+  }
+  commit(launching, jobs, env);
+  if (!tell_of(submissions, target)) return signals.next() ? kExitInterrupted : kExitFailed;
+  warn_if_hopeless(submissions, clean, signals);
+  return options.wait || options.follow ? wait_for_target(target, env, signals, logs ? &*logs : nullptr) : 0;
 }
 
 }  // namespace run::cli

@@ -6,29 +6,58 @@
 #include "cli/invocation.hpp"
 #include "config/config.hpp"
 #include "store/events.hpp"
+#include "store/sweep.hpp"
 
-// What submit and resume share: getting a ready folder to run.
+// What submit and resume share: getting ready folders to run.
 namespace run::cli {
 
 struct LaunchOptions {
   bool local = false;
   bool here = false;
   bool wait = false;
+  bool follow = false;
   bool json = false;
+  Strings after;
 
   bool in_foreground() const { return local || here; }
+};
+
+// The runs that must complete first; empty if they have.
+struct Earlier {
+  Strings dirs;
+  Strings jobs;
+};
+
+// A whole run folder, with its launch claimed.
+struct Ready {
+  store::RunFolder folder;
+  config::Config config;
+  store::LaunchLog log;
+};
+
+struct Launching {
+  std::vector<Ready> runs;
+  std::optional<store::Sweep> sweep;  // that they are points of
+  LaunchOptions options;
+  Earlier earlier;
+  std::function<void()> committed;  // called once, when something may be running in the folders
 };
 
 // The ranks that this launch will have.
 int64_t world_size(const config::Config& config, const LaunchOptions& options);
 
+// Throws a UsageError for what is wrong in the configs, and warns of each doubt once.
+void check_configs(const std::vector<config::Config>& configs, const LaunchOptions& options);
+
 // Throws a UsageError for what this machine lacks: the inputs, sbatch, an allocation, or the workers' key.
 void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env);
 
-// Submits the folder's script, or runs it here, and returns the status to exit with. Calls `committed` once
-// something may be running in the folder; if Slurm refuses, it throws without having called it.
-int launch(const store::RunFolder& folder, const config::Config& config, store::LaunchLog& log,
-           const LaunchOptions& options, const Env& env, const Signals& signals,
-           const std::function<void()>& committed);
+// Looks up --after. For a launch in the foreground it waits, and returns nothing after Ctrl-C. Throws if one
+// of the runs will not complete.
+std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env);
+
+// Submits the runs, or runs them here, and returns the status to exit with. If Slurm refuses them all, it
+// throws without having committed.
+int launch(Launching& launching, const Env& env, const Signals& signals);
 
 }  // namespace run::cli

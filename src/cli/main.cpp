@@ -39,9 +39,17 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Trains on Slurm from one TOML file.", "run");
   app.set_version_flag("--version", "run " + std::string(kVersion));
   app.require_subcommand(0, 1);
-  const std::vector commands{add_submit(app), add_status(app),   add_why(app),    add_wait(app),
-                             add_stop(app),   add_cancel(app),   add_resume(app), add_env(app),
-                             add_worker(app), add_supervise(app)};
+  const std::vector commands{add_init(app),   add_doctor(app),     add_submit(app),   add_ls(app),
+                             add_status(app), add_logs(app),       add_watch(app),    add_why(app),
+                             add_report(app), add_wait(app),       add_stop(app),     add_cancel(app),
+                             add_resume(app), add_completion(app), add_manual(app),   add_schema(app),
+                             add_env(app),    add_worker(app),     add_supervise(app)};
+  add_examples(app, {"run init --from job.sbatch", "run doctor job.toml", "run submit job.toml", "run watch",
+                     "run submit --help"});
+  if (argc > 1 && std::string_view(argv[1]) == "__complete") {
+    write_stdout(complete(app, {argv + 2, argv + argc}, current_env()));
+    return 0;
+  }
   if (argc > 1) reject_unknown_command(argv[1], commands);
   try {
     app.parse(argc, argv);

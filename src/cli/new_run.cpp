@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "advise/shell.hpp"
+#include "base/error.hpp"
 #include "base/process.hpp"
 #include "cli/code.hpp"
 #include "config/rules.hpp"
@@ -10,9 +12,44 @@
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
 #include "plan/setup.hpp"
+#include "store/snapshot.hpp"
 
 namespace run::cli {
 namespace {
+
+// A line that bash cannot parse would swallow those after it, and be blamed on the one before.
+void check_syntax(const config::Config& config, const char* key) {
+  const plan::Placeholders placeholders =
+      plan::placeholders_for(config, {}, {.run_dir = "x", .local_dir = "x"});
+  size_t number = 0;
+  for (const std::string& line : config.list(key)) {
+    ++number;
+    const auto error = advise::syntax_error(placeholders.fill_shell(line, key));
+    if (!error) continue;
+    config.reject(key, fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line, *error),
+                  "each item must stand alone; put an if or a loop into one item");
+  }
+}
+
+void finish_folder(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
+                   const Making& making) {
+  replace_file(folder.config(), config::to_toml(config));
+  replace_file(folder.script(), plan::render_script(job_for(config, folder, info, making.gated)));
+  store::write_info(folder, info);
+}
+
+store::RunInfo fill_folder(const store::RunFolder& folder, const config::Config& config,
+                           const std::optional<store::RunFolder>& peer, const Making& making,
+                           const Invocation& invocation) {
+  store::RunInfo info = store::RunInfo::now(config.text("run.name"), invocation.argv);
+  info.snapshot_of = snapshot_source(config, info.cwd, making.job);
+  keep_programs(folder, config, peer, invocation.env);
+  freeze_code(folder, config, info, peer, invocation.env);
+  finish_folder(folder, config, info, making);
+  return info;
+}
+
+}  // namespace
 
 fs::path find_trainer(const config::Config& config, const Env& env) {
   fs::path beside = own_program().parent_path() / "run-train";
@@ -22,29 +59,10 @@ fs::path find_trainer(const config::Config& config, const Env& env) {
                 "set run.command to your own program, or build run-train, which needs LibTorch");
 }
 
-// A line that bash cannot parse would swallow those after it, and be blamed on the one before.
-void check_syntax(const config::Config& config, const char* key) {
-  const plan::Placeholders placeholders =
-      plan::placeholders_for(config, {}, {.run_dir = "x", .local_dir = "x"});
-  size_t number = 0;
-  for (const std::string& line : config.list(key)) {
-    ++number;
-    const Output bash = capture({"bash", "-O", "extglob", "-n", "-c", placeholders.fill_shell(line, key)}, {},
-                                std::chrono::minutes(1));
-    if (bash.exit.ok() && bash.err.empty()) continue;
-    config.reject(key,
-                  fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line,
-                              split(bash.err, '\n').front()),
-                  "each item must stand alone; put an if or a loop into one item");
-  }
-}
-
-}  // namespace
-
 void check_config(const config::Config& config, int64_t world_size) {
   config::check_rules(config, world_size);
   plan::check_ranks(config);
-  future_script(config);
+  future_job(config);
 }
 
 void check_surroundings(const config::Config& config, const Env& env) {
@@ -53,32 +71,66 @@ void check_surroundings(const config::Config& config, const Env& env) {
   for (const char* key : {plan::kJobSetup, plan::kNodeSetup, plan::kRankSetup}) check_syntax(config, key);
 }
 
-std::string script_for(const config::Config& config, const store::RunFolder& folder,
-                       const fs::path& work_dir) {
-  return plan::render_script(plan::plan_job(config, {folder.dir, folder.job_log(), work_dir}));
+plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info,
+                  bool gated) {
+  plan::Job job = plan::plan_job(config, {folder.dir, folder.job_log(), info.work_dir(folder)});
+  job.gated = gated;
+  return job;
 }
 
-std::string future_script(const config::Config& config) {
-  const store::RunFolder folder{fs::path(config.text("run.root")) / config.text("run.name") / "run_N"};
+plan::Job future_job(const config::Config& config, const std::optional<store::RunFolder>& folder) {
   const fs::path cwd = fs::current_path();
-  return script_for(
-      config, folder,
-      store::RunInfo{.cwd = cwd, .snapshot_of = snapshot_source(config, cwd, true)}.work_dir(folder));
+  return job_for(config,
+                 folder.value_or(
+                     store::RunFolder{fs::path(config.text("run.root")) / config.text("run.name") / "run_N"}),
+                 {.cwd = cwd, .snapshot_of = snapshot_source(config, cwd, true)});
 }
 
-std::unique_ptr<store::NewRun> create_run(const config::Config& config, bool job,
+std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Making& making,
                                           const Invocation& invocation) {
   config::check_first_weights(config);
   auto run = std::make_unique<store::NewRun>(config.text("run.root"), config.text("run.name"));
-  const store::RunFolder& folder = run->folder();
-  store::RunInfo info = store::RunInfo::now(config.text("run.name"), invocation.argv);
-  info.snapshot_of = snapshot_source(config, info.cwd, job);
-  keep_programs(folder, config, run->previous(), invocation.env);
-  freeze_code(folder, config, info, run->previous(), invocation.env);
-  replace_file(folder.config(), config::to_toml(config));
-  replace_file(folder.script(), script_for(config, folder, info.work_dir(folder)));
-  store::write_info(folder, info);
+  fill_folder(run->folder(), config, run->previous(), making, invocation);
   return run;
+}
+
+std::unique_ptr<store::NewRun> create_sweep(const config::Sweep& sweep, const Making& making,
+                                            const Invocation& invocation) {
+  for (const config::Config& config : sweep.points) config::check_first_weights(config);
+  const config::Config& first = sweep.points.front();
+  auto made =
+      std::make_unique<store::NewRun>(first.text("run.root"), first.text("run.name"), store::kSweepPrefix);
+  const store::Sweep record{made->folder().dir, epoch_seconds(), std::ssize(sweep.points),
+                            sweep.keys,         sweep.metric,    sweep.goal};
+  const store::RunFolder twin = record.point(0);
+  store::lay_out(twin);
+  const store::RunInfo shared = fill_folder(
+      twin, first, store::Sweep{made->previous().value_or(twin).dir}.point(0), making, invocation);
+  for (int64_t number = 1; number < record.points; ++number) {
+    if (Signals::ending_is_pending()) throw Error("the sweep was not submitted");
+    const config::Config& config = sweep.points[static_cast<size_t>(number)];
+    const store::RunFolder folder = record.point(number);
+    store::lay_out(folder);
+    if (snapshot_source(config, shared.cwd, making.job) != shared.snapshot_of) {
+      fill_folder(folder, config, twin, making, invocation);
+      continue;
+    }
+    // All get the code of one moment.
+    store::RunInfo info = shared;
+    keep_programs(folder, config, twin, invocation.env);
+    if (info.snapshot_of) store::clone_snapshot(twin.code(), folder.code());
+    freeze_program(folder, config, info, twin);
+    finish_folder(folder, config, info, making);
+  }
+  store::write_sweep(record);
+  return made;
+}
+
+Ready claim_first_launch(const store::RunFolder& folder, const config::Config& config,
+                         const LaunchOptions& options, const Invocation& invocation) {
+  auto log = store::LaunchLog::claim(folder, 0, options.in_foreground(), invocation.argv);
+  if (!log) throw Error(folder.label() + " was resumed while it was being made");
+  return {folder, config, std::move(*log)};
 }
 
 void keep_programs(const store::RunFolder& folder, const config::Config& config,

@@ -2,8 +2,9 @@
 
 #include <memory>
 
-#include "cli/invocation.hpp"
-#include "config/config.hpp"
+#include "cli/launch.hpp"
+#include "config/sweep.hpp"
+#include "plan/job.hpp"
 #include "store/run_info.hpp"
 
 namespace run::cli {
@@ -15,17 +16,33 @@ void check_config(const config::Config& config, int64_t world_size);
 // parse.
 void check_surroundings(const config::Config& config, const Env& env);
 
-// The sbatch script for the config in that folder.
-std::string script_for(const config::Config& config, const store::RunFolder& folder,
-                       const fs::path& work_dir);
+// Throws a UsageError if there is no run-train.
+fs::path find_trainer(const config::Config& config, const Env& env);
 
-// The script that a job submitted from here would get, with run_N for its folder.
-std::string future_script(const config::Config& config);
+// What the run in that folder asks of Slurm.
+plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info,
+                  bool gated = false);
 
-// Makes a whole run folder: frozen config and code, script, programs and run.json. `job` is false for a run
-// that starts at once, on this machine or under the user's own launcher.
-std::unique_ptr<store::NewRun> create_run(const config::Config& config, bool job,
+// The same for a job submitted from here. Its folder is run_N, unless one is given.
+plan::Job future_job(const config::Config& config,
+                     const std::optional<store::RunFolder>& folder = std::nullopt);
+
+struct Making {
+  bool job = false;  // false for a run that starts at once, on this machine or under the user's own launcher
+  bool gated = false;  // it comes after other runs
+};
+
+// Makes a whole run folder: frozen config and code, script, programs and run.json.
+std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Making& making,
                                           const Invocation& invocation);
+
+// Makes a sweep's folder, with such a run folder for each point.
+std::unique_ptr<store::NewRun> create_sweep(const config::Sweep& sweep, const Making& making,
+                                            const Invocation& invocation);
+
+// Throws if another process has.
+Ready claim_first_launch(const store::RunFolder& folder, const config::Config& config,
+                         const LaunchOptions& options, const Invocation& invocation);
 
 // Gives the run the `run` and, if it has none and needs one, the run-train that are in use now.
 void keep_programs(const store::RunFolder& folder, const config::Config& config,

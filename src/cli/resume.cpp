@@ -1,13 +1,15 @@
+#include <deque>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/code.hpp"
 #include "cli/commands.hpp"
 #include "cli/new_run.hpp"
+#include "cli/waiting.hpp"
 #include "config/load.hpp"
 #include "config/rules.hpp"
 #include "config/toml.hpp"
-#include "plan/doubts.hpp"
-#include "store/find.hpp"
+#include "plan/script.hpp"
 #include "store/revision.hpp"
 #include "store/rewind.hpp"
 #include "supervise/liveness.hpp"
@@ -19,26 +21,22 @@ struct ResumeOptions {
   std::string run = "last";
   Strings overrides;
   std::optional<std::string> from;
+  bool failed = false;
   bool force = false;
   bool refresh_code = false;
   LaunchOptions launch;
 };
 
-store::LaunchLog claim_launch(const store::RunFolder& folder, const store::History& history,
-                              const ResumeOptions& options, const Invocation& invocation) {
-  const auto occupant = supervise::launch_blocker(history, supervise::real_probes(folder, invocation.env));
+void check_vacant(const store::RunFolder& folder, const store::History& history, bool force, const Env& env) {
+  const auto occupant = supervise::launch_blocker(history, supervise::real_probes(folder, env));
   if (occupant && occupant->certain)
     throw Error("cannot resume " + folder.label() + ": " + occupant->who, occupant->hint);
-  if (occupant && !options.force)
+  if (occupant && !force)
     throw Error(folder.label() + " may still be running: " + occupant->who, occupant->hint);
-  auto log =
-      store::LaunchLog::claim(folder, history.next_launch(), options.launch.in_foreground(), invocation.argv);
-  if (!log) throw Error("cannot resume " + folder.label() + ": another resume has just done so");
-  return std::move(*log);
 }
 
 void check_code(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
-                const ResumeOptions& options) {
+                const ResumeOptions& options, bool is_first) {
   const bool refresh = options.refresh_code;
   const fs::path needed = refresh ? info.cwd : info.work_dir(folder);
   if (!is_dir(needed)) {
@@ -51,7 +49,7 @@ void check_code(const store::RunFolder& folder, const config::Config& config, co
     config.reject("run.snapshot", "run.snapshot can change only together with the code",
                   "add --refresh-code");
   }
-  if (!refresh && !info.snapshot_of && snapshot_source(config, info.cwd, !options.launch.local)) {
+  if (is_first && !refresh && !info.snapshot_of && snapshot_source(config, info.cwd, !options.launch.local)) {
     note("{} has no snapshot, so it runs the code as it is then; --refresh-code takes one", folder.label());
   }
 }
@@ -90,47 +88,123 @@ void refresh_code(const store::RunFolder& folder, const config::Config& config, 
   store::write_info(folder, info);
 }
 
+// The runs to take up. Their histories are read before the rest, which a later launch may change.
+Sightings runs_to_resume(const store::Target& target, const ResumeOptions& options, const Env& env) {
+  if (!target.sweep && !options.failed) return supervise::read_runs(target.runs);
+  Sightings runs = supervise::survey(target.runs, {env, -1, std::chrono::minutes(1)});
+  const std::string states = states_of(runs);
+  for (const supervise::Sighting& run : runs) {
+    if (!run.standing.doubt.empty() && !options.force) {
+      throw Error(run.folder.label() + " may still be running: " + run.standing.doubt,
+                  "try again later; if you know that it has ended, resume with --force");
+    }
+  }
+  std::erase_if(runs, [&](const supervise::Sighting& run) {
+    const store::State state = run.standing.state;
+    if (!run.standing.doubt.empty()) return false;
+    if (options.failed) return state != store::State::kFailed;
+    return !run.standing.has_ended() || (state == store::State::kCompleted && options.overrides.empty());
+  });
+  if (runs.empty()) note("nothing of {} is to be resumed: {}", target.label(), states);
+  return runs;
+}
+
+// One run's resume. Until it is kept, its changes to the folder are undone when it goes.
+class Resumption {
+ public:
+  // Checks, and changes nothing.
+  Resumption(const supervise::Sighting& run, config::Config config, const ResumeOptions& options,
+             bool is_first, const Env& env)
+      : run_(run),
+        options_(options),
+        config_(std::move(config)),
+        info_(store::read_info(run.folder)),
+        revision_(run.history.next_launch()) {
+    check_can_launch(config_, options.launch, env);
+    check_code(run.folder, config_, info_, options, is_first);
+    check_time_left(run.history, config_);
+    from_ = chosen_checkpoint(run.folder, config_, options);
+  }
+
+  Ready prepare(const std::optional<store::RunFolder>& peer, bool gated, const Invocation& invocation) {
+    const store::RunFolder& folder = run_.folder;
+    auto log = store::LaunchLog::claim(folder, run_.history.next_launch(), options_.launch.in_foreground(),
+                                       invocation.argv);
+    if (!log) throw Error("cannot resume " + folder.label() + ": another resume has just done so");
+    create_dir(folder.logs());
+    keep_programs(folder, config_, peer,
+                  invocation.env);  // the script and config are this version's from here on
+    if (options_.refresh_code) refresh_code(folder, config_, info_, revision_, options_, invocation.env);
+    if (from_) set_aside_ = store::rewind_to(folder, *from_, revision_);
+    if (!options_.overrides.empty()) {
+      revision_.save(folder.config());
+      replace_file(folder.config(), config::to_toml(config_));
+    }
+    revision_.save(folder.script(), /*lasting=*/false);
+    replace_file(folder.script(),
+                 plan::render_script(job_for(config_, folder, info_, gated)));  // the folder may have moved
+    return {folder, config_, std::move(*log)};
+  }
+
+  void keep(bool is_first) {
+    revision_.keep();
+    if (is_dir(set_aside_))
+      note("going back to {}; all checkpoints so far stay in {}", from_.value_or("").filename().string(),
+           set_aside_.string());
+    if (options_.refresh_code && is_first) explain_snapshot(run_.folder, config_, info_);
+  }
+
+ private:
+  const supervise::Sighting& run_;
+  const ResumeOptions& options_;
+  config::Config config_;
+  store::RunInfo info_;
+  store::Revision revision_;
+  std::optional<fs::path> from_;
+  fs::path set_aside_;
+};
+
+config::Config resumed_config(const store::RunFolder& folder, const Strings& overrides, const Env& env) {
+  store::check_owned(folder);
+  store::read_info(folder);  // a later format may have other keys
+  config::Config config = config::with_seed(config::load_frozen(folder.config(), overrides, env));
+  config::check_resumable(config::load_frozen(folder.config(), {}, env), config);
+  return config;
+}
+
 int resume(ResumeOptions options, const Invocation& invocation) {
+  const Env& env = invocation.env;
   if (contains(options.run, "=") && !is_dir(options.run) &&
       !contains(options.run.substr(0, options.run.find('=')), "/")) {
     options.overrides.insert(options.overrides.begin(), std::exchange(options.run, "last"));
   }
-  const store::RunFolder folder = store::find_run(options.run, invocation.env);
-  store::check_owned(folder);
-  const store::History history = store::read_history(folder);  // first: a later launch may change the rest
-  store::RunInfo info = store::read_info(folder);
-  const config::Config config =
-      config::with_seed(config::load_frozen(folder.config(), options.overrides, invocation.env));
-  config::check_resumable(config::load_frozen(folder.config(), {}, invocation.env), config);
-  check_config(config, world_size(config, options.launch));
-  for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
-  check_can_launch(config, options.launch, invocation.env);
-  check_code(folder, config, info, options);
-  check_time_left(history, config);
-  const auto from = chosen_checkpoint(folder, config, options);
+  const store::Target target = store::find_target(options.run, env);
+  const Sightings runs = runs_to_resume(target, options, env);
+  if (runs.empty())
+    return options.launch.wait || options.launch.follow ? wait_for_target(target, env, Signals::endings())
+                                                        : 0;
+  std::vector<config::Config> configs;
+  configs.reserve(runs.size());
+  for (const supervise::Sighting& run : runs)
+    configs.push_back(resumed_config(run.folder, options.overrides, env));
+  check_configs(configs, options.launch);
+  std::deque<Resumption> resumptions;
+  for (size_t i = 0; i < runs.size(); ++i)
+    resumptions.emplace_back(runs[i], configs[i], options, i == 0, env);
+  const auto earlier = find_earlier(options.launch, env);
+  if (!earlier) return kExitInterrupted;
 
   const Signals signals = Signals::endings();
-  store::LaunchLog log = claim_launch(folder, history, options, invocation);
-  store::Revision revision(history.next_launch());
-  create_dir(folder.logs());
-  keep_programs(folder, config, std::nullopt,
-                invocation.env);  // the script and config are this version's from here on
-  if (options.refresh_code) refresh_code(folder, config, info, revision, options, invocation.env);
-  const fs::path kept = from ? store::rewind_to(folder, *from, revision) : fs::path();
-  if (!options.overrides.empty()) {
-    revision.save(folder.config());
-    replace_file(folder.config(), config::to_toml(config));
+  if (!target.sweep) check_vacant(runs.front().folder, runs.front().history, options.force, env);
+  Launching launching{.sweep = target.sweep, .options = options.launch, .earlier = *earlier};
+  for (Resumption& resumption : resumptions) {
+    const auto peer = launching.runs.empty() ? std::nullopt : std::optional(launching.runs.front().folder);
+    launching.runs.push_back(resumption.prepare(peer, !earlier->dirs.empty(), invocation));
   }
-  revision.save(folder.script(), /*lasting=*/false);
-  replace_file(folder.script(),
-               script_for(config, folder, info.work_dir(folder)));  // the folder may have moved
-  return launch(folder, config, log, options.launch, invocation.env, signals, [&] {
-    revision.keep();
-    if (is_dir(kept))
-      note("going back to {}; all checkpoints so far stay in {}", from.value_or("").filename().string(),
-           kept.string());
-    if (options.refresh_code) explain_snapshot(folder, config, info);
-  });
+  launching.committed = [&] {
+    for (Resumption& resumption : resumptions) resumption.keep(&resumption == &resumptions.front());
+  };
+  return launch(launching, env, signals);
 }
 
 }  // namespace
@@ -138,7 +212,7 @@ int resume(ResumeOptions options, const Invocation& invocation) {
 Subcommand add_resume(CLI::App& app) {
   const auto options = std::make_shared<ResumeOptions>();
   CLI::App* parser =
-      app.add_subcommand("resume", "Continue a run in its folder, from its newest sound checkpoint");
+      app.add_subcommand("resume", "Continue a run or sweep in its folder, from its newest sound checkpoint");
   add_run(*parser, options->run);
   add_overrides(*parser, options->overrides);
   add_launch_flags(*parser, options->launch);
@@ -146,10 +220,11 @@ Subcommand add_resume(CLI::App& app) {
       ->add_option("--from", options->from,
                    "Go back to this checkpoint: a step, best, or a folder. None is deleted")
       ->type_name("CHECKPOINT");
+  parser->add_flag("--failed", options->failed, "Of a sweep, only the points that have failed");
   parser->add_flag("--refresh-code", options->refresh_code,
                    "Take a new snapshot of the code, and keep the old one");
   parser->add_flag("--force", options->force, "Go ahead even if it cannot be told whether the run has ended");
-  parser->footer("Example: run resume gpt/run_3 train.steps=5000");
+  add_examples(*parser, {"run resume gpt/run_3 train.steps=5000", "run resume gpt/sweep_2 --failed"});
   return {parser, [options](const Invocation& invocation) { return resume(*options, invocation); }};
 }
 

@@ -1,86 +1,41 @@
-#include <ranges>
+#include "view/status.hpp"
+
+#include <unistd.h>
 
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/ending.hpp"
-#include "store/checkpoints.hpp"
-#include "store/find.hpp"
-#include "supervise/standing.hpp"
+#include "cli/waiting.hpp"
+#include "view/listing.hpp"
 
 namespace run::cli {
 namespace {
 
-// The latest value of each of the metrics that were logged lately.
-Json latest_metrics(const store::RunFolder& folder) {
-  Json metrics = Json::object();
-  for (const Json& line : store::read_end_of_json_log(folder.metrics())) metrics.update(line);
-  return metrics;
-}
-
-std::optional<int64_t> latest_step(const store::History& history, const Json& metrics) {
-  const bool has_step = metrics.value("step", Json()).is_number_integer();
-  const auto logged = has_step ? find_field<int64_t>(metrics, "step") : std::nullopt;
-  for (const store::Attempt& attempt : history.attempts | std::views::reverse) {
-    const bool logged_by_it = metrics.value("attempt", Json()) == attempt.number;
-    if (const auto step =
-            std::max({attempt.last_step, attempt.saved_step, logged_by_it ? logged : std::nullopt}))
-      return step;
-  }
-  return logged;
-}
-
-std::string describe_metrics(const Json& metrics) {
-  Strings parts;
-  for (const auto& [name, value] : metrics.items()) {
-    if (has({"step", "time", "attempt"}, name)) continue;
-    parts.push_back(
-        name + " " +
-        (value.is_number_float() ? fmt::format("{:.5g}", value.get<double>()) : config::plain_text(value)));
-  }
-  return join(parts, "  ");
+Json sweep_json(const store::Sweep& sweep, const view::Leaderboard& board) {
+  Json points = Json::array();
+  for (const view::Summary& point : board.points) points.push_back(view::status_json(point));
+  return {{"sweep_dir", sweep.dir.string()},
+          {"name", sweep.label()},
+          {"state", name_of(supervise::overall_state(view::states_in(board.points)))},
+          {"metric", board.ranking.metric},
+          {"points", points}};
 }
 
 int show_status(const std::string& name, bool json, const Env& env) {
-  const store::RunFolder folder = store::find_run(name, env);
-  store::History history;
-  const supervise::Standing standing =
-      supervise::read_standing(folder, supervise::real_probes(folder, env), history);
-  if (!standing.doubt.empty()) warn("this is by the run's own events alone: {}", standing.doubt);
-  const Json metrics = latest_metrics(folder);
-  const auto step = latest_step(history, metrics);
-  const auto saved = store::highest_checkpoint(folder);
-  if (json) {
-    write_stdout(to_line({{"run_dir", folder.dir.string()},
-                          {"state", name_of(standing.state)},
-                          {"reason", standing.reason},
-                          {"job_id", standing.job ? Json(standing.job->id) : Json()},
-                          {"attempts", history.attempts.size()},
-                          {"step", or_null(step)},
-                          {"checkpoint_step", or_null(saved)},
-                          {"checkpoint", or_null(newest_checkpoint_name(folder))},
-                          {"lost_steps", history.lost_steps()},
-                          {"metrics", metrics}}) +
-                 "\n");
-    return 0;
-  }
+  constexpr size_t kChartHeight = 5;
+  const store::Target target = store::find_target(name, env);
+  const Sightings runs = look_at(target.runs, env);
+  const view::Style style = view::Style::of(STDOUT_FILENO, env);
   std::string text;
-  const auto row = [&](const char* label, const std::string& value) {
-    if (!value.empty()) text += fmt::format("{:<12}{}\n", label, printable(value));
-  };
-  const bool explained = !standing.reason.empty() && standing.state != store::State::kCompleted;
-  row("run", folder.dir);
-  row("state", name_of(standing.state) + (explained ? ": " + standing.reason : ""));
-  row("job", standing.job.value_or(slurm::Job{}).id);
-  row("attempts", std::to_string(history.attempts.size()));
-  row("step", step ? std::to_string(*step) : "");
-  row("checkpoint", newest_checkpoint_name(folder).value_or("none"));
-  row("lost steps", step ? std::to_string(history.lost_steps()) : "");
-  row("metrics", describe_metrics(metrics));
-  if (const store::Attempt* attempt = history.last_troubled();
-      attempt != nullptr && !attempt->ended_by_user())
-    row("last fault",
-        fmt::format("attempt {}: {} (`run why` has more)", attempt->number, attempt->first_cause()->detail));
-  write_stdout(text);
+  if (target.sweep) {
+    const view::Leaderboard board = view::rank_sweep(*target.sweep, runs);
+    text = json ? to_line(sweep_json(*target.sweep, board))
+                : join(view::render_sweep(*target.sweep, board, style), "\n");
+  } else {
+    const view::Summary summary = view::summarise(runs, {.validation = true}).front();
+    text = json ? to_line(view::status_json(summary))
+                : join(view::render_status(summary, style, kChartHeight), "\n");
+  }
+  write_stdout(text + "\n");
   return 0;
 }
 
@@ -88,10 +43,11 @@ int show_status(const std::string& name, bool json, const Env& env) {
 
 Subcommand add_status(CLI::App& app) {
   const auto options = std::make_shared<std::pair<std::string, bool>>("last", false);
-  CLI::App* parser = app.add_subcommand("status", "Print a run's state, attempts, step and lost steps");
+  CLI::App* parser =
+      app.add_subcommand("status", "Show a run's state, progress and loss, or why it is still queued");
   add_run(*parser, options->first);
   parser->add_flag("--json", options->second, "Print one line of JSON");
-  parser->footer("Example: run status gpt --json");
+  add_examples(*parser, {"run status", "run status gpt/run_3 --json"});
   return {parser, [options](const Invocation& invocation) {
             return show_status(options->first, options->second, invocation.env);
           }};

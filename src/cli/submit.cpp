@@ -2,10 +2,11 @@
 #include "base/log.hpp"
 #include "cli/code.hpp"
 #include "cli/commands.hpp"
+#include "cli/enqueue.hpp"
 #include "cli/new_run.hpp"
 #include "cli/work.hpp"
 #include "config/load.hpp"
-#include "plan/doubts.hpp"
+#include "plan/script.hpp"
 
 namespace run::cli {
 namespace {
@@ -18,51 +19,81 @@ struct SubmitOptions {
 };
 
 // The script may be meant for another machine, so what this one lacks is only worth a warning here.
-int dry_run(const config::Config& config, const Env& env) {
+int dry_run(const config::Sweep& sweep, bool gated, const Env& env) {
   try {
-    check_surroundings(config, env);
+    for (const config::Config& config : sweep.points) check_surroundings(config, env);
   } catch (const UsageError& error) {
     warn("{}", error.what());
   }
-  write_stdout(future_script(config));
+  if (sweep.keys.empty()) {
+    plan::Job job = future_job(sweep.points.front());
+    job.gated = gated;
+    write_stdout(plan::render_script(job));
+    return 0;
+  }
+  std::string points;
+  for (size_t number = 0; number < sweep.points.size(); ++number) {
+    points += fmt::format("\n  run_{}", number);
+    for (const std::string& key : sweep.keys) {
+      if (sweep.points[number].has(key))
+        points += fmt::format(" {}={}", key, to_line(sweep.points[number].value(key)));
+    }
+  }
+  note("a sweep of {}:{}", count_of(std::ssize(sweep.points), "point"), points);
+  write_stdout(future_arrays(sweep.points, gated));
   return 0;
 }
 
 int submit(const SubmitOptions& options, const Invocation& invocation) {
-  config::Config config = config::load(options.file, options.overrides, invocation.env);
-  if (options.launch.local && config.has("launch.node_rank") && !options.dry_run)
-    return work(config, {}, invocation);
-  check_config(config, world_size(config, options.launch));
-  for (const std::string& doubt : plan::doubts(config)) warn("{}", doubt);
-  if (options.dry_run) return dry_run(config, invocation.env);
-  check_can_launch(config, options.launch, invocation.env);
-  config = config::with_seed(config);
+  const Env& env = invocation.env;
+  config::Sweep sweep = config::load_sweep(options.file, options.overrides, env);
+  const bool is_sweep = !sweep.keys.empty();
+  if (options.launch.local && !is_sweep && sweep.points.front().has("launch.node_rank") && !options.dry_run)
+    return work(sweep.points.front(), {}, invocation);
+  check_configs(sweep.points, options.launch);
+  if (options.dry_run) return dry_run(sweep, !options.launch.after.empty(), env);
+  for (config::Config& config : sweep.points) {
+    check_can_launch(config, options.launch, env);
+    config = config::with_seed(config);
+  }
+  const auto earlier = find_earlier(options.launch, env);
+  if (!earlier) return kExitInterrupted;
 
   const Signals signals = Signals::endings();
-  const auto run = create_run(config, !options.launch.local, invocation);
-  auto log = store::LaunchLog::claim(run->folder(), 0, options.launch.in_foreground(), invocation.argv);
-  if (!log) {
-    run->keep();
-    throw Error(run->folder().label() + " was resumed while it was being made");
+  const Making making{.job = !options.launch.local, .gated = !earlier->dirs.empty()};
+  const auto made = is_sweep ? create_sweep(sweep, making, invocation)
+                             : create_run(sweep.points.front(), making, invocation);
+  Launching launching{.options = options.launch, .earlier = *earlier};
+  if (is_sweep) launching.sweep = store::read_sweep(made->folder().dir);
+  made->keep();  // in case someone has resumed it already
+  for (const config::Config& config : sweep.points) {
+    const store::RunFolder folder =
+        launching.sweep ? launching.sweep->point(std::ssize(launching.runs)) : made->folder();
+    launching.runs.push_back(claim_first_launch(folder, config, options.launch, invocation));
   }
+  made->keep(false);
   if (signals.next()) return kExitInterrupted;
-  return launch(run->folder(), config, *log, options.launch, invocation.env, signals, [&] {
-    run->keep();
-    explain_snapshot(run->folder(), config, store::read_info(run->folder()));
-  });
+  launching.committed = [&] {
+    made->keep();
+    const Ready& first = launching.runs.front();
+    explain_snapshot(first.folder, first.config, store::read_info(first.folder));
+  };
+  return launch(launching, env, signals);
 }
 
 }  // namespace
 
 Subcommand add_submit(CLI::App& app) {
   const auto options = std::make_shared<SubmitOptions>();
-  CLI::App* parser = app.add_subcommand("submit", "Start a new run, and print its folder");
+  CLI::App* parser = app.add_subcommand("submit", "Start a new run or sweep, and print each run's folder");
   parser->add_option("config", options->file, "The run's TOML file")->type_name("FILE")->required();
   add_overrides(*parser, options->overrides);
   parser->add_flag("--dry-run", options->dry_run,
                    "Print the sbatch script, with run_N for the folder; write nothing");
   add_launch_flags(*parser, options->launch);
-  parser->footer("Example: run submit gpt.toml resources.nodes=4 --wait");
+  add_examples(*parser, {"run submit gpt.toml resources.nodes=4 --follow",
+                         "run submit gpt.toml 'sweep.optimizer.lr=[1e-3, 3e-4]'",
+                         "run submit evaluate.toml --after gpt"});
   return {parser, [options](const Invocation& invocation) { return submit(*options, invocation); }};
 }
 

@@ -6,6 +6,7 @@
 #include "layout/layout.hpp"
 #include "plan/setup.hpp"
 #include "store/run_info.hpp"
+#include "supervise/gate.hpp"
 #include "supervise/rescue.hpp"
 #include "supervise/supervisor.hpp"
 
@@ -18,6 +19,7 @@ struct SuperviseOptions {
   std::optional<std::string> failed_line;
   bool local = false;
   bool deputy = false;
+  bool gate = false;
 };
 
 Fault setup_fault(const supervise::Context& run, const std::string& line) {
@@ -37,8 +39,13 @@ int run_supervisor(const SuperviseOptions& options, const Env& env) {
   const store::History history = store::read_history(folder);
   const store::Launch* launch = history.current_launch();
   const bool here = launch != nullptr && launch->local && launch->job_id == job_id;
-  const supervise::Context run{folder, config::load_frozen(folder.config(), {}, env),
-                               supervise::allocation_of(job_id, !here, env), env};
+  supervise::Context run{folder, config::load_frozen(folder.config(), {}, env),
+                         supervise::allocation_of(job_id, !here, env), env};
+  const int64_t nodes =
+      run.config.integer("resources.nodes") + (here ? 0 : run.config.integer("resources.spare_nodes"));
+  run.allocation.gpus = (job_id ? nodes : 1) * run.config.integer("resources.gpus_per_node");
+  run.allocation.since = own_start_time();
+  if (options.gate) return supervise::pass_gate(run);
   if (options.deputy) return supervise::stand_by(run);
   if (options.failed_line) return supervise::supervise_failure(run, setup_fault(run, *options.failed_line));
   if (options.command.empty())
@@ -58,6 +65,8 @@ Subcommand add_supervise(CLI::App& app) {
       ->type_name("LINE");
   parser->add_flag("--deputy", options->deputy,
                    "Only keep watch from another node, and requeue if the supervisor is lost");
+  parser->add_flag("--gate", options->gate,
+                   "Only check that the runs which this one comes after have completed");
   parser->add_flag("--local", options->local, "Ignore the Slurm job that this shell is in");
   return {parser,
           [options](const Invocation& invocation) { return run_supervisor(*options, invocation.env); }};

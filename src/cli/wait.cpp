@@ -7,11 +7,12 @@ namespace run::cli {
 Subcommand add_wait(CLI::App& app) {
   const auto name = std::make_shared<std::string>("last");
   CLI::App* parser =
-      app.add_subcommand("wait", "Wait for a run to end; exit 0 if it completes, and 1 if not");
+      app.add_subcommand("wait", "Wait for a run or sweep to end; exit 0 if it completes, and 1 if not");
   add_run(*parser, *name);
-  parser->footer("Example: run wait gpt && python evaluate.py");
+  add_examples(*parser, {"run wait gpt && python evaluate.py"});
   return {parser, [name](const Invocation& invocation) {
-            return wait_for_run(store::find_run(*name, invocation.env), invocation.env, Signals::endings());
+            return wait_for_target(store::find_target(*name, invocation.env), invocation.env,
+                                   Signals::endings());
           }};
 }
 

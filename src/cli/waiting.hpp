@@ -3,18 +3,35 @@
 #include <functional>
 
 #include "base/signals.hpp"
-#include "supervise/standing.hpp"
+#include "store/find.hpp"
+#include "supervise/survey.hpp"
+#include "view/logs.hpp"
 
 namespace run::cli {
 
-using Observer = std::function<void(const store::History&, const supervise::Standing&)>;
+using Sightings = std::vector<supervise::Sighting>;
 
-// Waits until the run has ended for good, through all its requeues; nothing after Ctrl-C. Until then,
-// `observer` hears each answer from Slurm.
-std::optional<supervise::Standing> await_end(const store::RunFolder& folder, const Env& env,
-                                             const Signals& signals, const Observer& observer);
+struct Observer {
+  std::function<void(const Sightings&)> on_answer;  // from Slurm, with the runs that have yet to end
+  std::function<bool()> on_tick;                    // several times a second; false ends the wait
+};
 
-// The same, saying what happens and how it ends. Returns the status to exit with.
-int wait_for_run(const store::RunFolder& folder, const Env& env, const Signals& signals);
+// Waits until the runs have ended for good, through all their requeues; nothing after Ctrl-C.
+std::optional<Sightings> await_end(const std::vector<store::RunFolder>& folders, const Env& env,
+                                   const Signals& signals, const Observer& observer);
+
+// Says on stderr what has changed since it last heard of the runs.
+std::function<void(const Sightings&)> narrator(const store::Target& target);
+
+// Waits, saying what happens and how it ends, with the logs if there is a reader. Returns the status to exit
+// with.
+int wait_for_target(const store::Target& target, const Env& env, const Signals& signals,
+                    view::LogReader* logs = nullptr);
+
+// "3 running, 9 completed"
+std::string states_of(const Sightings& runs);
+
+// For a command that looks once. It warns of what could not be checked.
+Sightings look_at(const std::vector<store::RunFolder>& folders, const Env& env);
 
 }  // namespace run::cli

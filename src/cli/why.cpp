@@ -3,27 +3,26 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/ending.hpp"
-#include "store/find.hpp"
-#include "supervise/standing.hpp"
+#include "cli/waiting.hpp"
 
 namespace run::cli {
 namespace {
 
-struct Finding {
+struct LatestFault {
   Fault fault;
   const store::Attempt* attempt = nullptr;  // null if it came between attempts
 };
 
-std::optional<Finding> latest_fault(const store::History& history, const supervise::Standing& standing) {
+std::optional<LatestFault> latest_fault(const store::History& history, const supervise::Standing& standing) {
   const store::Attempt* troubled = history.last_troubled();
   const store::Attempt* current = history.current_attempt();
   const bool unexplained =
       standing.vanished && (current == nullptr || current != troubled || current->verdict);
   if (unexplained && (standing.state == store::State::kFailed || troubled == nullptr))
-    return Finding{supervise::fault_of(standing),
-                   current != nullptr && !current->verdict ? current : nullptr};
+    return LatestFault{supervise::fault_of(standing),
+                       current != nullptr && !current->verdict ? current : nullptr};
   if (troubled == nullptr) return std::nullopt;
-  Finding finding{*troubled->first_cause(), troubled};
+  LatestFault finding{*troubled->first_cause(), troubled};
   if (!finding.fault.step) finding.fault.step = troubled->last_step;
   if (troubled->overdue) {
     finding.fault.detail += ", and was killed when it had not stopped in time";
@@ -33,7 +32,8 @@ std::optional<Finding> latest_fault(const store::History& history, const supervi
   return finding;
 }
 
-Json as_json(const store::RunFolder& folder, const Finding& finding, const supervise::Standing& standing) {
+Json as_json(const store::RunFolder& folder, const LatestFault& finding,
+             const supervise::Standing& standing) {
   Json json = finding.fault;
   json.erase("blame");
   if (!finding.fault.log.empty()) json["log"] = (folder.logs() / finding.fault.log).string();
@@ -43,10 +43,12 @@ Json as_json(const store::RunFolder& folder, const Finding& finding, const super
   json["attempt"] = finding.attempt != nullptr ? Json(finding.attempt->number) : Json();
   json["time"] = finding.fault.time > 0 ? Json(finding.fault.time) : Json();
   json["state"] = name_of(standing.state);
+  json["run_dir"] = folder.dir.string();
   return json;
 }
 
-std::string as_text(const store::RunFolder& folder, const Finding& finding, const store::History& history) {
+std::string as_text(const store::RunFolder& folder, const LatestFault& finding,
+                    const store::History& history) {
   const Fault& fault = finding.fault;
   Strings when{"cause " + fault.cause};
   if (finding.attempt != nullptr) when.push_back(fmt::format("attempt {}", finding.attempt->number));
@@ -75,19 +77,19 @@ std::string as_text(const store::RunFolder& folder, const Finding& finding, cons
 }
 
 int show_why(const std::string& name, bool json, const Env& env) {
-  const store::RunFolder folder = store::find_run(name, env);
-  store::History history;
-  const supervise::Standing standing =
-      supervise::read_standing(folder, supervise::real_probes(folder, env), history);
-  if (!standing.doubt.empty()) warn("this is by the run's own events alone: {}", standing.doubt);
-  const auto finding = latest_fault(history, standing);
-  if (json) {
-    write_stdout(to_line(as_json(folder, finding.value_or(Finding{}), standing)) + "\n");
-  } else {
-    write_stdout(
-        printable(fmt::format("{} ({}): {}\n", folder.label(), name_of(standing.state),
-                              finding ? as_text(folder, *finding, history) : "nothing has gone wrong")));
+  const store::Target target = store::find_target(name, env);
+  std::string text;
+  for (const auto& [folder, history, standing] : look_at(target.runs, env)) {
+    const auto finding = latest_fault(history, standing);
+    if (json) {
+      text += to_line(as_json(folder, finding.value_or(LatestFault{}), standing)) + "\n";
+    } else if (finding || !target.sweep) {
+      text += fmt::format("{} ({}): {}\n", folder.label(), name_of(standing.state),
+                          finding ? as_text(folder, *finding, history) : "nothing has gone wrong");
+    }
   }
+  if (text.empty()) text = target.label() + ": nothing has gone wrong\n";
+  write_stdout(json ? text : printable(text));
   return 0;
 }
 
@@ -98,8 +100,8 @@ Subcommand add_why(CLI::App& app) {
   CLI::App* parser =
       app.add_subcommand("why", "Name the first cause of a run's latest fault, also one that it survived");
   add_run(*parser, options->first);
-  parser->add_flag("--json", options->second, "Print one line of JSON");
-  parser->footer("Example: run why gpt/run_3");
+  parser->add_flag("--json", options->second, "Print a line of JSON for each run");
+  add_examples(*parser, {"run why gpt/run_3"});
   return {parser, [options](const Invocation& invocation) {
             return show_why(options->first, options->second, invocation.env);
           }};

@@ -54,7 +54,7 @@ store::RunFolder create_folder(const config::Config& given, const layout::Layout
                                const Invocation& invocation) {
   const layout::Layout place = layout::rank_within(task, plan::ranks_per_task(given, task), 0);
   const auto run =
-      create_run(config::with_seed(config::with_shape(given, place.shape())), /*job=*/false, invocation);
+      create_run(config::with_seed(config::with_shape(given, place.shape())), {.job = false}, invocation);
   run->keep();
   store::remember_root(given.text("run.root"), invocation.env);
   write_stdout(run->folder().dir.string() + "\n");

@@ -50,7 +50,7 @@ Subcommand add_worker(CLI::App& app) {
       ->check(CLI::NonNegativeNumber);
   parser->add_flag("--tidy", options->work.tidy,
                    "Only remove this node's local folder (the supervisor calls this)");
-  parser->footer("Example, in your own sbatch script: srun run worker gpt.toml");
+  add_examples(*parser, {"srun run worker gpt.toml    # in an sbatch script of your own"});
   return {parser, [options](const Invocation& invocation) { return run_worker(*options, invocation); }};
 }
 

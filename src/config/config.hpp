@@ -17,6 +17,8 @@ namespace run::config {
 struct Origin {
   std::string place;           // "gpt.toml:12", "argument 'train.steps=5'", or empty for a default
   std::filesystem::path base;  // what a relative path in it is relative to
+
+  bool is_argument() const { return place.starts_with("argument "); }
 };
 
 struct Setting {

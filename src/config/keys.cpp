@@ -64,6 +64,8 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "slurm.exclude", .type = kText, .help = "sbatch's `--exclude`."},
   {.name = "slurm.gpu_request", .type = kText, .fallback = "per-node", .choices = "per-node|gres|per-task|none",
    .help = "How to ask for the GPUs: `--gpus-per-node`, `--gres`, `--gpus-per-task`, or not at all."},
+  {.name = "slurm.max_parallel", .type = kInteger, .min = 1, .max = kMaxCount,
+   .help = "The most points of a sweep that run at once. Default: as many as Slurm starts."},
   {.name = "slurm.sbatch_args", .type = kList,
    .help = "More sbatch options, such as `[\"--mail-type=END\"]`."},
   {.name = "slurm.srun_args", .type = kList, .help = "More srun options."},
@@ -119,6 +121,15 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "setup.rank", .type = kList, .help = "Lines of bash, run in each rank before its command, inside the wrapper."},
   {.name = "params.*", .type = kAny, .help = "Your own values, for placeholders and for your program to read."},
 
+  {.name = "sweep.metric", .type = kText,
+   .help = "The metric whose latest value ranks the points. Default: `val_loss`, or else `loss`."},
+  {.name = "sweep.goal", .type = kText, .choices = "auto|min|max",
+   .help = "Which end of it is best. Default: `auto`, which is `max` for a name with `acc` in it, else `min`."},
+  {.name = "sweep.points", .type = kAny,
+   .help = "A list of tables, each with the keys of one point of a [sweep](sweeps.md)."},
+  {.name = "sweep.*", .type = kAny,
+   .help = "A key with a list of values, as in `\"optimizer.lr\" = [1e-3, 3e-4]`. Each combination is a run."},
+
   {.name = "train.recipe", .type = kText, .scope = kTrain, .fallback = "gpt", .choices = "gpt|classifier", .fixed = true,
    .help = "The model that `run-train` trains."},
   {.name = "train.mode", .type = kText, .scope = kTrain, .fallback = "fit", .choices = "fit|test|sample",
@@ -128,7 +139,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "train.strict_weights", .type = kBool, .scope = kTrain, .fallback = "true",
    .help = "Whether names or shapes in `weights` that differ from the model's are an error, or are listed and left out."},
   {.name = "train.steps", .type = kInteger, .scope = kTrain, .fallback = "1000", .min = 1, .max = kMaxSteps,
-   .help = "Optimizer steps in all. With `epochs` there is no default, and whichever ends first holds."},
+   .help = "Optimizer steps in all; for your own loop, the end of the progress bar. With `epochs` there is no default, and whichever ends first holds."},
   {.name = "train.epochs", .type = kInteger, .scope = kTrain, .min = 1, .max = kMaxCount,
    .help = "Passes over the training data."},
   {.name = "train.batch_size", .type = kInteger, .scope = kTrain, .fallback = "16", .min = 1, .max = 1e9,
@@ -309,6 +320,10 @@ std::string_view recipe_of(const Key& key) {
   return key.scope == kClassifier ? "classifier" : "";
 }
 
+bool higher_is_better(std::string_view metric, std::string_view goal) {
+  return goal == "max" || (goal != "min" && contains(metric, "acc"));
+}
+
 std::string suggest_key(std::string_view name) {
   if (name.starts_with("optimizer.group")) return suggest_group_key();
   const std::string_view inner = name.substr(name.find('.') + 1);
@@ -323,7 +338,7 @@ std::string suggest_key(std::string_view name) {
   Strings siblings;
   Strings tables;
   for (const Key& key : kKeys) {
-    if (key.name == kMatch) continue;
+    if (key.name == kMatch || key.name == "sweep.*") continue;
     const std::string table(table_of(key.name));
     const bool same_table = table == table_of(wanted);
     if (tables.empty() || tables.back() != table) tables.push_back(table);

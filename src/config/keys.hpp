@@ -59,6 +59,9 @@ std::string_view recipe_of(const Key& key);
 // The tables under this one are parameter groups.
 constexpr std::string_view kGroups = "optimizer.groups";
 
+// For a goal of auto, min or max.
+bool higher_is_better(std::string_view metric, std::string_view goal);
+
 // What to tell someone who wrote an unknown key.
 std::string suggest_key(std::string_view name);
 

@@ -118,10 +118,13 @@ std::string_view default_of(const Key& key, const Settings& settings) {
   return recipe_of(key).empty() || recipe_of(key) == text_in(settings, "train.recipe") ? key.fallback : "";
 }
 
-Config resolve(Settings settings, const fs::path& file, const Strings& overrides, const Env& env,
-               bool strict = true) {
+Settings layers(Settings settings, const fs::path& file, const Strings& overrides, const Env& env) {
   add_file(settings, file, env);
   add_overrides(settings, overrides);
+  return settings;
+}
+
+Config resolve(Settings settings, const fs::path& file, const Env& env, bool strict = true) {
   // "" takes back what a lower layer set. In the open tables it is a value like any other.
   std::erase_if(settings, [](const auto& entry) {
     return entry.second.value == "" && (entry.first.starts_with(kGroups) ||
@@ -147,39 +150,78 @@ Config resolve(Settings settings, const fs::path& file, const Strings& overrides
   return {std::move(settings), file};
 }
 
+Config only_point(Sweep sweep, const fs::path& file) {
+  if (sweep.keys.empty()) return std::move(sweep.points.front());
+  throw UsageError(fmt::format("{} sweeps over {}, which only a new submission can do", file.string(),
+                               join(sweep.keys, ", ")),
+                   "start a sweep with run submit");
+}
+
+Sweep expand(Settings settings, const fs::path& file, const Env& env) {
+  const std::vector<Settings> points = take_points(settings);
+  Sweep sweep{.goal = "auto"};
+  for (const auto& [name, value] :
+       {std::pair("sweep.metric", &sweep.metric), std::pair("sweep.goal", &sweep.goal)}) {
+    const auto entry = settings.extract(name);
+    if (entry && entry.mapped().value != "")
+      *value = check_value(name, *find_key(name, false), entry.mapped(), env);
+  }
+  if (points.empty()) sweep.points.push_back(resolve(settings, file, env));
+  for (const Settings& point : points) {
+    Settings own = settings;
+    for (const auto& [name, setting] : point) {
+      if (!has(sweep.keys, name)) sweep.keys.push_back(name);
+      lay_over(own, name, setting);
+    }
+    sweep.points.push_back(resolve(std::move(own), file, env));
+  }
+  return sweep;
+}
+
 }  // namespace
 
-Config load(const fs::path& file, const Strings& overrides, const Env& env) {
+Sweep load_sweep(const fs::path& file, const Strings& overrides, const Env& env) {
   Settings settings;
   const auto dir = user_config_dir(env);
   const bool frozen = is_file(file) && access(file.c_str(), R_OK) == 0 &&
                       read_file(file, kFrozenHeader.size()) == kFrozenHeader;
   if (dir && !frozen && is_file(*dir / "config.toml")) add_file(settings, *dir / "config.toml", env);
-  return resolve(std::move(settings), file, overrides, env);
+  return expand(layers(std::move(settings), file, overrides, env), file, env);
+}
+
+Config load(const fs::path& file, const Strings& overrides, const Env& env) {
+  return only_point(load_sweep(file, overrides, env), file);
 }
 
 Config load_frozen(const fs::path& file, const Strings& overrides, const Env& env) {
-  return resolve({}, file, overrides, env);
+  return only_point(expand(layers({}, file, overrides, env), file, env), file);
 }
 
 Config load_in_rank(const fs::path& file, const Env& env) {
-  return resolve({}, file, {}, env, /*strict=*/false);
+  return resolve(layers({}, file, {}, env), file, env, /*strict=*/false);
+}
+
+Config with_values(const Config& config, const Json& values) {
+  Settings settings = config.settings();
+  for (const auto& item : values.items()) {
+    settings[item.key()].value = item.value();
+    if (item.value().is_null()) settings.erase(item.key());
+  }
+  return {std::move(settings), config.file()};
 }
 
 Config with_shape(const Config& config, std::optional<std::pair<int, int>> nodes_and_ranks) {
   if (!nodes_and_ranks) return config;
   const auto [nodes, ranks_per_node] = *nodes_and_ranks;
-  Settings settings = config.settings();
-  settings["resources.nodes"].value = nodes;
-  if (ranks_per_node != config.ranks_per_node()) settings["resources.ranks_per_node"].value = ranks_per_node;
-  return {std::move(settings), config.file()};
+  Json values{{"resources.nodes", nodes}};
+  if (ranks_per_node != config.ranks_per_node()) values["resources.ranks_per_node"] = ranks_per_node;
+  return with_values(config, values);
 }
 
 Config with_seed(const Config& config, std::optional<int64_t> seed) {
   if (config.find<int64_t>("train.seed") != kDrawSeed) return config;
-  Settings settings = config.settings();
-  settings["train.seed"].value = seed.value_or(static_cast<int64_t>(random_fraction() * 0x1p31));
-  return {std::move(settings), config.file()};
+  return with_values(config,
+                     {{"train.seed", seed.value_or(static_cast<int64_t>(random_fraction() * 0x1p31))}});
 }
 
 Config with_training_defaults(const Config& config) {

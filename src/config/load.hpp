@@ -4,12 +4,16 @@
 
 #include "base/env.hpp"
 #include "config/config.hpp"
+#include "config/sweep.hpp"
 
 namespace run::config {
 
 // Lays over each other, from the bottom: the defaults, the user's own config, the files that `file`
 // extends, `file`, and the KEY=VALUE overrides. Throws a UsageError at the first wrong value.
 Config load(const std::filesystem::path& file, const Strings& overrides, const Env& env);
+
+// The same for a config that may have a [sweep].
+Sweep load_sweep(const std::filesystem::path& file, const Strings& overrides, const Env& env);
 
 // The same without the user's own config, for the frozen config of a run.
 Config load_frozen(const std::filesystem::path& file, const Strings& overrides, const Env& env);
@@ -20,6 +24,9 @@ Config load_in_rank(const std::filesystem::path& file, const Env& env);
 
 // The config as it stands for a run whose ranks someone else has placed, so that a resume repeats that.
 Config with_shape(const Config& config, std::optional<std::pair<int, int>> nodes_and_ranks);
+
+// The config with these values, which must be in the form that it stores. Null takes a key out.
+Config with_values(const Config& config, const Json& values);
 
 constexpr int64_t kDrawSeed = -1;
 

@@ -25,4 +25,13 @@ std::string key_reference() {
   return text;
 }
 
+std::string plain_help(const Key& key) {
+  std::string text(key.help);
+  for (size_t middle = text.find("]("); middle != std::string::npos; middle = text.find("](")) {
+    text.erase(middle, text.find(')', middle) + 1 - middle);
+    text.erase(text.rfind('[', middle), 1);
+  }
+  return recipe_of(key).empty() ? text : fmt::format("For {}: {}", recipe_of(key), text);
+}
+
 }  // namespace run::config

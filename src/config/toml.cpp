@@ -74,19 +74,25 @@ std::string write_name(const std::string& name) {
   return bare ? name : quote(name);
 }
 
-std::string write_value(const Json& value) {
+}  // namespace
+
+std::string toml_name(std::string_view dotted) {
+  Strings parts = split(dotted, '.');
+  std::ranges::transform(parts, parts.begin(), write_name);
+  return join(parts, ".");
+}
+
+std::string toml_value(const Json& value) {
   if (value.is_string()) return quote(value.get<std::string>());
   if (value.is_number_float() && !std::isfinite(value.get<double>()))
     return fmt::to_string(value.get<double>());
   if (!value.is_structured()) return to_line(value);
   Strings items;
   for (const auto& item : value.items()) {
-    items.push_back((value.is_object() ? write_name(item.key()) + " = " : "") + write_value(item.value()));
+    items.push_back((value.is_object() ? write_name(item.key()) + " = " : "") + toml_value(item.value()));
   }
   return value.is_object() ? "{" + join(items, ", ") + "}" : "[" + join(items, ", ") + "]";
 }
-
-}  // namespace
 
 Settings parse_toml(std::string_view text, const std::string& file, const std::filesystem::path& base) {
   const Strings lines = split(text, '\n');
@@ -134,14 +140,12 @@ std::string to_toml(const Config& config) {
     });
     if (!names.empty()) text += fmt::format("\n[{}]\n", table);
     for (const std::string& name : names) {
-      Strings parts = split(name, '.');
-      std::ranges::transform(parts, parts.begin(), write_name);
       Json value = config.value(full(name));
       const Key* key = find_key(full(name), config.uses_recipe());
       const bool is_path =
           key->type == Type::kPath || (key->type == Type::kPathOrUrl && !contains(plain_text(value), "://"));
       if (is_path) value = replace_all(value.get<std::string>(), "$", "$$");
-      text += join(parts, ".") + " = " + write_value(value) + "\n";
+      text += toml_name(name) + " = " + toml_value(value) + "\n";
     }
   }
   return std::string(kFrozenHeader) + text;

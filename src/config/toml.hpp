@@ -18,6 +18,10 @@ Settings parse_toml(std::string_view text, const std::string& file, const std::f
 // One TOML value, such as 4, "x" or [1, 2]; nothing if the text is not one.
 std::optional<Json> parse_toml_value(std::string_view text);
 
+// A dotted key and a value, as TOML writes them.
+std::string toml_name(std::string_view dotted);
+std::string toml_value(const Json& value);
+
 // The config as a TOML document that loads to the same settings, in the order of the table of keys.
 std::string to_toml(const Config& config);
 

@@ -28,8 +28,6 @@ void near_placeholders(const Config& config, const std::string& key, const std::
   }
 }
 
-bool is_argument(const config::Setting& setting) { return setting.origin.place.starts_with("argument "); }
-
 }  // namespace
 
 Strings doubts(const Config& config) {
@@ -61,11 +59,11 @@ Strings doubts(const Config& config) {
       doubts.emplace_back("recovery.resume_args has no {checkpoint}, which is what stands for the file");
     if (key == "setup.job" && contains(text, "\"cd "))
       doubts.emplace_back("a cd in setup.job does not move the ranks; one in setup.rank does");
-    if (!key.starts_with("params.") || !is_argument(setting)) continue;
+    if (!key.starts_with("params.") || !setting.origin.is_argument()) continue;
     for (const std::string& name : config.names_in("params")) {
       const std::string other = "params." + name;
-      const bool typo =
-          name.size() > 1 && edit_distance(key, other) == 1 && !is_argument(config.settings().at(other));
+      const bool typo = name.size() > 1 && edit_distance(key, other) == 1 &&
+                        !config.settings().at(other).origin.is_argument();
       if (typo && !setting.replaces)
         doubts.push_back(fmt::format("{} is new to this config; did you mean {}?", key, other));
     }

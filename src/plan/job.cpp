@@ -76,7 +76,7 @@ void check_own_option(const Config& config, std::string_view list, const Option&
   }
   if (for_sbatch && std::ranges::find(kReserved, option.name) != kReserved.end()) {
     config.reject(list, shown + ", which run cannot work with",
-                  "remove it; logs go to the run folder, and --wait waits");
+                  "remove it; logs go to the run folder, --wait waits, and [sweep] makes an array");
   }
 }
 
@@ -132,16 +132,20 @@ std::string log_pattern(const Config& config, const std::string& path) {
 
 }  // namespace
 
+std::optional<std::string> own_option(const Config& config, std::string_view name) {
+  std::optional<std::string> value;
+  for (const Option& option : read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}}))) {
+    if (option.name == name) value = option.value.value_or("");
+  }
+  return value;
+}
+
 bool has_own_option(const Config& config, std::string_view name) {
-  const Options own = read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}}));
-  return std::ranges::find(own, name, &Option::name) != own.end();
+  return own_option(config, name).has_value();
 }
 
 int warning_signal(const Config& config) {
-  std::string request;  // [R|B:]signal[@seconds]
-  for (const Option& option : read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}}))) {
-    if (option.name == "signal") request = option.value.value_or("");
-  }
+  const std::string request = own_option(config, "signal").value_or("");  // [R|B:]signal[@seconds]
   const std::string name = upper(split(split(request, ':').back(), '@').front());
   for (int signal = 1; signal < NSIG; ++signal) {
     if (has({std::to_string(signal), signal_name(signal)}, name) || signal_name(signal) == "SIG" + name)

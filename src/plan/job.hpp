@@ -18,11 +18,15 @@ struct Job {
   std::filesystem::path run_dir;
   Options sbatch;
   Options srun;
-  std::string setup;  // bash
+  std::string setup;   // bash
+  bool gated = false;  // it first checks that the runs which it comes after have completed
 };
 
 // Whether slurm.sbatch_args has the option, given by its long name.
 bool has_own_option(const config::Config& config, std::string_view name);
+
+// Its value there.
+std::optional<std::string> own_option(const config::Config& config, std::string_view name);
 
 // The signal that --signal in slurm.sbatch_args asks for; 0 if there is none that we know.
 int warning_signal(const config::Config& config);

@@ -14,10 +14,12 @@ std::optional<std::string> long_name(char letter) {
       {'A', "account"},  {'C', "constraint"}, {'D', "chdir"},     {'G', "gpus"},          {'J', "job-name"},
       {'M', "clusters"}, {'N', "nodes"},      {'a', "array"},     {'c', "cpus-per-task"}, {'e', "error"},
       {'n', "ntasks"},   {'o', "output"},     {'p', "partition"}, {'q', "qos"},           {'t', "time"},
-      {'w', "nodelist"}, {'x', "exclude"}};
+      {'w', "nodelist"}, {'x', "exclude"},    {'d', "dependency"}};
   const auto found = kNames.find(letter);
   return found != kNames.end() ? std::optional(found->second) : std::nullopt;
 }
+
+}  // namespace
 
 Option read_option(const std::string& item) {
   if (item.starts_with("--")) {
@@ -34,11 +36,15 @@ Option read_option(const std::string& item) {
   return {item.substr(0, space), std::string(trim(item.substr(space)))};
 }
 
-}  // namespace
-
 Strings Option::words() const {
   if (name.starts_with('-')) return value ? Strings{name, *value} : Strings{name};
   return {"--" + name + (value ? "=" + *value : "")};
+}
+
+Strings names_of(const Options& options) {
+  Strings names;
+  for (const Option& option : options) names.push_back(option.name);
+  return names;
 }
 
 Options read_options(const config::Config& config, std::string_view key, const Placeholders& placeholders) {

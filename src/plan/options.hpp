@@ -22,6 +22,12 @@ struct Option {
 
 using Options = std::vector<Option>;
 
+Strings names_of(const Options& options);
+
+// One word that starts with a dash and has more. A short option gets its long name, if it is one that we
+// know.
+Option read_option(const std::string& item);
+
 // The options in slurm.sbatch_args or slurm.srun_args, however they were cut: "--a=b", "-a b", "-ab", "-a",
 // "b".
 Options read_options(const config::Config& config, std::string_view key, const Placeholders& placeholders);

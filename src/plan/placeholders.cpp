@@ -62,10 +62,10 @@ std::string_view Placeholders::name_at(std::string_view text) const {
                                      [](char c) { return is_word_char(c) || c == '.' || c == '-'; });
   if (end == text.end() || *end != '}') return {};
   const std::string_view name(text.begin() + 1, end);
-  const bool in_our_table =
-      contains(name, ".") && std::ranges::any_of(config::keys(), [&](const config::Key& known) {
-        return config::table_of(known.name) == config::table_of(name);
-      });
+  const bool in_our_table = contains(name, ".") && !name.starts_with("sweep.") &&
+                            std::ranges::any_of(config::keys(), [&](const config::Key& known) {
+                              return config::table_of(known.name) == config::table_of(name);
+                            });
   return in_our_table || extra_.contains(name) || name == "local_dir" ? name : std::string_view();
 }
 

@@ -7,6 +7,8 @@
 namespace run::plan {
 namespace {
 
+constexpr const char* kGate = "\"$_run_dir/bin/run\" supervise \"$_run_dir\" --gate || exit\n";
+
 // Directives have quoting rules of their own: double quotes group, and a backslash escapes.
 std::string directive_quote(const std::string& value) {
   if (shell_quote(value) == value) return value;
@@ -20,15 +22,18 @@ std::string write_option(Option option, std::string (*quote)(const std::string&)
 
 }  // namespace
 
+std::string render_directives(const Options& options) {
+  Strings lines;
+  for (const Option& option : options) lines.push_back("#SBATCH " + write_option(option, directive_quote));
+  return join(lines, "\n");
+}
+
 std::string render_script(const Job& job) {
-  Strings directives;
   Strings srun;
-  for (const Option& option : job.sbatch)
-    directives.push_back("#SBATCH " + write_option(option, directive_quote));
   for (const Option& option : job.srun) srun.push_back(write_option(option, script_quote));
-  return fill(templates::job_sbatch, {{"directives", join(directives, "\n")},
+  return fill(templates::job_sbatch, {{"directives", render_directives(job.sbatch)},
                                       {"dir", script_quote(job.run_dir)},
-                                      {"setup", job.setup},
+                                      {"setup", (job.gated ? kGate : "") + job.setup},
                                       {"srun", join(srun, " ")}});
 }
 

@@ -6,6 +6,9 @@
 
 namespace run::plan {
 
+// The lines that start with #SBATCH.
+std::string render_directives(const Options& options);
+
 // The job as an sbatch script, from templates/job.sbatch.
 std::string render_script(const Job& job);
 

@@ -1,6 +1,8 @@
 #include "slurm/controller.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,7 +32,33 @@ std::vector<Strings> rows_in(const std::string& output, size_t count) {
   return rows;
 }
 
+// These formats put their separator after the field.
+constexpr const char* kJobFields =
+    "JobArrayID:|,State:|,RestartCnt:|,Requeue:|,TimeLimit:|,StartTime:|,EndTime:|,PreemptTime:|,NodeList:|,"
+    "Reason:|,Command:";
+
+Queue read_queue(const std::string& output) {
+  Queue queue;
+  for (const std::string& line : split(output, '\n')) {
+    const Strings row = split(line, '|');
+    if (row.size() < 10) continue;
+    queue.try_emplace(
+        row[0], JobState{row[1], std::string(trim(row[9])), static_cast<int>(parse_count(row[2]).value_or(0)),
+                         row[3] == "1", parse_count(row[5]),
+                         row[4] == "UNLIMITED" ? std::nullopt : parse_count(row[6]), parse_count(row[7]),
+                         row[8], join({row.begin() + 10, row.end()}, "|")});
+  }
+  return queue;
+}
+
 }  // namespace
+
+std::optional<std::string> job_running(const Queue& queue, const fs::path& script) {
+  for (const auto& [id, job] : queue) {
+    if (job.is_alive() && job.script == script.string()) return split(id, '_').front();
+  }
+  return std::nullopt;
+}
 
 // A flag such as SIGNALING or RESIZING hides RUNNING, and Slurm keeps adding them.
 bool JobState::is_running() const {
@@ -56,18 +84,44 @@ Controller::Controller(Env env, int cancel_fd, Duration patience)
   env_["SLURM_TIME_FORMAT"] = "%s";
 }
 
-const std::string& Controller::own_cluster() const {
-  if (own_cluster_) return *own_cluster_;
-  std::string name;
-  for (const std::string& line : split(command({"scontrol", "show", "config"}, ""), '\n')) {
-    if (line.starts_with("ClusterName ")) name = trim(split(line, '=').back());
+bool Controller::is_own(const std::string& cluster) const {
+  if (cluster.empty()) return true;
+  if (!own_cluster_) {
+    // Where the file can be found, it saves a question.
+    const std::string file = lookup(env_, "SLURM_CONF").value_or("/etc/slurm/slurm.conf");
+    if (lower(setting_in(tail_of(file, 0, size_t{1} << 20), "ClusterName")) == cluster)
+      return own_cluster_.emplace(cluster) == cluster;
+    own_cluster_ = setting_in(settings(), "ClusterName");
   }
-  return own_cluster_.emplace(name);
+  return *own_cluster_ == cluster;
+}
+
+std::string Controller::settings(const std::string& cluster) const {
+  return command({"scontrol", "show", "config"}, cluster);
+}
+
+std::vector<Partition> Controller::partitions(const std::string& cluster) const {
+  return read_partitions(command({"sinfo", "-h", "-e", "-o", kPartitionFormat}, cluster));
+}
+
+Strings Controller::accounts() const {
+  const passwd* user = getpwuid(getuid());
+  const std::string name = user != nullptr ? user->pw_name : lookup(env_, "USER").value_or("");
+  Strings accounts;
+  for (const std::string& line : split(command({"sacctmgr", "-nP", "show", "user", "name=" + name,
+                                                "withassoc", "format=DefaultAccount,Account"},
+                                               ""),
+                                       '\n')) {
+    for (const std::string& account : split(line, '|')) {
+      if (!account.empty() && !has(accounts, account)) accounts.push_back(account);
+    }
+  }
+  return accounts;
 }
 
 std::string Controller::command(Strings argv, const std::string& cluster) const {
   // Naming a cluster needs the accounting database, which our own does without.
-  if (!cluster.empty() && cluster != own_cluster()) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
+  if (!is_own(cluster)) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
   Output output = capture(argv, env_, patience_, cancel_fd_);
   // When Slurm ends a job, its signal may reach our children too.
   if (output.exit.signal == SIGTERM) output = capture(argv, env_, patience_, cancel_fd_);
@@ -78,36 +132,19 @@ std::string Controller::command(Strings argv, const std::string& cluster) const 
 
 JobState Controller::state(const Job& job) const {
   try {
-    // These formats put their separator after the field.
-    const char* fields =
-        "JobID:|,State:|,RestartCnt:|,Requeue:|,TimeLimit:|,StartTime:|,EndTime:|,PreemptTime:|,NodeList:|,"
-        "Reason:";
-    for (const std::string& line :
-         split(command({"squeue", "-h", "-t", "all", "-j", job.id, "-O", fields}, job.cluster), '\n')) {
-      const Strings row = split(line, '|');
-      if (row.size() < 10) continue;
-      return {row[1],
-              std::string(trim(row[9])),
-              static_cast<int>(parse_count(row[2]).value_or(0)),
-              row[3] == "1",
-              parse_count(row[5]),
-              row[4] == "UNLIMITED" ? std::nullopt : parse_count(row[6]),
-              parse_count(row[7]),
-              row[8]};
-    }
-    return {};
+    const Queue jobs =
+        read_queue(command({"squeue", "-h", "-t", "all", "-j", job.id, "-O", kJobFields}, job.cluster));
+    return jobs.empty() ? JobState() : jobs.begin()->second;
   } catch (const Error& error) {
     if (contains(error.what(), "Invalid job id")) return {};
     throw;
   }
 }
 
-std::optional<Job> Controller::find_job(const fs::path& script) const {
-  const Strings argv{"squeue", "-h", "-a", "-u", std::to_string(getuid()), "-o", "|%i|%o"};
-  for (const Strings& row : rows_in(command(argv, ""), 2)) {
-    if (row[1] == script.string()) return Job{.id = row[0]};
-  }
-  return std::nullopt;
+Queue Controller::queue(const std::vector<uid_t>& users, const std::string& cluster) const {
+  const std::string list = fmt::to_string(fmt::join(users, ","));
+  return read_queue(
+      command({"squeue", "-h", "-a", "-r", "-t", "all", "-u", list, "-O", kJobFields}, cluster));
 }
 
 std::optional<int64_t> Controller::end_time(const Job& job) const {
@@ -146,6 +183,12 @@ void Controller::update(const Job& job, const std::string& setting) const {
 
 void Controller::signal_script(const Job& job, int signal) const {
   command({"scancel", "--batch", fmt::format("--signal={}", signal), job.id}, job.cluster);
+}
+
+void Controller::cancel(const Strings& ids, const std::string& cluster) const {
+  Strings argv{"scancel"};
+  argv.insert(argv.end(), ids.begin(), ids.end());
+  command(argv, cluster);
 }
 
 void Controller::cancel_if_pending(const Job& job) const {

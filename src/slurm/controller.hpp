@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
 #include "base/files.hpp"
+#include "slurm/cluster.hpp"
 #include "slurm/job.hpp"
 #include "slurm/library.hpp"
 
@@ -19,12 +21,19 @@ struct JobState {
   std::optional<int64_t> end_time;
   std::optional<int64_t> preempt_time;
   std::string nodes;  // a host list
+  std::string script;
 
   // Whether it holds its nodes, and is not being ended.
   bool is_running() const;
   // Whether the job runs, or may yet.
   bool is_alive() const;
 };
+
+// By job id, with each task of an array by itself.
+using Queue = std::map<std::string, JobState>;
+
+// The living job that runs this script; of an array, the array's own id.
+std::optional<std::string> job_running(const Queue& queue, const fs::path& script);
 
 // Where a job may run. The lists are host lists.
 struct Placement {
@@ -43,8 +52,17 @@ class Controller {
 
   JobState state(const Job& job) const;
 
-  // The user's living job that runs this script.
-  std::optional<Job> find_job(const fs::path& script) const;
+  // All that Slurm remembers of these users' jobs, in one question.
+  Queue queue(const std::vector<uid_t>& users, const std::string& cluster = "") const;
+
+  // Whether that is the cluster which commands go to by default.
+  bool is_own(const std::string& cluster) const;
+
+  std::vector<Partition> partitions(const std::string& cluster = "") const;
+  // The lines of `scontrol show config`.
+  std::string settings(const std::string& cluster = "") const;
+  // The user's accounts, with the default one first.
+  Strings accounts() const;
 
   // When the job's time is up, in epoch seconds; nothing if never.
   std::optional<int64_t> end_time(const Job& job) const;
@@ -59,10 +77,11 @@ class Controller {
   // An id like "1234.0" names one step.
   void signal_steps(const Job& job, int signal) const;
   void cancel(const Job& job) const;
+  void cancel(const Strings& ids, const std::string& cluster) const;
+  // Not for a task of an array: Slurm 22.05 would cancel all the tasks that are pending.
   void cancel_if_pending(const Job& job) const;
 
  private:
-  const std::string& own_cluster() const;
   std::string command(Strings argv, const std::string& cluster) const;
 
   Env env_;

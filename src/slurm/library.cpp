@@ -41,6 +41,8 @@ class Loaded {
     symbol<void(const char*)>("slurm_init")(nullptr);
   }
 
+  long version() const { return version_; }
+
   template <typename... Args>
   bool call(const char* name, uint32_t job, Args... args) const {
     if (version_ >= kFirstWithStepId)
@@ -93,6 +95,11 @@ Library::Library(const Env& env, Duration timeout) : timeout_(timeout) {
   }
   for (long version = kNewest; version >= kOldest; --version)
     candidates_.push_back(fmt::format("libslurm.so.{}", version));
+}
+
+std::optional<int64_t> Library::version() const {
+  return in_child(candidates_, timeout_,
+                  [](const Loaded& slurm) { return std::optional<int64_t>(slurm.version()); });
 }
 
 std::optional<int64_t> Library::end_time(uint32_t job) const {

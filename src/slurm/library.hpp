@@ -19,6 +19,7 @@ class Library {
 
   const Strings& candidates() const { return candidates_; }
 
+  std::optional<int64_t> version() const;  // the N of libslurm.so.N
   std::optional<int64_t> end_time(uint32_t job) const;
   bool requeue(uint32_t job, bool only_if_running) const;
   bool kill(uint32_t job, int signal) const;  // SIGKILL cancels

@@ -28,4 +28,7 @@ Env submission_env(Env env, const Strings& options);
 // Gives up, with an unclear answer, once `cancel_fd` is readable.
 Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings options = {});
 
+// Asks whether Slurm would take the job. The answer names none.
+Answer test_submit(const fs::path& script, const Env& env);
+
 }  // namespace run::slurm

@@ -61,16 +61,33 @@ std::optional<LaunchLog> LaunchLog::claim(const RunFolder& folder, int number, b
                                           const Strings& argv, bool follows) {
   auto log = claim_file(event_file(folder, "launch", number),
                         signed_event("launched", {{"local", local}, {"argv", argv}, {"follows", follows}}));
-  return log ? std::optional(LaunchLog(std::move(*log))) : std::nullopt;
+  return log ? std::optional(LaunchLog(log->path())) : std::nullopt;
+}
+
+void LaunchLog::add(std::string_view name, const Json& fields) {
+  try {
+    JsonLog log(path_);
+    record(log, name, fields);
+  } catch (const Error& error) {
+    warn("{}", error.what());
+  }
+}
+
+void LaunchLog::waiting(const Strings& after) { add("waiting", {{"after", after}}); }
+
+void LaunchLog::in_line() { add("in_line", Json::object()); }
+
+void LaunchLog::in_array(const fs::path& script, int64_t task) {
+  add("in_array", {{"script", script.string()}, {"task", task}});
 }
 
 void LaunchLog::submitted(const std::string& job_id, const std::string& cluster) {
-  record(log_, "submitted", {{"job_id", job_id}, {"cluster", cluster}});
+  add("submitted", {{"job_id", job_id}, {"cluster", cluster}});
 }
 
-void LaunchLog::refused(const std::string& reason) { record(log_, "refused", {{"reason", reason}}); }
+void LaunchLog::refused(const std::string& reason) { add("refused", {{"reason", reason}}); }
 
-void LaunchLog::unclear(const std::string& reason) { record(log_, "unclear", {{"reason", reason}}); }
+void LaunchLog::unclear(const std::string& reason) { add("unclear", {{"reason", reason}}); }
 
 std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const History& history,
                                             const Allocation& allocation, const std::optional<Mark>& mark) {
@@ -83,6 +100,8 @@ std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const Histo
                                           {"batch", allocation.batch},
                                           {"life", allocation.life},
                                           {"node", allocation.node},
+                                          {"since", allocation.since},
+                                          {"gpus", or_null(allocation.gpus)},
                                           {"supervised", mark.has_value()},
                                           {"checkpoint_step", or_null(mark.value_or(Mark{}).step)},
                                           {"checkpoint_time", or_null(mark.value_or(Mark{}).file_time)}}));

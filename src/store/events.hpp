@@ -15,13 +15,18 @@ class LaunchLog {
   static std::optional<LaunchLog> claim(const RunFolder& folder, int number, bool local, const Strings& argv,
                                         bool follows = false);
 
+  void waiting(const Strings& after);
+  void in_line();
+  void in_array(const fs::path& script, int64_t task);
   void submitted(const std::string& job_id, const std::string& cluster);
   void refused(const std::string& reason);
   void unclear(const std::string& reason);
 
  private:
-  explicit LaunchLog(JsonLog log) : log_(std::move(log)) {}
-  JsonLog log_;
+  explicit LaunchLog(fs::path path) : path_(std::move(path)) {}
+  void add(std::string_view name, const Json& fields);
+
+  fs::path path_;  // not kept open, since a sweep has thousands
 };
 
 // Where an attempt runs; empty outside Slurm.
@@ -31,6 +36,8 @@ struct Allocation {
   bool batch = false;
   int life = 0;
   std::string node;
+  double since = 0;
+  std::optional<int64_t> gpus;
 };
 
 // attempt-N.jsonl, by the supervisor; or rescue-N.jsonl, by whoever finds that supervisor gone.

@@ -1,16 +1,21 @@
 #include "store/find.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <functional>
+#include <unordered_set>
 
 #include "base/error.hpp"
-#include "store/events.hpp"
+#include "base/log.hpp"
+#include "store/history.hpp"
+#include "store/run_info.hpp"
 
 namespace run::store {
 namespace {
 
-using Runs = std::vector<RunFolder>;
+using Paths = std::vector<fs::path>;
 
 Strings remembered_roots(const Env& env) {
   const auto dir = user_state_dir(env);
@@ -23,57 +28,109 @@ bool is_run(const fs::path& dir) { return is_file(RunFolder{dir}.info()); }
 
 bool is_readable(const fs::path& dir) { return is_dir(dir) && access(dir.c_str(), R_OK | X_OK) == 0; }
 
-// The runs in root/name, highest number first.
-Runs runs_in(const fs::path& parent) {
-  Strings names = is_readable(parent) ? list_dir(parent) : Strings{};
-  std::ranges::sort(names, std::greater(), run_number);
-  Runs runs;
+// The whole folders named like PREFIX3, lowest number first.
+Paths numbered_in(const fs::path& parent, const Strings& names, std::string_view prefix) {
+  std::vector<std::pair<int64_t, const std::string*>> numbered;
   for (const std::string& name : names) {
-    if (run_number(name) && is_run(parent / name)) runs.push_back({parent / name});
+    if (const auto number = number_after(prefix, name)) numbered.emplace_back(*number, &name);
   }
-  return runs;
+  std::ranges::sort(numbered);
+  Paths dirs;
+  for (const auto& [number, name] : numbered) {
+    if (fs::path dir = parent / *name; is_run_or_sweep(dir)) dirs.push_back(std::move(dir));
+  }
+  return dirs;
+}
+
+Strings names_in(const fs::path& dir) { return is_readable(dir) ? list_dir(dir) : Strings{}; }
+
+Target target_at(const fs::path& dir) {
+  if (is_run(dir)) return {{{dir}}};
+  Target target{.sweep = read_sweep(dir)};
+  for (fs::path& point : numbered_in(dir, names_in(dir), kRunPrefix))
+    target.runs.push_back({std::move(point)});
+  if (target.runs.empty()) throw UsageError(dir.string() + " has no points left", "submit the sweep again");
+  return target;
 }
 
 // What the word could mean in one root, apart from a job id.
-Runs named_in(const fs::path& root, const std::string& wanted) {
-  if (is_run(root / wanted)) return {{root / wanted}};
-  Runs runs = runs_in(root / wanted);
-  runs.resize(std::min<size_t>(runs.size(), 1));
-  return runs;
+std::optional<fs::path> named_in(const fs::path& root, const std::string& wanted) {
+  const fs::path dir = root / wanted;
+  if (is_run_or_sweep(dir)) return dir;
+  const Strings names = names_in(dir);
+  const Paths runs = numbered_in(dir, names, kRunPrefix);
+  const Paths sweeps = numbered_in(dir, names, kSweepPrefix);
+  if (runs.empty() && sweeps.empty()) return std::nullopt;
+  const bool run_is_newer = sweeps.empty() || (!runs.empty() && read_info({runs.back()}).created >
+                                                                    read_sweep(sweeps.back()).created);
+  return run_is_newer ? runs.back() : sweeps.back();
 }
 
-bool had_job(const History& history, const std::string& id) {
-  return std::ranges::any_of(history.launches, [&](const Launch& launch) { return launch.job_id == id; }) ||
-         std::ranges::any_of(history.attempts, [&](const Attempt& attempt) { return attempt.job_id == id; });
+bool had_job(const History& history, const std::function<bool(const std::string&)>& matches) {
+  const auto in = [&](const auto& record) { return record.job_id && matches(*record.job_id); };
+  return std::ranges::any_of(history.launches, in) || std::ranges::any_of(history.attempts, in);
 }
 
-// The most recently launched run, of all or of those that had the given job.
-std::optional<RunFolder> latest(const Strings& roots, const std::optional<std::string>& job_id) {
-  std::optional<RunFolder> found;
-  double found_time = -1;
-  for (const fs::path root : roots) {
-    for (const std::string& name : list_dir(root)) {
-      for (const RunFolder& run : runs_in(root / name)) {
-        const History history = read_history(run);
-        double time = history.attempts.empty()
-                          ? 0
-                          : history.attempts.back().time;  // under a launcher of the user's own
-        if (const Launch* launch = history.current_launch()) time = launch->time;
-        if (time > found_time && (!job_id || had_job(history, *job_id)))
-          std::tie(found, found_time) = std::pair(run, time);
-      }
+// The most recently launched, of all or of those that had the given job.
+std::optional<Target> latest(const Paths& roots, const std::optional<std::string>& job_id) {
+  struct Candidate {
+    double changed;  // a launch adds a file to events/, so none is later than this
+    const RunFolder* run;
+    const Target* target;
+  };
+  constexpr double kClockSkew = 300;
+  std::vector<Target> targets;
+  for (const fs::path& root : roots) std::ranges::move(targets_in_root(root), std::back_inserter(targets));
+  std::vector<Candidate> candidates;
+  for (const Target& target : targets) {
+    for (const RunFolder& run : target.runs) {
+      struct stat info{};
+      stat(run.events().c_str(), &info);
+      candidates.push_back({static_cast<double>(info.st_mtime) + kClockSkew, &run, &target});
     }
+  }
+  std::ranges::sort(candidates, std::greater(), &Candidate::changed);
+  std::optional<Target> found;
+  double found_time = -1;
+  for (const auto& [changed, run, target] : candidates) {
+    if (changed < found_time) break;
+    History history;
+    try {
+      history = read_history(*run);
+    } catch (const Error& error) {
+      warn("{}", error.what());
+      continue;
+    }
+    if (history.launch_time() <= found_time) continue;
+    const bool by_own_id = job_id && had_job(history, [&](const std::string& id) { return id == *job_id; });
+    const bool by_array =
+        job_id && had_job(history, [&](const std::string& id) { return id.starts_with(*job_id + "_"); });
+    if (job_id && !by_own_id && !by_array) continue;
+    found = by_own_id ? Target{{*run}} : *target;
+    found_time = history.launch_time();
   }
   return found;
 }
 
 }  // namespace
 
+bool is_run_or_sweep(const fs::path& dir) { return is_run(dir) || is_file(dir / kSweepFile); }
+
+std::vector<RunFolder> runs_of(const std::vector<Target>& targets) {
+  std::vector<RunFolder> runs;
+  std::unordered_set<std::string_view> seen;
+  for (const Target& target : targets) {
+    for (const RunFolder& run : target.runs) {
+      if (seen.insert(run.dir.native()).second) runs.push_back(run);
+    }
+  }
+  return runs;
+}
+
 void remember_root(const fs::path& root, const Env& env) {
   const auto dir = user_state_dir(env);
   try {
-    const Strings roots = remembered_roots(env);
-    if (!dir || std::ranges::find(roots, root.string()) != roots.end()) return;
+    if (!dir || has(remembered_roots(env), root.string())) return;
     fs::create_directories(*dir);
     write_all(open_for_append(*dir / "roots").get(), root.string() + "\n");
   } catch (const std::exception&) {
@@ -81,37 +138,64 @@ void remember_root(const fs::path& root, const Env& env) {
   }
 }
 
-RunFolder find_run(const std::string& wanted, const Env& env) {
-  if (wanted.empty()) throw UsageError("the name of the run is empty", "give its folder, or `last`");
-  if (is_run(wanted)) return {fs::canonical(wanted)};
-  // The current folder comes before the remembered roots.
-  for (const char* root : {".", "runs"}) {
-    for (const RunFolder& run : named_in(root, wanted)) return {fs::canonical(run.dir)};
+std::vector<fs::path> known_roots(const Env& env) {
+  Strings written = remembered_roots(env);
+  written.emplace_back("runs");
+  Paths roots;
+  for (const std::string& root : written) {
+    if (is_readable(root)) roots.push_back(fs::canonical(root));
   }
-
-  if (wanted == "last" && is_readable("runs")) {
-    if (auto run = latest({fs::canonical("runs")}, std::nullopt)) return *run;
-  }
-
-  Strings roots = remembered_roots(env);
-  roots.emplace_back("runs");
-  std::erase_if(roots, [](const std::string& root) { return !is_readable(root); });
-  for (std::string& root : roots) root = fs::canonical(root);
   std::ranges::sort(roots);
   roots.erase(std::ranges::unique(roots).begin(), roots.end());
+  return roots;
+}
 
-  Strings matches;
-  for (const std::string& root : roots) {
-    for (const RunFolder& run : named_in(root, wanted)) matches.push_back(run.dir);
+std::vector<Target> targets_of_name(const fs::path& dir) {
+  const Strings names = names_in(dir);
+  std::vector<Target> targets;
+  for (fs::path& run : numbered_in(dir, names, kRunPrefix)) targets.push_back({{{std::move(run)}}});
+  for (const fs::path& sweep : numbered_in(dir, names, kSweepPrefix)) {
+    try {
+      targets.push_back(target_at(sweep));
+    } catch (const Error& error) {
+      warn("{}", error.what());
+    }
   }
-  if (matches.size() == 1) return {fs::canonical(matches.front())};
+  return targets;
+}
+
+std::vector<Target> targets_in_root(const fs::path& root) {
+  std::vector<Target> targets;
+  for (const std::string& name : names_in(root))
+    std::ranges::move(targets_of_name(root / name), std::back_inserter(targets));
+  return targets;
+}
+
+Target find_target(const std::string& wanted, const Env& env) {
+  if (wanted.empty()) throw UsageError("the name of the run is empty", "give its folder, or `last`");
+  // The current folder comes before the remembered roots.
+  for (const char* root : {".", "runs"}) {
+    if (const auto dir = named_in(root, wanted)) return target_at(fs::canonical(*dir));
+  }
+  if (wanted == "last" && is_readable("runs")) {
+    if (auto target = latest({fs::canonical("runs")}, std::nullopt)) return *target;
+  }
+
+  const Paths roots = known_roots(env);
+  Strings matches;
+  for (const fs::path& root : roots) {
+    if (const auto dir = named_in(root, wanted)) matches.push_back(*dir);
+  }
+  if (matches.size() == 1) return target_at(fs::canonical(matches.front()));
   if (matches.size() > 1)
     throw UsageError(wanted + " could be " + join(matches, " or "), "give the run's folder");
   if (wanted == "last" || is_digit(wanted.front())) {
-    if (auto run = latest(roots, wanted == "last" ? std::nullopt : std::optional(wanted))) return *run;
+    if (auto target = latest(roots, wanted == "last" ? std::nullopt : std::optional(wanted))) return *target;
   }
-  throw UsageError("found no run for '" + wanted + "'" + (roots.empty() ? "" : " in " + join(roots, ", ")),
-                   "give its folder, name/run_3, a name, a job id, or last");
+  throw UsageError(
+      "found no run for '" + wanted + "'" +
+          (roots.empty() ? "" : " in " + join({roots.begin(), roots.end()}, ", ")),
+      "give its folder, name/run_3, name/sweep_2, a name, a job id, or last; `run ls` lists them");
 }
 
 }  // namespace run::store

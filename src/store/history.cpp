@@ -40,6 +40,13 @@ void apply(Launch& launch, const std::string& name, const Json& line) {
   if (name == "submitted")
     std::tie(launch.job_id, launch.cluster) =
         std::pair<std::string, std::string>(line.at("job_id"), line.at("cluster"));
+  if (name == "waiting") launch.after = line.at("after").get<Strings>();
+  if (name == "in_array") {
+    launch.array_script = line.at("script");
+    launch.array_task = line.at("task");
+  }
+  if (name == "refused") launch.refusal = line.at("reason");
+  launch.in_line |= name == "in_line";
   launch.refused |= name == "refused";
   launch.answered |= name == "submitted" || name == "refused" || name == "unclear";
 }
@@ -53,6 +60,7 @@ void apply(Request& request, const std::string& name, const Json& line) {
 void apply_progress(Attempt& attempt, const std::string& name, const Json& line) {
   attempt.overdue |= name == "overdue";
   attempt.began |= name == "began";
+  if (name == "began") attempt.began_time = line.at("time").get<double>();
   attempt.uses_client |= name == "client";
   if (name == "resumed") {
     attempt.asked_for_checkpoint = true;
@@ -63,8 +71,9 @@ void apply_progress(Attempt& attempt, const std::string& name, const Json& line)
   } else if (name == "progress") {
     attempt.first_step = line.at("first").get<int64_t>();
     attempt.last_step = line.at("step").get<int64_t>();
+    if (!attempt.first_step_time) attempt.first_step_time = line.at("time").get<double>();
   } else if (name == "checkpoint") {
-    attempt.saved_step = line.at("step").get<int64_t>();
+    attempt.saved_step = attempt.saves.emplace_back(line.at("step"), line.at("time")).first;
   }
 }
 
@@ -80,7 +89,9 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
                line.value("supervised", false),
                line.value("life", 0),
                line.value("node", ""),
-               {find_field<int64_t>(line, "checkpoint_step"), find_field<double>(line, "checkpoint_time")}};
+               {find_field<int64_t>(line, "checkpoint_step"), find_field<double>(line, "checkpoint_time")},
+               line.value("since", 0.0),
+               find_field<int64_t>(line, "gpus")};
   } else if (name == "leading") {
     attempt.step = line.at("step").get<uint32_t>();
   } else if (name == "ended") {
@@ -132,17 +143,13 @@ std::vector<Request> requests_among(const RunFolder& folder, const Strings& name
   return requests;
 }
 
-// The step that an attempt took up from.
-std::optional<int64_t> start_of(const Attempt& attempt) {
-  if (attempt.resumed_step || !attempt.first_step) return attempt.resumed_step;
-  return *attempt.first_step - 1;
-}
-
 }  // namespace
 
 std::string name_of(Outcome outcome) { return kOutcomes.at(static_cast<size_t>(outcome)); }
 std::string name_of(State state) { return kStates.at(static_cast<size_t>(state)); }
 std::string name_of(Action action) { return kActions.at(static_cast<size_t>(action)); }
+
+Strings state_names() { return {kStates.begin(), kStates.end()}; }
 
 Process Process::self() { return {host_name(), getpid(), process_stamp(getpid())}; }
 
@@ -169,6 +176,17 @@ const Fault* Attempt::first_cause() const {
 bool Attempt::ended_by_user() const {
   return first_cause() != nullptr &&
          has({cause::kStopped, cause::kInterrupted, cause::kCancelled}, first_cause()->cause);
+}
+
+std::optional<int64_t> Attempt::start_step() const {
+  if (resumed_step || !first_step) return resumed_step;
+  return *first_step - 1;
+}
+
+double History::launch_time() const {
+  if (const Launch* launch = current_launch()) return launch->time;
+  if (!attempts.empty()) return attempts.back().time;  // under a launcher of the user's own
+  return launches.empty() ? 0 : launches.back().time;
 }
 
 const Launch* History::current_launch() const {
@@ -213,11 +231,11 @@ int64_t History::lost_steps() const {
     std::optional<int64_t> kept = taken_up;
     const bool over = attempt.outcome || &attempt != &attempts.back();
     if (!kept && over && attempt.asked_for_checkpoint)
-      kept = attempt.saved_step ? attempt.saved_step : start_of(attempt);
+      kept = attempt.saved_step ? attempt.saved_step : attempt.start_step();
     const auto reached = std::max(attempt.last_step, attempt.saved_step);
     if (kept && reached && attempt.outcome != Outcome::kCompleted)
       lost += std::max<int64_t>(0, *reached - *kept);
-    if (start_of(attempt)) taken_up = start_of(attempt);
+    if (attempt.start_step()) taken_up = attempt.start_step();
   }
   return lost;
 }

@@ -30,6 +30,7 @@ enum class Action : uint8_t { kEnd, kRestart, kRequeue };
 std::string name_of(Outcome outcome);
 std::string name_of(State state);
 std::string name_of(Action action);
+Strings state_names();
 
 // One submit, resume, or follow-up job.
 struct Launch {
@@ -42,6 +43,11 @@ struct Launch {
   std::optional<std::string> job_id;
   std::string cluster;
   bool follows = false;  // it stands in for a requeue
+  std::string refusal;
+  Strings after;             // the folders of the runs that must complete first
+  bool in_line = false;      // in the foreground, after other points of its sweep
+  std::string array_script;  // if it is a task of an array
+  int64_t array_task = 0;
 };
 
 // How far a run's checkpoints had come at some moment.
@@ -73,11 +79,13 @@ struct Attempt {
   Process process;
   std::optional<std::string> job_id;
   std::string cluster;
-  bool batch = false;       // the job is the run's own, not an allocation that it was started in
-  bool supervised = false;  // so a verdict follows its end
-  int life = 0;             // how often Slurm had requeued the job
-  std::string node;         // Slurm's name for the supervisor's host
-  Mark mark;                // at its start
+  bool batch = false;           // the job is the run's own, not an allocation that it was started in
+  bool supervised = false;      // so a verdict follows its end
+  int life = 0;                 // how often Slurm had requeued the job
+  std::string node;             // Slurm's name for the supervisor's host
+  Mark mark;                    // at its start
+  double since = 0;             // when its supervisor's script began; 0 if that is not known
+  std::optional<int64_t> gpus;  // that its allocation was to have
 
   std::optional<uint32_t> step;  // Slurm's
   bool began = false;            // the ranks were started
@@ -89,6 +97,9 @@ struct Attempt {
   std::optional<int64_t> first_step;
   std::optional<int64_t> last_step;
   std::optional<int64_t> saved_step;
+  std::vector<std::pair<int64_t, double>> saves;  // step and time
+  std::optional<double> began_time;
+  std::optional<double> first_step_time;
 
   std::optional<Fault> fault;  // the first
   std::optional<Fault> stop;   // why it was told to end
@@ -104,6 +115,8 @@ struct Attempt {
   // The fault or the stop, whichever came first; null if there was neither.
   const Fault* first_cause() const;
   bool ended_by_user() const;
+  // The step that it took up from.
+  std::optional<int64_t> start_step() const;
 };
 
 // A `run stop` or `run cancel`.
@@ -128,6 +141,9 @@ struct History {
   const Launch* current_launch() const;
   const Attempt* current_attempt() const;
   int launch_number() const { return current_launch() != nullptr ? current_launch()->number : 0; }
+
+  // When the run was last started; 0 if never.
+  double launch_time() const;
 
   // The newest attempt that ended early, other than at the user's wish if there is one; else null.
   const Attempt* last_troubled() const;

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/error.hpp"
 
 namespace run::store {
@@ -22,23 +24,16 @@ void JsonLog::sync() const {
   if (fsync(file_.get()) != 0) throw_errno("cannot write " + path_.string());
 }
 
-namespace {
-
-std::vector<Json> objects_in(std::string_view contents) {
+std::vector<Json> read_json_log(const fs::path& path) {
+  const std::string contents = read_file_if_there(path).value_or("");
   std::vector<Json> lines;
-  for (const std::string& text : split(contents, '\n')) {
+  for (std::string_view rest = contents; !rest.empty();) {
+    const std::string_view text = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(rest.size(), text.size() + 1));
     Json line = Json::parse(text, nullptr, false);
     if (line.is_object()) lines.push_back(std::move(line));
   }
   return lines;
 }
-
-}  // namespace
-
-std::vector<Json> read_json_log(const fs::path& path) {
-  return objects_in(read_file_if_there(path).value_or(""));
-}
-
-std::vector<Json> read_end_of_json_log(const fs::path& path) { return objects_in(tail_of(path)); }
 
 }  // namespace run::store

@@ -26,7 +26,4 @@ class JsonLog {
 // The whole lines that hold an object; none if the file is not there.
 std::vector<Json> read_json_log(const fs::path& path);
 
-// The same for the last few thousand bytes, however long the file is.
-std::vector<Json> read_end_of_json_log(const fs::path& path);
-
 }  // namespace run::store

@@ -14,26 +14,34 @@
 
 namespace run::store {
 
-std::optional<int64_t> run_number(const std::string& name) {
-  const auto number = name.starts_with("run_") ? parse_count(name.substr(4)) : std::nullopt;
+bool RunFolder::is_point() const {
+  const fs::path parent = dir.parent_path();
+  return number_after(kSweepPrefix, parent.filename().native()) && is_file(parent / kSweepFile);
+}
+
+fs::path RunFolder::root() const {
+  return (is_point() ? dir.parent_path() : dir).parent_path().parent_path();
+}
+
+std::string RunFolder::label() const {
+  const fs::path parent = dir.parent_path();
+  const std::string own = parent.filename().native() + "/" + dir.filename().native();
+  return is_point() ? parent.parent_path().filename().native() + "/" + own : own;
+}
+
+std::optional<int64_t> number_after(std::string_view prefix, std::string_view name) {
+  const auto number = name.starts_with(prefix) ? parse_count(name.substr(prefix.size())) : std::nullopt;
   return number < INT64_MAX / 2 ? number : std::nullopt;
 }
 
-std::optional<RunFolder> newest_run(const fs::path& parent) {
-  std::optional<int64_t> highest;
-  std::optional<RunFolder> newest;
-  for (const std::string& name : list_dir(parent)) {
-    if (run_number(name) <= highest) continue;
-    highest = run_number(name);
-    newest = {parent / name};
-  }
-  return newest;
+void lay_out(const RunFolder& folder) {
+  for (const fs::path& dir : {folder.dir, folder.events(), folder.logs()}) create_dir(dir);
 }
 
-NewRun::NewRun(const fs::path& root, const std::string& name) {
+NewRun::NewRun(const fs::path& root, const std::string& name, std::string_view prefix) {
   try {
-    claim(root / name);
-    for (const fs::path& dir : {folder_.events(), folder_.logs()}) create_dir(dir);
+    claim(root / name, prefix);
+    if (prefix == kRunPrefix) lay_out(folder_);
     // So that `git add .` does not pick up checkpoints and snapshots.
     if (find_work_tree(folder_.dir)) replace_file(folder_.dir / ".gitignore", "*\n");
   } catch (const Error& error) {
@@ -53,14 +61,20 @@ void NewRun::make_parents(const fs::path& dir) {
   if (create_dir(dir, 0777)) made_.push_back(dir);
 }
 
-void NewRun::claim(const fs::path& parent) {
+void NewRun::claim(const fs::path& parent, std::string_view prefix) {
   for (int tries_left = 3;; --tries_left) {
     try {
       make_parents(parent);
-      previous_ = newest_run(parent);
-      int64_t number = previous_ ? run_number(previous_->dir.filename()).value_or(0) + 1 : 1;
-      while (!create_dir(parent / fmt::format("run_{}", number))) ++number;
-      folder_.dir = parent / fmt::format("run_{}", number);
+      int64_t highest = 0;
+      for (const std::string& name : list_dir(parent)) {
+        const auto number = number_after(prefix, name);
+        if (!number || *number < highest) continue;
+        highest = *number;
+        previous_ = {parent / name};
+      }
+      const auto numbered = [&](int64_t number) { return parent / fmt::format("{}{}", prefix, number); };
+      while (!create_dir(numbered(++highest))) continue;
+      folder_.dir = numbered(highest);
       return;
     } catch (const Error&) {
       // Another submit that gave up may just have removed an empty parent.

@@ -8,6 +8,10 @@
 
 namespace run::store {
 
+constexpr std::string_view kRunPrefix = "run_";
+constexpr std::string_view kSweepPrefix = "sweep_";
+constexpr const char* kSweepFile = "sweep.json";
+
 // Names everything in a run folder.
 struct RunFolder {
   fs::path dir;
@@ -31,33 +35,35 @@ struct RunFolder {
 
   static std::string attempt_file(int attempt) { return "attempt-" + std::to_string(attempt) + ".json"; }
 
-  // "gpt/run_3"
-  std::string label() const { return dir.parent_path().filename() / dir.filename(); }
+  bool is_point() const;  // of a sweep
+  fs::path root() const;
+  std::string label() const;  // "gpt/run_3", or "gpt/sweep_2/run_3"
 };
 
 // The number in a name like "run_3".
-std::optional<int64_t> run_number(const std::string& name);
+std::optional<int64_t> number_after(std::string_view prefix, std::string_view name);
 
-// The folder of the highest-numbered run in root/name.
-std::optional<RunFolder> newest_run(const fs::path& parent);
+// Makes events/ and logs/.
+void lay_out(const RunFolder& folder);
 
-// A run folder in the making. Unless kept, it is removed again, with the parents made for it.
+// The folder of a run or a sweep, in the making. Unless kept, it is removed again, with the parents made for
+// it.
 class NewRun {
  public:
   // Takes the next free number in root/name. Callers at the same moment get different ones.
-  NewRun(const fs::path& root, const std::string& name);
+  NewRun(const fs::path& root, const std::string& name, std::string_view prefix = kRunPrefix);
   NewRun(const NewRun&) = delete;
   NewRun& operator=(const NewRun&) = delete;
   ~NewRun();
 
   const RunFolder& folder() const { return folder_; }
-  void keep() { kept_ = true; }
+  void keep(bool kept = true) { kept_ = kept; }
 
-  // The newest run of this name before ours.
+  // The newest of this name and kind before ours.
   const std::optional<RunFolder>& previous() const { return previous_; }
 
  private:
-  void claim(const fs::path& parent);
+  void claim(const fs::path& parent, std::string_view prefix);
   void make_parents(const fs::path& dir);
   void discard() noexcept;
 

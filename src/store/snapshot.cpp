@@ -271,4 +271,21 @@ Strings take_snapshot(const SnapshotOptions& options, const fs::path& target, co
   }
 }
 
+void clone_snapshot(const fs::path& snapshot, const fs::path& target) {
+  static const Strings kSources{".py", ".pyi", ".sh", ".c",   ".cc", ".cpp",
+                                ".cu", ".cuh", ".h",  ".hpp", ".jl", ".rs"};
+  create_dir(target);
+  for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
+    const fs::path copy = target / entry.path().filename();
+    if (entry.is_symlink()) {
+      fs::copy_symlink(entry, copy);
+    } else if (entry.is_directory()) {
+      clone_snapshot(entry, copy);
+    } else if (!has(kSources, copy.extension().native()) || link(entry.path().c_str(), copy.c_str()) != 0) {
+      fs::copy_file(entry, copy);
+      fs::last_write_time(copy, entry.last_write_time());
+    }
+  }
+}
+
 }  // namespace run::store

@@ -24,4 +24,8 @@ fs::path runs_to_skip(const fs::path& root, const std::string& name, const fs::p
 // links to what git ignores and what is over the limits. Returns the linked paths; a folder's ends with /.
 Strings take_snapshot(const SnapshotOptions& options, const fs::path& target, const Env& env);
 
+// Makes `target` a twin of a snapshot that no program has run in yet. Source files, which programs do not
+// write to, are hard links: a sweep of copies could use up a quota of files.
+void clone_snapshot(const fs::path& snapshot, const fs::path& target);
+
 }  // namespace run::store

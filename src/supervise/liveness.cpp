@@ -1,6 +1,7 @@
 #include "supervise/liveness.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -43,14 +44,27 @@ Verdict attempt_verdict(const store::Attempt& attempt, const Probes& probes) {
 
 }  // namespace
 
-Probes real_probes(const store::RunFolder& folder, const Env& env, int cancel_fd) {
-  const auto is_running = [](const store::Process& process) {
-    if (process.host != host_name())
-      throw Error(fmt::format("process {} on {} cannot be seen from here", process.pid, process.host));
-    return process.runs_here();
-  };
-  return {is_running, [=](const slurm::Job& job) { return slurm::Controller(env, cancel_fd).state(job); },
-          [=] { return slurm::Controller(env, cancel_fd).find_job(folder.script()); }};
+bool is_running_here(const store::Process& process) {
+  if (process.host != host_name())
+    throw Error(fmt::format("process {} on {} cannot be seen from here", process.pid, process.host));
+  return process.runs_here();
+}
+
+std::optional<slurm::Job> job_of_launch(const slurm::Queue& queue, const store::RunFolder& folder,
+                                        const store::History& history) {
+  if (const auto id = slurm::job_running(queue, folder.script())) return slurm::Job{*id};
+  const store::Launch* launch = history.current_launch();
+  if (launch == nullptr || launch->array_script.empty()) return std::nullopt;
+  const auto array = slurm::job_running(queue, launch->array_script);
+  return array ? std::optional(slurm::Job{fmt::format("{}_{}", *array, launch->array_task)}) : std::nullopt;
+}
+
+Probes real_probes(const store::RunFolder& folder, const Env& env) {
+  return {is_running_here, [=](const slurm::Job& job) { return slurm::Controller(env).state(job); },
+          [=] {
+            return job_of_launch(slurm::Controller(env).queue({getuid()}), folder,
+                                 store::read_history(folder));
+          }};
 }
 
 Verdict launch_blocker(const store::History& history, const Probes& probes) {

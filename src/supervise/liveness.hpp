@@ -17,8 +17,14 @@ struct Probes {
   std::function<std::optional<slurm::Job>()> find_job;  // the one that runs this folder's script
 };
 
-// A question to Slurm is given up once `cancel_fd` is readable.
-Probes real_probes(const store::RunFolder& folder, const Env& env, int cancel_fd = -1);
+Probes real_probes(const store::RunFolder& folder, const Env& env);
+
+// Throws an Error for a process on another machine.
+bool is_running_here(const store::Process& process);
+
+// For a launch that sbatch gave no clear answer to.
+std::optional<slurm::Job> job_of_launch(const slurm::Queue& queue, const store::RunFolder& folder,
+                                        const store::History& history);
 
 struct Occupant {
   std::string who;  // "job 1234 is still in the queue"

@@ -43,8 +43,7 @@ bool check_alive(const store::History& history, const Probes& probes, Standing& 
     if (!standing.job) return false;
   }
   if (standing.job) {
-    const slurm::JobState job = probes.job_state(*standing.job);
-    standing.job_state = job.name;
+    const slurm::JobState& job = standing.in_slurm = probes.job_state(*standing.job);
     if (!job.is_alive()) return false;
     const bool leaving = job.name == "COMPLETING" && job.restarts == (attempt != nullptr ? attempt->life : 0);
     standing.state = job.is_running() || leaving ? State::kRunning : State::kPending;
@@ -52,7 +51,10 @@ bool check_alive(const store::History& history, const Probes& probes, Standing& 
     if (standing.batch) return true;
   }
   if (attempt == nullptr && launch == nullptr) return false;
-  standing.state = State::kRunning;
+  const bool in_line = attempt == nullptr && launch->in_line;
+  if (in_line && request_to(history, standing)) return false;
+  standing.state = in_line ? State::kPending : State::kRunning;
+  if (in_line) standing.reason = "it waits for its turn";
   const store::Process& process = attempt != nullptr ? attempt->process : launch->process;
   // In an allocation, its being alive must do for a process on another node.
   return (standing.job && process.host != host_name()) || probes.is_running(process);
@@ -66,11 +68,16 @@ void explain_absence(const store::History& history, Standing& standing) {
   standing.state = State::kFailed;
   standing.reason = "its process is gone";
   if (standing.batch && !standing.job) standing.reason = "Slurm has no job for it";
-  if (standing.job && !slurm::JobState{standing.job_state}.is_alive())
-    standing.reason = fmt::format("job {} {}", standing.job->id,
-                                  standing.job_state.empty() ? "is gone" : "ended as " + standing.job_state);
+  if (standing.job && !standing.in_slurm.is_alive())
+    standing.reason =
+        fmt::format("job {} {}", standing.job->id,
+                    standing.in_slurm.name.empty() ? "is gone" : "ended as " + standing.in_slurm.name);
+  if (attempt == nullptr && history.current_launch() == nullptr) {
+    standing.reason = history.launches.empty() ? "it was never started"
+                                               : "Slurm refused it: " + history.launches.back().refusal;
+  }
   if (stop == cause::kInterrupted) standing.state = State::kStopped;
-  if (stop == cause::kCancelled || standing.job_state == "CANCELLED") standing.state = State::kCancelled;
+  if (stop == cause::kCancelled || standing.in_slurm.name == "CANCELLED") standing.state = State::kCancelled;
   if (const auto request = request_to(history, standing)) {
     standing.state = request->cancel ? State::kCancelled : State::kStopped;
     standing.reason = request->cancel ? "it was cancelled on request" : "it was stopped on request";
@@ -104,22 +111,13 @@ Standing standing_of(const store::History& history, const Probes& probes) {
   return standing;
 }
 
-Standing read_standing(const store::RunFolder& folder, const Probes& probes, store::History& history) {
-  history = store::read_history(folder);
-  Standing standing = standing_of(history, probes);
-  if (!standing.vanished) return standing;
-  const int launch = history.launch_number();
-  history = store::read_history(folder);
-  return history.launch_number() != launch || recorded_end(history) ? standing_of(history, probes) : standing;
-}
-
 Fault fault_of(const Standing& vanished) {
   static const std::map<std::string, const char*> kCauses{{"TIMEOUT", cause::kTimeLimit},
                                                           {"PREEMPTED", cause::kPreempted},
                                                           {"NODE_FAIL", cause::kNodeLost},
                                                           {"BOOT_FAIL", cause::kNodeLost},
                                                           {"OUT_OF_MEMORY", cause::kOom}};
-  const auto known = kCauses.find(vanished.job_state);
+  const auto known = kCauses.find(vanished.in_slurm.name);
   const char* by_slurm = known != kCauses.end() ? known->second : cause::kUnknown;
   return {.cause = vanished.state == State::kFailed ? by_slurm : name_of(vanished.state),
           .detail = vanished.reason};

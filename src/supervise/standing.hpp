@@ -8,11 +8,11 @@ namespace run::supervise {
 struct Standing {
   store::State state = store::State::kPending;
   std::optional<slurm::Job> job;
-  bool batch = false;     // the job is the run's own
-  std::string reason;     // why it waits, or has ended
-  std::string doubt;      // why it could not be checked
-  std::string job_state;  // Slurm's word for it, if Slurm was asked and knows the job
-  bool vanished = false;  // it has ended, and its events do not say so
+  bool batch = false;        // the job is the run's own
+  std::string reason;        // why it waits, or has ended
+  std::string doubt;         // why it could not be checked
+  slurm::JobState in_slurm;  // if Slurm was asked, and knows the job
+  bool vanished = false;     // it has ended, and its events do not say so
 
   bool has_ended() const { return state != store::State::kPending && state != store::State::kRunning; }
 };
@@ -21,9 +21,6 @@ struct Standing {
 std::optional<Standing> recorded_end(const store::History& history);
 
 Standing standing_of(const store::History& history, const Probes& probes);
-
-// Reads the history into `history`, and again if the run may have moved on while Slurm was asked.
-Standing read_standing(const store::RunFolder& folder, const Probes& probes, store::History& history);
 
 // The cause of a vanished run's end, by Slurm's word.
 Fault fault_of(const Standing& vanished);

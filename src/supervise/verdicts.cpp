@@ -28,25 +28,10 @@ Strings exclusions_for(const Context& run, const Strings& unwanted) {
 // Returns Slurm's refusal, if it refuses.
 std::optional<std::string> follow_up(const Context& run, const slurm::JobState& job,
                                      const Strings& excluded) {
-  const store::History history = store::read_history(run.folder);
-  auto log =
-      store::LaunchLog::claim(run.folder, history.next_launch(), /*local=*/false, {}, /*follows=*/true);
-  if (!log) return std::nullopt;  // someone has resumed the run
   Strings options{"--dependency=afterany:" + run.job().id};
   if (!excluded.empty()) options.push_back("--exclude=" + join(excluded, ","));
-  const Env env = slurm::submission_env(plan::without_outer_rank(run.env, /*new_job=*/true), {});
-  const slurm::Answer answer = slurm::submit(run.folder.script(), env, -1, options);
-  if (answer.refused) {
-    log->refused(answer.message);
-    if (slurm::is_unreachable(answer)) throw Error(answer.message);
-    return answer.message;
-  }
-  if (!answer.job) {
-    log->unclear(answer.message);
-    warn("it is unclear whether Slurm took the follow-up job: {}", answer.message);
-    return std::nullopt;
-  }
-  log->submitted(answer.job->id, answer.job->cluster);
+  const FollowUp answer = submit_follow_up(run, options);
+  if (!answer.job) return answer.refusal;
   note("job {} may not be requeued, so job {} follows it", run.job().id, answer.job->id);
   try {
     const slurm::Controller controller(run.env);
@@ -76,6 +61,28 @@ bool requeue(const Context& run, const slurm::Controller& controller, const slur
 }
 
 }  // namespace
+
+FollowUp submit_follow_up(const Context& run, const Strings& options, const Strings& after) {
+  const store::History history = store::read_history(run.folder);
+  auto log =
+      store::LaunchLog::claim(run.folder, history.next_launch(), /*local=*/false, {}, /*follows=*/true);
+  if (!log) return {};  // someone has resumed the run
+  if (!after.empty()) log->waiting(after);
+  const Env env = slurm::submission_env(plan::without_outer_rank(run.env, /*new_job=*/true), {});
+  const slurm::Answer answer = slurm::submit(run.folder.script(), env, -1, options);
+  if (answer.refused) {
+    log->refused(answer.message);
+    if (slurm::is_unreachable(answer)) throw Error(answer.message);
+    return {.refusal = answer.message};
+  }
+  if (answer.job) {
+    log->submitted(answer.job->id, answer.job->cluster);
+  } else {
+    log->unclear(answer.message);
+    warn("it is unclear whether Slurm took the follow-up job: {}", answer.message);
+  }
+  return {answer.job};
+}
 
 store::Mark mark_of(const Context& run) {
   return store::read_mark(run.folder, plan::checkpoint_glob(run.config));

@@ -16,6 +16,15 @@ Strings exclusions(const slurm::Placement& placement, const Strings& unwanted);
 Decision judge(const Context& run, const store::History& history, const std::optional<slurm::JobState>& job,
                bool can_restart);
 
+struct FollowUp {
+  std::optional<slurm::Job> job;
+  std::optional<std::string> refusal;
+};
+
+// Submits the run's script again, as a launch that keeps its budgets. Throws an Error if the controller does
+// not answer.
+FollowUp submit_follow_up(const Context& run, const Strings& options, const Strings& after = {});
+
 // Sends the run back to the queue, by a requeue or else as a follow-up job, or ends it if Slurm takes
 // neither. Records that first. Throws an Error if it is to be judged again, since the controller does not
 // answer or the job's state has changed.

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "config/keys.hpp"
 
 #include "store/checkpoints.hpp"
 #include "train/exchange.hpp"
@@ -95,9 +96,9 @@ class Trainer::Impl {
   // Last, so that they can judge by a metric that another callback adds.
   train::Callbacks with_configured(train::Callbacks callbacks) const {
     const std::string metric = settings_.text("train.monitor");
-    const std::string wanted = settings_.text("train.monitor_goal");
+
     const Goal goal =
-        wanted == "max" || (wanted == "auto" && contains(metric, "acc")) ? Goal::kMax : Goal::kMin;
+        config::higher_is_better(metric, settings_.text("train.monitor_goal")) ? Goal::kMax : Goal::kMin;
     if (settings_.flag("checkpoint.keep_best"))
       callbacks.emplace_back("run.keep_best", keep_best(metric, goal));
     if (const auto patience = settings_.find<int64_t>("train.patience"))

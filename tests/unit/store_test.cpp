@@ -87,17 +87,17 @@ TEST(Find, KnowsEveryWayToNameARun) {
   LaunchLog::claim(second, 0, true, {});
   if (auto log = LaunchLog::claim(first, 0, false, {})) log->submitted("987654321", "");
   remember_root(dir.path() / "root", env);
-  EXPECT_EQ(find_run(first.dir, {}).dir, first.dir);
-  EXPECT_EQ(find_run("find-me/run_1", env).dir, first.dir);
-  EXPECT_EQ(find_run("find-me", env).dir, second.dir);
-  EXPECT_EQ(find_run("987654321", env).dir, first.dir);
-  EXPECT_EQ(find_run("last", env).dir, first.dir);
-  EXPECT_THROW(find_run("find-me/run_3", env), UsageError);
+  EXPECT_EQ(find_target(first.dir, {}).dir(), first.dir);
+  EXPECT_EQ(find_target("find-me/run_1", env).dir(), first.dir);
+  EXPECT_EQ(find_target("find-me", env).dir(), second.dir);
+  EXPECT_EQ(find_target("987654321", env).dir(), first.dir);
+  EXPECT_EQ(find_target("last", env).dir(), first.dir);
+  EXPECT_THROW(find_target("find-me/run_3", env), UsageError);
   make_run(dir.path() / "other", "find-me");
   remember_root(dir.path() / "other", env);
-  EXPECT_THAT(error_of([&] { find_run("find-me", env); }), HasSubstr("could be"));
+  EXPECT_THAT(error_of([&] { find_target("find-me", env); }), HasSubstr("could be"));
   const RunFolder nearest = make_run(dir.path() / "runs", "other");
-  EXPECT_EQ(find_run("last", env).dir, nearest.dir);
+  EXPECT_EQ(find_target("last", env).dir(), nearest.dir);
   fs::current_path(before);
 }
 

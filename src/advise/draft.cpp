@@ -1,0 +1,105 @@
+#include "advise/draft.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "config/keys.hpp"
+#include "config/toml.hpp"
+
+namespace run::advise {
+namespace {
+
+constexpr size_t kDraftWidth = 100;
+
+// Shell reads best without escapes.
+std::string readable(const Json& value) {
+  if (!value.is_string()) return config::toml_value(value);
+  const auto& text = value.get_ref<const std::string&>();
+  const bool plain = printable(text) == text && !contains(text, "'''") && !text.ends_with('\'');
+  if (!plain || text.find_first_of("\"\\\n") == std::string::npos) return config::toml_value(value);
+  return text.find_first_of("'\n") == std::string::npos ? "'" + text + "'" : "'''" + text + "'''";
+}
+
+std::string draft_value(const Json& value, bool is_script) {
+  if (!value.is_array()) return readable(value);
+  Strings items;
+  for (const Json& item : value) items.push_back(readable(item));
+  const std::string line = "[" + join(items, ", ") + "]";
+  if (is_script && items.size() > 1) return "[\n  " + join(items, ",\n  ") + ",\n]";
+  if (line.size() <= kDraftWidth) return line;
+  Strings lines{""};
+  for (const std::string& item : items) {
+    if (!lines.back().empty() && item.starts_with("\"-")) lines.emplace_back();
+    lines.back() += " " + item + ",";
+  }
+  return "[\n " + join(lines, "\n ") + "\n]";
+}
+
+std::string as_comment(const std::string& text) {
+  return "# " + replace_all(printable(text), "\n", "\n# ") + "\n";
+}
+
+}  // namespace
+
+Draft::Entry& Draft::entry(const std::string& key) {
+  const auto found = std::ranges::find(entries_, key, &Entry::key);
+  return found != entries_.end() ? *found : entries_.emplace_back(Entry{key});
+}
+
+void Draft::set(const std::string& key, Json value, const std::string& comment) {
+  entry(key) = {key, std::move(value), comment};
+}
+
+void Draft::suggest(const std::string& key, Json value, const std::string& comment) {
+  entry(key) = {key, std::move(value), comment, false};
+}
+
+void Draft::append(const std::string& list, const std::string& item) { entry(list).value.push_back(item); }
+
+void Draft::remark(const std::string& table, const std::string& text) { remarks_.emplace_back(table, text); }
+
+void Draft::suggest_recovery(const std::string& resume_option) {
+  remark("recovery",
+         "To be restarted after a fault, a preemption or the time limit, the program must be resumable.\n"
+         "Either it uses run_client, or it saves under {run_dir} and you fill in these two:");
+  suggest("recovery.checkpoint_glob", "{run_dir}/ckpt/*.pt");
+  suggest("recovery.resume_args", Json::array({resume_option, "{checkpoint}"}),
+          "added to the command once there is one");
+}
+
+std::string Draft::table_text(std::string_view table) const {
+  std::string text;
+  for (const auto& [place, remark] : remarks_) text += place == table ? as_comment(remark) : "";
+  std::vector<Entry> entries = entries_;
+  std::ranges::stable_sort(entries, {}, [](const Entry& one) { return config::find_key(one.key, false); });
+  for (const auto& [key, value, comment, active] : entries) {
+    if (config::table_of(key) != table) continue;
+    const std::string leaf = key.substr(table.size() + 1);
+    const std::string line =
+        fmt::format("{}{} = {}", active ? "" : "# ", contains(leaf, ".") ? config::toml_value(leaf) : leaf,
+                    draft_value(value, table == "setup"));
+    text += comment.empty() ? line + "\n" : fmt::format("{:<30}  {}", line, as_comment(comment));
+  }
+  return text;
+}
+
+std::string Draft::toml() const {
+  std::string text = table_text("");
+  std::string_view last;
+  for (const config::Key& key : config::keys()) {
+    const std::string_view table = config::table_of(key.name);
+    const std::string body = std::exchange(last, table) == table ? "" : table_text(table);
+    if (!body.empty()) text += fmt::format("\n[{}]\n{}", table, body);
+  }
+  return text;
+}
+
+std::string name_like(std::string_view text) {
+  std::string name(text.substr(0, 100));
+  std::ranges::replace_if(name, [](char c) { return !is_word_char(c) && c != '-' && c != '.'; }, '_');
+  name.erase(0, name.find_first_not_of(".-"));
+  return name.empty() ? "train" : name;
+}
+
+}  // namespace run::advise

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json.hpp"
+#include "base/text.hpp"
+
+namespace run::advise {
+
+// A config that is being written for someone to read and change.
+class Draft {
+ public:
+  void set(const std::string& key, Json value, const std::string& comment = "");
+  // The same, commented out.
+  void suggest(const std::string& key, Json value, const std::string& comment = "");
+  void append(const std::string& list, const std::string& item);
+  // A comment under the table's name, or with "" at the top.
+  void remark(const std::string& table, const std::string& text);
+
+  // Suggests the keys by which a program that saves by itself is restarted.
+  void suggest_recovery(const std::string& resume_option = "--resume");
+
+  std::string toml() const;
+
+ private:
+  struct Entry {
+    std::string key;
+    Json value;
+    std::string comment;
+    bool active = true;
+  };
+  Entry& entry(const std::string& key);
+  std::string table_text(std::string_view table) const;
+
+  std::vector<Entry> entries_;
+  std::vector<std::pair<std::string, std::string>> remarks_;
+};
+
+// A run.name that is as near to the text as a folder's name can be.
+std::string name_like(std::string_view text);
+
+}  // namespace run::advise

@@ -1,0 +1,102 @@
+#include <algorithm>
+
+#include "advise/shell.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "cli/checks.hpp"
+#include "cli/code.hpp"
+#include "cli/enqueue.hpp"
+#include "cli/new_run.hpp"
+#include "cli/waiting.hpp"
+#include "config/load.hpp"
+#include "plan/job.hpp"
+#include "plan/rank.hpp"
+#include "slurm/controller.hpp"
+#include "templates/all_reduce.py.hpp"
+#include "view/summary.hpp"
+
+namespace run::cli {
+namespace {
+
+// The config's own Python, with whatever goes before it, and our program in place of the user's.
+Json trial_command(const config::Config& config) {
+  Strings words = config.value("run.command").is_string() ? Strings() : config.list("run.command");
+  std::ranges::transform(words, words.begin(), shell_quote);
+  if (words.empty()) {
+    for (const advise::Word& word : advise::shell_words(config.text("run.command")))
+      words.push_back(word.raw);
+  }
+  const auto python = std::ranges::find_if(words, [](const std::string& word) {
+    return advise::is_python(replace_all(replace_all(word, "'", ""), "\"", ""));
+  });
+  return (python != words.end() ? join({words.begin(), python + 1}, " ") : "python3") +
+         R"( "$RUN_DIR/bin/all_reduce.py")";
+}
+
+config::Config trial_config(const config::Config& config) {
+  using namespace std::chrono_literals;
+  Json values{{"run.name", "doctor"},      {"run.snapshot", false},     {"resources.spare_nodes", 0},
+              {"recovery.restart", false}, {"notify.command", nullptr}, {"recovery.checkpoint_glob", nullptr},
+              {"train.weights", nullptr},  {"env.RUN_ALL_REDUCE", "1"}, {"recovery.resume_args", nullptr}};
+  if (!plan::has_own_option(config, "time") && config.limit("resources.time").value_or(1h) > 10min)
+    values["resources.time"] = "10m";
+  if (config.uses_recipe()) values["train.force_collectives"] = true;
+  if (!config.uses_recipe()) values["run.command"] = trial_command(config);
+  return config::with_seed(config::with_values(config, values));
+}
+
+advise::Finding failed_trial(const supervise::Sighting& run) {
+  const store::Attempt* attempt = run.history.current_attempt();
+  if (attempt == nullptr && run.standing.state == store::State::kFailed) {
+    return {
+        "live", advise::Severity::kProblem,
+        "its first node left no word in the run folder: " + run.standing.reason,
+        "the nodes probably do not see " + run.folder.root().string() + "; set run.root to a shared folder"};
+  }
+  const std::string hint =
+      attempt != nullptr && attempt->first_cause() != nullptr ? attempt->first_cause()->hint : "";
+  return {
+      "live", advise::Severity::kProblem, view::explain_state(run),
+      fmt::format("{}see `run why {}`", hint.empty() ? "" : hint + "; ", shell_quote(run.folder.label()))};
+}
+
+}  // namespace
+
+std::optional<advise::Finding> check_live(const config::Config& config, const Invocation& invocation) {
+  const Env& env = invocation.env;
+  const config::Config trial = trial_config(config);
+  check_can_launch(trial, {}, env);
+  const Signals signals = Signals::endings();
+  const auto made =
+      create_run(trial, {.job = true}, invocation);  // removed again, unless there is more to see
+  const store::RunFolder& folder = made->folder();
+  replace_file(folder.program("all_reduce.py"), templates::all_reduce_py);
+  Launching launching{{claim_first_launch(folder, trial, {}, invocation)}};
+  const slurm::Answer answer =
+      enqueue(launching, plan::without_outer_rank(env, /*new_job=*/true), signals).front().answer;
+  if (!answer.refused) made->keep();
+  if (!answer.job)
+    return advise::Finding{"live", advise::Severity::kProblem,
+                           "Slurm did not take the job: " + answer.message, "try again"};
+  store::remember_root(folder.root(), env);
+  const store::Target target{{folder}};
+  const auto ended = await_end(target.runs, env, signals, {narrator(target)});
+  if (!ended) {
+    slurm::Controller(env).cancel(*answer.job);
+    note("job {} is cancelled", answer.job->id);
+    return std::nullopt;
+  }
+  constexpr std::string_view kVerdict = "all-reduce: ";
+  const std::string log = tail_of(folder.rank_log(0));
+  const size_t at = log.rfind(kVerdict);
+  if (ended->front().standing.state != store::State::kCompleted) return failed_trial(ended->front());
+  if (at == std::string::npos)
+    return advise::Finding{"live", advise::Severity::kProblem, "the job completed, but did no all-reduce",
+                           "see `run logs " + folder.label() + "`"};
+  made->keep(false);
+  return advise::Finding{"live", advise::Severity::kOk,
+                         fmt::format("on {}, {}", count_of(trial.integer("resources.nodes"), "node"),
+                                     split(log.substr(at + kVerdict.size()), '\n').front())};
+}
+
+}  // namespace run::cli

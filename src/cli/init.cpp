@@ -1,0 +1,126 @@
+#include "advise/convert.hpp"
+#include "advise/starter.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "cli/commands.hpp"
+#include "cli/new_run.hpp"
+#include "config/encoding.hpp"
+#include "config/glance.hpp"
+#include "config/load.hpp"
+#include "slurm/controller.hpp"
+
+namespace run::cli {
+namespace {
+
+struct InitOptions {
+  std::string file;
+  std::string from;
+  bool force = false;
+};
+
+advise::Surroundings look_around(const Env& env) {
+  advise::Surroundings here{.folder = fs::current_path().filename(),
+                            .has_scratch = lookup(env, "SCRATCH").has_value()};
+  for (const char* script : {"scripts/train.py", "src/train.py", "main.py", "train.py"}) {
+    if (is_file(script)) here.script = script;
+  }
+  const Json own = config::Glance(user_config_dir(env).value_or("/") / "config.toml").all();
+  for (const auto& item : own.items()) here.already_set.push_back(item.key());
+  here.own_partition = config::plain_text(own.value("slurm.partition", Json("")));
+  const slurm::Controller controller(env, -1, std::chrono::seconds(10));
+  try {
+    here.partitions = controller.partitions();
+  } catch (const Error& error) {
+    warn("the config is not fitted to a cluster: {}",
+         find_program("sinfo", env) ? error.what() : "there is no Slurm here");
+    return here;
+  }
+  try {
+    here.accounts = controller.accounts();
+  } catch (const Error&) {
+    here.accounts.clear();  // the cluster keeps none
+  }
+  return here;
+}
+
+advise::Conversion convert_file(const std::string& file) {
+  constexpr size_t kLargest = size_t{64} << 10;
+  std::string bytes;
+  try {
+    bytes = read_file(file, kLargest + 1);
+  } catch (const Error& error) {
+    throw UsageError(error.what(), "give --from the script that you would give to sbatch");
+  }
+  const std::string script = bytes.size() <= kLargest ? config::to_plain_utf8(bytes, file) : "";
+  if (bytes.size() > kLargest || contains(script, {"\0", 1}))
+    throw UsageError(file + " is not a job script of at most 64 KiB",
+                     "give the one that you would give to sbatch");
+  return advise::convert_script(script, file, fs::current_path());
+}
+
+void tell_of(const advise::Conversion& conversion) {
+  if (!conversion.not_needed.empty())
+    note("left out, and not needed:\n  {}", join(conversion.not_needed, "\n  "));
+  if (!conversion.not_converted.empty()) warn("not converted:\n  {}", join(conversion.not_converted, "\n  "));
+}
+
+void tell_what_follows(const fs::path& file, const Env& env) {
+  try {
+    for (const config::Config& config : config::load_sweep(file, {}, env).points)
+      check_config(config, world_size(config, {}));
+  } catch (const UsageError& error) {
+    warn("it needs a change: {}\n  hint: {}", error.what(), error.hint());
+  }
+  note("look at run.command and [recovery] in it, then: run doctor {0} && run submit {0}",
+       shell_quote(file.string()));
+}
+
+int write_config(const InitOptions& options, const Env& env) {
+  const fs::path by_default =
+      options.from.empty() ? "config.toml" : fs::path(options.from).filename().replace_extension(".toml");
+  const fs::path file = options.file.empty() ? by_default : fs::path(options.file);
+  const auto taken = [&] {
+    return UsageError(file.string() + " exists already",
+                      "name another file, as in `run init other.toml`, or add --force");
+  };
+  if (file != "-" && file.extension() != ".toml") {
+    throw UsageError(
+        file.string() + " is not a name for a TOML file",
+        is_file(file) ? "to convert it: run init --from " + shell_quote(file.string()) : "end it in .toml");
+  }
+  if (file != "-" && !options.force && fs::exists(fs::symlink_status(file))) throw taken();
+  const advise::Conversion result = options.from.empty()
+                                        ? advise::Conversion{advise::starter_config(look_around(env))}
+                                        : convert_file(options.from);
+  if (file == "-") {
+    write_stdout(result.config);
+    tell_of(result);
+    return 0;
+  }
+  if (options.force) replace_file(file, result.config);
+  if (!options.force && !create_file(file, result.config)) throw taken();
+  write_stdout(fs::absolute(file).lexically_normal().string() + "\n");
+  tell_of(result);
+  tell_what_follows(file, env);
+  return 0;
+}
+
+}  // namespace
+
+Subcommand add_init(CLI::App& app) {
+  const auto options = std::make_shared<InitOptions>();
+  CLI::App* parser =
+      app.add_subcommand("init", "Write a config that fits this cluster, or convert an sbatch script");
+  parser
+      ->add_option("file", options->file,
+                   "Where to write it, or - for stdout. Default: config.toml, or the script's name")
+      ->type_name("FILE");
+  parser->add_option("--from", options->from, "Convert this sbatch script, and list what cannot be")
+      ->type_name("SCRIPT");
+  parser->add_flag("--force", options->force, "Replace the file if it exists");
+  add_examples(*parser, {"run init", "run init --from job.sbatch"});
+  return {parser, [options](const Invocation& invocation) { return write_config(*options, invocation.env); }};
+}
+
+}  // namespace run::cli

@@ -1,0 +1,72 @@
+#include "view/report.hpp"
+
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "cli/commands.hpp"
+#include "cli/waiting.hpp"
+
+namespace run::cli {
+namespace {
+
+struct ReportOptions {
+  Strings runs;
+  std::string output;
+  std::string metric;
+  bool json = false;
+};
+
+fs::path report_path(const ReportOptions& options, const std::vector<store::Target>& targets) {
+  if (is_dir(options.output)) return fs::absolute(options.output) / "report.html";
+  if (!options.output.empty()) return fs::absolute(options.output);
+  const fs::path& dir = targets.front().dir();
+  return targets.size() == 1 && access(dir.c_str(), W_OK) == 0 ? dir / "report.html"
+                                                               : fs::absolute("run-report.html");
+}
+
+int write_report(const ReportOptions& options, const Env& env) {
+  std::vector<store::Target> targets;
+  for (const std::string& name : options.runs.empty() ? Strings{"last"} : options.runs)
+    targets.push_back(store::find_target(name, env));
+  const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
+  const std::string metric = options.metric.empty() ? sweep.metric : options.metric;
+  const Sightings runs = look_at(store::runs_of(targets), env);
+  std::vector<view::Summary> summaries = view::summarise(runs, {sweep.keys, metric, /*validation=*/true});
+  const view::Ranking ranking =
+      view::choose_ranking(summaries, metric, metric == sweep.metric ? sweep.goal : "auto");
+  view::rank(summaries, ranking);
+  const Json data = view::report_data(
+      targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run"), summaries, ranking);
+  if (options.json || options.output == "-" || options.output == "/dev/stdout") {
+    write_stdout(options.json ? to_line(data) + "\n" : view::render_report(data));
+    return 0;
+  }
+  const fs::path path = report_path(options, targets).lexically_normal();
+  if (fs::exists(path) && !is_file(path))
+    throw UsageError(path.string() + " is not a plain file", "-o - prints the page");
+  replace_file(path, view::render_report(data));
+  write_stdout(path.string() + "\n");
+  return 0;
+}
+
+}  // namespace
+
+Subcommand add_report(CLI::App& app) {
+  const auto options = std::make_shared<ReportOptions>();
+  CLI::App* parser = app.add_subcommand(
+      "report", "Write one HTML file with curves, a timeline and costs, and print its path");
+  parser->add_option("runs", options->runs, kRunHelp + std::string(" (the default); several are compared"))
+      ->type_name("RUN");
+  auto* output =
+      parser
+          ->add_option("-o,--output", options->output,
+                       "Where to write it, or - for stdout. Default: report.html in the run's folder")
+          ->type_name("FILE");
+  parser->add_option("--by", options->metric, "Rank the runs by this metric")->type_name("METRIC");
+  parser->add_flag("--json", options->json, "Print the report's data, and write nothing")->excludes(output);
+  add_examples(*parser, {"run report gpt/sweep_2", "run report gpt/run_3 gpt/run_4 -o both.html"});
+  return {parser, [options](const Invocation& invocation) { return write_report(*options, invocation.env); }};
+}
+
+}  // namespace run::cli

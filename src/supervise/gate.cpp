@@ -1,0 +1,90 @@
+#include "supervise/gate.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "plan/job.hpp"
+#include "supervise/supervisor.hpp"
+#include "supervise/verdicts.hpp"
+
+namespace run::supervise {
+namespace {
+
+Wait look_at_earlier(const Context& run, const Strings& dirs) {
+  std::vector<store::RunFolder> folders;
+  for (const std::string& dir : dirs) {
+    folders.push_back({dir});
+    if (!is_dir(folders.back().events())) return {.obstacle = dir + " is gone"};
+  }
+  for (Duration pause = std::chrono::seconds(1);;
+       pause = std::min<Duration>(2 * pause, std::chrono::minutes(1))) {
+    Wait wait = wait_for(survey(folders, {run.env, -1, std::chrono::minutes(1)}));
+    if (!wait.elsewhere.empty()) wait.obstacle = wait.elsewhere + " has been resumed outside the queue";
+    if (wait.doubt.empty() || !wait.obstacle.empty()) return wait;
+    warn("{}; trying again in {}", wait.doubt, format_duration(pause));
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace
+
+Wait wait_for(const std::vector<Sighting>& earlier) {
+  Wait wait;
+  std::map<std::string, Strings> by_array;
+  for (const auto& [folder, history, standing] : earlier) {
+    // A job exits 0 only if its run has completed, and the events may be slow to show here.
+    if (standing.state == store::State::kCompleted ||
+        (standing.batch && standing.in_slurm.name == "COMPLETED"))
+      continue;
+    if (standing.has_ended()) {
+      wait.obstacle = fmt::format("{} is {}", folder.label(), name_of(standing.state));
+    } else if (!standing.batch) {
+      wait.elsewhere = folder.label();
+    } else if (standing.job) {
+      by_array[split(standing.job->id, '_').front()].push_back(standing.job->id);
+    }
+    if (standing.batch && !standing.job && !standing.has_ended())
+      wait.doubt = folder.label() + " has no job yet";
+    if (!standing.doubt.empty()) wait.doubt = standing.doubt;
+  }
+  for (const auto& [array, jobs] : by_array) wait.jobs.push_back(jobs.size() == 1 ? jobs.front() : array);
+  return wait;
+}
+
+Strings dependency_option(const config::Config& config, const Strings& jobs) {
+  if (jobs.empty()) return {};
+  const auto own = plan::own_option(config, "dependency");
+  return {"--dependency=afterany:" + join(jobs, ":") + (own ? "," + *own : "")};
+}
+
+int pass_gate(const Context& run) {
+  const store::History history = store::read_history(run.folder);
+  const store::Launch* launch = history.current_launch();
+  if (launch == nullptr || launch->after.empty() || history.current_attempt() != nullptr) return 0;
+  if (store::request_for(history.requests, launch->number, run.allocation.job_id)) return kExitInterrupted;
+  Wait wait = look_at_earlier(run, launch->after);
+  if (wait.obstacle.empty() && wait.jobs.empty()) return 0;
+  if (wait.obstacle.empty()) {
+    note("what this run comes after goes on as job {}", join(wait.jobs, ", "));
+    wait.jobs.push_back(run.job().id);
+    const auto refusal =
+        submit_follow_up(run, {"--dependency=afterany:" + join(wait.jobs, ":")}, launch->after).refusal;
+    if (!refusal) return kExitInterrupted;
+    wait.obstacle = "Slurm would not take a job to wait on: " + *refusal;
+  }
+  const Fault fault{.cause = cause::kDependency,
+                    .detail = "it was not started, since " + wait.obstacle,
+                    .hint = "resume that run, and then this one with --after"};
+  store::AttemptLog log = begin_attempt(run.folder, run.allocation, run.env, mark_of(run));
+  log.fault(fault);
+  log.ended(store::Outcome::kFailed, fault.detail);
+  end_run(run, log, {.state = store::State::kCancelled, .reason = fault.detail});
+  return kExitInterrupted;
+}
+
+}  // namespace run::supervise

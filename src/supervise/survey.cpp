@@ -1,0 +1,132 @@
+#include "supervise/survey.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/parallel.hpp"
+
+namespace run::supervise {
+namespace {
+
+// Each cluster's queue, asked for on first use.
+class Queues {
+ public:
+  Queues(const Asking& asking, const std::vector<Sighting*>& open)
+      : controller_(asking.env, asking.cancel_fd, asking.patience), for_one_(open.size() == 1) {
+    owners_.insert(getuid());
+    for (const Sighting* run : open) {
+      struct stat info{};
+      if (stat(run->folder.events().c_str(), &info) == 0) owners_.insert(info.st_uid);
+    }
+  }
+
+  slurm::JobState state(const slurm::Job& job, const store::RunFolder& folder) {
+    const size_t task = job.id.find('_');
+    const slurm::Queue& queue = ask(job.cluster, for_one_ && task == std::string::npos ? job.id : "");
+    if (const auto found = queue.find(job.id); found != queue.end())
+      return is_anothers(found->second, folder) ? slurm::JobState() : found->second;
+    // The tasks that a cancelled array had not started share one record.
+    const auto rest = queue.find(job.id.substr(0, task));
+    return rest != queue.end() && rest->second.name == "CANCELLED" ? rest->second : slurm::JobState();
+  }
+
+  const slurm::Queue& ask(const std::string& cluster, const std::string& only_job = "") {
+    if (const auto known = queues_.find(cluster); known != queues_.end()) return known->second;
+    if (const auto failure = failures_.find(cluster); failure != failures_.end())
+      throw Error(failure->second);
+    try {
+      if (!cluster.empty() && controller_.is_own(cluster)) return ask("", only_job);
+      slurm::Queue queue = only_job.empty()
+                               ? controller_.queue({owners_.begin(), owners_.end()}, cluster)
+                               : slurm::Queue{{only_job, controller_.state({only_job, cluster})}};
+      return queues_.emplace(cluster, std::move(queue)).first->second;
+    } catch (const Error& error) {
+      failures_.emplace(cluster, error.what());
+      throw;
+    }
+  }
+
+ private:
+  // Job ids are used again, and run folders are copied.
+  static bool is_anothers(const slurm::JobState& job, const store::RunFolder& folder) {
+    const store::RunFolder other{fs::path(job.script).parent_path()};
+    std::error_code error;
+    return other.script() == job.script && other.dir.is_absolute() && is_file(other.info()) &&
+           !fs::equivalent(other.dir, folder.dir, error);
+  }
+
+  slurm::Controller controller_;
+  bool for_one_;
+  std::set<uid_t> owners_;
+  std::map<std::string, slurm::Queue> queues_;
+  std::map<std::string, std::string> failures_;
+};
+
+void check_run(Sighting& run, Queues& queues) {
+  Probes probes{is_running_here, [&](const slurm::Job& job) { return queues.state(job, run.folder); },
+                [&] { return job_of_launch(queues.ask(""), run.folder, run.history); }};
+  run.standing = standing_of(run.history, probes);
+  if (!run.standing.vanished) return;
+  const int launch = run.history.launch_number();
+  const auto job = run.standing.job;
+  run.history = store::read_history(run.folder);
+  const store::Launch* now = run.history.current_launch();
+  const bool has_moved_on = run.history.launch_number() != launch || (!job && now != nullptr && now->job_id);
+  if (!has_moved_on && !recorded_end(run.history)) return;
+  // Its new job is younger than Slurm's answer.
+  probes.job_state = [](const slurm::Job&) { return slurm::JobState{.name = "PENDING"}; };
+  run.standing = standing_of(run.history, probes);
+}
+
+}  // namespace
+
+std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders) {
+  std::vector<Sighting> runs(folders.size());
+  for_each_index(folders.size(), [&](size_t index) {
+    try {
+      runs[index].history = store::read_history(folders[index]);
+      runs[index].folder = folders[index];
+    } catch (const Error& error) {
+      if (folders.size() == 1) throw;
+      warn("{} is left out: {}", folders[index].label(), error.what());
+    }
+  });
+  std::erase_if(runs, [](const Sighting& run) { return run.folder.dir.empty(); });
+  return runs;
+}
+
+void check_runs(std::vector<Sighting>& runs, const Asking& asking) {
+  std::vector<Sighting*> open;
+  for (Sighting& run : runs) {
+    if (auto ended = recorded_end(run.history)) {
+      run.standing = std::move(*ended);
+    } else {
+      open.push_back(&run);
+    }
+  }
+  if (open.empty()) return;
+  Queues queues(asking, open);
+  for (Sighting* run : open) check_run(*run, queues);
+}
+
+std::vector<Sighting> survey(const std::vector<store::RunFolder>& folders, const Asking& asking) {
+  std::vector<Sighting> runs = read_runs(folders);
+  check_runs(runs, asking);
+  return runs;
+}
+
+store::State overall_state(const std::vector<store::State>& states) {
+  using enum store::State;
+  for (const store::State state : {kRunning, kPending, kFailed, kCancelled, kStopped}) {
+    if (std::ranges::find(states, state) != states.end()) return state;
+  }
+  return kCompleted;
+}
+
+}  // namespace run::supervise

@@ -1,0 +1,118 @@
+#include "view/listing.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/units.hpp"
+
+namespace run::view {
+namespace {
+
+std::string percent(double share) { return fmt::format("{:3.0f}%", std::floor(100 * share)); }
+
+std::string progress_cell(const ListEntry& entry, const Style& style) {
+  double sum = 0;
+  for (const Summary& run : entry.runs)
+    sum += run.progress.value_or(run.state() == store::State::kCompleted ? 1 : 0);
+  if (!entry.is_sweep && !entry.runs.front().progress) return "";
+  const double share = sum / static_cast<double>(entry.runs.size());
+  return style.width >= 100U ? style.bar(share, 10) + " " + percent(share) : percent(share);
+}
+
+std::string state_cell(const ListEntry& entry, const Style& style) {
+  const store::State state = supervise::overall_state(states_in(entry.runs));
+  const bool unchecked =
+      std::ranges::any_of(entry.runs, [](const Summary& run) { return !run.run->standing.doubt.empty(); });
+  return style.paint(name_of(state) + (unchecked ? "?" : ""), ink_of(state));
+}
+
+// Of a sweep, the lowest.
+std::string metric_cell(const ListEntry& entry, const std::string& metric) {
+  std::optional<double> lowest;
+  for (const Summary& run : entry.runs) {
+    if (const auto value = run.metric(metric)) lowest = std::fmin(*value, lowest.value_or(*value));
+  }
+  return lowest ? brief_value(*lowest) : "";
+}
+
+// "lr" for optimizer.lr, unless another key ends so.
+std::string key_title(const std::string& key, const Strings& keys) {
+  const std::string leaf = "." + key.substr(key.rfind('.') + 1);
+  const auto alike =
+      std::ranges::count_if(keys, [&](const std::string& other) { return other.ends_with(leaf); });
+  return one_line(alike > 1 ? key : leaf.substr(1));
+}
+
+Strings list_row(const ListEntry& entry, const std::string& metric, const Strings& keys, const Style& style) {
+  const Summary& first = entry.runs.front();
+  const auto& job = first.run->standing.job;
+  Strings row{one_line(entry.label), state_cell(entry, style), progress_cell(entry, style),
+              first.step && !entry.is_sweep ? std::to_string(*first.step) : "", metric_cell(entry, metric)};
+  for (const std::string& key : keys)
+    row.push_back(first.params.at(key).is_null() ? "" : clip(brief_value(first.params.at(key)), 40));
+  row.push_back(entry.launch_time() > 0 ? brief_time(epoch_seconds() - entry.launch_time()) : "");
+  row.push_back(!job ? "" : one_line(entry.is_sweep ? split(job->id, '_').front() : job->id));
+  row.push_back(
+      clip(one_line(entry.is_sweep ? count_states(states_in(entry.runs)) : explain_state(*first.run)), 100));
+  return row;
+}
+
+}  // namespace
+
+double ListEntry::launch_time() const {
+  double time = 0;
+  for (const Summary& run : runs) time = std::max(time, run.run->history.launch_time());
+  return time;
+}
+
+std::vector<store::State> states_in(std::span<const Summary> runs) {
+  std::vector<store::State> states;
+  for (const Summary& run : runs) states.push_back(run.state());
+  return states;
+}
+
+std::string count_states(const std::vector<store::State>& states) {
+  std::map<store::State, int> counts;
+  for (const store::State state : states) ++counts[state];
+  Strings parts;
+  for (const auto& [state, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(state)));
+  return join(parts, ", ");
+}
+
+Strings render_list(const std::vector<ListEntry>& entries, const std::string& metric, const Strings& keys,
+                    const Style& style) {
+  std::vector<Column> columns{
+      {"RUN"}, {"STATE"}, {"PROGRESS", true, 2}, {"STEP", true, 4}, {one_line(metric), true}};
+  for (const std::string& key : keys) columns.push_back({key_title(key, keys), true, 1});
+  columns.insert(columns.end(), {{"AGE", true, 3}, {"JOB", false, 5}, {"NOTE", false, 6}});
+  std::vector<Strings> rows;
+  rows.reserve(entries.size());
+  for (const ListEntry& entry : entries) rows.push_back(list_row(entry, metric, keys, style));
+  return render_table(columns, std::move(rows), style);
+}
+
+Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<supervise::Sighting>& runs) {
+  Leaderboard board{summarise(runs, {sweep.keys, sweep.metric, /*validation=*/true})};
+  board.ranking = choose_ranking(board.points, sweep.metric, sweep.goal);
+  rank(board.points, board.ranking);
+  return board;
+}
+
+Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style) {
+  const std::string title =
+      fmt::format("{}: {}; {} {} first", style.paint(one_line(sweep.label()), Ink::kBold),
+                  count_states(states_in(board.points)),
+                  board.ranking.higher_is_better ? "highest" : "lowest", one_line(board.ranking.metric));
+  std::vector<ListEntry> entries;
+  entries.reserve(board.points.size());
+  for (const Summary& point : board.points)
+    entries.push_back({point.run->folder.dir.filename(), {&point, 1}});
+  Strings lines = style.width ? wrap(title, *style.width) : Strings{title};
+  std::ranges::move(render_list(entries, board.ranking.metric, sweep.keys, style), std::back_inserter(lines));
+  return lines;
+}
+
+}  // namespace run::view

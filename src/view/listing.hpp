@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+
+#include "store/sweep.hpp"
+#include "view/summary.hpp"
+#include "view/terminal.hpp"
+
+// Many runs, a line each.
+namespace run::view {
+
+// A run, or all the points of a sweep.
+struct ListEntry {
+  std::string label;
+  std::span<const Summary> runs;
+  bool is_sweep = false;
+
+  double launch_time() const;
+};
+
+// With a column for the metric, and one for each of the keys that the summaries have values of.
+Strings render_list(const std::vector<ListEntry>& entries, const std::string& metric, const Strings& keys,
+                    const Style& style);
+
+// A sweep's points, best first.
+struct Leaderboard {
+  std::vector<Summary> points;
+  Ranking ranking;
+};
+Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<supervise::Sighting>& runs);
+
+// A line on the whole, and the table of points.
+Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style);
+
+// "3 running, 9 completed"
+std::string count_states(const std::vector<store::State>& states);
+
+std::vector<store::State> states_in(std::span<const Summary> runs);
+
+}  // namespace run::view

@@ -1,0 +1,155 @@
+#include "view/report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/parallel.hpp"
+#include "base/version.hpp"
+#include "config/glance.hpp"
+#include "config/load.hpp"
+#include "plan/rank.hpp"
+#include "plan/template.hpp"
+#include "store/checkpoint_files.hpp"
+#include "store/metrics.hpp"
+#include "templates/report.css.hpp"
+#include "templates/report.html.hpp"
+#include "templates/report.js.hpp"
+#include "view/logs.hpp"
+#include "view/timeline.hpp"
+
+namespace run::view {
+namespace {
+
+// A report gets passed around.
+Json without_secrets(Json settings) {
+  for (const auto& item : settings.items()) {
+    const Strings words = split(replace_all(upper(item.key()), ".", "_"), '_');
+    const bool named_so = has({"TOKEN", "KEY", "APIKEY", "SECRET", "PASSWORD", "PASSWD"}, words.back());
+    const std::string text = upper(to_line(item.value()));
+    const bool sets_one = std::ranges::any_of(Strings{"TOKEN=", "KEY=", "SECRET=", "PASSWORD="},
+                                              [&](const std::string& sign) { return contains(text, sign); });
+    if ((named_so && item.value().is_string()) || sets_one || item.key() == "notify.command")
+      item.value() = "(not shown)";
+  }
+  return settings;
+}
+
+// Six digits are more than a chart can show, and a third of the bytes.
+double rounded(double value) { return std::strtod(fmt::format("{:.6g}", value).c_str(), nullptr); }
+
+Json curves_json(const std::vector<store::Curve>& curves) {
+  Json list = Json::array();
+  for (const store::Curve& curve : curves) {
+    Json points = Json::array();
+    for (const auto& [step, value, low, high] : curve.points) {
+      if (!std::isfinite(value)) continue;
+      points.push_back(low == high ? Json{step, rounded(value)}
+                                   : Json{step, rounded(value), rounded(low), rounded(high)});
+    }
+    list.push_back(
+        {{"name", curve.name}, {"last", curve.last}, {"not_finite", curve.not_finite}, {"points", points}});
+  }
+  return list;
+}
+
+Json faults_json(const supervise::Sighting& run) {
+  Json faults = Json::array();
+  for (const store::Attempt& attempt : run.history.attempts) {
+    const Fault* cause = attempt.first_cause();
+    if (cause == nullptr || attempt.outcome == store::Outcome::kCompleted) continue;
+    faults.push_back({{"time", cause->time > 0 ? cause->time : attempt.last_time},
+                      {"attempt", attempt.number},
+                      {"cause", cause->cause},
+                      {"step", or_null(cause->step ? cause->step : attempt.last_step)},
+                      {"detail", printable(cause->detail)},
+                      {"hint", cause->hint},
+                      {"log_tail", printable(cause->log_tail)}});
+  }
+  return faults;
+}
+
+TimelineFacts facts_of(const supervise::Sighting& run, const Json& settings) {
+  const auto count = [&](const char* key) {
+    return settings.value(key, Json()).is_number_integer() ? settings[key].get<int64_t>() : 0;
+  };
+  TimelineFacts facts{
+      .state = run.standing.state,
+      .now = epoch_seconds(),
+      .on_trust = settings.value("recovery.restart", Json()) == true,
+      .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
+  if (settings.contains("recovery.checkpoint_glob")) {
+    const auto glob = plan::checkpoint_glob(config::load_in_rank(run.folder.config(), current_env()));
+    facts.newest_file_time = store::read_mark(run.folder, glob).file_time;
+  }
+  return facts;
+}
+
+Json run_json(const Summary& summary, size_t points, size_t log_lines) {
+  const supervise::Sighting& run = *summary.run;
+  const Json settings = config::Glance(run.folder.config()).all();
+  store::Curves curves = store::read_curves(run.folder, points);
+  TimelineFacts facts = facts_of(run, settings);
+  facts.first_metric_times = std::move(curves.first_times);
+  const Timeline timeline = timeline_of(run.history, facts);
+  Json spans = Json::array();
+  for (const Span& span : timeline.spans)
+    spans.push_back({{"use", name_of(span.use)},
+                     {"start", span.start},
+                     {"end", span.end},
+                     {"attempt", or_null(span.attempt)}});
+  Json seconds{{"allocated", timeline.allocated()}};
+  for (const Use use : {Use::kQueued, Use::kOverhead, Use::kKept, Use::kLost})
+    seconds[name_of(use)] = timeline.seconds(use);
+  Json json = summary_json(summary);
+  json.update(
+      {{"seconds", seconds},
+       {"kept_share",
+        timeline.allocated() > 0 ? Json(timeline.seconds(Use::kKept) / timeline.allocated()) : Json()},
+       {"gpu_hours", timeline.gpu_seconds / 3600},
+       {"spans", spans},
+       {"faults", faults_json(run)},
+       {"curves", curves_json(curves.curves)},
+       {"settings", without_secrets(settings)},
+       {"log_tail", join(log_tail(run.folder.rank_log(0), log_lines), "\n")}});
+  return json;
+}
+
+// Takes the settings that all runs share out of each, and returns them.
+Json take_common_settings(std::vector<Json>& runs) {
+  Json common = runs.empty() ? Json::object() : runs.front()["settings"];
+  for (Json& run : runs) {
+    for (auto item = common.begin(); item != common.end();)
+      item = run["settings"].value(item.key(), Json()) == *item ? std::next(item) : common.erase(item);
+  }
+  for (Json& run : runs) {
+    for (const auto& item : common.items()) run["settings"].erase(item.key());
+  }
+  return common;
+}
+
+}  // namespace
+
+Json report_data(const std::string& title, const std::vector<Summary>& runs, const Ranking& ranking) {
+  const size_t points = std::clamp<size_t>(16'000 / std::max<size_t>(runs.size(), 1), 32, 1000);
+  std::vector<Json> list(runs.size());
+  for_each_index(runs.size(), [&](size_t index) {
+    list[index] = run_json(runs[index], points, runs.size() == 1 ? 40 : 0);
+  });
+  const Json common = take_common_settings(list);
+  return {{"format", kReportFormat},  {"version", kVersion},
+          {"title", title},           {"time", epoch_seconds()},
+          {"metric", ranking.metric}, {"higher_is_better", ranking.higher_is_better},
+          {"settings", common},       {"runs", list}};
+}
+
+std::string render_report(const Json& data) {
+  // Without a <, no text can end the element that it is in.
+  return plan::fill(templates::report_html, {{"style", std::string(templates::report_css)},
+                                             {"data", replace_all(to_line(data), "<", "\\u003c")},
+                                             {"script", std::string(templates::report_js)}});
+}
+
+}  // namespace run::view

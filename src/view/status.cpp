@@ -1,0 +1,194 @@
+#include "view/status.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/units.hpp"
+#include "slurm/reasons.hpp"
+#include "store/checkpoints.hpp"
+#include "view/chart.hpp"
+
+namespace run::view {
+namespace {
+
+using store::State;
+
+constexpr size_t kLabelWidth = 12;
+
+struct Pace {
+  std::optional<double> steps_per_second;
+  std::optional<double> seconds_left;  // of training
+  std::optional<double> expected_start;
+};
+
+Pace pace_of(const Summary& summary) {
+  const auto& [folder, history, standing] = *summary.run;
+  Pace pace{store::steps_per_second(folder)};
+  const store::Attempt* attempt = history.current_attempt();
+  if (!pace.steps_per_second && attempt != nullptr && attempt->first_step && attempt->last_step &&
+      attempt->began_time && attempt->last_step > attempt->first_step &&
+      attempt->last_time > *attempt->began_time) {
+    pace.steps_per_second = static_cast<double>(*attempt->last_step - *attempt->first_step) /
+                            (attempt->last_time - *attempt->began_time);
+  }
+  if (!standing.has_ended() && pace.steps_per_second && summary.step && summary.progress &&
+      *summary.progress > 0)
+    pace.seconds_left =
+        static_cast<double>(*summary.step) * (1 / *summary.progress - 1) / *pace.steps_per_second;
+  if (standing.in_slurm.name == "PENDING" && standing.in_slurm.start_time)
+    pace.expected_start = static_cast<double>(*standing.in_slurm.start_time);
+  return pace;
+}
+
+std::string describe_job(const supervise::Standing& standing) {
+  if (!standing.job) return "";
+  const slurm::JobState& job = standing.in_slurm;
+  if (!job.is_running()) return standing.job->id;
+  const std::string limit =
+      job.end_time ? ", its time is up in " + brief_time(static_cast<double>(*job.end_time) - epoch_seconds())
+                   : "";
+  return fmt::format("{} on {}{}", standing.job->id, job.nodes, limit);
+}
+
+std::string describe_start(const Summary& summary, const Pace& pace) {
+  if (summary.run->standing.in_slurm.name != "PENDING") return "";
+  const store::History& history = summary.run->history;
+  const double since =
+      std::max(history.launch_time(), history.attempts.empty() ? 0 : history.attempts.back().last_time);
+  const std::string waited = "; it has waited " + brief_time(epoch_seconds() - since);
+  if (!pace.expected_start) return "Slurm gives no estimate" + waited;
+  return fmt::format("expected at {}, in {}{}", format_time(*pace.expected_start),
+                     brief_time(*pace.expected_start - epoch_seconds()), waited);
+}
+
+std::string describe_speed(const Summary& summary, const Pace& pace) {
+  Strings parts;
+  if (const auto rate = pace.steps_per_second)
+    parts.push_back(*rate >= 1 ? fmt::format("{:.1f} steps/s", *rate)
+                               : fmt::format("{:.1f} s/step", 1 / *rate));
+  for (const char* unit : {"samples", "tokens"}) {
+    if (const auto rate = summary.metric(unit + std::string("_per_second")))
+      parts.push_back(fmt::format("{:.0f} {}/s", *rate, unit));
+  }
+  const double silence = epoch_seconds() - summary.metric("time").value_or(HUGE_VAL);
+  if (summary.state() == State::kRunning && silence >= 60)
+    parts.push_back("last logged " + brief_time(silence) + " ago");
+  return join(parts, ", ");
+}
+
+std::string describe_metrics(const Json& metrics) {
+  Strings parts;
+  for (const auto& [name, value] : metrics.items()) {
+    if (!has({"step", "time", "attempt", "step_seconds", "samples_per_second"}, name))
+      parts.push_back(name + " " + (value.is_null() ? "nan" : brief_value(value)));
+  }
+  return join(parts, "  ");
+}
+
+std::string describe_saved(const supervise::Sighting& run) {
+  const auto name = newest_checkpoint_name(run.folder);
+  if (!name) return "none";
+  std::error_code error;
+  const std::chrono::duration<double> age =
+      fs::file_time_type::clock::now() - fs::last_write_time(run.folder.dir / *name, error);
+  return error ? *name : fmt::format("{}, {} ago", *name, brief_time(age.count()));
+}
+
+// The loss, by whatever name; else the first metric.
+const store::Curve* curve_to_show(const std::vector<store::Curve>& curves) {
+  const auto merit = [](const store::Curve& curve) {
+    return std::tuple(curve.points.size() > 1, curve.name == "loss", contains(curve.name, "loss"),
+                      contains(curve.name, "train"));
+  };
+  return curves.empty() ? nullptr : &*std::ranges::max_element(curves, {}, merit);
+}
+
+class Rows {
+ public:
+  explicit Rows(const Style& style) : style_(style) {}
+
+  size_t room() const { return std::max<size_t>(style_.width.value_or(80), kLabelWidth + 4) - kLabelWidth; }
+
+  void add_painted(const std::string& label, const Strings& lines) {
+    for (const std::string& line : lines) {
+      const std::string shown = &line == &lines.front() ? clip(label, kLabelWidth - 1) : "";
+      lines_.push_back(style_.paint(shown, Ink::kFaint) + std::string(kLabelWidth - width_of(shown), ' ') +
+                       line);
+    }
+  }
+
+  // `lead` is painted, and goes before the text.
+  void add(const std::string& label, const std::string& text, const std::string& lead = "") {
+    if (text.empty() && lead.empty()) return;
+    const std::string line = lead + one_line(text);
+    add_painted(label, style_.width ? wrap(line, room()) : Strings{line});
+  }
+
+  Strings take() { return std::move(lines_); }
+
+ private:
+  const Style& style_;
+  Strings lines_;
+};
+
+void add_progress_row(Rows& rows, const Summary& summary, const Pace& pace, const Style& style) {
+  if (!summary.progress) return;
+  const std::string text =
+      fmt::format(" {:.0f}%{}", std::floor(100 * *summary.progress),
+                  pace.seconds_left ? ", " + brief_time(*pace.seconds_left) + " left" : "");
+  rows.add("progress", text,
+           style.bar(*summary.progress, std::min(rows.room(), std::clamp<size_t>(rows.room(), 28, 60) - 20)));
+}
+
+}  // namespace
+
+Strings render_status(const Summary& summary, const Style& style, size_t chart_height) {
+  const auto& [folder, history, standing] = *summary.run;
+  const Pace pace = pace_of(summary);
+  const std::string explanation = explain_state(*summary.run);
+  Rows rows(style);
+  rows.add_painted("run", {one_line(folder.dir.string())});
+  rows.add("state",
+           (standing.doubt.empty() ? "" : " (unchecked)") + (explanation.empty() ? "" : ": " + explanation),
+           style.paint(name_of(standing.state), ink_of(standing.state)));
+  if (standing.in_slurm.name == "PENDING") {
+    const slurm::Explanation reason = slurm::explain_reason(standing.in_slurm.reason);
+    rows.add("start", reason.hopeless ? "never, as it is" : describe_start(summary, pace));
+    rows.add("hint", reason.remedy);
+  }
+  rows.add("job", describe_job(standing));
+  add_progress_row(rows, summary, pace, style);
+  if (summary.step)
+    rows.add("step", std::to_string(*summary.step) +
+                         (summary.last_step ? fmt::format(" of {}", *summary.last_step) : ""));
+  rows.add("speed", describe_speed(summary, pace));
+  const store::Curves curves =
+      chart_height > 0 ? store::sample_curves(folder, 2 * rows.room()) : store::Curves();
+  if (const store::Curve* curve = curve_to_show(curves.curves))
+    rows.add_painted(one_line(curve->name),
+                     render_chart(*curve, std::min<size_t>(rows.room(), 100), chart_height, style));
+  rows.add("metrics", describe_metrics(summary.metrics));
+  rows.add("checkpoint", describe_saved(*summary.run));
+  rows.add("attempts", std::to_string(history.attempts.size()));
+  if (summary.step) rows.add("lost steps", std::to_string(history.lost_steps()));
+  if (const store::Attempt* attempt = history.last_troubled();
+      attempt != nullptr && !attempt->ended_by_user())
+    rows.add("last fault", fmt::format("attempt {}: {} (`run why` has more)", attempt->number,
+                                       attempt->first_cause()->detail));
+  return rows.take();
+}
+
+Json status_json(const Summary& summary) {
+  const Pace pace = pace_of(summary);
+  Json json = summary_json(summary);
+  json.update({{"checkpoint_step", or_null(store::highest_checkpoint(summary.run->folder))},
+               {"checkpoint", or_null(newest_checkpoint_name(summary.run->folder))},
+               {"steps_per_second", or_null(pace.steps_per_second)},
+               {"seconds_left", or_null(pace.seconds_left)},
+               {"expected_start", or_null(pace.expected_start)}});
+  return json;
+}
+
+}  // namespace run::view

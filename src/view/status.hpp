@@ -1,0 +1,13 @@
+#pragma once
+
+#include "view/summary.hpp"
+#include "view/terminal.hpp"
+
+// One run, in full.
+namespace run::view {
+
+Strings render_status(const Summary& summary, const Style& style, size_t chart_height);
+
+Json status_json(const Summary& summary);
+
+}  // namespace run::view

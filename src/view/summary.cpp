@@ -1,0 +1,164 @@
+#include "view/summary.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "base/parallel.hpp"
+#include "config/glance.hpp"
+#include "config/keys.hpp"
+#include "config/load.hpp"
+#include "plan/rank.hpp"
+#include "slurm/reasons.hpp"
+#include "store/checkpoint_files.hpp"
+#include "store/checkpoints.hpp"
+#include "store/metrics.hpp"
+
+namespace run::view {
+namespace {
+
+std::optional<int64_t> latest_step(const store::History& history, const Json& metrics) {
+  const bool has_step = metrics.value("step", Json()).is_number_integer();
+  const auto logged = has_step ? find_field<int64_t>(metrics, "step") : std::nullopt;
+  for (const store::Attempt& attempt : history.attempts | std::views::reverse) {
+    const bool logged_by_it = metrics.value("attempt", Json()) == attempt.number;
+    if (const auto step =
+            std::max({attempt.last_step, attempt.saved_step, logged_by_it ? logged : std::nullopt}))
+      return step;
+  }
+  return logged;
+}
+
+void add_progress(Summary& summary, const config::Glance& config) {
+  for (const char* key : {"train.steps", "params.steps", "params.max_steps"}) {
+    const Json steps = config.value(key);
+    if (!steps.is_number() || steps < 1 || steps > 1e15) continue;
+    summary.last_step = steps.get<int64_t>();
+    if (summary.step) summary.progress = static_cast<double>(*summary.step) / steps.get<double>();
+    break;
+  }
+  const Json epochs = config.value("train.epochs");
+  const double epoch = summary.metric("epoch").value_or(0);
+  if (epochs.is_number() && epoch / epochs.get<double>() > summary.progress.value_or(0)) {
+    summary.progress = epoch / epochs.get<double>();
+    summary.last_step.reset();
+  }
+  if (summary.progress)
+    summary.progress =
+        summary.state() == store::State::kCompleted ? 1 : std::clamp(*summary.progress, 0.0, 1.0);
+}
+
+Summary summary_of(const supervise::Sighting& run, const Interest& interest) {
+  Summary summary{&run, run.folder.label()};
+  if (!interest.metric.empty()) {
+    summary.metrics = store::latest_metrics(run.folder, {interest.metric}, INT64_MAX);
+  } else if (interest.validation) {
+    summary.metrics = store::latest_metrics(run.folder, {"loss", "val_loss"}, off_t{2} << 20);
+  } else {
+    summary.metrics = store::latest_metrics(run.folder, {"loss"}, off_t{64} << 10);
+  }
+  summary.step = latest_step(run.history, summary.metrics);
+  const config::Glance config(run.folder.config());
+  add_progress(summary, config);
+  for (const std::string& key : interest.keys) summary.params[key] = config.value(key);
+  return summary;
+}
+
+std::string explain_wait(const supervise::Sighting& run) {
+  const store::Launch* launch = run.history.current_launch();
+  const std::string& reason = run.standing.in_slurm.reason;
+  if (reason == "Dependency" && launch != nullptr && !launch->after.empty()) {
+    const store::RunFolder first{launch->after.front()};
+    return fmt::format("it waits for {}{} to complete", first.label(),
+                       launch->after.size() > 1 ? fmt::format(" and {} more", launch->after.size() - 1) : "");
+  }
+  if (reason == "Dependency" && run.folder.is_point() && run.history.attempts.empty())
+    return "it waits for earlier points of its sweep, or for another job (Dependency)";
+  const std::string words = slurm::explain_reason(reason).words;
+  return reason == "None" ? words : fmt::format("{} ({})", words, reason);
+}
+
+}  // namespace
+
+std::optional<double> Summary::metric(const std::string& name) const {
+  const auto found = metrics.find(name);
+  if (found == metrics.end() || !(found->is_number() || found->is_null())) return std::nullopt;
+  return found->is_null() ? std::nan("") : found->get<double>();
+}
+
+std::vector<Summary> summarise(const std::vector<supervise::Sighting>& runs, const Interest& interest) {
+  std::vector<Summary> summaries(runs.size());
+  for_each_index(runs.size(), [&](size_t index) { summaries[index] = summary_of(runs[index], interest); });
+  return summaries;
+}
+
+Ranking choose_ranking(const std::vector<Summary>& runs, const std::string& metric, const std::string& goal) {
+  const bool validated =
+      std::ranges::any_of(runs, [](const Summary& run) { return run.metric("val_loss").has_value(); });
+  const std::string name = !metric.empty() ? metric : validated ? "val_loss" : "loss";
+  return {name, config::higher_is_better(name, goal)};
+}
+
+void rank(std::vector<Summary>& runs, const Ranking& ranking) {
+  std::ranges::stable_sort(runs, {}, [&](const Summary& run) {
+    const double value = run.metric(ranking.metric).value_or(std::nan(""));
+    return std::isnan(value) ? HUGE_VAL : ranking.higher_is_better ? -value : value;
+  });
+}
+
+std::string explain_state(const supervise::Sighting& run) {
+  const supervise::Standing& standing = run.standing;
+  const store::Attempt* attempt = run.history.current_attempt();
+  if (standing.state == store::State::kCompleted) return "";
+  if (standing.in_slurm.name == "PENDING") return explain_wait(run);
+  if (standing.in_slurm.name == "SUSPENDED") return "Slurm has suspended it";
+  if (standing.state != store::State::kFailed) return standing.reason;
+  if (standing.vanished && standing.job && standing.batch && standing.in_slurm.name.empty())
+    return standing.reason + ": Slurm has forgotten it, and the run recorded no end";
+  const Fault* fault = attempt != nullptr && !standing.vanished ? attempt->first_cause() : nullptr;
+  return fault != nullptr && fault->detail != standing.reason ? fault->detail + "; " + standing.reason
+                                                              : standing.reason;
+}
+
+Strings doubts_of(const std::vector<supervise::Sighting>& runs) {
+  constexpr size_t kMost = 3;
+  Strings doubts;
+  for (const supervise::Sighting& run : runs) {
+    if (!run.standing.doubt.empty() && doubts.size() < kMost && !has(doubts, run.standing.doubt))
+      doubts.push_back(run.standing.doubt);
+  }
+  return doubts;
+}
+
+std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder) {
+  if (const auto step = store::highest_checkpoint(folder))
+    return store::checkpoint_dir(folder, *step).lexically_relative(folder.dir);
+  if (config::Glance(folder.config()).value("recovery.checkpoint_glob").is_null()) return std::nullopt;
+  const auto glob = plan::checkpoint_glob(config::load_in_rank(folder.config(), current_env()));
+  const auto files =
+      glob ? store::find_checkpoint_files(folder, *glob) : std::vector<store::CheckpointFile>();
+  return files.empty() ? std::nullopt : std::optional(files.front().path);
+}
+
+Json summary_json(const Summary& summary) {
+  const auto& [folder, history, standing] = *summary.run;
+  return {{"run_dir", folder.dir.string()},
+          {"name", summary.label},
+          {"state", name_of(standing.state)},
+          {"reason", standing.reason},
+          {"explanation", explain_state(*summary.run)},
+          {"checked", standing.doubt.empty()},
+          {"job_id", standing.job ? Json(standing.job->id) : Json()},
+          {"submitted", history.launch_time()},
+          {"attempts", history.attempts.size()},
+          {"step", or_null(summary.step)},
+          {"last_step", or_null(summary.last_step)},
+          {"progress", or_null(summary.progress)},
+          {"lost_steps", history.lost_steps()},
+          {"metrics", summary.metrics},
+          {"params", summary.params.is_null() ? Json::object() : summary.params}};
+}
+
+}  // namespace run::view

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervise/survey.hpp"
+
+namespace run::view {
+
+// What a list shows of a run. It takes two small reads, however long the run has been.
+struct Summary {
+  const supervise::Sighting* run = nullptr;
+  std::string label;
+  Json metrics;  // the latest
+  Json params;   // the values of the keys that were asked for
+  std::optional<int64_t> step;
+  std::optional<int64_t> last_step;  // that it is to reach
+  std::optional<double> progress;    // from 0 to 1
+
+  store::State state() const { return run->standing.state; }
+  // NaN for one that was logged, but was not finite.
+  std::optional<double> metric(const std::string& name) const;
+};
+
+struct Interest {
+  Strings keys;
+  std::string metric;       // looked for however long ago it was logged
+  bool validation = false;  // without a metric, val_loss is looked for too, which takes longer
+};
+
+// They point into `runs`.
+std::vector<Summary> summarise(const std::vector<supervise::Sighting>& runs, const Interest& interest);
+
+struct Ranking {
+  std::string metric;
+  bool higher_is_better = false;
+};
+
+// `metric` and `goal` are as in [sweep].
+Ranking choose_ranking(const std::vector<Summary>& runs, const std::string& metric, const std::string& goal);
+
+// Best first; those without a finite value keep their order, at the end.
+void rank(std::vector<Summary>& runs, const Ranking& ranking);
+
+// Why it waits or has ended, in plain words; empty if there is nothing to add to its state.
+std::string explain_state(const supervise::Sighting& run);
+
+// What Slurm, or this machine, could not tell about the runs; each once.
+Strings doubts_of(const std::vector<supervise::Sighting>& runs);
+
+// The newest checkpoint, of either kind, relative to the run folder.
+std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder);
+
+// The fields that `ls` and `status` share.
+Json summary_json(const Summary& summary);
+
+}  // namespace run::view

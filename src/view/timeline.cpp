@@ -1,0 +1,125 @@
+#include "view/timeline.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace run::view {
+namespace {
+
+using store::Attempt;
+
+// Until when each attempt's training is kept: up to the save that later attempts went on from.
+std::vector<double> kept_until(const store::History& history, const TimelineFacts& facts) {
+  std::vector<double> times(history.attempts.size(), 0);
+  int64_t kept_step = INT64_MAX;
+  std::optional<double> file_time = facts.newest_file_time;
+  for (size_t index = times.size(); index-- > 0;) {
+    const Attempt& attempt = history.attempts[index];
+    const bool under_way =
+        index + 1 == times.size() && facts.state == store::State::kRunning && !attempt.outcome;
+    const bool finished =
+        attempt.outcome == store::Outcome::kCompleted &&
+        (index + 1 == times.size() || std::max(attempt.last_step, attempt.saved_step) <= kept_step);
+    times[index] = file_time.value_or(0);
+    for (const auto& [step, time] : attempt.saves) {
+      if (step <= kept_step) times[index] = std::max(times[index], time);
+    }
+    if (under_way || finished || (facts.on_trust && attempt.saves.empty() && !file_time))
+      times[index] = HUGE_VAL;
+    if (attempt.asked_for_checkpoint) kept_step = std::min(kept_step, attempt.resumed_step.value_or(-1));
+    if (attempt.resumed_file) file_time = std::min(attempt.resumed_file->time, file_time.value_or(HUGE_VAL));
+  }
+  return times;
+}
+
+double training_start(const Attempt& attempt, const TimelineFacts& facts) {
+  double first = attempt.first_step_time.value_or(HUGE_VAL);
+  if (const auto logged = facts.first_metric_times.find(attempt.number);
+      logged != facts.first_metric_times.end())
+    first = std::min(first, logged->second);
+  if (first < HUGE_VAL || attempt.uses_client) return first;
+  return attempt.began_time.value_or(HUGE_VAL);  // its steps cannot be seen
+}
+
+class TimelineMaker {
+ public:
+  TimelineMaker(const store::History& history, const TimelineFacts& facts)
+      : history_(history), facts_(facts) {}
+
+  Timeline make() {
+    const std::vector<double> kept = kept_until(history_, facts_);
+    for (size_t index = 0; index < kept.size(); ++index)
+      add_attempt(history_.attempts[index], index > 0 ? &history_.attempts[index - 1] : nullptr, kept[index]);
+    if (facts_.state == store::State::kPending && !history_.launches.empty()) {
+      skip_to(queued_since(history_.launch_number()));
+      add(Use::kQueued, facts_.now, nullptr);
+    }
+    return std::move(timeline_);
+  }
+
+ private:
+  // A follow-up job waits from the end of the last one.
+  double queued_since(int number) const {
+    double since = 0;
+    for (const store::Launch& launch : history_.launches) {
+      if (launch.number <= number && !launch.follows) since = launch.time;
+    }
+    return since;
+  }
+
+  void add_attempt(const Attempt& attempt, const Attempt* before, double kept) {
+    const bool same_allocation =
+        before != nullptr && before->verdict && before->verdict->action == store::Action::kRestart &&
+        before->job_id == attempt.job_id && before->life == attempt.life && before->launch == attempt.launch;
+    if (!same_allocation) {
+      const double start = attempt.since > 0 ? std::min(attempt.since, attempt.time) : attempt.time;
+      const double since = queued_since(attempt.launch);
+      skip_to(attempt.batch && since > 0 ? since : start);
+      add(Use::kQueued, start, nullptr);
+    }
+    const bool under_way = &attempt == history_.current_attempt() && facts_.state == store::State::kRunning;
+    const double end = under_way ? facts_.now : attempt.last_time;
+    add(Use::kOverhead, std::min(training_start(attempt, facts_), end), &attempt);
+    add(Use::kKept, std::min(kept, end), &attempt);
+    // Ending after the last save loses no step.
+    const bool saved_all = attempt.saved_step && attempt.saved_step >= attempt.last_step &&
+                           kept >= attempt.saves.back().second && (!attempt.fault || attempt.stop);
+    add(saved_all ? Use::kOverhead : Use::kLost, end, &attempt);
+  }
+
+  void skip_to(double time) { cursor_ = std::max(cursor_, time); }
+
+  void add(Use use, double end, const Attempt* attempt) {
+    if (end <= cursor_) return;
+    timeline_.spans.push_back(
+        {use, cursor_, end, attempt != nullptr ? std::optional(attempt->number) : std::nullopt});
+    if (attempt != nullptr)
+      timeline_.gpu_seconds += (end - cursor_) * static_cast<double>(attempt->gpus.value_or(facts_.gpus));
+    cursor_ = end;
+  }
+
+  const store::History& history_;
+  const TimelineFacts& facts_;
+  Timeline timeline_;
+  double cursor_ = 0;
+};
+
+}  // namespace
+
+std::string name_of(Use use) {
+  constexpr std::array kNames{"queued", "overhead", "kept", "lost"};
+  return kNames.at(static_cast<size_t>(use));
+}
+
+double Timeline::seconds(Use use) const {
+  double sum = 0;
+  for (const Span& span : spans) sum += span.use == use ? span.end - span.start : 0;
+  return sum;
+}
+
+Timeline timeline_of(const store::History& history, const TimelineFacts& facts) {
+  return TimelineMaker(history, facts).make();
+}
+
+}  // namespace run::view

@@ -1,0 +1,93 @@
+"""seeing.py RUN: how long ls, status and report take on many runs and long ones. Exits 1 over a budget."""
+
+import json
+import os
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from footprint import Command, median_ms, output_of
+
+# A run that fails once, and so has two attempts' events.
+PROGRAM = """
+import os, run_client
+first = int(folder.name[5:]) if (folder := run_client.latest_checkpoint()) else 0
+for step in range(first + 1, 101):
+    run_client.log(step, loss=1 / step, grad_norm=0.1 * step, lr=1e-3 / step, step_seconds=0.3 / step)
+    if run_client.step(step).checkpoint:
+        with run_client.checkpoint(step) as folder:
+            (folder / "state").write_text("x")
+    assert (step, os.environ["RUN_ATTEMPT"]) != (70, "0")
+"""
+# What a notebook would do: read the events and the last metrics of each run, or all metrics of one.
+PEER_LS = """
+import glob, json
+for run in glob.glob("runs/*/run_*"):
+    events = [json.loads(line) for file in glob.glob(run + "/events/*.jsonl") for line in open(file)]
+    print(run, json.loads(open(run + "/metrics.jsonl").readlines()[-1])["loss"], len(events))
+"""
+PEER_CURVE = "import json; print(len([json.loads(line) for line in open('runs/job/run_1/metrics.jsonl')]))"
+
+
+def real_run(run: Path) -> Path:
+    Path("train.py").write_text(PROGRAM)
+    command = json.dumps([sys.executable, "train.py"])
+    Path("job.toml").write_text(f"run.command = {command}\ntrain.steps = 100\ncheckpoint.every = 25\n")
+    return Path(output_of([run, "submit", "job.toml", "--local"]).strip())
+
+
+def multiply(folder: Path, first: int, last: int) -> None:
+    unread = shutil.ignore_patterns("bin", "logs", "checkpoints")
+    for number in range(first, last + 1):
+        shutil.copytree(folder, folder.with_name(f"run_{number}"), ignore=unread)
+
+
+def write_metrics(folder: Path, lines: int) -> None:
+    """With the fields of run::train."""
+    noise = random.Random(0).random
+    with (folder / "metrics.jsonl").open("w") as file:
+        for step in range(1, lines + 1):
+            line = {"step": step, "time": 1.79e9 + step / 20, "loss": 2 + 30 / step**0.5 + noise() / 10}
+            if step % 1000 == 0:
+                line["val_loss"] = line["loss"] + 0.1
+            line |= {name: noise() for name in ("epoch", "grad_norm", "lr", "samples_per_second")}
+            line |= {"step_seconds": noise(), "attempt": 1}
+            print(json.dumps(line, separators=(",", ":")), file=file)
+
+
+def time_ls(run: Path, count: int) -> list[float]:
+    assert len(output_of([run, "ls"]).splitlines()) == count + 1
+    os.sync()
+    return median_ms([[run, "ls"], [sys.executable, "-c", PEER_LS]], rounds=9)
+
+
+def main(run: Path) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        os.environ["HOME"] = scratch
+        folder = real_run(run)
+        multiply(folder, 2, 1000)
+        small, small_peer = time_ls(run, 1000)
+        multiply(folder, 1001, 10_000)
+        large, large_peer = time_ls(run, 10_000)
+        write_metrics(folder, 1_000_000)
+        os.sync()
+        commands: list[Command] = [[run, "report", folder], [sys.executable, "-c", PEER_CURVE]]
+        report, curve_peer = median_ms(commands, rounds=3)
+        (status,) = median_ms([[run, "status", folder]], rounds=21)
+    rows = [
+        ("ls, 1,000 runs", small, 100, small_peer),
+        ("ls, 10,000 runs", large, 12 * small, large_peer),
+        ("status, 1,000,000 lines", status, 30, curve_peer),
+        ("report, 1,000,000 lines", report, 2000, curve_peer),
+    ]
+    for name, value, budget, peer in rows:
+        print(f"{name}: {value:.0f} ms, {'within' if value < budget else 'OVER'} the budget of {budget:.0f} ms")
+        print(f"  reading the same in Python: {peer:.0f} ms, {peer / value:.1f} times as much")
+    return 0 if all(value < budget for _, value, budget, _ in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]).resolve()))
