@@ -8,7 +8,12 @@ const options = { logarithmic: false, focus: null };
 const redraws = [];
 
 const COLOURS = ["#2f6fde", "#e8710a", "#2f9e6e", "#d9448b", "#8a5cd6", "#12a5b8", "#b8960c", "#a1603a"];
-const USES = { queued: "in the queue", overhead: "starting and stopping", kept: "training, kept", lost: "lost work" };
+const USES = {
+  queued: "in the queue",
+  overhead: "starting and stopping",
+  kept: "training, kept",
+  lost: "lost work",
+};
 
 const sharedPrefix = runs[0].name.slice(0, runs[0].name.lastIndexOf("/") + 1);
 const sharesPrefix = runs.every((run) => run.name.startsWith(sharedPrefix));
@@ -25,7 +30,8 @@ function fill(node, attributes, children) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else node.setAttribute(name, value);
   }
-  for (const child of children.flat(2)) if (child !== null && child !== false && child !== "") node.append(child);
+  for (const child of children.flat(2))
+    if (child !== null && child !== false && child !== "") node.append(child);
   return node;
 }
 
@@ -34,17 +40,26 @@ const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const faint = (text) => html("span", { class: "faint" }, text);
 const swatch = (colour) => html("span", { class: "swatch", style: `background: ${colour}` });
-const stateOf = (run) => html("span", { class: `state ${run.state}` }, run.state + (run.checked ? "" : " (unchecked)"));
+const stateOf = (run) =>
+  html("span", { class: `state ${run.state}` }, run.state + (run.checked ? "" : " (unchecked)"));
 
 function section(title, aside, ...content) {
-  const heading = html("div", { class: "line heading" }, html("h2", {}, title), html("div", { class: "line" }, aside));
+  const heading = html(
+    "div",
+    { class: "line heading" },
+    html("h2", {}, title),
+    html("div", { class: "line" }, aside),
+  );
   return html("section", {}, heading, content);
 }
 
 function showTip(event, ...lines) {
   tip.replaceChildren(...lines.map((line) => html("div", {}, line)));
   tip.hidden = false;
-  const left = event.clientX + 14 + tip.offsetWidth < innerWidth ? event.clientX + 14 : event.clientX - 14 - tip.offsetWidth;
+  const left =
+    event.clientX + 14 + tip.offsetWidth < innerWidth
+      ? event.clientX + 14
+      : event.clientX - 14 - tip.offsetWidth;
   tip.style.left = `${Math.max(4, left)}px`;
   tip.style.top = `${Math.max(4, Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4))}px`;
 }
@@ -53,7 +68,10 @@ function hideTip() {
   tip.hidden = true;
 }
 
-const withTip = (...lines) => ({ onpointermove: (event) => showTip(event, ...lines), onpointerleave: hideTip });
+const withTip = (...lines) => ({
+  onpointermove: (event) => showTip(event, ...lines),
+  onpointerleave: hideTip,
+});
 
 function redraw() {
   for (const draw of redraws) draw();
@@ -65,7 +83,9 @@ function number(value, digits = 5) {
   if (value === null) return "nan";
   const size = Math.abs(value);
   const short = Number(value.toPrecision(digits));
-  return size !== 0 && (size < 1e-3 || size >= 1e7) ? short.toExponential().replace("e+", "e") : String(short);
+  return size !== 0 && (size < 1e-3 || size >= 1e7)
+    ? short.toExponential().replace("e+", "e")
+    : String(short);
 }
 
 function duration(seconds) {
@@ -76,7 +96,8 @@ function duration(seconds) {
 }
 
 const percent = (share) => (share === null ? "–" : `${(100 * share).toFixed(share < 1 ? 1 : 0)} %`);
-const moment = (time) => new Date(1000 * time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const moment = (time) =>
+  new Date(1000 * time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const setting = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? "–"));
 const sum = (of) => runs.reduce((total, run) => total + of(run), 0);
 const curveOf = (run, name) => run.curves.find((curve) => curve.name === name);
@@ -93,7 +114,9 @@ function extent(values) {
 function header() {
   const counts = new Map();
   for (const run of runs) counts.set(run.state, (counts.get(run.state) ?? 0) + 1);
-  const states = [...counts].map(([state, count]) => html("span", { class: `state ${state}` }, `${count} ${state}`));
+  const states = [...counts].map(([state, count]) =>
+    html("span", { class: `state ${state}` }, `${count} ${state}`),
+  );
   return html(
     "header",
     {},
@@ -114,11 +137,34 @@ function figures() {
     "section",
     { class: "figures" },
     latest(best) !== undefined &&
-      figure(alone ? data.metric : `best ${data.metric}`, number(latest(best)), alone ? `at step ${best.step}` : best.short),
-    figure("kept progress", percent(allocated > 0 ? sum((run) => run.seconds.kept) / allocated : null), "of allocated time"),
-    figure("GPU-hours", number(sum((run) => run.gpu_hours), 3), `${duration(allocated)} allocated`),
-    figure("lost work", duration(sum((run) => run.seconds.lost)), `${lostSteps} steps, ${faults} interruption${faults === 1 ? "" : "s"}`),
-    figure("in the queue", duration(sum((run) => run.seconds.queued)), alone ? `${best.attempts} attempt${best.attempts === 1 ? "" : "s"}` : "all runs together"),
+      figure(
+        alone ? data.metric : `best ${data.metric}`,
+        number(latest(best)),
+        alone ? `at step ${best.step}` : best.short,
+      ),
+    figure(
+      "kept progress",
+      percent(allocated > 0 ? sum((run) => run.seconds.kept) / allocated : null),
+      "of allocated time",
+    ),
+    figure(
+      "GPU-hours",
+      number(
+        sum((run) => run.gpu_hours),
+        3,
+      ),
+      `${duration(allocated)} allocated`,
+    ),
+    figure(
+      "lost work",
+      duration(sum((run) => run.seconds.lost)),
+      `${lostSteps} steps, ${faults} interruption${faults === 1 ? "" : "s"}`,
+    ),
+    figure(
+      "in the queue",
+      duration(sum((run) => run.seconds.queued)),
+      alone ? `${best.attempts} attempt${best.attempts === 1 ? "" : "s"}` : "all runs together",
+    ),
   );
 }
 
@@ -135,7 +181,9 @@ function runRow(run, columns) {
   };
   const box = html("input", { type: "checkbox", style: `accent-color: ${run.colour}`, onchange: toggle });
   box.checked = run.shown;
-  const cells = columns.slice(1).map(({ value, show }) => (value(run) === undefined ? "–" : show(value(run), run)));
+  const cells = columns
+    .slice(1)
+    .map(({ value, show }) => (value(run) === undefined ? "–" : show(value(run), run)));
   return html(
     "tr",
     { onpointerenter: focus(run), onpointerleave: focus(null) },
@@ -156,17 +204,29 @@ function runTable() {
     { title: "kept", value: (run) => run.kept_share, show: percent },
     { title: "GPU-hours", value: (run) => run.gpu_hours, show: (value) => number(value, 3) },
   ];
-  const body = html("tbody", {}, runs.map((run) => runRow(run, columns)));
+  const body = html(
+    "tbody",
+    {},
+    runs.map((run) => runRow(run, columns)),
+  );
   const sortBy = (column) => () => {
     column.direction = -(column.direction ?? -1);
     const compare = (a, b) =>
-      typeof a === "number" && typeof b === "number" ? a - b : setting(a).localeCompare(setting(b), "en", { numeric: true });
+      typeof a === "number" && typeof b === "number"
+        ? a - b
+        : setting(a).localeCompare(setting(b), "en", { numeric: true });
     const sorted = [...runs].sort((a, b) => column.direction * compare(column.value(a), column.value(b)));
     body.replaceChildren(...sorted.map((run) => runRow(run, columns)));
   };
-  const titles = columns.map((column) => html("th", {}, html("button", { onclick: sortBy(column) }, column.title)));
+  const titles = columns.map((column) =>
+    html("th", {}, html("button", { onclick: sortBy(column) }, column.title)),
+  );
   const table = html("table", { id: "runs" }, html("thead", {}, html("tr", {}, titles)), body);
-  return section("Runs, and the settings that differ", [], html("div", { class: "card table scroll" }, table));
+  return section(
+    "Runs, and the settings that differ",
+    [],
+    html("div", { class: "card table scroll" }, table),
+  );
 }
 
 // Curves. A point is [step, mean], with the lowest and highest value if it stands for several.
@@ -176,7 +236,10 @@ function roundTicks(low, high, count) {
   const unit = 10 ** Math.floor(Math.log10(rough));
   const gap = unit * ([1, 2, 5].find((factor) => factor * unit >= rough) ?? 10);
   const first = Math.ceil(low / gap);
-  return Array.from({ length: Math.min(20, Math.floor(high / gap) - first + 1) }, (_, i) => (first + i) * gap);
+  return Array.from(
+    { length: Math.min(20, Math.floor(high / gap) - first + 1) },
+    (_, i) => (first + i) * gap,
+  );
 }
 
 function valueAxis(values, top, bottom) {
@@ -185,35 +248,61 @@ function valueAxis(values, top, bottom) {
   let [low, high] = extent(values.filter((value) => !logarithmic || value > 0).map(scale));
   const margin = 0.05 * (high - low || Math.abs(high) || 1);
   [low, high] = [low - margin, high + margin];
-  let ticks = logarithmic ? roundTicks(10 ** low, 10 ** high, 5).filter((tick) => tick > 0) : roundTicks(low, high, 5);
+  let ticks = logarithmic
+    ? roundTicks(10 ** low, 10 ** high, 5).filter((tick) => tick > 0)
+    : roundTicks(low, high, 5);
   if (logarithmic && high - low > 1) {
-    const powers = roundTicks(Math.floor(low), high, Math.min(5, high - Math.floor(low))).map((power) => 10 ** power);
-    ticks = powers.flatMap((power) => (high - low < 3 ? [power, 3 * power] : [power])).filter((tick) => scale(tick) >= low && scale(tick) <= high);
+    const powers = roundTicks(Math.floor(low), high, Math.min(5, high - Math.floor(low))).map(
+      (power) => 10 ** power,
+    );
+    ticks = powers
+      .flatMap((power) => (high - low < 3 ? [power, 3 * power] : [power]))
+      .filter((tick) => scale(tick) >= low && scale(tick) <= high);
   }
-  const place = (value) => Math.min(bottom, Math.max(top, bottom - ((scale(value) - low) / (high - low)) * (bottom - top) || bottom));
+  const place = (value) =>
+    Math.min(
+      bottom,
+      Math.max(top, bottom - ((scale(value) - low) / (high - low)) * (bottom - top) || bottom),
+    );
   return { place, ticks };
 }
 
 function drawLine({ run, points }, x, y) {
-  const path = (index, list) => list.map((point) => `${x(point[0]).toFixed(1)},${y(point[index] ?? point[1]).toFixed(1)}`).join("L");
+  const path = (index, list) =>
+    list.map((point) => `${x(point[0]).toFixed(1)},${y(point[index] ?? point[1]).toFixed(1)}`).join("L");
   const dimmed = options.focus?.shown && options.focus !== run;
   return svg(
     "g",
     { class: dimmed ? "dimmed" : "" },
-    alone && svg("path", { class: "band", fill: run.colour, d: `M${path(3, points)}L${path(2, [...points].reverse())}Z` }),
+    alone &&
+      svg("path", {
+        class: "band",
+        fill: run.colour,
+        d: `M${path(3, points)}L${path(2, [...points].reverse())}Z`,
+      }),
     svg("path", { class: "curve", stroke: run.colour, d: `M${path(1, points)}` }),
-    points.length <= 12 && points.map((point) => svg("circle", { cx: x(point[0]), cy: y(point[1]), r: 2.5, fill: run.colour })),
+    points.length <= 12 &&
+      points.map((point) => svg("circle", { cx: x(point[0]), cy: y(point[1]), r: 2.5, fill: run.colour })),
   );
 }
 
 function valuesAt(lines, step) {
-  const nearest = (points) => points.reduce((a, b) => (Math.abs(b[0] - step) < Math.abs(a[0] - step) ? b : a));
+  const nearest = (points) =>
+    points.reduce((a, b) => (Math.abs(b[0] - step) < Math.abs(a[0] - step) ? b : a));
   const focused = lines.slice(0, COLOURS.length).map(({ run, points }) => ({ run, point: nearest(points) }));
-  return focused.map(({ run, point }) => [swatch(run.colour), alone ? "" : `${run.short}  `, html("b", {}, number(point[1])), faint(` at step ${Math.round(point[0])}`)]);
+  return focused.map(({ run, point }) => [
+    swatch(run.colour),
+    alone ? "" : `${run.short}  `,
+    html("b", {}, number(point[1])),
+    faint(` at step ${Math.round(point[0])}`),
+  ]);
 }
 
 function drawChart(image, name) {
-  const lines = runs.filter((run) => run.shown).map((run) => ({ run, points: curveOf(run, name)?.points ?? [] })).filter((line) => line.points.length > 0);
+  const lines = runs
+    .filter((run) => run.shown)
+    .map((run) => ({ run, points: curveOf(run, name)?.points ?? [] }))
+    .filter((line) => line.points.length > 0);
   image.replaceChildren();
   if (lines.length === 0) return;
   const points = lines.flatMap((line) => line.points);
@@ -221,10 +310,16 @@ function drawChart(image, name) {
   let [first, last] = extent(points.map((point) => point[0]));
   if (first === last) [first, last] = [first - 1, last + 1];
   const x = (step) => left + ((step - first) / (last - first)) * (right - left);
-  const { place: y, ticks } = valueAxis(points.flatMap((point) => (alone ? point.slice(1) : [point[1]])), top, bottom);
+  const { place: y, ticks } = valueAxis(
+    points.flatMap((point) => (alone ? point.slice(1) : [point[1]])),
+    top,
+    bottom,
+  );
   const steps = roundTicks(first, last, Math.max(2, (right - left) / 70)).filter(Number.isInteger);
   const upright = (kind, at) => svg("line", { class: kind, x1: at, x2: at, y1: top, y2: bottom });
-  const faults = alone ? runs[0].faults.filter(({ step }) => step !== null && step >= first && step <= last) : [];
+  const faults = alone
+    ? runs[0].faults.filter(({ step }) => step !== null && step >= first && step <= last)
+    : [];
   const cursor = upright("cursor", -10);
   const moveCursor = (at) => fill(cursor, { x1: at, x2: at }, []);
   fill(image, {}, [
@@ -232,7 +327,13 @@ function drawChart(image, name) {
       svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
       svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick)),
     ]),
-    steps.map((step) => svg("text", { x: x(step), y: bottom + 16, "text-anchor": "middle" }, last >= 1e4 && step !== 0 ? `${step / 1000}k` : String(step))),
+    steps.map((step) =>
+      svg(
+        "text",
+        { x: x(step), y: bottom + 16, "text-anchor": "middle" },
+        last >= 1e4 && step !== 0 ? `${step / 1000}k` : String(step),
+      ),
+    ),
     faults.map(({ step }) => upright("fault-line", x(step))),
     [...lines].reverse().map((line) => drawLine(line, x, y)),
     cursor,
@@ -250,23 +351,40 @@ function drawChart(image, name) {
 
 function charts() {
   const names = [...new Set(runs.flatMap((run) => run.curves.map((curve) => curve.name)))];
-  const order = (name) => [name === data.metric, name.includes("loss"), name.includes("acc"), name !== "epoch", true].indexOf(true);
+  const order = (name) =>
+    [name === data.metric, name.includes("loss"), name.includes("acc"), name !== "epoch", true].indexOf(true);
   names.sort((a, b) => order(a) - order(b));
   if (names.length === 0) {
-    return section("Metrics", [], html("div", { class: "card faint" }, "None were logged. run_client.log(step, loss=loss) adds them."));
+    return section(
+      "Metrics",
+      [],
+      html("div", { class: "card faint" }, "None were logged. run_client.log(step, loss=loss) adds them."),
+    );
   }
   const cards = names.map((name) => {
     const image = svg("svg", { role: "img", "aria-label": `${name} by step` });
     redraws.push(() => drawChart(image, name));
     const broken = sum((run) => curveOf(run, name)?.not_finite ?? 0);
-    const note = [alone && number(curveOf(runs[0], name).last), broken > 0 && `${broken} not finite`].filter(Boolean).join(", ");
-    return html("div", { class: "card" }, html("div", { class: "line heading" }, html("h3", {}, name), faint(note)), image);
+    const note = [alone && number(curveOf(runs[0], name).last), broken > 0 && `${broken} not finite`]
+      .filter(Boolean)
+      .join(", ");
+    return html(
+      "div",
+      { class: "card" },
+      html("div", { class: "line heading" }, html("h3", {}, name), faint(note)),
+      image,
+    );
   });
   const toggle = (event) => {
     options.logarithmic = event.target.checked;
     redraw();
   };
-  const box = html("label", {}, html("input", { type: "checkbox", id: "logarithmic", onchange: toggle }), " log scale");
+  const box = html(
+    "label",
+    {},
+    html("input", { type: "checkbox", id: "logarithmic", onchange: toggle }),
+    " log scale",
+  );
   return section("Metrics by step", [box], html("div", { class: "charts" }, cards));
 }
 
@@ -289,38 +407,66 @@ function timeline() {
         }),
       ),
       run.faults.map((fault) =>
-        html("div", { class: "mark", style: `left: ${share(Math.min(fault.time, end) - start)}`, ...withTip(fault.detail, moment(fault.time)) }),
+        html("div", {
+          class: "mark",
+          style: `left: ${share(Math.min(fault.time, end) - start)}`,
+          ...withTip(fault.detail, moment(fault.time)),
+        }),
       ),
     ),
   ];
   const legend = Object.entries(USES).map(([use, words]) => html("span", {}, swatch(`var(--${use})`), words));
-  const axis = html("div", { class: "line axis faint" }, html("span", {}, moment(start)), html("span", {}, `${duration(end - start)} later`));
+  const axis = html(
+    "div",
+    { class: "line axis faint" },
+    html("span", {}, moment(start)),
+    html("span", {}, `${duration(end - start)} later`),
+  );
   return section(
     "Timeline",
     [legend, html("span", {}, swatch("var(--ink); width: 3px"), "interruption")],
-    html("div", { class: "card scroll" }, html("div", { class: "lanes" }, runs.map(lane), html("div", {}), axis)),
+    html(
+      "div",
+      { class: "card scroll" },
+      html("div", { class: "lanes" }, runs.map(lane), html("div", {}), axis),
+    ),
   );
 }
 
 function interruptions() {
-  const faults = runs.flatMap((run) => run.faults.map((fault) => ({ run, ...fault }))).sort((a, b) => a.time - b.time);
+  const faults = runs
+    .flatMap((run) => run.faults.map((fault) => ({ run, ...fault })))
+    .sort((a, b) => a.time - b.time);
   if (faults.length === 0) return null;
   const item = (fault) => {
-    const where = [!alone && fault.run.short, `attempt ${fault.attempt}`, fault.step !== null && `step ${fault.step}`, moment(fault.time)];
+    const where = [
+      !alone && fault.run.short,
+      `attempt ${fault.attempt}`,
+      fault.step !== null && `step ${fault.step}`,
+      moment(fault.time),
+    ];
     return html(
       "div",
       {},
       html("p", {}, html("b", {}, `${fault.cause}  `), fault.detail),
       html("p", { class: "faint" }, where.filter(Boolean).join(" · ")),
       fault.hint && html("p", {}, fault.hint),
-      fault.log_tail && html("details", {}, html("summary", { class: "faint" }, "its last lines"), html("pre", {}, fault.log_tail)),
+      fault.log_tail &&
+        html(
+          "details",
+          {},
+          html("summary", { class: "faint" }, "its last lines"),
+          html("pre", {}, fault.log_tail),
+        ),
     );
   };
   return section("Interruptions", [], html("div", { class: "card scroll" }, faults.map(item)));
 }
 
 function appendix() {
-  const rows = Object.entries(data.settings).map(([key, value]) => html("tr", {}, html("td", {}, key), html("td", {}, setting(value))));
+  const rows = Object.entries(data.settings).map(([key, value]) =>
+    html("tr", {}, html("td", {}, key), html("td", {}, setting(value))),
+  );
   const fold = (title, content) => html("details", { class: "card" }, html("summary", {}, title), content);
   return html(
     "section",
@@ -331,6 +477,14 @@ function appendix() {
 }
 
 document.title = `${data.title} · run report`;
-fill(document.getElementById("page"), {}, [header(), figures(), !alone && runTable(), charts(), timeline(), interruptions(), appendix()]);
+fill(document.getElementById("page"), {}, [
+  header(),
+  figures(),
+  !alone && runTable(),
+  charts(),
+  timeline(),
+  interruptions(),
+  appendix(),
+]);
 redraw();
 addEventListener("resize", redraw);

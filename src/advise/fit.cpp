@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "plan/job.hpp"
+
 namespace run::advise {
 namespace {
 
@@ -86,13 +88,19 @@ Findings fit_of(const Config& config, const Partition& partition) {
   const int64_t nodes = config.integer("resources.nodes") + config.integer("resources.spare_nodes");
   const bool fits = nodes <= most && nodes >= partition.min_nodes;
   findings.push_back({"nodes", fits ? Severity::kOk : Severity::kProblem,
-                      fmt::format("{} asked for; {} can give one job {} to {} such", nodes, partition.name,
-                                  std::max<int64_t>(1, partition.min_nodes), most),
+                      fmt::format("{} asked for; {} can give one job {} to {} such", count_of(nodes, "node"),
+                                  partition.name, std::max<int64_t>(1, partition.min_nodes), most),
                       fits ? "" : "change resources.nodes or resources.spare_nodes, or slurm.partition"});
   return findings;
 }
 
 }  // namespace
+
+std::string partition_of(const Config& config, const Env& env) {
+  const plan::Options request = plan::plan_job(config, {}).sbatch;
+  const auto named = std::ranges::find(request, "partition", &plan::Option::name);
+  return (named != request.end() ? named->value : lookup(env, "SBATCH_PARTITION")).value_or("");
+}
 
 Findings check_fit(const Config& config, const std::string& partition,
                    const std::vector<Partition>& partitions) {

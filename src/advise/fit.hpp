@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "base/env.hpp"
 #include "config/config.hpp"
 #include "slurm/cluster.hpp"
 
@@ -17,6 +18,9 @@ struct Finding {
   std::string remedy;
 };
 using Findings = std::vector<Finding>;
+
+// Those that the job would ask for; empty for the default one.
+std::string partition_of(const config::Config& config, const Env& env);
 
 // Whether the config's partition exists, and has the time and the nodes for it. `partition` may list several,
 // and is empty for the default one.

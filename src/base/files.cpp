@@ -1,11 +1,13 @@
 #include "base/files.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
@@ -17,7 +19,7 @@ constexpr off_t kPiece = off_t{64} << 10;
 
 std::string read_rest(const Fd& file, const fs::path& path, size_t limit) {
   std::string contents;
-  std::array<char, 16384> buffer;
+  std::array<char, kPiece> buffer;
   while (contents.size() < limit) {
     const ssize_t count = read(file.get(), buffer.data(), std::min(buffer.size(), limit - contents.size()));
     if (count == 0) break;
@@ -152,13 +154,14 @@ void sync_path(const fs::path& path) {
 
 Strings list_dir(const fs::path& path) {
   Strings names;
-  std::error_code error;
-  for (fs::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
+  const std::unique_ptr<DIR, int (*)(DIR*)> dir(opendir(path.c_str()), closedir);
+  while (dir) {
+    errno = 0;
+    const dirent* entry = readdir(dir.get());
+    if (entry == nullptr) break;
+    if (const std::string_view name = entry->d_name; name != "." && name != "..") names.emplace_back(name);
   }
-  if (error && error.value() != ENOENT && error.value() != ENOTDIR) {
-    throw_errno("cannot list " + path.string(), error.value());
-  }
+  if (errno != 0 && errno != ENOENT && errno != ENOTDIR) throw_errno("cannot list " + path.string());
   std::ranges::sort(names);
   return names;
 }

@@ -123,12 +123,9 @@ void check_cluster(const std::vector<config::Config>& configs, Findings& finding
   findings.add({"Slurm", Severity::kOk, "it answers, with " + count_of(std::ssize(partitions), "partition")});
   findings.add(check_libslurm(env));
   for (const config::Config& config : configs) {
-    const plan::Options request = plan::plan_job(config, {}).sbatch;
-    const auto named = std::ranges::find(request, "partition", &plan::Option::name);
-    const std::string partition =
-        (named != request.end() ? named->value : lookup(env, "SBATCH_PARTITION")).value_or("");
     const int before = findings.problems();
-    for (const advise::Finding& finding : advise::check_fit(config, partition, partitions))
+    for (const advise::Finding& finding :
+         advise::check_fit(config, advise::partition_of(config, env), partitions))
       findings.add(finding);
     // It takes some jobs that it will never start.
     const advise::Finding verdict = check_with_sbatch(config, env);

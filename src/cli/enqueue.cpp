@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "advise/fit.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/new_run.hpp"
@@ -102,6 +103,20 @@ std::vector<Submission> enqueue_sweep(Launching& launching, const store::Sweep& 
   return submissions;
 }
 
+// At first, Slurm gives one reason for all of a partition's limits.
+slurm::Explanation sharpen(const slurm::Explanation& reason, const config::Config& config,
+                           const slurm::Controller& controller, const std::string& cluster, const Env& env) {
+  try {
+    for (const advise::Finding& finding :
+         advise::check_fit(config, advise::partition_of(config, env), controller.partitions(cluster))) {
+      if (finding.severity == advise::Severity::kProblem) return {finding.detail, finding.remedy};
+    }
+  } catch (const Error&) {
+    return reason;
+  }
+  return reason;
+}
+
 }  // namespace
 
 std::vector<Submission> enqueue(Launching& launching, const Env& env, const Signals& signals) {
@@ -118,11 +133,12 @@ std::vector<Submission> enqueue(Launching& launching, const Env& env, const Sign
   return {submission};
 }
 
-void warn_if_hopeless(const std::vector<Submission>& submissions, const Env& env, const Signals& signals) {
+void warn_if_hopeless(const std::vector<Ready>& runs, const std::vector<Submission>& submissions,
+                      const Env& env, const Signals& signals) {
   const slurm::Job job = submissions.front().answer.job.value_or(slurm::Job{});
+  const slurm::Controller controller(env, signals.fd(), std::chrono::seconds(2));
   slurm::Queue queue;
   try {
-    const slurm::Controller controller(env, signals.fd(), std::chrono::seconds(2));
     const slurm::Job first{submissions.front().job_ids.front(), job.cluster};
     queue = submissions.size() == 1 ? slurm::Queue{{first.id, controller.state(first)}}
                                     : controller.queue({getuid()}, job.cluster);
@@ -132,12 +148,12 @@ void warn_if_hopeless(const std::vector<Submission>& submissions, const Env& env
   for (const Submission& submission : submissions) {
     if (!submission.answer.job) continue;
     const slurm::JobState& state = queue[submission.job_ids.front()];
-    const slurm::Explanation reason = slurm::explain_reason(state.reason);
-    if (state.name != "PENDING" || !reason.hopeless) continue;
-    warn(
-        "job {0} can never start as it is: {1} ({2})\n  hint: `run cancel {0}`, and {3}; `run doctor` shows "
-        "the limits",
-        submission.answer.job->id, reason.words, state.reason, reason.remedy);
+    if (state.name != "PENDING" || !slurm::explain_reason(state.reason).hopeless) continue;
+    const slurm::Explanation reason =
+        sharpen(slurm::explain_reason(state.reason), runs[submission.runs.front()].config, controller,
+                job.cluster, env);
+    warn("job {0} can never start as it is: {1} ({2})\n  hint: `run cancel {0}`, and {3}",
+         submission.answer.job->id, reason.words, state.reason, reason.remedy);
   }
 }
 

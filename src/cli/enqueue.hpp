@@ -18,7 +18,8 @@ struct Submission {
 std::vector<Submission> enqueue(Launching& launching, const Env& env, const Signals& signals);
 
 // Warns if Slurm has taken a job that it can never start.
-void warn_if_hopeless(const std::vector<Submission>& submissions, const Env& env, const Signals& signals);
+void warn_if_hopeless(const std::vector<Ready>& runs, const std::vector<Submission>& submissions,
+                      const Env& env, const Signals& signals);
 
 // What --dry-run shows for a sweep.
 std::string future_arrays(const std::vector<config::Config>& points, bool gated);

@@ -124,7 +124,7 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
     config.reject("launch.node_rank", "launch.node_rank is for machines that you start by hand",
                   "on each of them: run worker CONFIG|DIR launch.node_rank=N");
   }
-  check_surroundings(config, env);
+  check_surroundings(config, env, /*inputs_may_come=*/!options.after.empty());
   if (options.local) return;
   if (options.here) check_allocation(config, env);
   if (!options.here && !find_program("sbatch", env)) {
@@ -197,7 +197,7 @@ int launch(Launching& launching, const Env& env, const Signals& signals) {
   }
   commit(launching, jobs, env);
   if (!tell_of(submissions, target)) return signals.next() ? kExitInterrupted : kExitFailed;
-  warn_if_hopeless(submissions, clean, signals);
+  warn_if_hopeless(launching.runs, submissions, clean, signals);
   return options.wait || options.follow ? wait_for_target(target, env, signals, logs ? &*logs : nullptr) : 0;
 }
 

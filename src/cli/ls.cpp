@@ -99,7 +99,8 @@ int list_runs(const ListOptions& options, const Env& env) {
   const auto is_wanted = filter_of(options);
   const Targets targets = find_listed(options.names, env);
   const auto sweep = targets.size() == 1 && !options.names.empty() ? targets.front().sweep : std::nullopt;
-  Sightings runs = look_at(store::runs_of(targets), env);
+  Sightings runs =
+      look_at(store::runs_of(targets), env, options.json ? store::Depth::kUsual : store::Depth::kLatest);
   const size_t found = runs.size();
   std::erase_if(runs, std::not_fn(is_wanted));
   if (runs.empty()) {
@@ -108,8 +109,8 @@ int list_runs(const ListOptions& options, const Env& env) {
   }
 
   view::Interest interest{sweep ? sweep->keys : Strings(),
-                          options.metric.empty() && sweep ? sweep->metric : options.metric,
-                          sweep.has_value()};
+                          options.metric.empty() && sweep ? sweep->metric : options.metric, sweep.has_value(),
+                          options.json};
   interest.keys.insert(interest.keys.end(), options.keys.begin(), options.keys.end());
   std::vector<view::Summary> summaries = view::summarise(runs, interest);
   const bool ranked = sweep || !options.metric.empty() || options.highest || options.lowest;

@@ -65,9 +65,9 @@ void check_config(const config::Config& config, int64_t world_size) {
   future_job(config);
 }
 
-void check_surroundings(const config::Config& config, const Env& env) {
+void check_surroundings(const config::Config& config, const Env& env, bool inputs_may_come) {
   config::check_required_env(config, env);
-  config::check_inputs(config);
+  if (!inputs_may_come) config::check_inputs(config);
   for (const char* key : {plan::kJobSetup, plan::kNodeSetup, plan::kRankSetup}) check_syntax(config, key);
 }
 
@@ -88,7 +88,7 @@ plan::Job future_job(const config::Config& config, const std::optional<store::Ru
 
 std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Making& making,
                                           const Invocation& invocation) {
-  config::check_first_weights(config);
+  if (!making.gated) config::check_first_weights(config);
   auto run = std::make_unique<store::NewRun>(config.text("run.root"), config.text("run.name"));
   fill_folder(run->folder(), config, run->previous(), making, invocation);
   return run;
@@ -96,7 +96,9 @@ std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Ma
 
 std::unique_ptr<store::NewRun> create_sweep(const config::Sweep& sweep, const Making& making,
                                             const Invocation& invocation) {
-  for (const config::Config& config : sweep.points) config::check_first_weights(config);
+  for (const config::Config& config : sweep.points) {
+    if (!making.gated) config::check_first_weights(config);
+  }
   const config::Config& first = sweep.points.front();
   auto made =
       std::make_unique<store::NewRun>(first.text("run.root"), first.text("run.name"), store::kSweepPrefix);

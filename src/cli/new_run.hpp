@@ -14,7 +14,8 @@ void check_config(const config::Config& config, int64_t world_size);
 
 // Throws a UsageError for what the config needs and this shell lacks, and for set-up lines that bash cannot
 // parse.
-void check_surroundings(const config::Config& config, const Env& env);
+// With `inputs_may_come`, files that it reads need not be there yet.
+void check_surroundings(const config::Config& config, const Env& env, bool inputs_may_come = false);
 
 // Throws a UsageError if there is no run-train.
 fs::path find_trainer(const config::Config& config, const Env& env);

@@ -114,8 +114,9 @@ int wait_for_target(const store::Target& target, const Env& env, const Signals& 
   return report_ending(target.runs.front(), ended->front().standing.reason, std::nullopt);
 }
 
-Sightings look_at(const std::vector<store::RunFolder>& folders, const Env& env) {
-  Sightings runs = supervise::survey(folders, {env});
+Sightings look_at(const std::vector<store::RunFolder>& folders, const Env& env, store::Depth depth) {
+  Sightings runs = supervise::read_runs(folders, depth);
+  supervise::check_runs(runs, {env});
   for (const std::string& doubt : view::doubts_of(runs))
     warn("this is by the run's own events alone: {}", doubt);
   if (runs.empty() && !folders.empty()) throw Error("none of the runs can be read");

@@ -32,6 +32,7 @@ int wait_for_target(const store::Target& target, const Env& env, const Signals& 
 std::string states_of(const Sightings& runs);
 
 // For a command that looks once. It warns of what could not be checked.
-Sightings look_at(const std::vector<store::RunFolder>& folders, const Env& env);
+Sightings look_at(const std::vector<store::RunFolder>& folders, const Env& env,
+                  store::Depth depth = store::Depth::kUsual);
 
 }  // namespace run::cli

@@ -96,7 +96,7 @@ std::optional<Target> latest(const Paths& roots, const std::optional<std::string
     if (changed < found_time) break;
     History history;
     try {
-      history = read_history(*run);
+      history = read_history(*run, job_id ? Depth::kUsual : Depth::kLatest);
     } catch (const Error& error) {
       warn("{}", error.what());
       continue;

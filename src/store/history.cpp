@@ -18,6 +18,8 @@ constexpr std::array kOutcomes{"completed", "failed", "interrupted"};
 constexpr std::array kStates{"pending", "running", "completed", "failed", "stopped", "cancelled"};
 constexpr std::array kActions{"end", "restart", "requeue"};
 
+std::string event_name(std::string_view kind, int number) { return fmt::format("{}-{}.jsonl", kind, number); }
+
 std::vector<int> numbers_of(const Strings& names, const std::string& kind) {
   constexpr std::string_view kSuffix = ".jsonl";
   std::vector<int> numbers;
@@ -121,10 +123,38 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
   attempt.last_time = std::max(attempt.last_time, line.at("time").get<double>());
 }
 
+std::vector<std::string_view> lines_to_replay(std::string_view text, bool every_save) {
+  std::vector<std::string_view> lines;
+  std::array<size_t, 2> counts{};  // of progress and of saves
+  std::array<size_t, 2> latest{};
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    // It follows the format and the time.
+    const std::string_view event = line.substr(std::min(line.size(), line.find(',', line.find(',') + 1)));
+    const bool is_save = !every_save && event.starts_with(R"(,"event":"checkpoint")");
+    if ((is_save || event.starts_with(R"(,"event":"progress")")) && line.ends_with('}')) {
+      const size_t kind = is_save ? 1 : 0;
+      if (++counts.at(kind) > 2) {
+        lines[latest.at(kind)] = line;
+        continue;
+      }
+      latest.at(kind) = lines.size();
+    }
+    lines.push_back(line);
+  }
+  return lines;
+}
+
 // Unknown events and fields are passed over, so that later versions can add some.
 template <typename Subject>
-void replay(const fs::path& path, Subject& subject) {
-  for (const Json& line : read_json_log(path)) {
+void replay(const fs::path& path, Subject& subject, Depth depth = Depth::kUsual) {
+  constexpr size_t kRoomForAFault = size_t{12} << 10;
+  const std::string contents =
+      depth == Depth::kLatest ? tail_of(path, 0, kRoomForAFault) : read_file_if_there(path).value_or("");
+  for (const std::string_view text : lines_to_replay(contents, depth == Depth::kEverySave)) {
+    const Json line = parse_line(text);
+    if (line.is_null()) continue;
     try {
       if (line.at("format") > kEventFormat) {
         throw UsageError(path.string() + " was written by a later version of run", "use that version");
@@ -246,17 +276,21 @@ double History::seconds_used() const {
   return seconds;
 }
 
-History read_history(const RunFolder& folder) {
-  const Strings names = list_dir(folder.events());
+History read_history(const RunFolder& folder, Depth depth) {
+  const fs::path events = folder.events();
+  const Strings names = list_dir(events);
   History history{.requests = requests_among(folder, names)};
   for (const int number : numbers_of(names, "launch")) {
     replay(event_file(folder, "launch", number), history.launches.emplace_back(Launch{.number = number}));
   }
-  for (const int number : numbers_of(names, "attempt")) {
+  std::vector<int> numbers = numbers_of(names, "attempt");
+  if (depth == Depth::kLatest && !numbers.empty()) numbers.erase(numbers.begin(), numbers.end() - 1);
+  for (const int number : numbers) {
     Attempt& attempt = history.attempts.emplace_back(Attempt{.number = number});
-    for (const char* kind : {"attempt", "lead", "rescue"}) {
-      const fs::path path = event_file(folder, kind, number);
-      if (std::ranges::binary_search(names, path.filename().string())) replay(path, attempt);
+    for (const std::string_view kind : {"attempt", "lead", "rescue"}) {
+      const std::string name = event_name(kind, number);
+      if (std::ranges::binary_search(names, name))
+        replay(events / name, attempt, kind == "lead" ? depth : Depth::kUsual);
     }
   }
   return history;
@@ -282,7 +316,7 @@ bool is_superseded(const RunFolder& folder, int attempt) {
 }
 
 fs::path event_file(const RunFolder& folder, std::string_view kind, int number) {
-  return folder.events() / fmt::format("{}-{}.jsonl", kind, number);
+  return folder.events() / event_name(kind, number);
 }
 
 }  // namespace run::store

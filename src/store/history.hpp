@@ -97,7 +97,7 @@ struct Attempt {
   std::optional<int64_t> first_step;
   std::optional<int64_t> last_step;
   std::optional<int64_t> saved_step;
-  std::vector<std::pair<int64_t, double>> saves;  // step and time
+  std::vector<std::pair<int64_t, double>> saves;  // step and time; see Depth
   std::optional<double> began_time;
   std::optional<double> first_step_time;
 
@@ -156,7 +156,15 @@ struct History {
   double seconds_used() const;
 };
 
-History read_history(const RunFolder& folder);
+// A day of training leaves about a thousand events of progress and saves, so most readers skip those between
+// the first and the last.
+enum class Depth : uint8_t {
+  kLatest,  // only the end of the newest attempt: enough for where the run stands
+  kUsual,
+  kEverySave,
+};
+
+History read_history(const RunFolder& folder, Depth depth = Depth::kUsual);
 std::vector<Request> read_requests(const RunFolder& folder);
 
 // The request that holds for this launch and job. A cancel beats a stop.

@@ -2,9 +2,8 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "base/error.hpp"
+#include "store/flat_json.hpp"
 
 namespace run::store {
 
@@ -24,16 +23,17 @@ void JsonLog::sync() const {
   if (fsync(file_.get()) != 0) throw_errno("cannot write " + path_.string());
 }
 
-std::vector<Json> read_json_log(const fs::path& path) {
-  const std::string contents = read_file_if_there(path).value_or("");
-  std::vector<Json> lines;
-  for (std::string_view rest = contents; !rest.empty();) {
-    const std::string_view text = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(rest.size(), text.size() + 1));
-    Json line = Json::parse(text, nullptr, false);
-    if (line.is_object()) lines.push_back(std::move(line));
-  }
-  return lines;
+Json parse_line(std::string_view line) {
+  constexpr size_t kUsualFields = 16;
+  Json object = Json::object();
+  auto& fields = object.get_ref<Json::object_t&>();
+  fields.reserve(kUsualFields);
+  const auto add = [&](std::string_view name, const FlatValue& value) {
+    std::visit([&](const auto& plain) { fields[std::string(name)] = plain; }, value);
+  };
+  if (scan_flat_json(line, add)) return object;
+  object = line.empty() ? Json() : Json::parse(line, nullptr, false);
+  return object.is_object() ? std::move(object) : Json();
 }
 
 }  // namespace run::store

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <string_view>
 
 #include "base/files.hpp"
 #include "base/json.hpp"
@@ -23,7 +23,7 @@ class JsonLog {
   bool torn_ = false;
 };
 
-// The whole lines that hold an object; none if the file is not there.
-std::vector<Json> read_json_log(const fs::path& path);
+// The object that a line holds; null for a torn line, or anything else.
+Json parse_line(std::string_view line);
 
 }  // namespace run::store

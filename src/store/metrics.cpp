@@ -3,16 +3,26 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <charconv>
+
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <ranges>
+
+#include "store/flat_json.hpp"
+#include "store/json_log.hpp"
 
 namespace run::store {
 namespace {
 
 constexpr off_t kMetricsTail = 8192;
 constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
+
+size_t last_newline(std::string_view text) {
+  const void* found = memrchr(text.data(), '\n', text.size());
+  return found != nullptr ? static_cast<size_t>(static_cast<const char*>(found) - text.data())
+                          : std::string_view::npos;
+}
 
 class MetricsFile {
  public:
@@ -31,7 +41,7 @@ class MetricsFile {
       const off_t start = std::max(begin, end - piece);
       text.resize(static_cast<size_t>(end - start));
       std::string_view rest(text.data(), read_at(file_, start, text.data(), text.size()));
-      for (size_t at = rest.rfind('\n'); at != std::string_view::npos; at = rest.rfind('\n')) {
+      for (size_t at = last_newline(rest); at != std::string_view::npos; at = last_newline(rest)) {
         if (!visit(rest.substr(at + 1))) return;
         rest = rest.substr(0, at);
       }
@@ -56,11 +66,14 @@ class MetricsLine {
 
   // False if the text is not a JSON object.
   bool read(std::string_view text) {
-    if (scan(text)) return true;
     fields_.clear();
-    if (text.empty()) return false;
-    json_ = Json::parse(text, nullptr, false);
-    if (!json_.is_object()) return false;
+    const auto add = [&](std::string_view name, const FlatValue& value) {
+      fields_.push_back({name, number_in(value)});
+    };
+    if (scan_flat_json(text, add)) return true;
+    fields_.clear();
+    json_ = parse_line(text);
+    if (json_.is_null()) return false;
     for (auto item = json_.cbegin(); item != json_.cend(); ++item) {
       fields_.push_back({item.key(), item->is_null() ? std::optional(kNotANumber) : std::nullopt});
       if (item->is_number()) fields_.back().value = item->get<double>();
@@ -77,22 +90,10 @@ class MetricsLine {
   }
 
  private:
-  // Nearly every line is plain names and numbers, which this reads ten times as fast as the JSON library.
-  bool scan(std::string_view text) {
-    fields_.clear();
-    if (!text.starts_with('{') || text.find('\\') != std::string_view::npos) return false;
-    do {
-      const size_t close = text.substr(1).starts_with('"') ? text.find('"', 2) : std::string_view::npos;
-      if (close == std::string_view::npos || !text.substr(close).starts_with("\":")) return false;
-      const std::string_view name = text.substr(2, close - 2);
-      text.remove_prefix(close + 2);
-      double value = 0;
-      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-      if (error != std::errc() || !std::isfinite(value)) return false;
-      fields_.push_back({name, value});
-      text.remove_prefix(static_cast<size_t>(end - text.data()));
-    } while (text.starts_with(','));
-    return text == "}";
+  static std::optional<double> number_in(const FlatValue& value) {
+    if (const auto* number = std::get_if<double>(&value)) return *number;
+    if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<double>(*whole);
+    return std::holds_alternative<std::nullptr_t>(value) ? std::optional(kNotANumber) : std::nullopt;
   }
 
   std::vector<Field> fields_;
@@ -195,7 +196,7 @@ class CurveReader {
 
 }  // namespace
 
-Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach) {
+Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach, bool all_recent) {
   const MetricsFile file(folder);
   MetricsLine line;
   Strings seen;
@@ -203,7 +204,7 @@ Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach)
   std::vector<Json> newest_first;
   off_t depth = 0;
   file.backwards(file.size() - reach, file.size(), [&](std::string_view text) {
-    const bool recent = seen.empty() || depth + std::ssize(text) < kMetricsTail;
+    const bool recent = seen.empty() || (all_recent && depth + std::ssize(text) < kMetricsTail);
     depth += std::ssize(text) + 1;
     const bool of_use =
         recent || std::ranges::any_of(missing, [&](const std::string& name) { return contains(text, name); });
@@ -211,7 +212,7 @@ Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach)
       return recent ? !has(seen, field.name) : has(missing, field.name);
     };
     if (of_use && line.read(text) && std::ranges::any_of(line.fields(), is_news)) {
-      newest_first.push_back(Json::parse(text, nullptr, false));
+      newest_first.push_back(parse_line(text));
       for (const MetricsLine::Field& field : line.fields()) {
         seen.emplace_back(field.name);
         std::erase(missing, field.name);
@@ -221,9 +222,9 @@ Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach)
   });
   Json metrics = Json::object();
   for (Json& values : newest_first | std::views::reverse) {
-    if (values.is_object() && metrics.empty()) {
+    if (metrics.empty()) {
       metrics = std::move(values);
-    } else if (values.is_object()) {
+    } else {
       metrics.update(values);
     }
   }

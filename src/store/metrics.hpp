@@ -12,9 +12,9 @@
 // has repeated steps, the later lines hold.
 namespace run::store {
 
-// The latest value of each metric in the file's last few thousand bytes. The `wanted` ones are looked for as
-// far back as `reach`.
-Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach);
+// The latest value of each metric in the file's last few thousand bytes, or else only in its last line. The
+// `wanted` ones are looked for as far back as `reach`.
+Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach, bool all_recent = true);
 
 // The values that were logged in a stretch of steps.
 struct CurvePoint {

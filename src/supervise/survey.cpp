@@ -86,11 +86,11 @@ void check_run(Sighting& run, Queues& queues) {
 
 }  // namespace
 
-std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders) {
+std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders, store::Depth depth) {
   std::vector<Sighting> runs(folders.size());
   for_each_index(folders.size(), [&](size_t index) {
     try {
-      runs[index].history = store::read_history(folders[index]);
+      runs[index].history = store::read_history(folders[index], depth);
       runs[index].folder = folders[index];
     } catch (const Error& error) {
       if (folders.size() == 1) throw;

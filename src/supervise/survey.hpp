@@ -14,7 +14,8 @@ struct Sighting {
 };
 
 // With the histories alone. Of several runs, one that cannot be read is left out with a warning.
-std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders);
+std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders,
+                                store::Depth depth = store::Depth::kUsual);
 
 struct Asking {
   Env env;

@@ -93,7 +93,7 @@ Json run_json(const Summary& summary, size_t points, size_t log_lines) {
   store::Curves curves = store::read_curves(run.folder, points);
   TimelineFacts facts = facts_of(run, settings);
   facts.first_metric_times = std::move(curves.first_times);
-  const Timeline timeline = timeline_of(run.history, facts);
+  const Timeline timeline = timeline_of(store::read_history(run.folder, store::Depth::kEverySave), facts);
   Json spans = Json::array();
   for (const Span& span : timeline.spans)
     spans.push_back({{"use", name_of(span.use)},

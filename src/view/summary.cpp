@@ -52,13 +52,11 @@ void add_progress(Summary& summary, const config::Glance& config) {
 
 Summary summary_of(const supervise::Sighting& run, const Interest& interest) {
   Summary summary{&run, run.folder.label()};
-  if (!interest.metric.empty()) {
-    summary.metrics = store::latest_metrics(run.folder, {interest.metric}, INT64_MAX);
-  } else if (interest.validation) {
-    summary.metrics = store::latest_metrics(run.folder, {"loss", "val_loss"}, off_t{2} << 20);
-  } else {
-    summary.metrics = store::latest_metrics(run.folder, {"loss"}, off_t{64} << 10);
-  }
+  using Search = std::pair<Strings, off_t>;
+  const auto [wanted, reach] = !interest.metric.empty() ? Search{{interest.metric}, INT64_MAX}
+                               : interest.validation    ? Search{{"loss", "val_loss"}, 2 << 20}
+                                                        : Search{{"loss"}, 64 << 10};
+  summary.metrics = store::latest_metrics(run.folder, wanted, reach, interest.all_metrics);
   summary.step = latest_step(run.history, summary.metrics);
   const config::Glance config(run.folder.config());
   add_progress(summary, config);

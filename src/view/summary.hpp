@@ -27,6 +27,7 @@ struct Interest {
   Strings keys;
   std::string metric;       // looked for however long ago it was logged
   bool validation = false;  // without a metric, val_loss is looked for too, which takes longer
+  bool all_metrics = true;  // or else only those, and the last line's
 };
 
 // They point into `runs`.

@@ -38,6 +38,20 @@ def real_run(run: Path) -> Path:
     return Path(output_of([run, "submit", "job.toml", "--local"]).strip())
 
 
+def age(folder: Path) -> None:
+    """Gives the last attempt the events of a day: progress as the lead spaces it, and a save each half hour."""
+    lead = folder / "events/lead-1.jsonl"
+    lines = [json.loads(line) for line in lead.read_text().splitlines()]
+    now, saved = 0.0, 0.0
+    while (now := now + max(2, now / 100)) < 86_400:
+        common = {"format": 1, "time": round(lines[-1]["time"] + 1e-6, 6)}
+        lines.append({**common, "event": "progress", "first": 51, "step": int(now)})
+        if now - saved > 1800:
+            saved = now
+            lines.append({**common, "event": "checkpoint", "step": int(now)})
+    lead.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+
+
 def multiply(folder: Path, first: int, last: int) -> None:
     unread = shutil.ignore_patterns("bin", "logs", "checkpoints")
     for number in range(first, last + 1):
@@ -68,6 +82,7 @@ def main(run: Path) -> int:
         os.chdir(scratch)
         os.environ["HOME"] = scratch
         folder = real_run(run)
+        age(folder)
         multiply(folder, 2, 1000)
         small, small_peer = time_ls(run, 1000)
         multiply(folder, 1001, 10_000)
@@ -84,7 +99,9 @@ def main(run: Path) -> int:
         ("report, 1,000,000 lines", report, 2000, curve_peer),
     ]
     for name, value, budget, peer in rows:
-        print(f"{name}: {value:.0f} ms, {'within' if value < budget else 'OVER'} the budget of {budget:.0f} ms")
+        print(
+            f"{name}: {value:.0f} ms, {'within' if value < budget else 'OVER'} the budget of {budget:.0f} ms"
+        )
         print(f"  reading the same in Python: {peer:.0f} ms, {peer / value:.1f} times as much")
     return 0 if all(value < budget for _, value, budget, _ in rows) else 1
 

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import SYSTEM_PATH, Lab, Project, running_cluster
+from support import SYSTEM_PATH, Lab, Project, Terminal, running_cluster
 
 
 def unavailable(reason):
@@ -35,6 +35,29 @@ def project(tmp_path):
 def as_root():
     if os.geteuid() != 0:
         unavailable("this test needs root")
+
+
+def need(*programs):
+    if missing := [name for name in programs if not shutil.which(name)]:
+        unavailable(f"this test needs {', '.join(missing)} (envs/debian.txt)")
+
+
+@pytest.fixture
+def browser():
+    need("chromium")
+
+
+@pytest.fixture
+def shells():
+    need("zsh", "fish", "man")
+
+
+@pytest.fixture
+def terminal(project):
+    need("tmux")
+    terminal = Terminal(project)
+    yield terminal
+    terminal.close()
 
 
 def check_lab():

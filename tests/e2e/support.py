@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import pty
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -40,7 +42,8 @@ warmup_steps = 5
 
 # Shell for a rank: says that it is up, and waits until the test lets it go.
 HOLD = 'echo $$ >"$RUN_DIR/up-$RANK"; until [ -e "$RUN_DIR/go" ]; do sleep 0.05; done'
-
+# Text that would clear, retitle and reorder a terminal.
+HOSTILE = "visible\x1b[2J\x1b]0;title\x07\x9b2J\u202e\x08"
 
 PRELUDE = """
 import os, signal, sys, time, run_client
@@ -190,6 +193,15 @@ class Project:
     def status(self, folder):
         return json.loads(self.run("status", folder, "--json").stdout)
 
+    def rows(self, *args, **options):
+        return [json.loads(line) for line in self.run(*args, "--json", **options).stdout.splitlines()]
+
+    def wrap(self, program, script):
+        """Returns the variables under which the script stands in for the program, which it has as $REAL."""
+        (self.tmp / program).write_text(f"#!/bin/sh\nREAL={shutil.which(program)}\n{script}\n")
+        (self.tmp / program).chmod(0o755)
+        return {"PATH": f"{self.tmp}:{self.env['PATH']}"}
+
     def why(self, folder, *fields):
         answer = json.loads(self.run("why", folder, "--json").stdout)
         return tuple(answer[field] for field in fields) if fields else answer
@@ -221,6 +233,7 @@ class Project:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            errors="replace",
             start_new_session=True,
         )
         self.started.append(process)
@@ -266,6 +279,55 @@ class Project:
             process.wait()
             process.stdout.close()
             process.stderr.close()
+
+
+def in_terminal(project, *args, **env):
+    """What `run` writes to a terminal."""
+    ours, theirs = pty.openpty()
+    output = b""
+    with subprocess.Popen(
+        [RUN, *args], cwd=project.dir, env={**project.env, **env}, stdout=theirs, stderr=theirs
+    ):
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # which ends it
+            while piece := os.read(ours, 4096):
+                output += piece
+    os.close(ours)
+    return output.decode()
+
+
+class Terminal:
+    """bash in the project's folder, in a tmux of its own."""
+
+    def __init__(self, project):
+        self.project = project
+        self.socket = f"/tmp/run-test-tmux-{os.getpid()}"
+        self.tmux("-f", "/dev/null", "new-session", "-d", "-x", "100", "-y", "30", "bash --norc")
+
+    def tmux(self, *args):
+        return self.project.call("tmux", "-u", "-S", self.socket, *args, env={"LANG": "C.UTF-8"}).stdout
+
+    def type(self, keys):
+        self.tmux("send-keys", "-l", keys)
+
+    def resize(self, columns, rows):
+        self.tmux("resize-window", "-x", columns, "-y", rows)
+
+    def ask(self, format):
+        return self.tmux("display-message", "-p", format).strip()
+
+    def screen(self):
+        return self.tmux("capture-pane", "-p")
+
+    def wait_for(self, pattern):
+        try:
+            return wait_until(lambda: re.search(pattern, self.screen()), f"the screen shows {pattern}")
+        except AssertionError as error:
+            raise AssertionError(f"{error}:\n{self.screen()}") from None
+
+    def close(self):
+        self.tmux("kill-server")
+        Path(self.socket).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

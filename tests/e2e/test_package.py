@@ -1,12 +1,31 @@
-"""The installed run::train package."""
+"""Installing: by cmake, from the packages, and from a clone."""
 
+import os
 import shutil
+import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
-from support import BUILD, REPO, metrics
+from support import BUILD, REPO, RUN, check_result, metrics
 
 pytestmark = pytest.mark.train
+ENVS = os.environ.get("RUN_ENVS", REPO / ".envs")
+
+
+def as_the_user(*command, cwd=REPO):
+    """With the real home, where conda and ccache have their settings and caches."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))}
+    result = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def check_trains(lab, run, recipe):
+    config = lab.toy(more="resources.nodes = 2", args=["--steps=20"])
+    check_result(Path(lab.call(run, "submit", config, "--wait").stdout.strip()))
+    if recipe:
+        folder = Path(lab.call(run, "submit", lab.gpt(), "resources.nodes=2", "--wait").stdout.strip())
+        assert metrics(folder)[-1]["loss"] < metrics(folder)[0]["loss"]
 
 
 def test_the_example_builds_against_the_installed_package(project):
@@ -25,3 +44,39 @@ def test_the_example_builds_against_the_installed_package(project):
     folder = Path(project.call(prefix / "bin/run", "submit", "spiral.toml", "--local").stdout.strip())
     assert metrics(folder)[-1]["test_accuracy"] > 0.98
     assert "usage: run-train" in project.call(prefix / "bin/run-train", status=2).stderr
+    assert (prefix / "share/man/man1/run.1").is_file() and (
+        prefix / "share/zsh/site-functions/_run"
+    ).is_file()
+
+
+@pytest.mark.long
+def test_the_tarball_and_the_conda_packages_train(lab):
+    dist = lab.tmp / "dist"
+    as_the_user(
+        "make", "-o", "build", "package", "CUDA=0", f"BUILD={BUILD}", f"DIST={dist}", f"RUN_ENV_DIR={ENVS}"
+    )
+    with tarfile.open(next(dist.glob("run-*.tar.gz"))) as tarball:
+        assert {"run", "run-licenses/LICENSE", "run-licenses/libraries/cli11.txt"} <= set(tarball.getnames())
+        tarball.extract("run", lab.home, filter="data")
+    assert (lab.home / "run").read_bytes() == RUN.read_bytes()
+    check_trains(lab, lab.home / "run", recipe=False)
+
+    prefix = lab.tmp / "env"
+    conda = shutil.which("micromamba") or "conda"
+    channels = ["--override-channels", "-c", (dist / "channel").as_uri(), "-c", "conda-forge"]
+    as_the_user(conda, "create", "--yes", "--prefix", prefix, *channels, "run-train")
+    assert f"{prefix}/lib/libtorch_cpu.so" in lab.call("ldd", prefix / "bin/run-train").stdout
+    assert str(ENVS) not in (prefix / "lib/cmake/run/runConfig.cmake").read_text()
+    check_trains(lab, prefix / "bin/run", recipe=True)
+    shutil.rmtree(prefix)
+
+
+@pytest.mark.long
+def test_a_clone_installs_what_trains_without_it(lab):
+    clone, prefix = lab.tmp / "clone", lab.home / ".local"
+    as_the_user("git", "clone", "--quiet", REPO.as_uri(), clone)
+    as_the_user(
+        "make", "install", "CUDA=0", "BUILD=build", f"PREFIX={prefix}", f"RUN_ENV_DIR={ENVS}", cwd=clone
+    )
+    shutil.rmtree(clone)
+    check_trains(lab, prefix / "bin/run", recipe=True)

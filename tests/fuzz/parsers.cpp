@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "advise/launch_line.hpp"
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "config/encoding.hpp"
@@ -14,6 +15,7 @@
 #include "layout/hostlist.hpp"
 #include "plan/placeholders.hpp"
 #include "protocol/wire.hpp"
+#include "slurm/cluster.hpp"
 #include "slurm/sbatch.hpp"
 #include "store/safetensors.hpp"
 
@@ -83,14 +85,29 @@ void safetensors_header(std::string_view text) {
               std::string(text.substr(std::min(text.size(), header.size() + 1))));
 }
 
+void terminal_text(std::string_view text) {
+  const std::string shown = printable(text);
+  require(is_utf8(shown) && !contains(shown, "\x1b") && !contains(shown, "\xc2\x9b") &&
+          printable(shown) == shown);
+}
+
+void launch_line(std::string_view text) {
+  advise::read_launch_line(advise::shell_words(text), {{"X", std::string(text)}}).likelihood();
+}
+
+void partitions(std::string_view text) {
+  for (const slurm::Partition& partition : slurm::read_partitions(std::string(text))) partition.describe();
+}
+
 }  // namespace
 }  // namespace run
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace run;
-  constexpr std::array kParsers{hosts, counts,       units,  message,     handshake,
-                                toml,  placeholders, sbatch, safetensors, safetensors_header};
+  constexpr std::array kParsers{hosts,         counts,       units,     message,     handshake,
+                                toml,          placeholders, sbatch,    safetensors, safetensors_header,
+                                terminal_text, launch_line,  partitions};
   static const char* const kOnly = std::getenv("PARSERS");  // the first bytes to try
   if (size == 0 || (kOnly != nullptr && !contains(kOnly, {data, 1}))) return -1;
   try {

@@ -122,7 +122,9 @@ TEST(JsonLog, ATornLineCostsOnlyItself) {
   const TempDir dir;
   const fs::path path = dir.write("log", "{\"a\":1}\n{\"a\":");
   JsonLog(path).append({{"a", 3}});
-  EXPECT_EQ(to_line(read_json_log(path)), R"([{"a":1},{"a":3}])");
+  Json lines;
+  for (const std::string& line : split(trim(read_file(path)), '\n')) lines.push_back(parse_line(line));
+  EXPECT_EQ(to_line(lines), R"([{"a":1},null,{"a":3}])");
 }
 
 class Checkpoints : public testing::Test {
