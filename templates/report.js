@@ -4,7 +4,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const runs = data.runs;
 const alone = runs.length === 1;
 const tip = document.getElementById("tip");
-const options = { logarithmic: false, focus: null };
+const options = { smooth: true, logarithmic: false, focus: null };
 const redraws = [];
 
 const COLOURS = ["#2f6fde", "#e8710a", "#2f9e6e", "#d9448b", "#8a5cd6", "#12a5b8", "#b8960c", "#a1603a"];
@@ -267,9 +267,19 @@ function valueAxis(values, top, bottom) {
   return { place, ticks };
 }
 
+// Joins neighbours, so that noise does not hide one curve behind another.
+function thinned(points, most) {
+  const size = options.smooth ? Math.ceil(points.length / most) : 1;
+  const mean = (group, index) => group.reduce((total, point) => total + point[index], 0) / group.length;
+  return Array.from({ length: Math.ceil(points.length / Math.max(size, 1)) }, (_, index) => {
+    const group = points.slice(index * size, (index + 1) * size);
+    return [mean(group, 0), mean(group, 1), ...extent(group.flatMap((point) => point.slice(1)))];
+  });
+}
+
 function drawLine({ run, points }, x, y) {
   const path = (index, list) =>
-    list.map((point) => `${x(point[0]).toFixed(1)},${y(point[index] ?? point[1]).toFixed(1)}`).join("L");
+    list.map((point) => `${x(point[0]).toFixed(1)},${y(point[index]).toFixed(1)}`).join("L");
   const dimmed = options.focus?.shown && options.focus !== run;
   return svg(
     "g",
@@ -301,7 +311,7 @@ function valuesAt(lines, step) {
 function drawChart(image, name) {
   const lines = runs
     .filter((run) => run.shown)
-    .map((run) => ({ run, points: curveOf(run, name)?.points ?? [] }))
+    .map((run) => ({ run, points: thinned(curveOf(run, name)?.points ?? [], image.clientWidth / 4) }))
     .filter((line) => line.points.length > 0);
   image.replaceChildren();
   if (lines.length === 0) return;
@@ -375,17 +385,20 @@ function charts() {
       image,
     );
   });
-  const toggle = (event) => {
-    options.logarithmic = event.target.checked;
-    redraw();
+  const choice = (id, words) => {
+    const toggle = (event) => {
+      options[id] = event.target.checked;
+      redraw();
+    };
+    const box = html("input", { type: "checkbox", id, onchange: toggle });
+    box.checked = options[id];
+    return html("label", {}, box, ` ${words}`);
   };
-  const box = html(
-    "label",
-    {},
-    html("input", { type: "checkbox", id: "logarithmic", onchange: toggle }),
-    " log scale",
+  return section(
+    "Metrics by step",
+    [choice("smooth", "smooth"), choice("logarithmic", "log scale")],
+    html("div", { class: "charts" }, cards),
   );
-  return section("Metrics by step", [box], html("div", { class: "charts" }, cards));
 }
 
 // Time
@@ -481,8 +494,8 @@ fill(document.getElementById("page"), {}, [
   header(),
   figures(),
   !alone && runTable(),
-  charts(),
   timeline(),
+  charts(),
   interruptions(),
   appendix(),
 ]);

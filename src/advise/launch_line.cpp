@@ -83,7 +83,7 @@ plan::Option read_launcher_option(const std::string& text) {
   return option;
 }
 
-Words with_variables_opened(const Words& words, const Variables& variables) {
+Words with_variables_opened(const Words& words, const Variables& variables, int depth = 3) {
   Words opened;
   for (const Word& word : words) {
     const auto found = variables.find(variable_in(word.raw).value_or(""));
@@ -95,7 +95,7 @@ Words with_variables_opened(const Words& words, const Variables& variables) {
       if (is_part && part.raw != "\n") opened.push_back(part);
     }
   }
-  return opened;
+  return depth > 1 ? with_variables_opened(opened, variables, depth - 1) : opened;
 }
 
 // The launcher that starts at this word, and how many words name it.
@@ -171,7 +171,7 @@ int LaunchLine::likelihood() const {
 
 LaunchLine read_launch_line(Words words, const Variables& variables) {
   LaunchLine line;
-  words = with_variables_opened(with_variables_opened(words, variables), variables);
+  words = with_variables_opened(words, variables);
   const auto cut_at_operator = [&] {
     const auto sign = std::ranges::find_if(words, &Word::is_operator);
     line.rest.insert(line.rest.begin(), sign, words.end());

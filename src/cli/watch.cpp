@@ -34,7 +34,10 @@ class Watcher {
     const std::string milestones = milestones_of(runs);
     const auto age = Clock::now() - asked_at_;
     if (runs.size() == runs_.size() && age < (milestones == milestones_ ? 20s : 2s)) {
-      for (size_t i = 0; i < runs.size(); ++i) runs_[i].history = std::move(runs[i].history);
+      for (size_t i = 0; i < runs.size(); ++i) {
+        runs_[i].standing = supervise::recorded_end(runs[i].history).value_or(runs_[i].standing);
+        runs_[i].history = std::move(runs[i].history);
+      }
       return runs_;
     }
     supervise::check_runs(runs, asking_);

@@ -25,7 +25,7 @@ constexpr auto kReasons = std::to_array<KnownReason>({
     {"BeginTime", "it may not start yet, as for a short while after a requeue"},
     {"DependencyNeverSatisfied", "a job that it depends on did not end as required", "cancel it", true},
     {"Dependency", "it waits for another job to end"},
-    {"JobArrayTaskLimit", "as many points of its sweep are running as slurm.max_parallel allows"},
+    {"JobArrayTaskLimit", "it waits its turn under slurm.max_parallel"},
     {"JobHeldUser", "you are holding it", "let it go with scontrol release"},
     {"JobHeldAdmin", "an administrator is holding it", "ask the cluster's support"},
     {"JobHoldMaxRequeue", "Slurm holds it after too many failed starts", "let it go with scontrol release"},

@@ -35,7 +35,7 @@ std::string metric_cell(const ListEntry& entry, const std::string& metric) {
   for (const Summary& run : entry.runs) {
     if (const auto value = run.metric(metric)) lowest = std::fmin(*value, lowest.value_or(*value));
   }
-  return lowest ? brief_value(*lowest) : "";
+  return lowest ? fmt::format("{:#.5g}", *lowest) : "";
 }
 
 // "lr" for optimizer.lr, unless another key ends so.

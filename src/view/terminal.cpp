@@ -93,8 +93,8 @@ std::string Style::bar(double share, size_t columns) const {
   const auto stretch = [](size_t count, std::string_view mark) {
     return replace_all(std::string(count, ' '), " ", mark);
   };
-  return paint(stretch(full, unicode ? "█" : "#"), Ink::kCyan) +
-         paint(stretch(columns - full, unicode ? "░" : "-"), Ink::kFaint);
+  return paint(stretch(full, unicode ? "━" : "#"), Ink::kCyan) +
+         paint(stretch(columns - full, unicode ? "─" : "-"), Ink::kFaint);
 }
 
 std::string one_line(std::string_view text) {

@@ -2,10 +2,10 @@
 
 import json
 import re
-import tomllib
 
 import jsonschema
 import pytest
+import tomllib
 from support import REPO, RUN
 
 

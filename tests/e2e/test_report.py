@@ -4,6 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from support import HOSTILE, TOY, order, wait_for_steps
@@ -12,12 +13,14 @@ from support import HOSTILE, TOY, order, wait_for_steps
 VISITOR = """<script type="module">
 const all = (selector) => [...document.querySelectorAll(selector)];
 const lengths = () => all(".curve").map((path) => path.getTotalLength());
-const seen = { text: document.body.textContent, curves: lengths(), charts: all("h3").map((title) => title.textContent) };
+const seen = { text: document.body.textContent, curves: lengths() };
+seen.charts = all("h3").map((title) => title.textContent);
 seen.spans = all(".span").map((span) => span.style.background);
 seen.marks = all(".mark").length;
 seen.columns = all("#runs th").map((title) => title.textContent);
 seen.overflow = document.documentElement.scrollWidth > innerWidth;
-for (const target of all("svg, .span, .mark")) target.dispatchEvent(new PointerEvent("pointermove", { clientX: 200 }));
+const move = new PointerEvent("pointermove", { clientX: 200 });
+for (const target of all("svg, .span, .mark")) target.dispatchEvent(move);
 all("#logarithmic").forEach((box) => box.click());
 seen.logarithmic = lengths();
 all("#runs th button").forEach((title) => title.click());
@@ -30,11 +33,9 @@ MARKUP = "</script><script>console.error('steered')</script><img src=x onerror=a
 
 
 def visit(project, page, width=1200):
-    from urllib.parse import unquote
-
     copy = project.tmp / "visited.html"
     copy.write_text(Path(page).read_text() + VISITOR)
-    quiet = "gpu quic background-networking component-update sync".split()
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
     result = project.call(
         "chromium",
         "--headless",
@@ -94,7 +95,8 @@ def test_a_run_with_a_fault_is_drawn_and_accounted_for(lab, browser):
 @pytest.mark.release
 def test_a_sweep_is_overlaid_with_the_settings_that_differ(project, browser):
     project.python("for step in range(9): run_client.log(step, loss=float(sys.argv[1]) / (step + 1))")
-    more = f'env.HF_TOKEN = "hf_private"\nparams.same = 1\nsweep."params.x" = [2, 1, "nan"]\nsweep."params.y" = [{json.dumps(MARKUP)}, 0]'
+    more = 'env.HF_TOKEN = "hf_private"\nparams.same = 1\nsweep."params.x" = [2, 1, "nan"]\n'
+    more += f'sweep."params.y" = [{json.dumps(MARKUP)}, 0]'
     project.run("submit", project.command([*TOY[:2], "train.py", "{params.x}"], more), "--local")
     page = project.run("report", "job").stdout.strip()
     assert "hf_private" not in Path(page).read_text()

@@ -31,7 +31,7 @@ def test_ls_lists_the_newest_first_from_any_folder_and_filters(project):
     assert "use pending, running" in project.run("ls", "--state", "done", status=2).stderr
     table = [line.split() for line in project.run("ls", "--show", "train.steps").stdout.splitlines()]
     assert table[0] == ["RUN", "STATE", "PROGRESS", "STEP", "loss", "steps", "AGE", "NOTE"]
-    assert table[3][:6] == ["job/run_1", "completed", "100%", "50", "0.2", "50"]
+    assert table[3][:6] == ["job/run_1", "completed", "100%", "50", "0.20000", "50"]
     assert "exited with status 1" in " ".join(table[2])
 
 
@@ -73,7 +73,9 @@ def test_torn_lines_and_a_run_that_cannot_be_read_are_harmless(project):
 
 
 def test_names_and_logs_cannot_steer_the_terminal(project):
-    program = f"print({HOSTILE!r}); run_client.log(1, **{{{HOSTILE!r}: 1}}); run_client.log(2, **{{{HOSTILE!r}: 2}})"
+    program = (
+        f"text = {HOSTILE!r}; print(text); run_client.log(1, **{{text: 1}}); run_client.log(2, **{{text: 2}})"
+    )
     config = project.python(
         f"{program}; sys.stdout.buffer.write(b'\\x9b2J\\n'); raise SystemError({HOSTILE!r})"
     )

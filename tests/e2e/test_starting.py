@@ -2,10 +2,10 @@
 
 import shutil
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomllib
 from support import RUN, TOY, check_result, order, rank_log, wait_for_steps
 
 SCRIPT = """#!/bin/bash
@@ -79,7 +79,8 @@ def test_a_script_becomes_a_job_that_runs_and_resumes(lab):
 
 
 def test_a_scripts_array_becomes_a_sweep(project):
-    script = "#SBATCH --array=1-5:2%2\nRATES=(a b c d e f)\npython -c 'import sys; print(sys.argv[1])' x\npython train.py ${RATES[$SLURM_ARRAY_TASK_ID]}\n"
+    script = "#SBATCH --array=1-5:2%2\nRATES=(a b c d e f)\npython -c 'import sys'\n"
+    script += "python train.py ${RATES[$SLURM_ARRAY_TASK_ID]}\n"
     project.write("import sys; print(sys.argv[1])", "train.py")
     project.run("init", "--from", project.write(script, "job.sh"))
     folders = project.run("submit", "job.toml", "--local").stdout.split()

@@ -47,7 +47,8 @@ def test_twelve_points_with_a_failing_and_a_preempted_one(lab):
         "[[ {params.a}{params.b} == 11 ]] || steps=--steps=5\n"
         f"exec {' '.join(TOY)} client $steps"
     )
-    sweep = 'checkpoint.every = 10\nslurm.max_parallel = 4\n[sweep]\n"params.a" = [0, 1, 2]\nparams.b = [0, 1, 2, 3]'
+    sweep = "checkpoint.every = 10\nslurm.max_parallel = 4\n"
+    sweep += '[sweep]\n"params.a" = [0, 1, 2]\nparams.b = [0, 1, 2, 3]'
     folders, jobs = submit(lab, lab.command(script, sweep))
     array = jobs[0].split("_")[0]
     assert jobs == [f"{array}_{number}" for number in range(12)]
