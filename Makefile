@@ -104,6 +104,7 @@ deps: env
 
 lint: env tools
 	$(call configure,$(BUILD)-lint,-DRUN_TORCH=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
+	@$(CMAKE) $(BUILD)-lint >/dev/null # for new files
 	PATH="$(TOOLS)/bin:$$PATH" .ci/lint $(BUILD)-lint $(JOBS) $(FILES)
 
 format: tools

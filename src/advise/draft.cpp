@@ -59,10 +59,13 @@ void Draft::append(const std::string& list, const std::string& item) { entry(lis
 
 void Draft::remark(const std::string& table, const std::string& text) { remarks_.emplace_back(table, text); }
 
-void Draft::suggest_recovery(const std::string& resume_option) {
+void Draft::suggest_recovery(const std::string& resume_option, const std::string& output_option) {
   remark("recovery",
          "To be restarted after a fault, a preemption or the time limit, the program must be resumable.\n"
-         "Either it uses run_client, or it saves under {run_dir} and you fill in these two:");
+         "Either it uses run_client, or " +
+             (output_option.empty() ? "it saves under {run_dir}"
+                                    : "you give it " + output_option + " {run_dir}/ckpt") +
+             " and you fill in these two:");
   suggest("recovery.checkpoint_glob", "{run_dir}/ckpt/*.pt");
   suggest("recovery.resume_args", Json::array({resume_option, "{checkpoint}"}),
           "added to the command once there is one");

@@ -19,7 +19,7 @@ class Draft {
   void remark(const std::string& table, const std::string& text);
 
   // Suggests the keys by which a program that saves by itself is restarted.
-  void suggest_recovery(const std::string& resume_option = "--resume");
+  void suggest_recovery(const std::string& resume_option = "--resume", const std::string& output_option = "");
 
   std::string toml() const;
 

@@ -154,7 +154,11 @@ std::optional<std::string> assigned_in(const Word& word) {
 }
 
 int LaunchLine::likelihood() const {
-  const auto program = std::ranges::find_if(command, [](const Word& word) { return !assigned_in(word); });
+  const auto last_command = std::find_if(command.rbegin(), command.rend(), [](const Word& word) {
+                              return word.is_operator && has({";", "&&"}, word.text);
+                            }).base();
+  const auto program =
+      std::find_if(last_command, command.end(), [](const Word& word) { return !assigned_in(word); });
   if (program == command.end() ||
       has({"echo", "printf", "which", "export", "module", "source", "."}, program->text))
     return 0;

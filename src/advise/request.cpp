@@ -122,7 +122,8 @@ bool Request::take_array(const std::string& value) {
       tasks.push_back(task);
   }
   if (tasks.empty() || tasks.size() > kMostTasks) return false;
-  draft_.set("sweep.params.task", tasks, "a run for each; $TASK stands for $SLURM_ARRAY_TASK_ID");
+  draft_.set("sweep.params.task", tasks,
+             fmt::format("a run for each; ${} stands for $SLURM_ARRAY_TASK_ID", kTaskVariable));
   if (const auto most = parse_count(halves.back()); halves.size() > 1 && most > 0)
     draft_.set("slurm.max_parallel", most.value_or(1));
   return is_array_ = true;

@@ -5,14 +5,12 @@
 
 #include "advise/draft.hpp"
 #include "advise/launch_line.hpp"
+#include "advise/leftovers.hpp"
 
 namespace run::advise {
 
-// What did not go into a converted config, by the script's lines.
-struct Leftovers {
-  std::multimap<size_t, std::string> not_converted;
-  std::multimap<size_t, std::string> not_needed;
-};
+// Stands for SLURM_ARRAY_TASK_ID, which in a sweep is not the script's number.
+constexpr const char* kTaskVariable = "RUN_ARRAY_TASK";
 
 // Turns what a job script asks of Slurm into keys.
 class Request {

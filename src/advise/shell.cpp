@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
+
 #include "base/process.hpp"
 
 namespace run::advise {
@@ -85,11 +85,6 @@ std::string shell_text(const Words& words) {
   return text;
 }
 
-std::optional<std::string> syntax_error(const std::string& text) {
-  const Output bash = capture({"bash", "-O", "extglob", "-n", "-c", "--", text}, {}, std::chrono::minutes(1));
-  return bash.exit.ok() && bash.err.empty() ? std::nullopt : std::optional(split(bash.err, '\n').front());
-}
-
 std::vector<Statement> shell_statements(const std::string& script, const std::string& file) {
   std::vector<Statement> statements;
   Statement open;
@@ -99,8 +94,9 @@ std::vector<Statement> shell_statements(const std::string& script, const std::st
     if (open.text.empty() && (trim(line).empty() || trim(line).starts_with('#'))) continue;
     open = open.text.empty() ? Statement{number, line.substr(line.find_first_not_of(" \t"))}
                              : Statement{open.line, open.text + "\n" + line};
-    if (line.ends_with('\\') || syntax_error(open.text)) continue;
-    statements.push_back({open.line, std::string(trim(open.text))});
+    if (line.ends_with('\\') || bash_syntax_error(open.text)) continue;
+    if (!shell_words(trim(open.text)).empty())
+      statements.push_back({open.line, std::string(trim(open.text))});
     open = {};
   }
   if (open.text.empty()) return statements;

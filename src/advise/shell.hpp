@@ -21,9 +21,6 @@ Words shell_words(std::string_view text);
 // As they were written.
 std::string shell_text(const Words& words);
 
-// What bash has against the text; nothing if it is whole.
-std::optional<std::string> syntax_error(const std::string& text);
-
 // A command, an if, a loop or a function, with all of its lines.
 struct Statement {
   size_t line = 0;

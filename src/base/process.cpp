@@ -168,6 +168,11 @@ Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel
   return collect(pid, std::move(out), std::move(err), timeout, cancel_fd);
 }
 
+std::optional<std::string> bash_syntax_error(const std::string& text) {
+  const Output bash = capture({"bash", "-O", "extglob", "-n", "-c", "--", text}, {}, std::chrono::minutes(1));
+  return bash.exit.ok() && bash.err.empty() ? std::nullopt : std::optional(split(bash.err, '\n').front());
+}
+
 Output capture_call(const std::function<int()>& function, Duration timeout) {
   Pipe out = make_pipe();
   Pipe err = make_pipe();

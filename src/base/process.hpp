@@ -67,6 +67,9 @@ Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel
 // The same for a function that might exit, crash or hang. It runs in a forked child and returns its status.
 Output capture_call(const std::function<int()>& function, Duration timeout);
 
+// What bash has against the text; nothing if it is whole. Nothing in it is run.
+std::optional<std::string> bash_syntax_error(const std::string& text);
+
 std::optional<std::filesystem::path> find_program(const std::string& name, const Env& env);
 std::filesystem::path own_program();
 

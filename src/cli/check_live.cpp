@@ -13,7 +13,6 @@
 #include "plan/rank.hpp"
 #include "slurm/controller.hpp"
 #include "templates/all_reduce.py.hpp"
-#include "view/summary.hpp"
 
 namespace run::cli {
 namespace {
@@ -53,10 +52,13 @@ advise::Finding failed_trial(const supervise::Sighting& run) {
         "its first node left no word in the run folder: " + run.standing.reason,
         "the nodes probably do not see " + run.folder.root().string() + "; set run.root to a shared folder"};
   }
-  const std::string hint =
-      attempt != nullptr && attempt->first_cause() != nullptr ? attempt->first_cause()->hint : "";
+  const Fault fault = attempt != nullptr && attempt->first_cause() != nullptr
+                          ? *attempt->first_cause()
+                          : Fault{.detail = run.standing.reason};
+  const std::string said = last_lines(fault.log_tail, 1);
+  const std::string& hint = fault.hint;
   return {
-      "live", advise::Severity::kProblem, view::explain_state(run),
+      "live", advise::Severity::kProblem, fault.detail + (contains(fault.detail, said) ? "" : ": " + said),
       fmt::format("{}see `run why {}`", hint.empty() ? "" : hint + "; ", shell_quote(run.folder.label()))};
 }
 

@@ -103,13 +103,26 @@ Finding check_command(const config::Config& config, const Env& env) {
 }
 
 Finding check_resumes(const config::Config& config) {
+  const auto script_has = [&](std::string_view text) {
+    return std::ranges::any_of(command_words(config), [&](const std::string& word) {
+      return (word.ends_with(".py") || word.ends_with(".sh")) &&
+             contains(tail_of(word, 0, size_t{1} << 20), text);
+    });
+  };
+  const bool is_told = script_has("RUN_DIR") || std::ranges::any_of(config.settings(), [](const auto& entry) {
+                         return !entry.first.starts_with("recovery.") &&
+                                contains(lower(to_line(entry.second.value)), "run_dir");
+                       });
+  if (config.has("recovery.checkpoint_glob") && !is_told) {
+    return {"recovery", Severity::kWarning,
+            "recovery.checkpoint_glob looks in {run_dir}, but nothing tells the program to save there",
+            "put {run_dir} into run.command, as in --out {run_dir}/ckpt"};
+  }
   if (config.resumable() == true) return {"recovery", Severity::kOk, "the program is restarted and requeued"};
   if (config.resumable() == false)
     return {"recovery", Severity::kOk, "recovery.restart is false, so a fault ends the run"};
-  for (const std::string& word : command_words(config)) {
-    if (word.ends_with(".py") && contains(tail_of(word, 0, size_t{1} << 20), "run_client"))
-      return {"recovery", Severity::kOk, word + " uses run_client, so it is restarted and requeued"};
-  }
+  if (script_has("run_client"))
+    return {"recovery", Severity::kOk, "the program uses run_client, so it is restarted and requeued"};
   return {"recovery", Severity::kWarning,
           "unless the program uses run_client or run::train, a fault or the time limit ends the run",
           "use one of those, or set recovery.checkpoint_glob and recovery.resume_args"};

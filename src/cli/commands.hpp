@@ -45,6 +45,15 @@ inline void add_examples(CLI::App& parser, const Strings& lines) {
   parser.footer((lines.size() == 1 ? "Example:\n  " : "Examples:\n  ") + join(lines, "\n  "));
 }
 
+inline CLI::Validator at_least(int64_t least) {
+  const auto check = [least](const std::string& text) {
+    return parse_count(text) >= least
+               ? ""
+               : "give a whole number from " + std::to_string(least) + " on, not " + text;
+  };
+  return {check, ""};
+}
+
 inline void add_run(CLI::App& parser, std::string& name) {
   parser.add_option("run", name, kRunHelp + std::string(" (the default)"))->type_name("RUN");
 }

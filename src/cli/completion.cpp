@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
+#include "config/glance.hpp"
 #include "config/reference.hpp"
 #include "store/find.hpp"
 #include "store/history.hpp"
@@ -68,6 +69,17 @@ void offer_keys(Offers& offers, const char* suffix) {
   }
 }
 
+// Those that a config among the words has made up.
+void offer_own_keys(Offers& offers, const Strings& words) {
+  for (const std::string& word : words) {
+    const Json settings =
+        word.ends_with(".toml") && is_file(word) ? config::Glance(word).all() : Json::object();
+    for (const auto& item : settings.items()) {
+      if (has({"params", "env", "sweep"}, config::table_of(item.key()))) offers.add(item.key() + "=");
+    }
+  }
+}
+
 void offer_values(Offers& offers, const CLI::Option& option, const Env& env) {
   const std::string type = split(option.get_type_name(), ':').front();
   if (type == "RUN") offer_runs(offers, env);
@@ -96,6 +108,7 @@ void offer_arguments(Offers& offers, const CLI::App& command, const Strings& bef
     }
   } else if (position < positionals.size() || positionals.back()->get_items_expected_max() > 1) {
     offer_values(offers, *positionals[std::min(position, positionals.size() - 1)], env);
+    offer_own_keys(offers, before);
   }
 }
 

@@ -24,8 +24,9 @@ store::Target target_of(const Launching& launching) {
 }
 
 // `jobs` has an entry for each run.
-void commit(const Launching& launching, const std::vector<std::optional<std::string>>& jobs, const Env& env) {
-  launching.committed();
+void commit(const Launching& launching, const std::vector<std::optional<std::string>>& jobs,
+            const std::set<size_t>& refused, const Env& env) {
+  launching.committed(refused);
   const store::RunFolder& first = launching.runs.front().folder;
   if (store::number_after(store::kRunPrefix, first.dir.filename().native()))
     store::remember_root(first.root(), env);
@@ -45,14 +46,14 @@ int launch_in_foreground(Launching& launching, const Env& env) {
     if (launching.sweep) run.log.in_line();
     if (job) run.log.submitted(*job, "");
   }
-  commit(launching, {launching.runs.size(), job}, env);
+  commit(launching, {launching.runs.size(), job}, {}, env);
   const int64_t nodes = launching.runs.front().config.integer("resources.nodes");
   if (!job && nodes > 1) note("--local runs the ranks of one node, not of {}", nodes);
   int status = 0;
   for (const Ready& run : launching.runs) {
+    if (store::read_history(run.folder).launch_number() != run.log.number()) continue;  // it has been resumed
     if (status == kExitInterrupted) {
-      store::record_request(run.folder,
-                            {.launch = store::read_history(run.folder).launch_number(), .job_id = job});
+      store::record_request(run.folder, {.launch = run.log.number(), .job_id = job});
       continue;
     }
     if (launching.sweep) note("starting {}", run.folder.label());
@@ -62,19 +63,21 @@ int launch_in_foreground(Launching& launching, const Env& env) {
                                 {"bash", "-c", plan::render_local_script(run.config, run.folder.dir)}, env);
   }
   if (!launching.sweep) return status;
-  const int whole = report_sweep_ending(*launching.sweep, look_at(target_of(launching).runs, env));
+  const int whole =
+      report_sweep_ending(*launching.sweep, supervise::survey(target_of(launching).runs, {env}));
   return status == kExitInterrupted ? status : whole;
 }
 
 Error refusal(const slurm::Answer& answer, const std::string& what, const std::string& hint) {
-  return Error(fmt::format("Slurm refused {}:\n  {}", what, replace_all(answer.message, "\n", "\n  ")),
+  return Error(fmt::format("Slurm {} {}:\n  {}", slurm::is_unreachable(answer) ? "did not get" : "refused",
+                           what, replace_all(answer.message, "\n", "\n  ")),
                slurm::is_unreachable(answer)
                    ? "this machine does not reach a Slurm controller; try again, or add --local to run here"
                    : hint);
 }
 
 // Says what became of the submissions, and returns whether Slurm took them all.
-bool tell_of(const std::vector<Submission>& submissions, const store::Target& target) {
+bool tell_of(const std::vector<Submission>& submissions, const store::Target& target, bool is_new) {
   Strings ids;
   int64_t left = 0;
   for (const Submission& submission : submissions) {
@@ -93,8 +96,10 @@ bool tell_of(const std::vector<Submission>& submissions, const store::Target& ta
   }
   if (left == 0) return true;
   const slurm::Answer& answer = submissions[ids.size()].answer;
-  const std::string again =
-      fmt::format("`run resume {}{}`", shell_quote(target.dir().string()), target.sweep ? " --failed" : "");
+  const std::string again = target.sweep && !is_new
+                                ? "the same command"
+                                : fmt::format("`run resume {}{}`", shell_quote(target.dir().string()),
+                                              target.sweep ? " --failed" : "");
   report(answer.refused
              ? refusal(answer, "the other " + count_of(left, "point"),
                        again + " submits them, once Slurm has room")
@@ -153,7 +158,7 @@ std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env
       supervise::wait_for(supervise::survey(folders, {env, -1, std::chrono::minutes(1)}));
   if (!wait.obstacle.empty())
     throw UsageError("--after would wait for ever: " + wait.obstacle,
-                     "resume that first, or leave --after out");
+                     "resume that first, or leave --after out; a resume leaves it out with --force");
   if (options.in_foreground()) {
     const auto ended = await_end(folders, env, Signals::endings(), {narrator(targets.front())});
     if (!ended) return std::nullopt;
@@ -192,11 +197,14 @@ int launch(Launching& launching, const Env& env, const Signals& signals) {
         "change [resources] or [slurm] in the config; `run doctor` checks them against the cluster");
   }
   std::vector<std::optional<std::string>> jobs(launching.runs.size());
+  std::set<size_t> refused;
   for (const Submission& submission : submissions) {
+    if (submission.answer.refused) refused.insert(submission.runs.begin(), submission.runs.end());
     for (size_t i = 0; i < submission.job_ids.size(); ++i) jobs[submission.runs[i]] = submission.job_ids[i];
   }
-  commit(launching, jobs, env);
-  if (!tell_of(submissions, target)) return signals.next() ? kExitInterrupted : kExitFailed;
+  commit(launching, jobs, refused, env);
+  if (!tell_of(submissions, target, launching.runs.front().log.number() == 0))
+    return signals.next() ? kExitInterrupted : kExitFailed;
   warn_if_hopeless(launching.runs, submissions, clean, signals);
   return options.wait || options.follow ? wait_for_target(target, env, signals, logs ? &*logs : nullptr) : 0;
 }

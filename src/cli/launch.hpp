@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "base/signals.hpp"
 #include "cli/invocation.hpp"
@@ -40,7 +41,8 @@ struct Launching {
   std::optional<store::Sweep> sweep;  // that they are points of
   LaunchOptions options;
   Earlier earlier;
-  std::function<void()> committed;  // called once, when something may be running in the folders
+  // Called once, when something may be running in the folders, with the indices of those that Slurm refused.
+  std::function<void(const std::set<size_t>&)> committed;
 };
 
 // The ranks that this launch will have.

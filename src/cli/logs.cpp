@@ -62,12 +62,12 @@ Subcommand add_logs(CLI::App& app) {
                    "Go on, through restarts and requeues, until the run ends");
   auto* rank = parser->add_option("--rank", options->choice.rank, "Only this rank's")
                    ->type_name("N")
-                   ->check(CLI::NonNegativeNumber.description(""));
+                   ->check(at_least(0));
   parser->add_flag("--job", options->choice.job, "Only what Slurm, setup.job and run itself said")
       ->excludes(rank);
   parser->add_option("-n,--lines", options->choice.lines, "Only the last so many lines of each log")
       ->type_name("N")
-      ->check(CLI::NonNegativeNumber.description(""));
+      ->check(at_least(0));
   add_examples(*parser, {"run logs -f", "run logs gpt/run_3 --rank 5 -n 50"});
   return {parser, [options](const Invocation& invocation) { return show_logs(*options, invocation.env); }};
 }

@@ -79,7 +79,7 @@ std::vector<view::ListEntry> entries_of(const std::vector<view::Summary>& runs, 
   std::vector<view::ListEntry> entries;
   std::map<std::string, int> uses;
   for (const view::Summary& run : runs) {
-    const bool shares = collapse && std::ranges::count(run.label, '/') > 1;
+    const bool shares = collapse && run.run->folder.is_point();
     const auto sweep_of = [](const view::Summary& point) { return point.run->folder.dir.parent_path(); };
     if (shares && !entries.empty() && sweep_of(entries.back().runs.front()) == sweep_of(run)) {
       entries.back().runs = {entries.back().runs.data(), entries.back().runs.size() + 1};
@@ -124,8 +124,15 @@ int list_runs(const ListOptions& options, const Env& env) {
   if (!options.metric.empty() && !summaries.front().metric(options.metric))
     warn("none of these runs has logged {}; `run status` shows what one has", options.metric);
 
+  for (const std::string& key : options.keys) {
+    if (std::ranges::all_of(summaries,
+                            [&](const view::Summary& run) { return run.params.at(key).is_null(); }))
+      warn("none of these runs sets {}", key);
+  }
+
   std::vector<view::ListEntry> entries =
-      entries_of(summaries, !ranked && !options.json && options.states.empty() && interest.keys.empty());
+      entries_of(summaries, !ranked && !options.json && options.states.empty() && !options.since &&
+                                interest.keys.empty());
   if (!ranked) std::ranges::stable_sort(entries, std::greater(), &view::ListEntry::launch_time);
   entries.resize(std::min(entries.size(), options.limit));
   Strings lines;
@@ -162,7 +169,7 @@ Subcommand add_ls(CLI::App& app) {
       ->allow_extra_args(false);
   parser->add_option("-n,--limit", options->limit, "Only the first so many")
       ->type_name("N")
-      ->check(CLI::PositiveNumber.description(""));
+      ->check(at_least(1));
   parser->add_flag("--json", options->json, "Print a line of JSON for each run");
   add_examples(*parser, {"run ls --state running,pending", "run ls gpt/sweep_2",
                          "run ls gpt --by val_loss --show optimizer.lr -n 5"});

@@ -50,6 +50,11 @@ int dispatch(int argc, char** argv) {
     write_stdout(complete(app, {argv + 2, argv + argc}, current_env()));
     return 0;
   }
+  if (argc > 1 && std::string_view(argv[1]) == "help") {
+    if (argc > 2) reject_unknown_command(argv[2], commands);
+    write_stdout(argc > 2 && argv[2][0] != '-' ? app.get_subcommand(argv[2])->help("run") : app.help());
+    return 0;
+  }
   if (argc > 1) reject_unknown_command(argv[1], commands);
   try {
     app.parse(argc, argv);
@@ -57,7 +62,8 @@ int dispatch(int argc, char** argv) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const auto chosen = app.get_subcommands();
     const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
-    const bool maybe_key = contains(error.what(), "--") && contains(error.what(), "=");
+    const bool maybe_key = contains(error.what(), "not expected") && contains(error.what(), "--") &&
+                           has({"submit ", "resume ", "doctor ", "worker "}, command);
     throw UsageError(
         error.what(),
         fmt::format("{}see run {}--help",

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "advise/shell.hpp"
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "cli/code.hpp"
@@ -24,7 +23,7 @@ void check_syntax(const config::Config& config, const char* key) {
   size_t number = 0;
   for (const std::string& line : config.list(key)) {
     ++number;
-    const auto error = advise::syntax_error(placeholders.fill_shell(line, key));
+    const auto error = bash_syntax_error(placeholders.fill_shell(line, key));
     if (!error) continue;
     config.reject(key, fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line, *error),
                   "each item must stand alone; put an if or a loop into one item");

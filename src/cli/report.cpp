@@ -31,7 +31,7 @@ int write_report(const ReportOptions& options, const Env& env) {
     targets.push_back(store::find_target(name, env));
   const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
   const std::string metric = options.metric.empty() ? sweep.metric : options.metric;
-  const Sightings runs = look_at(store::runs_of(targets), env);
+  const Sightings runs = look_at(store::runs_of(targets), env, store::Depth::kEverySave);
   std::vector<view::Summary> summaries = view::summarise(runs, {sweep.keys, metric, /*validation=*/true});
   const view::Ranking ranking =
       view::choose_ranking(summaries, metric, metric == sweep.metric ? sweep.goal : "auto");

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 
 #include "base/error.hpp"
@@ -172,6 +173,20 @@ config::Config resumed_config(const store::RunFolder& folder, const Strings& ove
   return config;
 }
 
+// A run that was to come after others, and has not started, still does.
+Strings still_awaited(const Sightings& runs) {
+  std::set<std::string> dirs;
+  for (const auto& [folder, history, standing] : runs) {
+    if (history.launches.empty()) continue;
+    const store::Launch& last = history.launches.back();
+    const bool has_started = std::ranges::any_of(history.attempts, [&](const store::Attempt& attempt) {
+      return attempt.launch >= last.number && attempt.fault.value_or(Fault{}).cause != cause::kDependency;
+    });
+    if (!has_started) dirs.insert(last.after.begin(), last.after.end());
+  }
+  return {dirs.begin(), dirs.end()};
+}
+
 int resume(ResumeOptions options, const Invocation& invocation) {
   const Env& env = invocation.env;
   if (contains(options.run, "=") && !is_dir(options.run) &&
@@ -183,6 +198,7 @@ int resume(ResumeOptions options, const Invocation& invocation) {
   if (runs.empty())
     return options.launch.wait || options.launch.follow ? wait_for_target(target, env, Signals::endings())
                                                         : 0;
+  if (options.launch.after.empty() && !options.force) options.launch.after = still_awaited(runs);
   std::vector<config::Config> configs;
   configs.reserve(runs.size());
   for (const supervise::Sighting& run : runs)
@@ -201,8 +217,10 @@ int resume(ResumeOptions options, const Invocation& invocation) {
     const auto peer = launching.runs.empty() ? std::nullopt : std::optional(launching.runs.front().folder);
     launching.runs.push_back(resumption.prepare(peer, !earlier->dirs.empty(), invocation));
   }
-  launching.committed = [&] {
-    for (Resumption& resumption : resumptions) resumption.keep(&resumption == &resumptions.front());
+  launching.committed = [&](const std::set<size_t>& refused) {
+    for (size_t i = 0; i < resumptions.size(); ++i) {
+      if (!refused.contains(i)) resumptions[i].keep(i == 0);
+    }
   };
   return launch(launching, env, signals);
 }
@@ -223,7 +241,9 @@ Subcommand add_resume(CLI::App& app) {
   parser->add_flag("--failed", options->failed, "Of a sweep, only the points that have failed");
   parser->add_flag("--refresh-code", options->refresh_code,
                    "Take a new snapshot of the code, and keep the old one");
-  parser->add_flag("--force", options->force, "Go ahead even if it cannot be told whether the run has ended");
+  parser->add_flag(
+      "--force", options->force,
+      "Go ahead even if it cannot be told whether the run has ended, or it has yet to come after another");
   add_examples(*parser, {"run resume gpt/run_3 train.steps=5000", "run resume gpt/sweep_2 --failed"});
   return {parser, [options](const Invocation& invocation) { return resume(*options, invocation); }};
 }

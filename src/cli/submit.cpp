@@ -73,7 +73,7 @@ int submit(const SubmitOptions& options, const Invocation& invocation) {
   }
   made->keep(false);
   if (signals.next()) return kExitInterrupted;
-  launching.committed = [&] {
+  launching.committed = [&](const auto& /*refused*/) {
     made->keep();
     const Ready& first = launching.runs.front();
     explain_snapshot(first.folder, first.config, store::read_info(first.folder));

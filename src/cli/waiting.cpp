@@ -115,7 +115,7 @@ int wait_for_target(const store::Target& target, const Env& env, const Signals& 
 }
 
 Sightings look_at(const std::vector<store::RunFolder>& folders, const Env& env, store::Depth depth) {
-  Sightings runs = supervise::read_runs(folders, depth);
+  Sightings runs = supervise::read_runs(folders, depth, /*lenient=*/true);
   supervise::check_runs(runs, {env});
   for (const std::string& doubt : view::doubts_of(runs))
     warn("this is by the run's own events alone: {}", doubt);

@@ -30,7 +30,7 @@ class Watcher {
       : target_(std::move(target)), asking_{env, screen.fd()}, screen_(screen) {}
 
   const Sightings& look() {
-    Sightings runs = supervise::read_runs(target_.runs);
+    Sightings runs = supervise::read_runs(target_.runs, store::Depth::kUsual, /*lenient=*/true);
     const std::string milestones = milestones_of(runs);
     const auto age = Clock::now() - asked_at_;
     if (runs.size() == runs_.size() && age < (milestones == milestones_ ? 20s : 2s)) {

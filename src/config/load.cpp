@@ -163,7 +163,7 @@ Sweep expand(Settings settings, const fs::path& file, const Env& env) {
   for (const auto& [name, value] :
        {std::pair("sweep.metric", &sweep.metric), std::pair("sweep.goal", &sweep.goal)}) {
     const auto entry = settings.extract(name);
-    if (entry && entry.mapped().value != "")
+    if (entry && !plain_text(entry.mapped().value).empty())
       *value = check_value(name, *find_key(name, false), entry.mapped(), env);
   }
   if (points.empty()) sweep.points.push_back(resolve(settings, file, env));

@@ -77,7 +77,7 @@ std::vector<Settings> take_points(Settings& settings) {
   for (auto entry = settings.begin(); entry != settings.end();) {
     const bool ours =
         entry->first.starts_with(kSweepTable) && !has({"sweep.metric", "sweep.goal"}, entry->first);
-    if (ours && entry->second.value != "")
+    if (ours && !plain_text(entry->second.value).empty())
       sweep.emplace(entry->first.substr(kSweepTable.size()), entry->second);
     entry = ours ? settings.erase(entry) : std::next(entry);
   }

@@ -112,6 +112,8 @@ Settings parse_toml(std::string_view text, const std::string& file, const std::f
     if (!line.empty() && line.size() < 200 && !has_control_chars(line) && is_utf8(line)) {
       problem += fmt::format("\n  {} | {}", number, line);
     }
+    if (contains(text, "\n#SBATCH"))
+      throw UsageError(problem, "to convert an sbatch script: run init --from " + shell_quote(file));
     throw UsageError(problem, syntax_hint(error.description(), line));
   }
 }

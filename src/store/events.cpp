@@ -61,7 +61,7 @@ std::optional<LaunchLog> LaunchLog::claim(const RunFolder& folder, int number, b
                                           const Strings& argv, bool follows) {
   auto log = claim_file(event_file(folder, "launch", number),
                         signed_event("launched", {{"local", local}, {"argv", argv}, {"follows", follows}}));
-  return log ? std::optional(LaunchLog(log->path())) : std::nullopt;
+  return log ? std::optional(LaunchLog(log->path(), number)) : std::nullopt;
 }
 
 void LaunchLog::add(std::string_view name, const Json& fields) {
@@ -120,6 +120,8 @@ AttemptLog AttemptLog::reopen_rescue(const RunFolder& folder, int number) {
 void AttemptLog::time_limit(int64_t end_time) {
   record(log_, "time_limit", {{"end_time", end_time}}, Urgency::kLater);
 }
+
+void AttemptLog::alive() { record(log_, "alive", Json::object(), Urgency::kLater); }
 
 void AttemptLog::fault(const Fault& fault) { record(log_, "fault", fault); }
 

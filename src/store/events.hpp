@@ -15,6 +15,7 @@ class LaunchLog {
   static std::optional<LaunchLog> claim(const RunFolder& folder, int number, bool local, const Strings& argv,
                                         bool follows = false);
 
+  int number() const { return number_; }
   void waiting(const Strings& after);
   void in_line();
   void in_array(const fs::path& script, int64_t task);
@@ -23,10 +24,11 @@ class LaunchLog {
   void unclear(const std::string& reason);
 
  private:
-  explicit LaunchLog(fs::path path) : path_(std::move(path)) {}
+  LaunchLog(fs::path path, int number) : path_(std::move(path)), number_(number) {}
   void add(std::string_view name, const Json& fields);
 
   fs::path path_;  // not kept open, since a sweep has thousands
+  int number_;
 };
 
 // Where an attempt runs; empty outside Slurm.
@@ -53,6 +55,7 @@ class AttemptLog {
 
   int number() const { return number_; }
   void time_limit(int64_t end_time);
+  void alive();
   void fault(const Fault& fault);
   void lost(const std::string& host);
   void stopping(const Fault& reason);

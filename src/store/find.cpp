@@ -71,6 +71,10 @@ bool had_job(const History& history, const std::function<bool(const std::string&
   return std::ranges::any_of(history.launches, in) || std::ranges::any_of(history.attempts, in);
 }
 
+bool was_in_array(const History& history, const std::string& array) {
+  return had_job(history, [&](const std::string& id) { return id.starts_with(array + "_"); });
+}
+
 // The most recently launched, of all or of those that had the given job.
 std::optional<Target> latest(const Paths& roots, const std::optional<std::string>& job_id) {
   struct Candidate {
@@ -103,13 +107,26 @@ std::optional<Target> latest(const Paths& roots, const std::optional<std::string
     }
     if (history.launch_time() <= found_time) continue;
     const bool by_own_id = job_id && had_job(history, [&](const std::string& id) { return id == *job_id; });
-    const bool by_array =
-        job_id && had_job(history, [&](const std::string& id) { return id.starts_with(*job_id + "_"); });
-    if (job_id && !by_own_id && !by_array) continue;
+    if (job_id && !by_own_id && !was_in_array(history, *job_id)) continue;
     found = by_own_id ? Target{{*run}} : *target;
     found_time = history.launch_time();
   }
+  // A sweep may have several arrays.
+  if (job_id && found && found->sweep)
+    std::erase_if(found->runs,
+                  [&](const RunFolder& run) { return !was_in_array(read_history(run), *job_id); });
   return found;
+}
+
+std::string hint_for(const std::string& wanted, const Paths& roots) {
+  const std::string typed = wanted.substr(0, wanted.find('/'));
+  for (const fs::path& root : roots) {
+    for (const std::string& name : names_in(root)) {
+      if (name != typed && edit_distance(name, typed) <= typed.size() / 3)
+        return "did you mean " + name + wanted.substr(typed.size()) + "?";
+    }
+  }
+  return "give its folder, name/run_3, name/sweep_2, a name, a job id, or last; `run ls` lists them";
 }
 
 }  // namespace
@@ -192,10 +209,9 @@ Target find_target(const std::string& wanted, const Env& env) {
   if (wanted == "last" || is_digit(wanted.front())) {
     if (auto target = latest(roots, wanted == "last" ? std::nullopt : std::optional(wanted))) return *target;
   }
-  throw UsageError(
-      "found no run for '" + wanted + "'" +
-          (roots.empty() ? "" : " in " + join({roots.begin(), roots.end()}, ", ")),
-      "give its folder, name/run_3, name/sweep_2, a name, a job id, or last; `run ls` lists them");
+  throw UsageError("found no run for '" + wanted + "'" +
+                       (roots.empty() ? "" : " in " + join({roots.begin(), roots.end()}, ", ")),
+                   hint_for(wanted, roots));
 }
 
 }  // namespace run::store

@@ -100,6 +100,23 @@ class MetricsLine {
   Json json_;
 };
 
+// Is shown lines, the last first, and tells those of steps that a later attempt went back on.
+class Rewinds {
+ public:
+  bool have_undone(const MetricsLine& line) {
+    const auto attempt = line.number("attempt");
+    if (std::exchange(attempt_, attempt) != attempt) limit_ = lowest_;
+    const auto step = line.number("step");
+    lowest_ = std::min(lowest_, step.value_or(lowest_));
+    return step > limit_;
+  }
+
+ private:
+  std::optional<double> attempt_;
+  double lowest_ = HUGE_VAL;
+  double limit_ = HUGE_VAL;
+};
+
 // Takes a metric's values, the last first, and keeps them in stretches of steps that widen as more come.
 class CurveMaker {
  public:
@@ -177,6 +194,7 @@ class CurveReader {
     const auto time = line_.number("time");
     if (attempt && time && std::abs(*attempt) < INT32_MAX)
       result_.first_times[static_cast<int>(*attempt)] = *time;
+    if (rewinds_.have_undone(line_)) return;
     for (const auto& [name, value] : line_.fields()) {
       if (!value || name == "step" || name == "time" || name == "attempt") continue;
       auto maker = std::ranges::find(makers_, name, &CurveMaker::name);
@@ -190,6 +208,7 @@ class CurveReader {
 
   size_t points_;
   MetricsLine line_;
+  Rewinds rewinds_;
   std::vector<CurveMaker> makers_;
   Curves result_;
 };
@@ -199,6 +218,7 @@ class CurveReader {
 Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach, bool all_recent) {
   const MetricsFile file(folder);
   MetricsLine line;
+  Rewinds rewinds;
   Strings seen;
   Strings missing = wanted;
   std::vector<Json> newest_first;
@@ -211,7 +231,8 @@ Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach,
     const auto is_news = [&](const MetricsLine::Field& field) {
       return recent ? !has(seen, field.name) : has(missing, field.name);
     };
-    if (of_use && line.read(text) && std::ranges::any_of(line.fields(), is_news)) {
+    if (of_use && line.read(text) && !rewinds.have_undone(line) &&
+        std::ranges::any_of(line.fields(), is_news)) {
       newest_first.push_back(parse_line(text));
       for (const MetricsLine::Field& field : line.fields()) {
         seen.emplace_back(field.name);

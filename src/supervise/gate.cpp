@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <map>
 #include <thread>
 
@@ -21,10 +20,12 @@ Wait look_at_earlier(const Context& run, const Strings& dirs) {
     folders.push_back({dir});
     if (!is_dir(folders.back().events())) return {.obstacle = dir + " is gone"};
   }
-  for (Duration pause = std::chrono::seconds(1);;
-       pause = std::min<Duration>(2 * pause, std::chrono::minutes(1))) {
+  constexpr Duration kLongestPause = std::chrono::minutes(10);  // the nodes are idle meanwhile
+  for (Duration pause = std::chrono::seconds(1);; pause *= 2) {
     Wait wait = wait_for(survey(folders, {run.env, -1, std::chrono::minutes(1)}));
     if (!wait.elsewhere.empty()) wait.obstacle = wait.elsewhere + " has been resumed outside the queue";
+    if (!wait.doubt.empty() && pause > kLongestPause)
+      wait.obstacle = "what it comes after cannot be checked on: " + wait.doubt;
     if (wait.doubt.empty() || !wait.obstacle.empty()) return wait;
     warn("{}; trying again in {}", wait.doubt, format_duration(pause));
     std::this_thread::sleep_for(pause);
@@ -79,7 +80,7 @@ int pass_gate(const Context& run) {
   }
   const Fault fault{.cause = cause::kDependency,
                     .detail = "it was not started, since " + wait.obstacle,
-                    .hint = "resume that run, and then this one with --after"};
+                    .hint = "resume that run, and then this one"};
   store::AttemptLog log = begin_attempt(run.folder, run.allocation, run.env, mark_of(run));
   log.fault(fault);
   log.ended(store::Outcome::kFailed, fault.detail);

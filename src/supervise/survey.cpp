@@ -26,14 +26,22 @@ class Queues {
     }
   }
 
-  slurm::JobState state(const slurm::Job& job, const store::RunFolder& folder) {
+  slurm::JobState state(const slurm::Job& job, const Sighting& run) {
     const size_t task = job.id.find('_');
     const slurm::Queue& queue = ask(job.cluster, for_one_ && task == std::string::npos ? job.id : "");
     if (const auto found = queue.find(job.id); found != queue.end())
-      return is_anothers(found->second, folder) ? slurm::JobState() : found->second;
-    // The tasks that a cancelled array had not started share one record.
-    const auto rest = queue.find(job.id.substr(0, task));
-    return rest != queue.end() && rest->second.name == "CANCELLED" ? rest->second : slurm::JobState();
+      return is_anothers(found->second, run.folder) ? slurm::JobState() : found->second;
+    // A task that is cancelled before it starts leaves no record of its own, while Slurm still knows its
+    // array.
+    const std::string array = job.id.substr(0, task);
+    const auto sibling = queue.lower_bound(array + "_");
+    const bool knows_array =
+        queue.contains(array) || (sibling != queue.end() && sibling->first.starts_with(array + "_"));
+    const store::Attempt* attempt = run.history.current_attempt();
+    const bool was_waiting = attempt == nullptr
+                                 ? run.history.next_launch() > 1 || !is_file(run.folder.job_log())
+                                 : attempt->verdict.has_value();
+    return {.name = task != std::string::npos && knows_array && was_waiting ? "CANCELLED" : ""};
   }
 
   const slurm::Queue& ask(const std::string& cluster, const std::string& only_job = "") {
@@ -69,13 +77,13 @@ class Queues {
 };
 
 void check_run(Sighting& run, Queues& queues) {
-  Probes probes{is_running_here, [&](const slurm::Job& job) { return queues.state(job, run.folder); },
+  Probes probes{is_running_here, [&](const slurm::Job& job) { return queues.state(job, run); },
                 [&] { return job_of_launch(queues.ask(""), run.folder, run.history); }};
   run.standing = standing_of(run.history, probes);
   if (!run.standing.vanished) return;
   const int launch = run.history.launch_number();
   const auto job = run.standing.job;
-  run.history = store::read_history(run.folder);
+  run.history = store::read_history(run.folder, store::Depth::kEverySave);
   const store::Launch* now = run.history.current_launch();
   const bool has_moved_on = run.history.launch_number() != launch || (!job && now != nullptr && now->job_id);
   if (!has_moved_on && !recorded_end(run.history)) return;
@@ -86,14 +94,15 @@ void check_run(Sighting& run, Queues& queues) {
 
 }  // namespace
 
-std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders, store::Depth depth) {
+std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders, store::Depth depth,
+                                bool lenient) {
   std::vector<Sighting> runs(folders.size());
   for_each_index(folders.size(), [&](size_t index) {
     try {
       runs[index].history = store::read_history(folders[index], depth);
       runs[index].folder = folders[index];
     } catch (const Error& error) {
-      if (folders.size() == 1) throw;
+      if (!lenient || folders.size() == 1) throw;
       warn("{} is left out: {}", folders[index].label(), error.what());
     }
   });

@@ -13,9 +13,10 @@ struct Sighting {
   Standing standing;
 };
 
-// With the histories alone. Of several runs, one that cannot be read is left out with a warning.
+// With the histories alone. With `lenient`, which is only for showing them, one of several runs that cannot
+// be read is left out with a warning.
 std::vector<Sighting> read_runs(const std::vector<store::RunFolder>& folders,
-                                store::Depth depth = store::Depth::kUsual);
+                                store::Depth depth = store::Depth::kUsual, bool lenient = false);
 
 struct Asking {
   Env env;

@@ -60,9 +60,18 @@ void Watch::check_arrival() {
   if (run_.allocation.job_id && !step_.lead_has_called() && !step_id()) step_.abandon();
 }
 
+// So that the time of an attempt which dies without a word is still known, to a twentieth.
+void Watch::note_alive() {
+  const auto now = Clock::now();
+  if (now - alive_at_ < (now - began_at_) / 20) return;
+  alive_at_ = now;
+  log_.alive();
+}
+
 void Watch::react() {
   glance_timer_ = loop_.after(lookout_.until_next_glance(), [this] {
     lookout_.glance();
+    note_alive();
     react();
   });
   const auto& job = lookout_.signs().job;

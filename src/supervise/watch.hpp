@@ -25,6 +25,7 @@ class Watch {
   void on_signals();
   void on_lead_lost(const Fault& fault);
   void check_arrival();
+  void note_alive();
   void react();
   void stop_without_lead();
   std::optional<uint32_t> step_id() const;
@@ -40,6 +41,8 @@ class Watch {
   Loop::Handle arrival_timer_;
   std::string cause_;  // of the stop
   std::optional<int64_t> end_time_;
+  Clock::time_point began_at_ = Clock::now();
+  Clock::time_point alive_at_ = began_at_;
 };
 
 }  // namespace run::supervise

@@ -102,10 +102,11 @@ Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<supervise::S
 }
 
 Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style) {
-  const std::string title =
-      fmt::format("{}: {}; {} {} first", style.paint(one_line(sweep.label()), Ink::kBold),
-                  count_states(states_in(board.points)),
-                  board.ranking.higher_is_better ? "highest" : "lowest", one_line(board.ranking.metric));
+  const std::string order = fmt::format(
+      "; {} {} first", board.ranking.higher_is_better ? "highest" : "lowest", one_line(board.ranking.metric));
+  const std::string title = fmt::format("{}: {}{}", style.paint(one_line(sweep.label()), Ink::kBold),
+                                        count_states(states_in(board.points)),
+                                        board.points.front().metric(board.ranking.metric) ? order : "");
   std::vector<ListEntry> entries;
   entries.reserve(board.points.size());
   for (const Summary& point : board.points)

@@ -74,10 +74,10 @@ void LogReader::discover() {
   for (const std::string& name : list_dir(run.logs())) {
     const fs::path path = run.logs() / name;
     if (const auto node = log_number("node-", name))
-      sources_.insert({{0, *node}, {fmt::format("node {}| ", *node), path}});
+      sources_.insert({{1, *node}, {fmt::format("node {}| ", *node), path}});
     if (const auto rank = log_number("rank-", name))
-      sources_.insert({{1, *rank}, {fmt::format("{}| ", *rank), path}});
-    if (path == run.job_log()) sources_.insert({{2, 0}, {"job| ", path}});
+      sources_.insert({{2, -*rank}, {fmt::format("{}| ", *rank), path}});
+    if (path == run.job_log()) sources_.insert({{0, 0}, {"job| ", path}});
   }
 }
 

@@ -54,7 +54,7 @@ class LogReader {
   store::Target target_;
   LogChoice choice_;
   Sink sink_;
-  std::map<std::pair<int, int64_t>, Source> sources_;  // nodes, ranks, then the job
+  std::map<std::pair<int, int64_t>, Source> sources_;  // the job, nodes, and ranks down to 0
   Clock::time_point discovered_at_;
 };
 

@@ -23,15 +23,27 @@
 namespace run::view {
 namespace {
 
+// "HF_TOKEN", "env.WANDB_API_KEY", "--hf-token"
+bool names_a_secret(std::string_view name) {
+  const size_t start = name.find_last_of("._-") + 1;
+  return has({"TOKEN", "KEY", "APIKEY", "SECRET", "PASSWORD", "PASSWD"}, upper(name.substr(start)));
+}
+
+// Whether such a name is given a value in it, as in a line of bash or among arguments.
+bool sets_a_secret(const Json& value) {
+  std::string text = to_line(value);
+  std::ranges::replace_if(text, [](char c) { return !is_word_char(c) && c != '-' && c != '='; }, ' ');
+  return std::ranges::any_of(split(text, ' '), [](std::string_view word) {
+    return (word.starts_with("--") || contains(word, "=")) && names_a_secret(word.substr(0, word.find('=')));
+  });
+}
+
 // A report gets passed around.
 Json without_secrets(Json settings) {
+  if (settings.is_null()) return Json::object();
   for (const auto& item : settings.items()) {
-    const Strings words = split(replace_all(upper(item.key()), ".", "_"), '_');
-    const bool named_so = has({"TOKEN", "KEY", "APIKEY", "SECRET", "PASSWORD", "PASSWD"}, words.back());
-    const std::string text = upper(to_line(item.value()));
-    const bool sets_one = std::ranges::any_of(Strings{"TOKEN=", "KEY=", "SECRET=", "PASSWORD="},
-                                              [&](const std::string& sign) { return contains(text, sign); });
-    if ((named_so && item.value().is_string()) || sets_one || item.key() == "notify.command")
+    if ((names_a_secret(item.key()) && item.value().is_string()) || sets_a_secret(item.value()) ||
+        item.key() == "notify.command")
       item.value() = "(not shown)";
   }
   return settings;
@@ -80,6 +92,8 @@ TimelineFacts facts_of(const supervise::Sighting& run, const Json& settings) {
       .now = epoch_seconds(),
       .on_trust = settings.value("recovery.restart", Json()) == true,
       .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
+  if (run.standing.vanished && run.standing.batch && run.standing.in_slurm.end_time)
+    facts.job_end = static_cast<double>(*run.standing.in_slurm.end_time);
   if (settings.contains("recovery.checkpoint_glob")) {
     const auto glob = plan::checkpoint_glob(config::load_in_rank(run.folder.config(), current_env()));
     facts.newest_file_time = store::read_mark(run.folder, glob).file_time;
@@ -93,7 +107,7 @@ Json run_json(const Summary& summary, size_t points, size_t log_lines) {
   store::Curves curves = store::read_curves(run.folder, points);
   TimelineFacts facts = facts_of(run, settings);
   facts.first_metric_times = std::move(curves.first_times);
-  const Timeline timeline = timeline_of(store::read_history(run.folder, store::Depth::kEverySave), facts);
+  const Timeline timeline = timeline_of(run.history, facts);
   Json spans = Json::array();
   for (const Span& span : timeline.spans)
     spans.push_back({{"use", name_of(span.use)},
@@ -113,6 +127,7 @@ Json run_json(const Summary& summary, size_t points, size_t log_lines) {
        {"faults", faults_json(run)},
        {"curves", curves_json(curves.curves)},
        {"settings", without_secrets(settings)},
+       {"params", without_secrets(summary.params)},
        {"log_tail", join(log_tail(run.folder.rank_log(0), log_lines), "\n")}});
   return json;
 }

@@ -124,8 +124,9 @@ Strings doubts_of(const std::vector<supervise::Sighting>& runs) {
   constexpr size_t kMost = 3;
   Strings doubts;
   for (const supervise::Sighting& run : runs) {
-    if (!run.standing.doubt.empty() && doubts.size() < kMost && !has(doubts, run.standing.doubt))
-      doubts.push_back(run.standing.doubt);
+    const std::string& doubt = run.standing.doubt;
+    const std::string text = runs.size() > 1 && !run.standing.job ? run.folder.label() + ": " + doubt : doubt;
+    if (!doubt.empty() && doubts.size() < kMost && !has(doubts, text)) doubts.push_back(text);
   }
   return doubts;
 }

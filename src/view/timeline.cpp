@@ -9,6 +9,11 @@ namespace {
 
 using store::Attempt;
 
+bool is_under_way(const Attempt& attempt, const store::History& history, const TimelineFacts& facts) {
+  return &attempt == history.current_attempt() && facts.state == store::State::kRunning && !attempt.outcome &&
+         !attempt.verdict;
+}
+
 // Until when each attempt's training is kept: up to the save that later attempts went on from.
 std::vector<double> kept_until(const store::History& history, const TimelineFacts& facts) {
   std::vector<double> times(history.attempts.size(), 0);
@@ -16,8 +21,7 @@ std::vector<double> kept_until(const store::History& history, const TimelineFact
   std::optional<double> file_time = facts.newest_file_time;
   for (size_t index = times.size(); index-- > 0;) {
     const Attempt& attempt = history.attempts[index];
-    const bool under_way =
-        index + 1 == times.size() && facts.state == store::State::kRunning && !attempt.outcome;
+
     const bool finished =
         attempt.outcome == store::Outcome::kCompleted &&
         (index + 1 == times.size() || std::max(attempt.last_step, attempt.saved_step) <= kept_step);
@@ -25,7 +29,8 @@ std::vector<double> kept_until(const store::History& history, const TimelineFact
     for (const auto& [step, time] : attempt.saves) {
       if (step <= kept_step) times[index] = std::max(times[index], time);
     }
-    if (under_way || finished || (facts.on_trust && attempt.saves.empty() && !file_time))
+    if (is_under_way(attempt, history, facts) || finished ||
+        (facts.on_trust && attempt.saves.empty() && !file_time))
       times[index] = HUGE_VAL;
     if (attempt.asked_for_checkpoint) kept_step = std::min(kept_step, attempt.resumed_step.value_or(-1));
     if (attempt.resumed_file) file_time = std::min(attempt.resumed_file->time, file_time.value_or(HUGE_VAL));
@@ -51,7 +56,7 @@ class TimelineMaker {
     const std::vector<double> kept = kept_until(history_, facts_);
     for (size_t index = 0; index < kept.size(); ++index)
       add_attempt(history_.attempts[index], index > 0 ? &history_.attempts[index - 1] : nullptr, kept[index]);
-    if (facts_.state == store::State::kPending && !history_.launches.empty()) {
+    if (!history_.launches.empty() && is_waiting()) {
       skip_to(queued_since(history_.launch_number()));
       add(Use::kQueued, facts_.now, nullptr);
     }
@@ -59,6 +64,15 @@ class TimelineMaker {
   }
 
  private:
+  // A job that is in its set-up has no attempt yet.
+  bool is_waiting() const {
+    const Attempt* attempt = history_.current_attempt();
+    const bool between_jobs = attempt == nullptr
+                                  ? history_.current_launch() != nullptr && !history_.current_launch()->local
+                                  : attempt->verdict && attempt->verdict->action == store::Action::kRequeue;
+    return facts_.state == store::State::kPending || (facts_.state == store::State::kRunning && between_jobs);
+  }
+
   // A follow-up job waits from the end of the last one.
   double queued_since(int number) const {
     double since = 0;
@@ -78,8 +92,9 @@ class TimelineMaker {
       skip_to(attempt.batch && since > 0 ? since : start);
       add(Use::kQueued, start, nullptr);
     }
-    const bool under_way = &attempt == history_.current_attempt() && facts_.state == store::State::kRunning;
-    const double end = under_way ? facts_.now : attempt.last_time;
+    double end = is_under_way(attempt, history_, facts_) ? facts_.now : attempt.last_time;
+    if (&attempt == history_.current_attempt() && !attempt.outcome)
+      end = std::max(end, facts_.job_end.value_or(0));
     add(Use::kOverhead, std::min(training_start(attempt, facts_), end), &attempt);
     add(Use::kKept, std::min(kept, end), &attempt);
     // Ending after the last save loses no step.

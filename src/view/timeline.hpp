@@ -40,6 +40,7 @@ struct TimelineFacts {
   std::map<int, double> first_metric_times;  // by attempt
   std::optional<double> newest_file_time;    // of those that recovery.checkpoint_glob matches
   bool on_trust = false;                     // it resumes from checkpoints that run cannot see
+  std::optional<double> job_end;             // by Slurm, of a job that has ended with no word from the run
   int64_t gpus = 0;                          // for attempts that did not record theirs
 };
 

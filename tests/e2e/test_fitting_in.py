@@ -27,6 +27,7 @@ def test_each_command_has_examples_and_is_in_the_docs_with_its_options(project):
     )
     for command in set(commands(project)) - {"supervise"}:
         assert re.search(f"Examples?:\n.*run {command}", project.run(command, "--help").stdout)
+        assert project.run("help", command).stdout == project.run(command, "--help").stdout
         options = re.findall(r"^--\S+", project.run("__complete", command, "-").stdout, re.MULTILINE)
         usage = "".join(re.findall(rf"run {command}\b.*(?:\n {{4,}}\S.*)?", docs))
         assert usage and (command == "worker" or all(option in usage for option in options[1:])), command
@@ -75,7 +76,7 @@ def test_the_schema_takes_our_configs_and_refuses_what_run_does(project):
 )
 def test_a_shell_completes_commands_runs_and_keys(project, terminal, shells, shell, load):
     for name in ("gpt", "two words"):
-        project.submit(project.command(["true"]), f"run.name={name}", "--local")
+        project.submit(project.command(["true"], "params.rate = 1"), f"run.name={name}", "--local")
     terminal.type(f"PATH={RUN.parent}:$PATH; exec {shell}\n{load}; echo ready'-'now\n")
     terminal.wait_for("ready-now")
     for typed, completed in (
@@ -89,6 +90,7 @@ def test_a_shell_completes_commands_runs_and_keys(project, terminal, shells, she
         ),
         ("run submit job.toml data.path=jo", "run submit job.toml data.path=job.toml"),
         ("run submit job.toml --after gpt/r", "run submit job.toml --after gpt/run_1"),
+        ("run submit job.toml params.", "run submit job.toml params.rate="),
         ("run status tw", r"run status two\ words"),
         ("run ls --state fa", "run ls --state failed"),
     ):

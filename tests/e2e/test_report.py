@@ -95,9 +95,13 @@ def test_a_run_with_a_fault_is_drawn_and_accounted_for(lab, browser):
 @pytest.mark.release
 def test_a_sweep_is_overlaid_with_the_settings_that_differ(project, browser):
     project.python("for step in range(9): run_client.log(step, loss=float(sys.argv[1]) / (step + 1))")
-    more = 'env.HF_TOKEN = "hf_private"\nparams.same = 1\nsweep."params.x" = [2, 1, "nan"]\n'
+    more = 'sweep."env.HF_TOKEN" = ["hf_private"]\nsweep."params.x" = [2, 1, "nan"]\n'
     more += f'sweep."params.y" = [{json.dumps(MARKUP)}, 0]'
-    project.run("submit", project.command([*TOY[:2], "train.py", "{params.x}"], more), "--local")
+    project.run(
+        "submit",
+        project.command([*TOY[:2], "train.py", "{params.x}", "--api-key", "hf_private"], more),
+        "--local",
+    )
     page = project.run("report", "job").stdout.strip()
     assert "hf_private" not in Path(page).read_text()
     seen = visit(project, page)

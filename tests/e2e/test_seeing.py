@@ -28,6 +28,7 @@ def test_ls_lists_the_newest_first_from_any_folder_and_filters(project):
     assert names(project, "ot*") == names(project, "--state", "failed") == ["other/run_1"]
     assert names(project, "--state", "running,completed", "-n", "1") == ["job/run_2"]
     assert names(project, "--since", "1ms") == []
+    assert "did you mean other/run_1?" in project.run("status", "othre/run_1", status=2).stderr
     assert "use pending, running" in project.run("ls", "--state", "done", status=2).stderr
     table = [line.split() for line in project.run("ls", "--show", "train.steps").stdout.splitlines()]
     assert table[0] == ["RUN", "STATE", "PROGRESS", "STEP", "loss", "steps", "AGE", "NOTE"]
@@ -112,7 +113,7 @@ def test_logs_are_merged_or_by_rank(project):
     assert project.run("logs", "--rank", "1").stdout == "1-1\n1-2\n1-3\n100%\nunfinished\n"
     assert project.run("logs", "--rank", "0", "-n", "3").stdout == "0-3\n100%\nunfinished\n"
     assert project.run("logs", "--job").stdout == "prepared\n"
-    assert project.run("logs", "-n", "1").stdout == "0| unfinished\n1| unfinished\njob| prepared\n"
+    assert project.run("logs", "-n", "1").stdout == "job| prepared\n1| unfinished\n0| unfinished\n"
     assert "it has had 2 ranks" in project.run("logs", "--rank", "2", status=2).stderr
 
 

@@ -55,6 +55,27 @@ def test_init_without_slurm_says_so_and_never_overwrites_a_script(project):
     assert "run init --from job.sbatch" in project.run("init", "job.sbatch", "--force", status=2).stderr
     assert "no line that starts a program" in project.run("init", "--from", "job.sbatch", status=2).stderr
     assert not (project.dir / "job.toml").exists()
+    assert "run init --from" in project.run("submit", project.write(SCRIPT, "job.sbatch"), status=2).stderr
+
+
+def test_a_script_that_looks_for_its_checkpoint_does_so_at_each_restart(project):
+    project.write(
+        "import sys; open('last.pt', 'w'); assert sys.argv[1:] == ['--resume', 'last.pt']", "train.py"
+    )
+    script = (
+        '#SBATCH --requeue\nFILE=last.pt\nMORE=\n[ -f $FILE ] && MORE="--resume $FILE"\npython train.py $MORE'
+    )
+    project.run("init", "--from", project.write(script, "job.sh"))
+    assert project.status(project.submit("job.toml", "--local"))["attempts"] == 2
+
+
+def test_doctor_warns_of_a_pattern_that_the_program_is_not_told_of(project):
+    glob = "recovery.checkpoint_glob={run_dir}/*.pt"
+    for output, status in (("out", "warning"), ("{run_dir}", "ok")):
+        assert (
+            findings(project, project.command(["ls", output]), glob, status=None)["recovery"]["status"]
+            == status
+        )
 
 
 def test_a_script_becomes_a_job_that_runs_and_resumes(lab):

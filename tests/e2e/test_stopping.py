@@ -58,6 +58,7 @@ def test_a_short_time_limit_leaves_time_to_train_and_an_extension_counts(lab):
     assert lab.status(extended)["attempts"] == 1
     first, second = (event["end_time"] for event in events(extended, "time_limit"))
     assert second - first == 29 * 60
+    assert events(extended, "alive")
 
 
 @pytest.mark.release

@@ -161,6 +161,22 @@ def test_arrays_that_slurm_refuses_are_submitted_by_resume(lab):
     assert "QOSMaxSubmit" in lab.status("job/sweep_1/run_2")["reason"]
     lab.run("resume", "--failed", "--wait")
     assert states(lab) == ["completed"] * 3
+    assert "the same command" in lab.run("resume", "params.x=2", env=env, status=1).stderr
+    assert [row["params"]["params.x"] for row in lab.rows("ls", "job/sweep_1", "--show", "params.x")] == [
+        2,
+        None,
+        None,
+    ]
+
+
+def test_slurms_own_ids_name_only_their_own_points(lab):
+    more = 'slurm.sbatch_args = ["--hold"]\nsweep."resources.nodes" = [1, 2]\nsweep."params.x" = [0, 1]'
+    folders, jobs = submit(lab, lab.command(["true"], more))
+    lab.run("cancel", jobs[1].split("_")[0])
+    lab.call("scancel", jobs[2])
+    assert states(lab) == ["pending", "cancelled", "cancelled", "cancelled"]
+    (folders[0] / "events/launch-1.jsonl").write_text('{"format":99}\n')
+    assert "later version" in lab.run("wait", status=2).stderr
 
 
 def test_a_local_sweep_is_ranked(project):
@@ -194,11 +210,14 @@ def test_a_local_sweep_can_skip_a_point_and_be_interrupted(project):
     wait_for_ranks(first, 1)
     project.run("stop", "job/sweep_1/run_1")
     assert states(project) == ["running", "stopped", "pending", "pending"]
+    (first.with_name("run_1") / "go").touch()
+    project.run("resume", "--local")
     (first / "go").touch()
     wait_for_ranks(first.with_name("run_2"), 1)
+    assert project.status("job/sweep_1/run_1")["attempts"] == 1
     process.send_signal(signal.SIGINT)
     project.finish(process, 130)
-    assert states(project) == ["completed", "stopped", "stopped", "stopped"]
+    assert states(project) == ["completed", "completed", "stopped", "stopped"]
 
 
 def test_points_share_the_code_of_one_moment_but_not_their_output(project):
@@ -251,7 +270,10 @@ def test_a_run_after_one_that_fails_is_never_started(lab):
     assert "job/run_2 is cancelled" in lab.run("wait", third, status=1).stderr
     assert lab.why(second, "state", "cause") == ("cancelled", "dependency")
     assert "job/run_1 is failed" in lab.run("submit", config, "--after", first, status=2).stderr
+    assert "job/run_1 is failed" in lab.run("resume", second, status=2).stderr
     assert not (lab.dir / "ran").exists() and not first.with_name("run_4").exists()
+    lab.run("resume", second, "--force", "--wait")
+    assert (lab.dir / "ran").exists()
 
 
 def test_after_a_sweep_waits_for_all_its_points(lab):

@@ -109,9 +109,34 @@ TEST(Convert, FindsTheCommandOfOneRank) {
        R"(["python","t.py","-x"])"},
       {"srun python prepare.py && X=1 srun python train.py >log; srun python test.py", "X=1 python train.py"},
       {"for try in 1 2; do\n  srun python t.py && break\ndone", R"(["python","t.py"])"},
+      {"\\\n # c\nsrun bash -c \"source env.sh; python t.py\"", "source env.sh ; python t.py"},
       {"time ./fit --fast", R"(["./fit","--fast"])"}};
   for (const auto& [script, command] : cases)
     EXPECT_EQ(converted_value(script, "run.command"), command) << script;
+}
+
+TEST(Convert, KeepsWhatALineMeant) {
+  const auto set_up = [](const std::string& script) {
+    return config_of(converted(script).config).list("setup.job");
+  };
+  EXPECT_THAT(set_up("PATH=/opt/bin:$PATH\nDATA=/x\nexport DATA\npython t.py"),
+              ElementsAre("PATH=/opt/bin:$PATH", "DATA=/x", "export DATA"));
+  EXPECT_THAT(set_up("monitor & test -d data || mkdir data && python t.py || exit 1"),
+              ElementsAre("monitor &", "test -d data || mkdir data"));
+  EXPECT_THAT(converted("#SBATCH -a 1-2\nTASK=x\npython t.py $TASK $SLURM_ARRAY_TASK_ID").config,
+              HasSubstr("t.py $TASK $RUN_ARRAY_TASK"));
+}
+
+TEST(Convert, ListsWhatWillNotWorkAsItDid) {
+  EXPECT_THAT(converted_value("cd /home/me/code/src\npython t.py", "setup.job"), HasSubstr("cd src &&"));
+  EXPECT_THAT(converted_value("cd $SLURM_SUBMIT_DIR/src\npython t.py", "setup.job"), HasSubstr("cd src &&"));
+  EXPECT_THAT(
+      converted("cd /other\nsource activate $1\npython t.py \"${@:2}\"").not_converted,
+      ElementsAre(HasSubstr("past the snapshot"), HasSubstr("line 2: source"), HasSubstr("[params]")));
+  EXPECT_THAT(converted("srun shifter bash -c 'torchrun t.py'").not_converted,
+              ElementsAre(HasSubstr("launcher inside")));
+  EXPECT_THAT(converted("for seed in 1 2; do python t.py $seed; done").not_converted,
+              ElementsAre(HasSubstr("[sweep]")));
 }
 
 TEST(Convert, KeepsTheSetUpAndDropsThePlumbing) {

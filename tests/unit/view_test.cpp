@@ -100,6 +100,15 @@ TEST(Metrics, LaterLinesHoldAndTornOnesDoNotCount) {
             R"({"step":4,"time":24,"loss":null,"rare":4,"attempt":1,"note":"a\"b"})");
 }
 
+TEST(Metrics, StepsThatARewindUndidAreGone) {
+  const TempDir dir;
+  dir.write("metrics.jsonl", R"({"step":10,"val_loss":3,"attempt":0}
+{"step":100,"val_loss":1,"attempt":0}
+{"step":21,"loss":2,"attempt":1})");
+  EXPECT_EQ(store::read_curves({dir.path()}, 100).curves.at(1).last_step, 10);
+  EXPECT_EQ(store::latest_metrics({dir.path()}, {}, 1000).at("val_loss"), 3);
+}
+
 TEST(Metrics, ALongFileKeepsItsPeaksAndItsRareValues) {
   const TempDir dir;
   std::string text = "{\"step\":0,\"rare\":4}\n" + std::string(3 << 20, '\0') + "\n";
@@ -169,7 +178,13 @@ TEST(Timeline, ReachesToNowOnlyWhileTheRunLives) {
             "overhead 100-110, kept 110-150, lost 150-200");
   EXPECT_EQ(spans_of(history, {.state = store::State::kFailed, .on_trust = true}),
             "overhead 100-110, kept 110-200");
+  history.attempts[0].verdict = {store::Action::kRequeue};
+  EXPECT_EQ(spans_of(history, {store::State::kRunning, 900}),
+            "overhead 100-110, lost 110-200, queued 200-900");
+  history.attempts[0].verdict.reset();
   history.attempts[0].outcome.reset();
+  EXPECT_EQ(spans_of(history, {.state = store::State::kFailed, .job_end = 300}),
+            "overhead 100-110, lost 110-300");
   EXPECT_EQ(spans_of(history, {store::State::kRunning, 900}), "overhead 100-110, kept 110-900");
   history.launches.push_back({.number = 1, .time = 800});
   EXPECT_EQ(spans_of(history, {store::State::kPending, 900}),
