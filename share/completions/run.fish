@@ -7,7 +7,10 @@ function __run_complete
     set -e words[1]
     for line in ($program __complete $words (string unescape -- "$typed") 2>/dev/null)
         if test "$line" = :files
-            __fish_complete_path "$typed"
+            set -l key (string match --regex '^[\w.]+=' -- "$typed")
+            for path in (__fish_complete_path (string replace -- "$key" '' "$typed"))
+                printf '%s%s\n' "$key" $path
+            end
         else
             printf '%s\n' $line
         end

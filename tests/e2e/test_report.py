@@ -58,7 +58,7 @@ def visit(project, page, width=1200):
 def test_a_run_with_a_fault_is_drawn_and_accounted_for(lab, browser):
     folder = lab.submit(lab.toy(more="resources = {nodes = 2, gpus_per_node = 1}"), "checkpoint.every=40")
     wait_for_steps(folder, attempt=0, count=45)
-    order(folder, 0, f"run_client.log(step, **{{{MARKUP!r}: 1}}); raise ValueError({MARKUP + HOSTILE!r})")
+    order(folder, 0, f"run_client.log(40, **{{{MARKUP!r}: 1}}); raise ValueError({MARKUP + HOSTILE!r})")
     wait_for_steps(folder, attempt=1, count=40)
     status = lab.complete(folder)
 
