@@ -75,8 +75,8 @@ def test_the_tarball_and_the_conda_packages_train(lab):
 def test_a_clone_installs_what_trains_without_it(lab):
     clone, prefix = lab.tmp / "clone", lab.home / ".local"
     as_the_user("git", "clone", "--quiet", REPO.as_uri(), clone)
-    as_the_user(
-        "make", "install", "CUDA=0", "BUILD=build", f"PREFIX={prefix}", f"RUN_ENV_DIR={ENVS}", cwd=clone
-    )
+    options = ["TORCH=0", "BUILD=build", f"PREFIX={prefix}", f"RUN_ENV_DIR={ENVS}"]
+    # Unoptimised, which takes half the time.
+    as_the_user("env", "CMAKE_BUILD_TYPE=None", "make", "install", *options, cwd=clone)
     shutil.rmtree(clone)
-    check_trains(lab, prefix / "bin/run", recipe=True)
+    check_trains(lab, prefix / "bin/run", recipe=False)
