@@ -317,7 +317,7 @@ function drawChart(image, name) {
   if (lines.length === 0) return;
   const points = lines.flatMap((line) => line.points);
   const [left, right, top, bottom] = [52, image.clientWidth - 14, 8, image.clientHeight - 20];
-  let [first, last] = extent(points.map((point) => point[0]));
+  let [first, last] = extent(lines.flatMap(({ run }) => curveOf(run, name).points.map((point) => point[0])));
   if (first === last) [first, last] = [first - 1, last + 1];
   const x = (step) => left + ((step - first) / (last - first)) * (right - left);
   const { place: y, ticks } = valueAxis(
@@ -325,7 +325,7 @@ function drawChart(image, name) {
     top,
     bottom,
   );
-  const steps = roundTicks(first, last, Math.max(2, (right - left) / 70)).filter(Number.isInteger);
+  const steps = roundTicks(first, last, Math.max(2, (right - left) / 55)).filter(Number.isInteger);
   const upright = (kind, at) => svg("line", { class: kind, x1: at, x2: at, y1: top, y2: bottom });
   const faults = alone
     ? runs[0].faults.filter(({ step }) => step !== null && step >= first && step <= last)

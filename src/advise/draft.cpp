@@ -25,7 +25,7 @@ std::string draft_value(const Json& value, bool is_script) {
   if (!value.is_array()) return readable(value);
   Strings items;
   for (const Json& item : value) items.push_back(readable(item));
-  const std::string line = "[" + join(items, ", ") + "]";
+  std::string line = "[" + join(items, ", ") + "]";
   if (is_script && items.size() > 1) return "[\n  " + join(items, ",\n  ") + ",\n]";
   if (line.size() <= kDraftWidth) return line;
   Strings lines{""};

@@ -83,7 +83,7 @@ void check_run(Sighting& run, Queues& queues) {
   if (!run.standing.vanished) return;
   const int launch = run.history.launch_number();
   const auto job = run.standing.job;
-  run.history = store::read_history(run.folder, store::Depth::kEverySave);
+  run.history = store::read_history(run.folder, store::Depth::kEverySave);  // no less than the caller had
   const store::Launch* now = run.history.current_launch();
   const bool has_moved_on = run.history.launch_number() != launch || (!job && now != nullptr && now->job_id);
   if (!has_moved_on && !recorded_end(run.history)) return;

@@ -51,9 +51,7 @@ void add_log(Strings& lines, const ShownLog& log, const Style& style, size_t hei
   if (lines.size() + 1 >= height) return;
   const std::string dash = style.unicode ? "─" : "-";
   const std::string title = fmt::format("{0}{0} {1} ", dash, log.title);
-  lines.push_back(
-      style.paint(title + replace_all(std::string(width - std::min(width, width_of(title)), ' '), " ", dash),
-                  Ink::kFaint));
+  lines.push_back(style.paint(title + repeated(dash, width - std::min(width, width_of(title))), Ink::kFaint));
   for (const std::string& line : log_tail(log.path, height - lines.size()))
     lines.push_back(with_spaces_for_tabs(line));
 }

@@ -79,13 +79,20 @@ std::string describe_speed(const Summary& summary, const Pace& pace) {
   return join(parts, ", ");
 }
 
-std::string describe_metrics(const Json& metrics) {
-  Strings parts;
+// A line is broken only between two metrics.
+Strings describe_metrics(const Json& metrics, size_t width) {
+  Strings lines;
   for (const auto& [name, value] : metrics.items()) {
-    if (!has({"step", "time", "attempt", "step_seconds", "samples_per_second"}, name))
-      parts.push_back(name + " " + (value.is_null() ? "nan" : brief_value(value)));
+    if (has({"step", "time", "attempt", "step_seconds", "samples_per_second"}, name)) continue;
+    const std::string part =
+        clip(one_line(name) + " " + (value.is_null() ? "nan" : brief_value(value)), width);
+    if (lines.empty() || width_of(lines.back()) + 2 + width_of(part) > width) {
+      lines.push_back(part);
+    } else {
+      lines.back() += "  " + part;
+    }
   }
-  return join(parts, "  ");
+  return lines;
 }
 
 std::string describe_saved(const supervise::Sighting& run) {
@@ -173,7 +180,7 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
   if (const store::Curve* curve = curve_to_show(curves.curves))
     rows.add_painted(one_line(curve->name),
                      render_chart(*curve, std::min<size_t>(rows.room(), 100), chart_height, style));
-  rows.add("metrics", describe_metrics(summary.metrics));
+  rows.add_painted("metrics", describe_metrics(summary.metrics, style.width ? rows.room() : SIZE_MAX));
   rows.add("checkpoint", describe_saved(*summary.run));
   rows.add("attempts", std::to_string(history.attempts.size()));
   if (summary.step) rows.add("lost steps", std::to_string(history.lost_steps()));

@@ -90,11 +90,12 @@ std::string Style::paint(const std::string& text, Ink ink) const {
 
 std::string Style::bar(double share, size_t columns) const {
   const auto full = static_cast<size_t>(std::clamp(share, 0.0, 1.0) * static_cast<double>(columns));
-  const auto stretch = [](size_t count, std::string_view mark) {
-    return replace_all(std::string(count, ' '), " ", mark);
-  };
-  return paint(stretch(full, unicode ? "━" : "#"), Ink::kCyan) +
-         paint(stretch(columns - full, unicode ? "─" : "-"), Ink::kFaint);
+  return paint(repeated(unicode ? "━" : "#", full), Ink::kCyan) +
+         paint(repeated(unicode ? "─" : "-", columns - full), Ink::kFaint);
+}
+
+std::string repeated(std::string_view mark, size_t count) {
+  return replace_all(std::string(count, ' '), " ", mark);
 }
 
 std::string one_line(std::string_view text) {

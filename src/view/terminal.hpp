@@ -40,6 +40,8 @@ struct Style {
 // Printable, and without line breaks and tabs.
 std::string one_line(std::string_view text);
 
+std::string repeated(std::string_view mark, size_t count);
+
 // These pass over the colours of Style::paint.
 size_t width_of(std::string_view text);
 std::string clip(std::string_view text, size_t width);  // a cut text ends in a mark
