@@ -82,7 +82,7 @@ std::optional<advise::Finding> check_live(const config::Config& config, const In
                            "Slurm did not take the job: " + answer.message, "try again"};
   store::remember_root(folder.root(), env);
   const store::Target target{{folder}};
-  const auto ended = await_end(target.runs, env, signals, {narrator(target)});
+  const auto ended = await_end(target.runs, env, signals, {Narrator(target)});
   if (!ended) {
     slurm::Controller(env).cancel(*answer.job);
     note("job {} is cancelled", answer.job->id);

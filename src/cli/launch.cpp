@@ -160,7 +160,7 @@ std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env
     throw UsageError("--after would wait for ever: " + wait.obstacle,
                      "resume that first, or leave --after out; a resume leaves it out with --force");
   if (options.in_foreground()) {
-    const auto ended = await_end(folders, env, Signals::endings(), {narrator(targets.front())});
+    const auto ended = await_end(folders, env, Signals::endings(), {Narrator(targets.front())});
     if (!ended) return std::nullopt;
     const std::string obstacle = supervise::wait_for(*ended).obstacle;
     if (!obstacle.empty()) throw Error("nothing was started, since " + obstacle);

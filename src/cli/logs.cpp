@@ -44,7 +44,7 @@ int show_logs(const LogsOptions& options, const Env& env) {
   bool is_read = true;
   const auto ended = await_end(
       target.runs, env, Signals::endings(),
-      {narrator(target), [&] { return is_read = logs.catch_up(/*last=*/false) && !reader_has_left(); }});
+      {Narrator(target), [&] { return is_read = logs.catch_up(/*last=*/false) && !reader_has_left(); }});
   if (!ended) return is_read ? kExitInterrupted : 0;
   if (logs.catch_up(/*last=*/true))
     note("{} has ended: {}", target.label(),

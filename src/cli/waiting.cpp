@@ -16,40 +16,32 @@ using namespace std::chrono_literals;
 // How long another node's writes may take to show on a shared file system.
 constexpr Duration kFileSystemLag = 90s;
 
-class Narrator {
- public:
-  explicit Narrator(const store::Target& target) : is_sweep_(target.sweep.has_value()) {
-    if (!is_sweep_) told_ = std::max(0, store::read_history(target.runs.front()).next_attempt() - 1);
-  }
-
-  void operator()(const Sightings& runs) {
-    std::string news = is_sweep_ ? "points that have yet to end: " + states_of(runs) : news_of(runs.front());
-    for (const std::string& doubt : view::doubts_of(runs))
-      news = "still waiting, though it cannot be checked on: " + doubt;
-    if (std::exchange(said_, news) != news) note("{}", news);
-  }
-
- private:
-  std::string news_of(const supervise::Sighting& run) {
-    const auto& [folder, history, standing] = run;
-    for (const store::Attempt& attempt : history.campaign()) {
-      const Fault* cause = attempt.first_cause();
-      const bool goes_on = attempt.verdict || attempt.number + 1 < history.next_attempt();
-      if (attempt.number < told_ || !goes_on || cause == nullptr) continue;
-      told_ = attempt.number + 1;
-      note("attempt {} ended: {}", attempt.number, cause->detail);
-    }
-    const std::string why = view::explain_state(run);
-    return fmt::format("{} is {}{}", standing.job ? "job " + standing.job->id : "the run",
-                       name_of(standing.state), why.empty() ? "" : ": " + why);
-  }
-
-  bool is_sweep_;
-  int told_ = 0;
-  std::string said_;
-};
-
 }  // namespace
+
+Narrator::Narrator(const store::Target& target) : is_sweep_(target.sweep.has_value()) {
+  if (!is_sweep_) told_ = std::max(0, store::read_history(target.runs.front()).next_attempt() - 1);
+}
+
+void Narrator::operator()(const Sightings& runs) {
+  std::string news = is_sweep_ ? "points that have yet to end: " + states_of(runs) : news_of(runs.front());
+  for (const std::string& doubt : view::doubts_of(runs))
+    news = "still waiting, though it cannot be checked on: " + doubt;
+  if (std::exchange(said_, news) != news) note("{}", news);
+}
+
+std::string Narrator::news_of(const supervise::Sighting& run) {
+  const auto& [folder, history, standing] = run;
+  for (const store::Attempt& attempt : history.campaign()) {
+    const Fault* cause = attempt.first_cause();
+    const bool goes_on = attempt.verdict || attempt.number + 1 < history.next_attempt();
+    if (attempt.number < told_ || !goes_on || cause == nullptr) continue;
+    told_ = attempt.number + 1;
+    note("attempt {} ended: {}", attempt.number, cause->detail);
+  }
+  const std::string why = view::explain_state(run);
+  return fmt::format("{} is {}{}", standing.job ? "job " + standing.job->id : "the run",
+                     name_of(standing.state), why.empty() ? "" : ": " + why);
+}
 
 std::optional<Sightings> await_end(const std::vector<store::RunFolder>& folders, const Env& env,
                                    const Signals& signals, const Observer& observer) {
@@ -91,8 +83,6 @@ std::optional<Sightings> await_end(const std::vector<store::RunFolder>& folders,
   }
 }
 
-std::function<void(const Sightings&)> narrator(const store::Target& target) { return Narrator(target); }
-
 std::string states_of(const Sightings& runs) {
   std::vector<store::State> states;
   for (const supervise::Sighting& run : runs) states.push_back(run.standing.state);
@@ -101,7 +91,7 @@ std::string states_of(const Sightings& runs) {
 
 int wait_for_target(const store::Target& target, const Env& env, const Signals& signals,
                     view::LogReader* logs) {
-  Observer observer{narrator(target)};
+  Observer observer{Narrator(target)};
   if (logs != nullptr) observer.on_tick = [&] { return logs->catch_up(/*last=*/false); };
   const auto ended = await_end(target.runs, env, signals, observer);
   if (!ended) {

@@ -21,7 +21,18 @@ std::optional<Sightings> await_end(const std::vector<store::RunFolder>& folders,
                                    const Signals& signals, const Observer& observer);
 
 // Says on stderr what has changed since it last heard of the runs.
-std::function<void(const Sightings&)> narrator(const store::Target& target);
+class Narrator {
+ public:
+  explicit Narrator(const store::Target& target);
+  void operator()(const Sightings& runs);
+
+ private:
+  std::string news_of(const supervise::Sighting& run);
+
+  bool is_sweep_;
+  int told_ = 0;  // the first attempt whose end is news
+  std::string said_;
+};
 
 // Waits, saying what happens and how it ends, with the logs if there is a reader. Returns the status to exit
 // with.

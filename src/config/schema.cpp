@@ -9,7 +9,7 @@ namespace run::config {
 namespace {
 
 Json schema_of_type(const Key& key) {
-  const Json words{{"type", "array"}, {"items", {{"type", {"string", "number", "boolean"}}}}};
+  Json words{{"type", "array"}, {"items", {{"type", {"string", "number", "boolean"}}}}};
   const auto either = [](const Json& one, const Json& other) {
     return Json{{"anyOf", Json::array({one, other})}};
   };

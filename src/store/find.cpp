@@ -55,7 +55,7 @@ Target target_at(const fs::path& dir) {
 
 // What the word could mean in one root, apart from a job id.
 std::optional<fs::path> named_in(const fs::path& root, const std::string& wanted) {
-  const fs::path dir = root / wanted;
+  fs::path dir = root / wanted;
   if (is_run_or_sweep(dir)) return dir;
   const Strings names = names_in(dir);
   const Paths runs = numbered_in(dir, names, kRunPrefix);
