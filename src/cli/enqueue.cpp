@@ -88,9 +88,14 @@ std::vector<Submission> enqueue_sweep(Launching& launching, const store::Sweep& 
       Strings after = launching.earlier.jobs;
       for (const size_t earlier : array.after)
         after.push_back(submissions[earlier].answer.job.value_or(slurm::Job{}).id);
-      submission.answer =
-          ask_slurm(limit > 0 ? write_array(array, points, runs, sweep) : first.folder.script(), first.config,
-                    after, env, signals);
+      try {
+        const fs::path script = limit > 0 ? write_array(array, points, runs, sweep) : first.folder.script();
+        submission.answer = ask_slurm(script, first.config, after, env, signals);
+      } catch (const std::exception& error) {
+        if (submissions.empty()) throw;
+        submission.answer = {.refused = true,
+                             .message = error.what()};  // the earlier arrays need their folders
+      }
     } else {
       submission.answer = {.refused = true, .message = submissions.back().answer.message};
     }

@@ -129,9 +129,10 @@ class Resumption {
 
   Ready prepare(const std::optional<store::RunFolder>& peer, bool gated, const Invocation& invocation) {
     const store::RunFolder& folder = run_.folder;
-    auto log = store::LaunchLog::claim(folder, run_.history.next_launch(), options_.launch.in_foreground(),
-                                       invocation.argv);
-    if (!log) throw Error("cannot resume " + folder.label() + ": another resume has just done so");
+    log_ = store::LaunchLog::claim(folder, run_.history.next_launch(), options_.launch.in_foreground(),
+                                   invocation.argv);
+    if (!log_) throw Error("cannot resume " + folder.label() + ": another resume has just done so");
+    const store::LaunchLog log = *log_;
     create_dir(folder.logs());
     keep_programs(folder, config_, peer,
                   invocation.env);  // the script and config are this version's from here on
@@ -144,7 +145,12 @@ class Resumption {
     revision_.save(folder.script(), /*lasting=*/false);
     replace_file(folder.script(),
                  plan::render_script(job_for(config_, folder, info_, gated)));  // the folder may have moved
-    return {folder, config_, std::move(*log)};
+    return {folder, config_, log};
+  }
+
+  // Leaves the run in the state that it had.
+  void give_up(const std::string& reason) {
+    if (log_) log_->refused(reason);
   }
 
   void keep(bool is_first) {
@@ -161,6 +167,7 @@ class Resumption {
   config::Config config_;
   store::RunInfo info_;
   store::Revision revision_;
+  std::optional<store::LaunchLog> log_;
   std::optional<fs::path> from_;
   fs::path set_aside_;
 };
@@ -213,9 +220,14 @@ int resume(ResumeOptions options, const Invocation& invocation) {
   const Signals signals = Signals::endings();
   if (!target.sweep) check_vacant(runs.front().folder, runs.front().history, options.force, env);
   Launching launching{.sweep = target.sweep, .options = options.launch, .earlier = *earlier};
-  for (Resumption& resumption : resumptions) {
-    const auto peer = launching.runs.empty() ? std::nullopt : std::optional(launching.runs.front().folder);
-    launching.runs.push_back(resumption.prepare(peer, !earlier->dirs.empty(), invocation));
+  try {
+    for (Resumption& resumption : resumptions) {
+      const auto peer = launching.runs.empty() ? std::nullopt : std::optional(launching.runs.front().folder);
+      launching.runs.push_back(resumption.prepare(peer, !earlier->dirs.empty(), invocation));
+    }
+  } catch (const std::exception& error) {
+    for (Resumption& resumption : resumptions) resumption.give_up(error.what());
+    throw;
   }
   launching.committed = [&](const std::set<size_t>& refused) {
     for (size_t i = 0; i < resumptions.size(); ++i) {

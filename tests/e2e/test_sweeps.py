@@ -1,6 +1,7 @@
 """Sweeps as job arrays, and runs that come after others."""
 
 import json
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -218,6 +219,15 @@ def test_a_local_sweep_can_skip_a_point_and_be_interrupted(project):
     process.send_signal(signal.SIGINT)
     project.finish(process, 130)
     assert states(project) == ["completed", "completed", "stopped", "stopped"]
+
+
+def test_a_resume_that_breaks_off_leaves_every_point_as_it_was(project):
+    folders, _ = submit(project, project.command(["true"], 'sweep."params.x" = [0, 1]'), "--local")
+    shutil.rmtree(folders[1] / "bin")
+    (folders[1] / "bin").touch()
+    project.run("resume", "params.y=1", "--local", status=1)
+    assert states(project) == ["completed"] * 2
+    assert "y = 1" not in (folders[0] / "config.toml").read_text()
 
 
 def test_points_share_the_code_of_one_moment_but_not_their_output(project):
