@@ -7,7 +7,17 @@ import signal
 import subprocess
 
 import pytest
-from support import HOLD, HOSTILE, RUN, in_terminal, order, wait_for_ranks, wait_for_steps, wait_until
+from support import (
+    HOLD,
+    HOSTILE,
+    RUN,
+    in_terminal,
+    order,
+    process_stat,
+    wait_for_ranks,
+    wait_for_steps,
+    wait_until,
+)
 
 FALLING = "for step in range(1, 51): run_client.log(step, loss=int(sys.argv[-1] == 'x') + 10 / step)"
 
@@ -201,7 +211,12 @@ def test_a_job_that_has_vanished_is_never_running(own_lab):
 def test_a_local_run_whose_processes_were_killed_is_not_running(project):
     _, folder = project.submit_in_background(project.command(HOLD), "--local")
     wait_for_ranks(folder, 1)
-    pids = project.processes()
+
+    # Children first: the death of a parent wakes them, and they would record a stop.
+    def depth(pid):
+        return 1 + depth(stat.parent) if pid > 1 and (stat := process_stat(pid)) else 0
+
+    pids = sorted(project.processes(), key=depth, reverse=True)
     for number in (signal.SIGSTOP, signal.SIGKILL):
         subprocess.run(["kill", f"-{number}", *map(str, pids)], capture_output=True)
     wait_until(lambda: not project.processes(), "they are gone")
