@@ -241,7 +241,7 @@ class Trial:
             (self.folder / "finish").touch()
             self.lab.run("wait", self.folder)
             check_result(self.folder)
-        wait_until(lambda: not self.lab.processes(), "all processes are gone")
+        self.lab.wait_for_no_processes()
         self.check_loads()
 
     def check_loads(self):

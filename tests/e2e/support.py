@@ -211,7 +211,7 @@ class Project:
         (folder / "finish").touch()
         self.run("wait", folder)
         check_result(folder)
-        wait_until(lambda: not self.processes(), "all processes are gone")
+        self.wait_for_no_processes()
         return self.status(folder)
 
     def ranks(self, folder):
@@ -272,6 +272,10 @@ class Project:
             except OSError:
                 continue
         return found
+
+    def wait_for_no_processes(self):
+        """A job's supervisor outlives the run's recorded end, and so `run wait`."""
+        wait_until(lambda: not self.processes(), "all processes are gone")
 
     def close(self):
         for process in self.started:

@@ -122,7 +122,7 @@ for step in range(1, 10**6):
     own_lab.operate("mend", node)
     (own_lab.dir / "finish").touch()
     own_lab.run("wait", folder)
-    wait_until(lambda: not own_lab.processes(), "all processes are gone")
+    own_lab.wait_for_no_processes()
     assert {path: path.read_bytes() for path in folder.glob("events/*-0.jsonl")} == written
     attempts = [line.rpartition(":")[2] for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert attempts == sorted(attempts)

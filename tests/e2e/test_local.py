@@ -105,7 +105,7 @@ def test_kill_9_of_any_ancestor_leaves_no_process_behind(project, generation):
         pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
     os.kill(pid, signal.SIGKILL)
     assert project.finish(process, None).returncode != 0
-    wait_until(lambda: not project.processes(), "all processes are gone")
+    project.wait_for_no_processes()
     (folder / "go").touch()
     project.run("resume", folder, "--local")
 

@@ -219,5 +219,5 @@ def test_a_local_run_whose_processes_were_killed_is_not_running(project):
     pids = sorted(project.processes(), key=depth, reverse=True)
     for number in (signal.SIGSTOP, signal.SIGKILL):
         subprocess.run(["kill", f"-{number}", *map(str, pids)], capture_output=True)
-    wait_until(lambda: not project.processes(), "they are gone")
+    project.wait_for_no_processes()
     assert [row["state"] for row in project.rows("ls")] == ["failed"]

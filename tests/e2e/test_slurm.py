@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import HOLD, RUN, events, rank_env, wait_for_ranks, wait_until
+from support import HOLD, RUN, events, process_stat, rank_env, wait_for_ranks, wait_until
 
 TWO_BY_TWO = "[resources]\nnodes = 2\nranks_per_node = 2"
 
@@ -48,7 +48,7 @@ def test_a_failed_rank_ends_the_others_and_fails_the_job(lab):
     os.kill(wait_for_ranks(folder, 4)[3], signal.SIGKILL)
     assert "rank 3 on gpu02 was killed by SIGKILL\n  | last words" in lab.finish(process, 1).stderr
     lab.wait_for_state(lab.job_of(folder), "FAILED")
-    assert lab.processes() == []
+    lab.wait_for_no_processes()
 
 
 def test_a_killed_worker_fails_the_run(lab):
@@ -162,14 +162,24 @@ def test_ctrl_c_ends_the_wait_and_not_the_job(lab):
 def test_a_cancelled_run_ends_and_can_be_resumed(lab, how, sbatch_args):
     config = lab.command(HOLD, TWO_BY_TWO)
     process, folder = lab.submit_in_background(config, f"slurm.sbatch_args={sbatch_args}", "--wait")
-    wait_for_ranks(folder, 4)
+    ranks = wait_for_ranks(folder, 4)
     assert "still queued or running" in lab.run("resume", folder, status=1).stderr
     lab.call("scancel", *how, lab.job_of(folder))
     assert "did not finish" in lab.finish(process, 1).stderr
-    assert lab.processes() == []
+    assert not any(map(process_stat, ranks))
+    lab.wait_for_no_processes()
     (folder / "go").touch()
     lab.run("resume", "--wait")
     assert [event["outcome"] for event in events(folder, "ended")] == ["interrupted", "completed"]
+
+
+def test_the_wait_ends_with_the_run_and_not_with_its_notification(lab):
+    hold = 'notify.command = "until [ -e {run_dir}/go ]; do sleep 0.05; done; touch {run_dir}/told"'
+    folder = lab.submit(lab.command(["true"], hold), "--wait")
+    assert lab.state(lab.job_of(folder)) == "RUNNING"
+    (folder / "go").touch()
+    lab.wait_for_no_processes()
+    assert (folder / "told").exists()
 
 
 def test_a_job_cancelled_in_the_queue_ends_the_wait(lab):

@@ -122,7 +122,7 @@ def test_a_cancel_is_never_undone(lab, how):
     assert (lab.status(folder)["state"], lab.status(folder)["attempts"]) == (state, 1)
     assert (folder / "told").read_text() == f"{state}\n"
     assert lab.call("squeue", "-h").stdout == ""
-    wait_until(lambda: not lab.processes(), "all processes are gone")
+    lab.wait_for_no_processes()
 
 
 SLOW_TO_SAVE = (
