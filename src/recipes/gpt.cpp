@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "recipes/layers.hpp"
+
 namespace run::recipes {
 namespace {
 
@@ -54,19 +56,12 @@ class Gpt::Block : public torch::nn::Module {
 
   at::Tensor forward(at::Tensor x) const {
     x = x + drop(attention_out_->forward(attend(attention_norm_->forward(x))));
-    return x + drop(mlp_out_->forward(at::gelu(mlp_in_->forward(mlp_norm_->forward(x)))));
+    return x + drop(mlp_out_->forward(recipes::gelu(mlp_in_->forward(mlp_norm_->forward(x)))));
   }
 
  private:
   at::Tensor attend(const at::Tensor& x) const {
-    // Query, key and value, each [batch, heads, time, width / heads].
-    std::vector<at::Tensor> parts =
-        attention_in_->forward(x).view({x.size(0), x.size(1), 3, shape_.heads, -1}).unbind(2);
-    for (at::Tensor& part : parts) part = part.transpose(1, 2);
-    const double dropout = is_training() ? shape_.dropout : 0.0;
-    return at::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, dropout, /*is_causal=*/true)
-        .transpose(1, 2)
-        .reshape(x.sizes());
+    return causal_attention(attention_in_->forward(x), shape_.heads, is_training() ? shape_.dropout : 0.0);
   }
 
   at::Tensor drop(const at::Tensor& x) const { return at::dropout(x, shape_.dropout, is_training()); }
