@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/Device.h>
 #include <c10/util/intrusive_ptr.h>
 
@@ -31,6 +32,13 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store
 // Locks the memory while the result lives, so that copies into it are fast and do not hold up the host.
 // LibTorch's own pinned memory would round the size up to a power of two.
 std::shared_ptr<void> pin(void* memory, size_t bytes);
+
+// Copies through pinned memory, on a stream of its own, so the device computes meanwhile. Only the calling
+// thread waits for it.
+at::Tensor upload(const at::Tensor& tensor, c10::Device device);
+
+// Keeps an upload's memory from being used again before this thread's stream is done with it.
+void adopt(const at::Tensor& uploaded);
 
 // Returns when the current device has done all its work.
 void synchronize();

@@ -1,5 +1,7 @@
 #include <ATen/Context.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <cuda_runtime_api.h>
 #include <fmt/format.h>
 #include <nccl.h>
@@ -40,6 +42,20 @@ std::shared_ptr<void> pin(void* memory, size_t bytes) {
     return {memory, cudaHostUnregister};
   std::ignore = cudaGetLastError();  // the copies work all the same
   return nullptr;
+}
+
+at::Tensor upload(const at::Tensor& tensor, c10::Device device) {
+  static const auto kStream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, device.index());
+  const c10::cuda::CUDAStreamGuard guard(kStream);
+  // With the strides that a direct copy would give it, so that the same kernels run.
+  const at::Tensor pinned = at::empty_like(tensor, tensor.options().pinned_memory(true)).copy_(tensor);
+  at::Tensor uploaded = pinned.to(device, /*non_blocking=*/true);
+  kStream.synchronize();
+  return uploaded;
+}
+
+void adopt(const at::Tensor& uploaded) {
+  uploaded.record_stream(c10::cuda::getCurrentCUDAStream(uploaded.device().index()));
 }
 
 void synchronize() { c10::cuda::device_synchronize(); }

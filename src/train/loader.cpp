@@ -2,6 +2,8 @@
 
 #include <c10/core/DeviceGuard.h>
 
+#include "train/gpu.hpp"
+
 namespace run::train {
 namespace {
 
@@ -31,7 +33,9 @@ Batch Loader::next() {
     batch = thread_.joinable() ? take() : read(index);
   }
   for (at::Tensor* tensor : {&batch.input, &batch.target}) {
-    if (tensor->defined()) *tensor = tensor->to(device_, /*non_blocking=*/true);
+    if (!tensor->defined()) continue;
+    if (tensor->is_cuda()) gpu::adopt(*tensor);
+    *tensor = tensor->to(device_, /*non_blocking=*/true);
   }
   return batch;
 }
@@ -66,9 +70,7 @@ void Loader::read_ahead(bool grad_mode) {
     for (int64_t index = 1; index < count_; ++index) {
       Batch batch = read(index);
       for (at::Tensor* tensor : {&batch.input, &batch.target}) {
-        if (!device_.is_cuda() || !tensor->defined() || !tensor->is_cpu()) continue;
-        // With the strides that a copy to the device would give it, so that the same kernels run.
-        *tensor = at::empty_like(*tensor, tensor->options().pinned_memory(true)).copy_(*tensor);
+        if (device_.is_cuda() && tensor->defined() && tensor->is_cpu()) *tensor = gpu::upload(*tensor, device_);
       }
       std::unique_lock lock(mutex_);
       ready_.push_back(std::move(batch));
