@@ -1,11 +1,12 @@
 #include "base/random.hpp"
 
-#include <fmt/ranges.h>
+
 #include <sys/random.h>
 
-#include <vector>
+
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace run {
 namespace {
@@ -17,9 +18,9 @@ void fill(void* buffer, size_t size) {
 }  // namespace
 
 std::string random_hex(size_t bytes) {
-  std::vector<unsigned char> buffer(bytes);
+  std::string buffer(bytes, '\0');
   fill(buffer.data(), bytes);
-  return fmt::format("{:02x}", fmt::join(buffer, ""));
+  return to_hex(buffer);
 }
 
 double random_fraction() {

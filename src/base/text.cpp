@@ -150,4 +150,14 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+std::string to_hex(std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text(2 * bytes.size(), '0');
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    text[2 * i] = kDigits[(bytes[i] >> 4) & 15];
+    text[(2 * i) + 1] = kDigits[bytes[i] & 15];
+  }
+  return text;
+}
+
 }  // namespace run

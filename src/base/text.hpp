@@ -41,4 +41,6 @@ std::string shell_quote(std::string_view text);
 // The edits (insert, delete, change, swap of neighbours) that turn one string into the other.
 size_t edit_distance(std::string_view a, std::string_view b);
 
+std::string to_hex(std::string_view bytes);
+
 }  // namespace run

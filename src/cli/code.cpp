@@ -10,6 +10,7 @@
 #include "base/signals.hpp"
 #include "store/git.hpp"
 #include "store/snapshot.hpp"
+#include "store/programs.hpp"
 
 namespace run::cli {
 namespace {

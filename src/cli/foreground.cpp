@@ -51,14 +51,16 @@ void record_early_stop(const store::RunFolder& folder, const std::string& reason
 
 }  // namespace
 
-int run_in_foreground(const store::RunFolder& folder, const Strings& script, const Env& env) {
+int run_in_foreground(const store::RunFolder& folder, const Strings& command, Env env) {
   const Signals signals = Signals::for_parent();
   adopt_orphans();
   Follower rank_log(folder.rank_log(0));
   Follower job_log(folder.job_log());
-  const pid_t supervisor = spawn({.argv = script,
+  const fs::path cwd = store::read_info(folder).work_dir(folder);
+  if (std::error_code error; !fs::equivalent(env["PWD"], cwd, error)) env["PWD"] = cwd;
+  const pid_t supervisor = spawn({.argv = command,
                                   .env = env,
-                                  .cwd = store::read_info(folder).work_dir(folder),
+                                  .cwd = cwd,
                                   .out = job_log.fd(),
                                   .err = job_log.fd(),
                                   .death_signal = SIGTERM});

@@ -7,6 +7,6 @@ namespace run::cli {
 
 // Runs a script that ends in the run's supervisor, shows rank 0's output on stderr, and returns the
 // status to exit with. Nothing that it starts outlives it.
-int run_in_foreground(const store::RunFolder& folder, const Strings& script, const Env& env);
+int run_in_foreground(const store::RunFolder& folder, const Strings& command, Env env);
 
 }  // namespace run::cli

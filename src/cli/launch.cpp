@@ -60,7 +60,7 @@ int launch_in_foreground(Launching& launching, const Env& env) {
     status =
         job ? run_in_foreground(run.folder, {"bash", run.folder.script()}, allocation_env(env))
             : run_in_foreground(run.folder,
-                                {"bash", "-c", plan::render_local_script(run.config, run.folder.dir)}, env);
+                                plan::local_command(run.config, run.folder.dir), env);
   }
   if (!launching.sweep) return status;
   const int whole =

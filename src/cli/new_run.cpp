@@ -12,6 +12,7 @@
 #include "plan/script.hpp"
 #include "plan/setup.hpp"
 #include "store/snapshot.hpp"
+#include "store/programs.hpp"
 
 namespace run::cli {
 namespace {

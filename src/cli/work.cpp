@@ -10,6 +10,7 @@
 #include "plan/rank.hpp"
 #include "plan/setup.hpp"
 #include "store/find.hpp"
+#include "store/programs.hpp"
 #include "supervise/rescue.hpp"
 #include "supervise/standing.hpp"
 #include "supervise/supervisor.hpp"

@@ -212,11 +212,16 @@ std::string_view describe(Type type) {
 }
 
 Json read_argument(const Key& key, std::string_view text) {
-  const std::optional<Json> parsed = parse_toml_value(text);
-  if (!parsed) return text;
+  const bool quoted = text.starts_with('"') || text.starts_with('\'');
   const bool textual = key.type == Type::kText || key.type == Type::kPath || key.type == Type::kPathOrUrl ||
-                       key.type == Type::kVariable || (key.type == Type::kCommand && !parsed->is_array());
-  return textual && !text.starts_with('"') && !text.starts_with('\'') ? Json(text) : *parsed;
+                       key.type == Type::kVariable;
+  const bool has_unit =
+      (key.type == Type::kDuration || key.type == Type::kTimeLimit || key.type == Type::kSize) &&
+      !text.empty() && is_word_char(text.back()) && !is_digit(text.back());
+  // Most defaults end here. To the parser they are errors, which take it long.
+  if (!quoted && (textual || has_unit)) return text;
+  const std::optional<Json> parsed = parse_toml_value(text);
+  return parsed && (quoted || key.type != Type::kCommand || parsed->is_array()) ? *parsed : Json(text);
 }
 
 Json check_value(const std::string& name, const Key& key, const Setting& setting, const Env& env) {

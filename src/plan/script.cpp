@@ -37,9 +37,13 @@ std::string render_script(const Job& job) {
                                       {"srun", join(srun, " ")}});
 }
 
-std::string render_local_script(const config::Config& config, const std::filesystem::path& run_dir) {
-  return "_run_dir=" + shell_quote(run_dir.string()) + "\n" + job_setup(config, run_dir, /*local=*/true) +
-         R"(exec "$_run_dir/bin/run" supervise --local "$_run_dir" -- "$_run_dir/bin/run" worker --local "$_run_dir")";
+Strings local_command(const config::Config& config, const std::filesystem::path& run_dir) {
+  const std::string run = run_dir / "bin/run";
+  Strings words{run, "supervise", "--local", run_dir, "--", run, "worker", "--local", run_dir};
+  const std::string setup = job_setup(config, run_dir, /*local=*/true);
+  if (setup.empty()) return words;
+  std::ranges::transform(words, words.begin(), shell_quote);
+  return {"bash", "-c", "_run_dir=" + words.back() + "\n" + setup + "exec " + join(words, " ")};
 }
 
 }  // namespace run::plan

@@ -12,7 +12,7 @@ std::string render_directives(const Options& options);
 // The job as an sbatch script, from templates/job.sbatch.
 std::string render_script(const Job& job);
 
-// What --local runs with bash in place of that: the same supervisor and worker, without srun.
-std::string render_local_script(const config::Config& config, const std::filesystem::path& run_dir);
+// What --local runs in place of that: the same supervisor and worker, without srun.
+Strings local_command(const config::Config& config, const std::filesystem::path& run_dir);
 
 }  // namespace run::plan

@@ -1,6 +1,6 @@
 #include "protocol/auth.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 #include <psa/crypto.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -70,7 +70,7 @@ std::string hmac(std::string_view key, std::string_view message) {
     psa_destroy_key(id);
   }
   if (status != PSA_SUCCESS) throw Error(fmt::format("cannot compute an HMAC: Mbed TLS says {}", status));
-  return fmt::format("{:02x}", fmt::join(mac, ""));
+  return to_hex({reinterpret_cast<const char*>(mac.data()), mac.size()});
 }
 
 bool equal_secrets(std::string_view a, std::string_view b) {

@@ -1,6 +1,5 @@
 #include "store/run_folder.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,9 +7,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
-#include "base/random.hpp"
 #include "store/git.hpp"
-#include "templates/run_client.py.hpp"
 
 namespace run::store {
 
@@ -87,35 +84,6 @@ void NewRun::discard() noexcept {
   std::error_code ignored;
   if (!folder_.dir.empty()) fs::remove_all(folder_.dir, ignored);
   for (const fs::path& dir : made_ | std::views::reverse) rmdir(dir.c_str());  // only if empty
-}
-
-void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
-                  const std::optional<RunFolder>& peer) {
-  const Fd original = open_file(source, O_RDONLY);
-  const auto is_our_copy = [&](const fs::path& path) {
-    struct stat info{};
-    return lstat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode) && info.st_uid == geteuid() &&
-           (info.st_mode & (S_IXUSR | S_IWGRP | S_IWOTH)) == S_IXUSR &&
-           same_bytes(original, open_file(path, O_RDONLY));
-  };
-  const fs::path target = folder.program(name);
-  if (is_our_copy(target)) return;
-  create_dir(folder.dir / "bin");
-  create_dir(target.parent_path());
-  const fs::path draft = target.string() + "." + random_hex(6);
-  // Never a link to the source: an upgrade may overwrite that in place.
-  if (!peer || link(peer->program(name).c_str(), draft.c_str()) != 0 || !is_our_copy(draft)) {
-    unlink(draft.c_str());
-    const Fd copy = open_file(draft, O_WRONLY | O_CREAT | O_EXCL, 0555);
-    if (!copy_bytes(original, copy) || fsync(copy.get()) != 0) throw_errno("cannot write " + target.string());
-  }
-  rename_path(draft, target);
-}
-
-void keep_client(const RunFolder& folder) {
-  create_dir(folder.client_dir().parent_path());
-  create_dir(folder.client_dir());
-  replace_file(folder.client_dir() / "run_client.py", templates::run_client_py);
 }
 
 void check_owned(const RunFolder& folder) {

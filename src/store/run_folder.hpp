@@ -73,13 +73,6 @@ class NewRun {
   bool kept_ = false;
 };
 
-// Makes bin/NAME a copy of the program. If the peer has an equal copy, the two share its disk space.
-void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
-                  const std::optional<RunFolder>& peer = std::nullopt);
-
-// Gives the run this version of run_client.py.
-void keep_client(const RunFolder& folder);
-
 // Throws unless the folder is ours: what it holds will run as us.
 void check_owned(const RunFolder& folder);
 

@@ -11,6 +11,7 @@
 #include "store/git.hpp"
 #include "store/run_info.hpp"
 #include "store/snapshot.hpp"
+#include "store/programs.hpp"
 #include "train/exchange.hpp"
 
 namespace run::train {

@@ -3,6 +3,7 @@
 #include "store/find.hpp"
 #include "store/rewind.hpp"
 #include "store/run_info.hpp"
+#include "store/programs.hpp"
 #include "support.hpp"
 
 namespace run::store {

@@ -1,0 +1,81 @@
+#include "store/programs.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+#include "base/units.hpp"
+#include "templates/run_client.py.hpp"
+
+namespace run::store {
+namespace {
+
+// A copy remembers its original in this attribute, where the file system has them, so that the next submit
+// need not read both to compare them.
+constexpr const char* kCopyOf = "user.run.copy_of";
+
+struct stat examine(const Fd& file) {
+  struct stat info{};
+  if (fstat(file.get(), &info) != 0) throw_errno("cannot examine a program");
+  return info;
+}
+
+// Changes when either file does.
+std::string kinship(const struct stat& original, const struct stat& copy) {
+  return fmt::format("{} {} {}.{} {} {}.{}", original.st_ino, original.st_size, original.st_ctim.tv_sec,
+                     original.st_ctim.tv_nsec, copy.st_size, copy.st_mtim.tv_sec, copy.st_mtim.tv_nsec);
+}
+
+bool is_our_copy(const Fd& original, const fs::path& path) {
+  struct stat info{};
+  if (lstat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode) || info.st_uid != geteuid() ||
+      (info.st_mode & (S_IXUSR | S_IWGRP | S_IWOTH)) != S_IXUSR)
+    return false;
+  const std::string expected = kinship(examine(original), info);
+  std::string noted(expected.size(), '\0');
+  return (getxattr(path.c_str(), kCopyOf, noted.data(), noted.size()) > 0 && noted == expected) ||
+         same_bytes(original, open_file(path, O_RDONLY));
+}
+
+bool write_copy(const Fd& original, const fs::path& path) {
+  const struct stat before = examine(original);
+  // File times are coarse, so one that has just changed could change again unnoticed.
+  const bool is_settled = static_cast<double>(before.st_ctim.tv_sec) + 2 < epoch_seconds();
+  const Fd copy = open_file(path, O_WRONLY | O_CREAT | O_EXCL, 0755);
+  if (!copy_bytes(original, copy) || fsync(copy.get()) != 0) return false;
+  const struct stat written = examine(copy);
+  const std::string note = kinship(before, written);
+  if (is_settled) fsetxattr(copy.get(), kCopyOf, note.data(), note.size(), 0);
+  fchmod(copy.get(), written.st_mode & 0555);  // only now, since an attribute needs the right to write
+  return true;
+}
+
+}  // namespace
+
+void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
+                  const std::optional<RunFolder>& peer) {
+  const Fd original = open_file(source, O_RDONLY);
+  const fs::path target = folder.program(name);
+  if (is_our_copy(original, target)) return;
+  create_dir(folder.dir / "bin");
+  create_dir(target.parent_path());
+  const fs::path draft = target.string() + "." + random_hex(6);
+  // Never a link to the source: an upgrade may overwrite that in place.
+  if (!peer || link(peer->program(name).c_str(), draft.c_str()) != 0 || !is_our_copy(original, draft)) {
+    unlink(draft.c_str());
+    if (!write_copy(original, draft)) throw_errno("cannot write " + target.string());
+  }
+  rename_path(draft, target);
+}
+
+void keep_client(const RunFolder& folder) {
+  create_dir(folder.client_dir().parent_path());
+  create_dir(folder.client_dir());
+  replace_file(folder.client_dir() / "run_client.py", templates::run_client_py);
+}
+
+}  // namespace run::store
