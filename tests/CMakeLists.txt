@@ -27,6 +27,10 @@ add_dependencies(unit-tests fake-slurm-45 fake-slurm-46)
 add_executable(controller tools/controller.cpp)
 target_link_libraries(controller PRIVATE run_slurm)
 
+add_executable(crowd tools/crowd.cpp)
+target_link_libraries(crowd PRIVATE run_worker)
+target_compile_options(crowd PRIVATE -O2) # it must keep up with the lead
+
 add_executable(key-reference tools/key_reference.cpp)
 target_link_libraries(key-reference PRIVATE run_config)
 

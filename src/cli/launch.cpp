@@ -145,8 +145,7 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
     throw UsageError("the master's address is " + master + ", which other nodes cannot reach",
                      "unset MASTER_ADDR and launch.master_addr: run finds the master");
   }
-  // Here, so that the workers do not race to create it on a shared home.
-  if (world_size(config, options) > 1) protocol::load_key(env);
+  if (lookup(env, "RUN_KEY")) protocol::load_key(env);  // the workers would refuse it only in the job
 }
 
 std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env) {

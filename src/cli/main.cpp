@@ -35,15 +35,23 @@ void reject_unknown_command(const std::string& word, const std::vector<Subcomman
   throw UsageError("there is no command '" + word + "'", hint);
 }
 
-int dispatch(int argc, char** argv) {
-  CLI::App app("Trains on Slurm from one TOML file.", "run");
-  app.set_version_flag("--version", "run " + std::string(kVersion));
-  app.require_subcommand(0, 1);
-  const std::vector commands{add_init(app),   add_doctor(app),     add_submit(app),   add_ls(app),
+// Setting up all parsers would take as long as loading the program, of which a launch starts these three.
+std::vector<Subcommand> add_commands(CLI::App& app, std::string_view wanted) {
+  if (wanted == "submit") return {add_submit(app)};
+  if (wanted == "supervise") return {add_supervise(app)};
+  if (wanted == "worker") return {add_worker(app)};
+  return {add_init(app),   add_doctor(app),     add_submit(app),   add_ls(app),
                              add_status(app), add_logs(app),       add_watch(app),    add_why(app),
                              add_report(app), add_wait(app),       add_stop(app),     add_cancel(app),
                              add_resume(app), add_completion(app), add_manual(app),   add_schema(app),
                              add_env(app),    add_worker(app),     add_supervise(app)};
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Trains on Slurm from one TOML file.", "run");
+  app.set_version_flag("--version", "run " + std::string(kVersion));
+  app.require_subcommand(0, 1);
+  const std::vector<Subcommand> commands = add_commands(app, argc > 1 ? argv[1] : "");
   add_examples(app, {"run init --from job.sbatch", "run doctor job.toml", "run submit job.toml", "run watch",
                      "run submit --help"});
   if (argc > 1 && std::string_view(argv[1]) == "__complete") {

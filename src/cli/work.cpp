@@ -87,7 +87,7 @@ int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
 }
 
 int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folder, int attempt) {
-  if (worker::is_lead(job.task)) job.attempt = {folder, attempt};
+  if (worker::is_lead(job.task)) job.attempt = {{fs::canonical(folder.dir)}, attempt};
   const worker::Result result = worker::run_worker(job);
   const auto supervisor = job.supervisor();
   const bool is_deputy = job.task.local_rank == 0 && job.task.node_rank <= supervise::kDeputies;

@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/work.hpp"
 #include "config/load.hpp"
+#include "protocol/supervisor_address.hpp"
 #include "store/run_info.hpp"
 
 namespace run::cli {
@@ -16,6 +17,11 @@ struct WorkerOptions {
 };
 
 int run_worker(WorkerOptions options, const Invocation& invocation) {
+  const auto frozen = lookup(invocation.env, protocol::kConfigVariable);
+  if (frozen && options.work.attempt && options.overrides.empty()) {
+    const store::RunFolder& folder = options.work.folder.emplace(fs::absolute(options.target));
+    return work(config::parse_frozen(*frozen, folder.config(), invocation.env), options.work, invocation);
+  }
   if (!is_dir(options.target)) {
     if (options.work.attempt)
       throw UsageError(options.target + " is not a folder on " + host_name(),

@@ -197,6 +197,10 @@ Config load_frozen(const fs::path& file, const Strings& overrides, const Env& en
   return only_point(expand(layers({}, file, overrides, env), file, env), file);
 }
 
+Config parse_frozen(std::string_view text, const fs::path& file, const Env& env) {
+  return resolve(parse_toml(text, file, file.parent_path()), file, env);
+}
+
 Config load_in_rank(const fs::path& file, const Env& env) {
   return resolve(layers({}, file, {}, env), file, env, /*strict=*/false);
 }

@@ -18,6 +18,9 @@ Sweep load_sweep(const std::filesystem::path& file, const Strings& overrides, co
 // The same without the user's own config, for the frozen config of a run.
 Config load_frozen(const std::filesystem::path& file, const Strings& overrides, const Env& env);
 
+// The same, given the file's text.
+Config parse_frozen(std::string_view text, const std::filesystem::path& file, const Env& env);
+
 // A frozen config as a rank reads it. A later `run` may have written keys that the rank's program, built
 // earlier, does not know; they pass unchecked.
 Config load_in_rank(const std::filesystem::path& file, const Env& env);

@@ -28,6 +28,13 @@ struct Prepare {
   std::string master_addr;
   int master_port = 0;
   std::string checkpoint;  // the file of recovery.checkpoint_glob to resume from, or empty
+
+  // What the lead has read in the run folder, so that no other worker needs to.
+  std::string work_dir;
+  std::string snapshot_of;  // or empty
+  std::string python_path;  // within the snapshot
+  std::string program;      // the first word of run.command, if the folder has a copy
+  std::string program_copy;
 };
 
 struct Ready {};

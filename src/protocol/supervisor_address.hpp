@@ -9,6 +9,9 @@
 
 namespace run::protocol {
 
+// A supervisor gives its workers the text of config.toml in this variable, so that they do not all read the file.
+constexpr const char* kConfigVariable = "RUN_FROZEN_CONFIG";
+
 // Where a lead finds its supervisor, which passes this on in the workers' environment.
 struct SupervisorAddress {
   static constexpr const char* kVariable = "RUN_SUPERVISOR";

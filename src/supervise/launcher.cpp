@@ -4,6 +4,7 @@
 
 #include "base/random.hpp"
 #include "base/socket.hpp"
+#include "config/toml.hpp"
 
 namespace run::supervise {
 
@@ -15,6 +16,9 @@ Launcher::Launcher(const Context& run, Strings command)
       address_{.port = address_of(listener_).port(), .secret = random_hex(16)},
       env_(run.env) {
   env_[protocol::SupervisorAddress::kVariable] = address_.value();
+  constexpr size_t kLongestVariable = size_t{64} << 10;  // half of what Linux allows
+  const std::string text = config::to_toml(run.config);
+  env_[protocol::kConfigVariable] = text.size() <= kLongestVariable ? text : "";
 }
 
 // The command ends in `run worker DIR`, and srun takes the last of two equal options.

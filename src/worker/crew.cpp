@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <set>
+
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -52,7 +52,8 @@ void Crew::on_message(uint64_t id, const protocol::Message& message) {
   if ((arrival != nullptr) == peer.member.has_value()) return drop(id, "it sent a message out of turn");
   if (arrival != nullptr && !on_arrival(id, *arrival)) return;
   if (std::holds_alternative<protocol::Pulse>(message)) {
-    std::tie(peer.beats, peer.silent) = std::pair(true, Duration::zero());
+    peer.beats = true;
+ set_silence(peer, Duration::zero());
     peer.link->send(protocol::Echo{});
   }
   if (peer.member) handlers_.message(*peer.member, message);
@@ -80,7 +81,8 @@ void Crew::drop(uint64_t id, const std::string& reason) {
   Peer peer = std::move(peers_.extract(id).mapped());
   saw_other_key_ |= peer.link->keys_differ();
   if (!peer.member) return;
-  --size_;
+  set_silence(peer, Duration::zero());
+--size_;
   handlers_.lost(*peer.member, reason);
 }
 
@@ -103,18 +105,18 @@ void Crew::for_each(const std::function<void(Member&)>& action) {
 void Crew::tick() {
   std::vector<uint64_t> overdue;
   for (auto& [id, peer] : peers_) {
-    peer.silent += timing_.tick;
+    set_silence(peer, peer.silent + timing_.tick);
     if (peer.silent > (peer.beats ? timing_.heartbeat : timing_.arrival)) overdue.push_back(id);
   }
   for (const uint64_t id : overdue) drop(id, "it has not answered for " + format_duration(timing_.heartbeat));
 }
 
-Strings Crew::silent_hosts() const {
-  std::set<std::string> hosts;
-  for (const auto& [id, peer] : peers_) {
-    if (peer.member && peer.silent > timing_.tick) hosts.insert(peer.member->arrival.host);
-  }
-  return {hosts.begin(), hosts.end()};
+void Crew::set_silence(Peer& peer, Duration silent) {
+  const int change = int{silent > timing_.tick} - int{peer.silent > timing_.tick};
+  peer.silent = silent;
+  if (change == 0 || !peer.member) return;
+  const std::string& host = peer.member->arrival.host;
+  if ((silent_hosts_[host] += change) == 0) silent_hosts_.erase(host);
 }
 
 }  // namespace run::worker

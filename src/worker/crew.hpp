@@ -51,8 +51,8 @@ class Crew {
 
   // Call once the ranks have started. Workers that have been silent for too long are lost.
   void tick();
-  // The hosts of those that have missed a pulse.
-  Strings silent_hosts() const;
+  // The hosts of those that have missed a pulse, and how many on each.
+  const std::map<std::string, int>& silent_hosts() const { return silent_hosts_; }
 
  private:
   struct Peer {
@@ -65,6 +65,7 @@ class Crew {
   void on_message(uint64_t id, const protocol::Message& message);
   bool on_arrival(uint64_t id, const protocol::Arrive& arrival);
   void drop(uint64_t id, const std::string& reason);
+  void set_silence(Peer& peer, Duration silent);
 
   Loop& loop_;
   protocol::Credentials credentials_;
@@ -75,6 +76,7 @@ class Crew {
   std::optional<Acceptor> acceptor_;
   std::map<uint64_t, Peer> peers_;
   std::map<int, uint64_t> ids_;  // by worker
+  std::map<std::string, int> silent_hosts_;
   uint64_t next_id_ = 0;
   int size_ = 0;
   bool saw_other_key_ = false;

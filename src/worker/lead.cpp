@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/signals.hpp"
+#include "worker/node.hpp"
 
 namespace run::worker {
 namespace {
@@ -37,7 +38,7 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
       agreement_(loop, crew_, config, [this] { return ledger_.is_working() || sum_of_pulses().saving_step; }),
       watchdog_(timing_.limits),
       deadline_(loop.after(timing_.arrival, [this] { on_arrival_timeout(); })),
-      prepare_{.run_dir = attempt.folder.dir, .attempt = attempt.number} {
+      prepare_(read_for_nodes(attempt.folder, attempt.number)) {
   if (step.step) ledger_.record([number = *step.step](store::LeadLog& log) { log.leading(number); });
   if (!supervisor) return;
   uplink_.emplace(loop, *supervisor, attempt.number, timing_.heartbeat,
@@ -130,7 +131,9 @@ void Lead::on(Member& member, const protocol::Pulse& pulse) {
 
 void Lead::on(Member& /*member*/, const protocol::Metrics& metrics) { ledger_.add_metrics(metrics.line); }
 
-void Lead::on(Member& /*member*/, const protocol::AskLatest& /*question*/) { ledger_.find_latest(); }
+void Lead::on(Member& member, const protocol::AskLatest& /*question*/) {
+  if (const auto latest = ledger_.find_latest()) crew_.send(member, *latest);
+}
 
 void Lead::on(Member& /*member*/, const protocol::Saved& saved) { ledger_.add(saved); }
 
@@ -267,11 +270,10 @@ void Lead::on_lost(Member& member, const std::string& reason) {
   if (member.done) --done_;
   agreement_.add(member, {});
   if (member.done || finishing_) return finish_if_done();
-  // If all other nodes fall silent at once, it is this one that is cut off.
-  Strings silent = crew_.silent_hosts();
-  std::erase(silent, member.arrival.host);
   if (overdue_ && --reports_owed_ == 0) conclude_hang();
-  if (hosts_ > 2 && silent.size() + 2 == hosts_) blame_own_node(host_ + " was cut off from all other nodes");
+  // If all other nodes fall silent at once, it is this one that is cut off.
+  const auto& silent = crew_.silent_hosts();
+  if (hosts_ > 2 && silent.size() - silent.count(member.arrival.host) + 2 == hosts_) blame_own_node(host_ + " was cut off from all other nodes");
   if (!blamed_self_)
     lose(member.arrival.host,
          fmt::format("lost worker {} on {}: {}", member.arrival.worker, member.arrival.host, reason));
@@ -283,7 +285,7 @@ void Lead::blame_own_node(const std::string& detail) {
 }
 
 void Lead::lose(const std::string& host, const std::string& detail) {
-  ledger_.record([host](store::LeadLog& log) { log.lost(host); });
+  ledger_.note_lost(host);
   fail(loss_of_node(host, detail));
 }
 
@@ -302,13 +304,14 @@ void Lead::fail(Fault fault) {
 void Lead::abort(bool now) {
   overdue_.reset();
   agreement_.end();
-  crew_.broadcast(protocol::Abort{now});
+  if (!aborted_ || (now && !killing_)) crew_.broadcast(protocol::Abort{now});
+  killing_ |= now;
   if (!std::exchange(aborted_, true)) {
     deadline_ = loop_.after(kAbortTimeout, [this] {
       // Their ranks cannot be killed, as when a GPU or a file system is stuck.
       crew_.for_each([this](const Member& member) {
         if (!member.done)
-          ledger_.record([host = member.arrival.host](store::LeadLog& log) { log.lost(host); });
+          ledger_.note_lost(member.arrival.host);
       });
       finish();
     });

@@ -96,6 +96,7 @@ class Lead {
   bool blamed_self_ = false;
   bool failed_ = false;
   bool aborted_ = false;
+  bool killing_ = false;  // aborted, and with no grace
   bool finishing_ = false;
   bool lost_supervisor_ = false;
 };

@@ -30,6 +30,10 @@ void Ledger::add_metrics(std::string line) {
   background_.post([this, line = std::move(line)] { write_metrics(line); });
 }
 
+void Ledger::note_lost(const std::string& host) {
+  if (lost_.insert(host).second) record([host](store::LeadLog& log) { log.lost(host); });
+}
+
 void Ledger::write_metrics(const std::string& line) {
   try {
     // Not for every line, which would poll a shared file system.
@@ -89,15 +93,15 @@ void Ledger::pick_file(std::function<void(const std::string&)> then) {
   work(pick, "look for checkpoints", [path, then = std::move(then)] { then(*path); });
 }
 
-void Ledger::find_latest() {
-  if (latest_) return handlers_.announce(*latest_);
-  if (std::exchange(asked_, true)) return;
+std::optional<protocol::Latest> Ledger::find_latest() {
+  if (std::exchange(asked_, true)) return latest_;
   const auto found = std::make_shared<protocol::Latest>();
   const auto find = [this, found] {
     found->step = store::newest_checkpoint(attempt_.folder);
     log_.resumed(found->step);
   };
   work(find, "read the checkpoints", [this, found] { handlers_.announce(latest_.emplace(*found)); });
+  return std::nullopt;
 }
 
 void Ledger::add(const protocol::Saved& saved) {
@@ -139,10 +143,13 @@ std::optional<Straggler> Ledger::straggler() const {
 }
 
 void Ledger::check_for_deadlock() const {
-  std::set<int> waiting;
-  for (const auto& [step, save] : saves_) waiting.insert(save.ranks.begin(), save.ranks.end());
   const auto& [step, save] = *saves_.begin();
   const auto& [other_step, other] = *saves_.rbegin();
+  int64_t parts = 0;
+  for (const auto& entry : saves_) parts += std::ssize(entry.second.ranks);
+  if (parts < save.world) return;  // as after nearly every part, which must not cost a look at all ranks
+  std::set<int> waiting;
+  for (const auto& entry : saves_) waiting.insert(entry.second.ranks.begin(), entry.second.ranks.end());
   if (std::ssize(waiting) < save.world || save.ranks.contains(*other.ranks.begin())) return;
   handlers_.failed({.cause = cause::kCheckpoint,
                     .detail = fmt::format("rank {} saves step {}, but rank {} step {}", *save.ranks.begin(),

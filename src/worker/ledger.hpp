@@ -31,12 +31,14 @@ class Ledger {
 
   void record(std::function<void(store::LeadLog&)> write);
   void add_metrics(std::string line);
+  void note_lost(const std::string& host);
   // Recorded less often as the attempt grows old, unless it is the `last` word.
   void note_progress(const protocol::Pulse& all, Duration age, bool last = false);
 
   // The file of recovery.checkpoint_glob to resume from, or empty.
   void pick_file(std::function<void(const std::string&)> then);
-  void find_latest();
+  // The answer if it is known. Else it is announced to all once it is.
+  std::optional<protocol::Latest> find_latest();
   void add(const protocol::Saved& saved);
   void measure_save(int64_t step);
   // Whether ranks are waiting for us.
@@ -61,6 +63,7 @@ class Ledger {
   int keep_;
   Handlers handlers_;
 
+  std::set<std::string> lost_;
   bool client_ = false;
   std::optional<int64_t> noted_step_;
   Duration noted_at_{};

@@ -100,27 +100,24 @@ Env with_real_python_path(Env env, const fs::path& source) {
   return env;
 }
 
-void check_folder(const store::RunFolder& folder, bool try_writing) {
-  if (!is_dir(folder.dir))
-    throw NodeError("it cannot see " + folder.dir.string(),
-                    "put run.root on a file system that every node has");
-  if (!try_writing) return;
+void check_folder(const store::RunFolder& folder) {
   const fs::path probe = folder.logs() / (".probe-" + random_hex(6));
   const Fd file(open(probe.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kFileMode));
   const bool written = file && write_all(file.get(), "x");
   const std::string reason = errno_text();
   unlink(probe.c_str());
-  if (!written) throw NodeError("it cannot write to " + folder.dir.string() + ": " + reason);
+  if (written) return;
+  if (is_dir(folder.dir)) throw NodeError("it cannot write to " + folder.dir.string() + ": " + reason);
+  throw NodeError("it cannot see " + folder.dir.string(), "put run.root on a file system that every node has");
 }
 
 }  // namespace
 
 Node::Node(const Config& config, const Layout& task, const protocol::Prepare& attempt,
-           const fs::path& local_dir, const std::string& socket, const Env& env) {
-  const store::RunFolder folder{attempt.run_dir};
-  check_folder(folder, task.local_rank == 0);
-  const store::RunInfo info = store::read_info(folder);
-  cwd_ = info.work_dir(folder);
+           const fs::path& local_dir, const std::string& socket, const Env& env) : cwd_(attempt.work_dir) {
+ const store::RunFolder folder{attempt.run_dir};
+  if (task.local_rank == 0) check_folder(folder);
+  const bool in_snapshot = !attempt.snapshot_of.empty();
   plan::Site site{.run_dir = folder.dir,
                   .config_file = folder.config(),
                   .local_dir = local_dir,
@@ -131,14 +128,14 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
                   .socket = socket,
                   .client_dir = config.uses_recipe() ? fs::path() : folder.client_dir(),
                   .checkpoint = attempt.checkpoint};
-  if (info.program) site.kept[*info.program] = folder.program(info.program_copy());
-  if (info.snapshot_of)
-    std::tie(site.code, site.source, site.python_path) =
-        std::tuple(folder.code(), *info.snapshot_of, python_roots(folder.code()));
+  if (!attempt.program.empty()) site.kept[attempt.program] = attempt.program_copy;
+  if (in_snapshot)
+ std::tie(site.code, site.source, site.python_path) =
+        std::tuple(folder.code(), attempt.snapshot_of, Strings{attempt.python_path});
   if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);
 
   config::check_required_env(config, env);  // a site may keep variables from its jobs
-  const Env inherited = info.snapshot_of ? with_real_python_path(env, *info.snapshot_of) : env;
+  const Env inherited = in_snapshot ? with_real_python_path(env, attempt.snapshot_of) : env;
   const int count = plan::ranks_per_task(config, task);
   for (int index = 0; index < count; ++index) {
     Layout place = layout::rank_within(task, count, index);
@@ -152,6 +149,17 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
                 folder.node_log(place.node_rank)};
     }
   }
+}
+
+protocol::Prepare read_for_nodes(const store::RunFolder& folder, int attempt) {
+  const store::RunInfo info = store::read_info(folder);
+  return {.run_dir = folder.dir,
+          .attempt = attempt,
+          .work_dir = info.work_dir(folder),
+          .snapshot_of = info.snapshot_of.value_or(""),
+          .python_path = info.snapshot_of ? join(python_roots(folder.code()), ":") : "",
+          .program = info.program.value_or(""),
+          .program_copy = folder.program(info.program_copy())};
 }
 
 std::string master_address(const Config& config, const Layout& task, const Env& env) {

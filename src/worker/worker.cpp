@@ -3,10 +3,8 @@
 #include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/random.hpp"
 #include "base/signals.hpp"
 #include "config/training.hpp"
-#include "layout/ports.hpp"
 #include "plan/setup.hpp"
 #include "store/checkpoint_files.hpp"
 #include "worker/clients.hpp"
@@ -15,6 +13,7 @@
 #include "worker/lead.hpp"
 #include "worker/local_dir.hpp"
 #include "worker/master_port.hpp"
+#include "worker/meeting.hpp"
 #include "worker/node.hpp"
 #include "worker/ranks.hpp"
 
@@ -23,32 +22,6 @@ namespace {
 
 using layout::Launcher;
 using protocol::Link;
-
-protocol::Credentials credentials_for(const Assignment& job) {
-  const layout::Layout& task = job.task;
-  const std::string group =
-      task.launcher == Launcher::kSlurm
-          ? fmt::format("job {} step {}", task.job.value_or(0), task.step.value_or(0))
-          : fmt::format("port {} run {}", task.master_port, job.config.text("run.name"));
-  // A lone worker talks only to itself, and needs no key on disk.
-  return {task.world_size == 1 ? random_hex(32) : protocol::load_key(job.env),
-          group + (job.supervised ? fmt::format(" attempt {}", *job.supervised) : "")};
-}
-
-std::vector<int> lead_ports(const layout::Layout& task) {
-  if (task.launcher == Launcher::kSlurm)
-    return layout::lead_ports(task.job.value_or(0), task.step.value_or(0));
-  return layout::lead_ports(static_cast<uint32_t>(task.master_port), 0);
-}
-
-// Of the settings that all workers must agree on.
-std::string digest(const config::Config& config) {
-  Json shared;
-  for (const auto& [key, setting] : config.settings()) {
-    if (!key.starts_with("launch.")) shared[key] = setting.value;
-  }
-  return protocol::hmac("settings", to_line(shared));
-}
 
 class Worker {
  public:

@@ -1,0 +1,175 @@
+// crowd CONFIG LEAD_PID PULSES: plays all workers but the first of WORLD_SIZE to a real lead, each on a socket
+// of its own, through a whole attempt. Prints as JSON what each phase took.
+
+#include <csignal>
+#include <ctime>
+#include <deque>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/socket.hpp"
+#include "config/load.hpp"
+#include "store/checkpoints.hpp"
+#include "worker/dialer.hpp"
+#include "worker/meeting.hpp"
+#include "worker/timing.hpp"
+
+namespace run {
+namespace {
+
+using protocol::Message;
+
+class Crowd {
+ public:
+  Crowd(worker::Assignment job, pid_t lead)
+      : job_(std::move(job)), tick_(worker::Timing(job_.config).tick), size_(job_.task.world_size - 1) {
+    raise_open_file_limit(size_ + 64);
+    if (clock_getcpuclockid(lead, &lead_clock_) != 0) throw Error("the lead is not running");
+  }
+
+  Json run(int pulses) {
+    measure("arrival", [&] {
+      dial();
+      await<protocol::Start>(size_);
+    });
+    await<protocol::Echo>(size_);
+    measure("heartbeats", [&] { rest(pulses * tick_); });
+    measure("latest", [&] {
+      send_from_all([](int) { return protocol::AskLatest{}; });
+      await<protocol::Latest>(size_);
+    });
+    replace_file(store::stage_checkpoint({attempt_.run_dir}, attempt_.attempt, 1) / "state", "x");
+    measure("checkpoint", [&] {
+      send_from_all([&](int index) { return protocol::Saved{1, index, size_}; });
+      await<protocol::Committed>(size_);
+    });
+    measure("stop", [&] {
+      members_.back().link->send(protocol::Stop{SIGTERM});
+      await<protocol::Decision>(size_);
+    });
+    measure("abort", [&] {
+      send_from_all([](int) { return protocol::Abort{}; });
+      await<protocol::Abort>(size_);
+      for (Member& member : members_) member.timer.reset();
+      send_from_all([](int) { return protocol::Done{true}; });
+      await<protocol::Finish>(size_);
+    });
+    int64_t messages = 0;
+    for (const int64_t count : heard_) messages += count;
+    report_["messages_but_echoes"] = messages - heard<protocol::Echo>();
+    return report_;
+  }
+
+ private:
+  struct Member {
+    std::unique_ptr<worker::Dialer> dialer;
+    std::unique_ptr<protocol::Link> link;
+    Loop::Handle timer;
+  };
+
+  double lead_seconds() const {
+    timespec time{};
+    clock_gettime(lead_clock_, &time);
+    return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
+  }
+
+  void measure(const char* phase, const std::function<void()>& play) {
+    const auto start = Clock::now();
+    const double before = lead_seconds();
+    play();
+    report_[phase] = {{"seconds", std::chrono::duration<double>(Clock::now() - start).count()},
+                      {"lead_seconds", lead_seconds() - before}};
+  }
+
+  // Only the lead's first port, or this process would spend its time on the seven that refuse it.
+  void dial() {
+    const std::vector ports{worker::lead_ports(job_.task).front()};
+    const protocol::Credentials credentials = worker::credentials_for(job_);
+    for (int number = 1; number <= size_; ++number) {
+      Member& member = members_.emplace_back();
+      member.dialer = std::make_unique<worker::Dialer>(
+          loop_, job_.task.master_addr, ports, credentials,
+          [this, &member, number](std::unique_ptr<protocol::Link> link) {
+            member.link = std::move(link);
+            member.link->set_handlers({.message = [this, &member](const Message& one) { on(member, one); },
+                                       .closed = [this](const std::string& why) { closed_ = why; }});
+            member.link->send(protocol::Arrive{
+                .worker = number, .node = number, .host = fmt::format("node{}", number), .settings = settings_});
+          });
+    }
+  }
+
+  void on(Member& member, const Message& message) {
+    ++heard_.at(message.index());
+    if (const auto* attempt = std::get_if<protocol::Prepare>(&message)) {
+      attempt_ = *attempt;
+      member.link->send(protocol::Ready{});
+    } else if (std::holds_alternative<protocol::Start>(message)) {
+      beat(member);
+    } else if (std::holds_alternative<protocol::Fence>(message)) {
+      member.link->send(protocol::Passed{kStep});
+    }
+  }
+
+  void beat(Member& member) {
+    member.link->send(protocol::Pulse{.client = true, .first_step = 1, .step = kStep, .quiet_ms = 0});
+    member.timer = loop_.after(tick_, [this, &member] { beat(member); });
+  }
+
+  void send_from_all(const std::function<Message(int index)>& message) {
+    for (int index = 0; const Member& member : members_) member.link->send(message(index++));
+  }
+
+  template <typename Kind>
+  int64_t& heard() {
+    return heard_.at(Message(Kind{}).index());
+  }
+
+  template <typename Kind>
+  void await(int64_t count) {
+    bool overdue = false;
+    const Loop::Handle timer = loop_.after(std::chrono::minutes(2), [&] { overdue = true; });
+    const int64_t& so_far = heard<Kind>();
+    // At the end, the lead hangs up on some before others have read its last word.
+    const bool is_last = std::is_same_v<Kind, protocol::Finish>;
+    loop_.run_until([&] { return so_far >= count || overdue || (closed_ && !is_last); });
+    if (so_far < count)
+      throw Error(fmt::format("only {} of {} had an answer: {}", so_far, count, closed_.value_or("time is up")));
+  }
+
+  void rest(Duration time) {
+    bool over = false;
+    const Loop::Handle timer = loop_.after(time, [&] { over = true; });
+    loop_.run_until([&] { return over; });
+  }
+
+  static constexpr int64_t kStep = 100'000;
+
+  worker::Assignment job_;
+  std::string settings_ = worker::digest(job_.config);
+  Duration tick_;
+  int size_;
+  clockid_t lead_clock_{};
+  Loop loop_;
+  std::deque<Member> members_;
+  protocol::Prepare attempt_;
+  std::array<int64_t, std::variant_size_v<Message>> heard_{};
+  std::optional<std::string> closed_;
+  Json report_;
+};
+
+}  // namespace
+}  // namespace run
+
+int main(int argc, char** argv) {
+  using namespace run;
+  try {
+    if (argc != 4) throw UsageError("usage: crowd CONFIG LEAD_PID PULSES");
+    const Env env = current_env();
+    Crowd crowd({config::load(argv[1], {}, env), layout::detect(env), env}, std::stoi(argv[2]));
+    write_stdout(to_line(crowd.run(std::stoi(argv[3]))) + "\n");
+    return 0;
+  } catch (const std::exception& error) {
+    return report(error);
+  }
+}
