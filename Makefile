@@ -8,6 +8,8 @@ LABS ?= 4
 PREFIX ?= $(HOME)/.local
 DIST ?= dist
 TORCH ?= 1
+PARTS ?= launch restart step scale calls snapshot seeing checkpoint goodput
+TEXT := $(or $(DATA),$(BUILD)/source.txt)
 TARGETS := run $(if $(filter 1,$(TORCH)),run-train)
 
 VARIANT := $(if $(filter 1,$(CUDA)),cuda,cpu)
@@ -30,7 +32,7 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build install package demo chaos test test-reference test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
+.PHONY: build install package demo chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
@@ -42,9 +44,8 @@ package: build
 	@envs/create "$(PACKAGER)" envs/package.txt
 	@PATH="$(PACKAGER)/bin:$(ENV)/bin:$$PATH" packaging/build $(BUILD) "$(ENV)" $(VARIANT) "$(DIST)"
 
-demo: build
-	@$(if $(DATA),,find src include -name '*pp' | LC_ALL=C sort | xargs cat >$(BUILD)/source.txt)
-	@$(BUILD)/bin/run submit configs/demo.toml --local data.path="$(or $(DATA),$(BUILD)/source.txt)" >/dev/null
+demo: build $(BUILD)/source.txt
+	@$(BUILD)/bin/run submit configs/demo.toml --local data.path="$(TEXT)" >/dev/null
 
 test: configure tools
 	@tests/install-lab
@@ -60,6 +61,11 @@ chaos: build tools
 test-reference: build tools
 	@tests/install-lab
 	RUN_SHAKESPEARE="$(or $(DATA),$(RUN_SHAKESPEARE))" $(PYTEST) -s tests/e2e/reference_run.py $(PYTEST_ARGS)
+
+test-slurm-versions: configure tools
+	@tests/install-lab
+	@$(CMAKE) --build $(BUILD) -j $(JOBS)
+	PATH="$(TOOLS)/bin:$$PATH" tests/slurm-versions "$(RUN_ENVS)" $(or $(SLURM),22.05 24.11 26.05) -- -n $(LABS) $(PYTEST_ARGS)
 
 test-sanitize: env tools
 	$(call configure,build-sanitize,-DRUN_SANITIZE=ON -DRUN_TORCH=OFF -DCMAKE_BUILD_TYPE=None)
@@ -77,11 +83,12 @@ test-cuda-build: tools
 	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e -m 'train and not long'
 
 # Needs no conda: it builds against the PyTorch that python3 has.
-test-gpu:
+test-gpu: $(BUILD)/source.txt
 	cmake -S . -B build-gpu -DRUN_TORCH=ON -DRUN_CUDA=ON
 	cmake --build build-gpu -j $(JOBS) --target all probe
 	RUN_BUILD="$(abspath build-gpu)" python3 -m unittest discover -v -s tests/gpu -p 'check_*.py'
 	python3 tests/bench/checkpoint.py build-gpu resources.gpus_per_node=1
+	python3 tests/bench/step.py build-gpu "$(TEXT)" gpu
 
 test-aarch64: env
 	PATH="$$PATH:$(ENV)/bin" tests/test-aarch64 "$(ENV)/include"
@@ -112,14 +119,18 @@ format: tools
 	"$(TOOLS)/bin/ruff" format --quiet
 	"$(TOOLS)/bin/biome" format --write templates >/dev/null
 
-bench: TARGETS += probe
-bench: build tools
-	"$(TOOLS)/bin/python" tests/bench/footprint.py $(BUILD)/bin/run
-	"$(TOOLS)/bin/python" tests/bench/snapshot.py $(BUILD)/bin/run
-	"$(TOOLS)/bin/python" tests/bench/seeing.py $(BUILD)/bin/run
-	"$(TOOLS)/bin/python" tests/bench/checkpoint.py $(BUILD)
+# All parts run, even after one has missed a target.
+bench: TARGETS += probe crowd
+bench: build tools $(BUILD)/source.txt
 	@tests/install-lab
-	"$(TOOLS)/bin/python" tests/bench/recovery.py $(BUILD)/bin/run
+	@status=0; for part in $(PARTS); do \
+	  case $$part in step | goodput) text="$(TEXT)" ;; *) text= ;; esac; \
+	  "$(TOOLS)/bin/python" tests/bench/$$part.py $(BUILD) $${text:+"$$text"} || status=1; \
+	done; exit $$status
+
+%/source.txt:
+	@mkdir -p $*
+	@find src include -name '*pp' | LC_ALL=C sort | xargs cat >$@
 
 docs: configure
 	@$(CMAKE) --build $(BUILD) --target key-reference run

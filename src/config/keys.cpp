@@ -94,7 +94,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "recovery.max_restarts", .type = kInteger, .fallback = "3", .min = 0, .max = kMaxCount,
    .help = "Restarts in a row, after failures, with no new checkpoint."},
   {.name = "recovery.heartbeat_timeout", .type = kDuration, .fallback = "10s",
-   .help = "A node that has not answered for this long is lost. At least 1s."},
+   .help = "A node that has not answered for this long is lost. At least 1s. For over 4,000 tasks, the default is 1s for every 400."},
   {.name = "recovery.hang_timeout", .type = kTimeLimit, .fallback = "10m",
    .help = "The longest time between two steps, from the first one on; or `\"unlimited\"`."},
   {.name = "recovery.start_timeout", .type = kTimeLimit, .fallback = "1h",

@@ -124,6 +124,14 @@ Settings layers(Settings settings, const fs::path& file, const Strings& override
   return settings;
 }
 
+// By default, the lead gets at most 2,000 pulses a second: five from each worker in a time-out.
+Config with_room_for_heartbeats(Config config) {
+  constexpr const char* kKey = "recovery.heartbeat_timeout";
+  const std::chrono::seconds needed(config.integer("resources.nodes") * config.tasks_per_node() / 400);
+  if (config.is_written(kKey) || needed <= config.duration(kKey)) return config;
+  return with_values(config, {{kKey, fmt::format("{}s", needed.count())}});
+}
+
 Config resolve(Settings settings, const fs::path& file, const Env& env, bool strict = true) {
   // "" takes back what a lower layer set. In the open tables it is a value like any other.
   std::erase_if(settings, [](const auto& entry) {
@@ -147,7 +155,7 @@ Config resolve(Settings settings, const fs::path& file, const Env& env, bool str
     if (key == nullptr) reject_at(setting.origin, "unknown key " + name, suggest_key(name));
     setting.value = check_value(name, *key, setting, env);
   }
-  return {std::move(settings), file};
+  return with_room_for_heartbeats({std::move(settings), file});
 }
 
 Config only_point(Sweep sweep, const fs::path& file) {

@@ -26,14 +26,14 @@ Link::Link(Loop& loop, Fd socket, Role role, Credentials credentials, Handlers h
 
 void Link::set_patience(Duration patience) const { run::set_patience(socket_, patience); }
 
-void Link::send(const Message& message) {
+void Link::send_encoded(std::string_view text) {
   if (!socket_ || !wire_.is_open()) return;
-  wire_.send(message);
+  wire_.send_encoded(text);
   flush();
 }
 
 void Link::on_ready() {
-  std::array<char, 16384> buffer{};
+  std::array<char, 16384> buffer;
   const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
   if (count == 0) return close("it closed the connection");
   if (count < 0 && errno != EAGAIN && errno != EINTR) return close(errno_text());

@@ -30,7 +30,8 @@ class Link {
   bool keys_differ() const { return wire_.keys_differ(); }
 
   // Does nothing unless the link is open.
-  void send(const Message& message);
+  void send(const Message& message) { send_encoded(encode(message)); }
+  void send_encoded(std::string_view text);
 
  private:
   void on_ready();

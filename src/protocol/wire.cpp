@@ -40,10 +40,7 @@ std::optional<Message> Wire::next() {
   return std::nullopt;
 }
 
-void Wire::send(const Message& message) {
-  const std::string text = encode(message);
-  put_frame(sign(role_, ++sent_, text) + text);
-}
+void Wire::send_encoded(std::string_view text) { put_frame(sign(role_, ++sent_, text).append(text)); }
 
 std::optional<std::string> Wire::take_frame() {
   if (inbox_.size() < kLengthBytes) return std::nullopt;
@@ -84,12 +81,13 @@ void Wire::check_proof(const std::string& frame) {
 }
 
 void Wire::derive_session_key(std::string_view lead_nonce, std::string_view worker_nonce) {
-  session_key_ = hmac(credentials_.key,
-                      fmt::format("run {} {} {} {}", kVersion, lead_nonce, worker_nonce, credentials_.scope));
+  session_.emplace(hmac(credentials_.key,
+                      fmt::format("run {} {} {} {}", kVersion, lead_nonce, worker_nonce, credentials_.scope)));
 }
 
 std::string Wire::sign(Role sender, uint64_t number, std::string_view text) const {
-  return hmac(session_key_, fmt::format("{} {} {}", sender == Role::kLead ? "lead" : "worker", number, text));
+  if (!session_) throw Error("it has not proved itself");
+  return session_->sign(fmt::format("{}{} {}", sender == Role::kLead ? 'L' : 'W', number, text));
 }
 
 }  // namespace run::protocol

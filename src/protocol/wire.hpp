@@ -39,7 +39,8 @@ class Wire {
   // Whether the peer is this attempt's own, to judge by its word, but has another key.
   bool keys_differ() const { return keys_differ_; }
 
-  void send(const Message& message);
+  void send(const Message& message) { send_encoded(encode(message)); }
+  void send_encoded(std::string_view text);
 
   // The bytes to write. The caller removes those that it has written.
   std::string& outbox() { return outbox_; }
@@ -59,7 +60,7 @@ class Wire {
   Credentials credentials_;
   State state_;
   std::string nonce_;
-  std::string session_key_;
+  std::optional<Signer> session_;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
   bool keys_differ_ = false;

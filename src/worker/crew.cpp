@@ -54,7 +54,8 @@ void Crew::on_message(uint64_t id, const protocol::Message& message) {
   if (std::holds_alternative<protocol::Pulse>(message)) {
     peer.beats = true;
  set_silence(peer, Duration::zero());
-    peer.link->send(protocol::Echo{});
+    static const std::string kEcho = protocol::encode(protocol::Echo{});
+ peer.link->send_encoded(kEcho);
   }
   if (peer.member) handlers_.message(*peer.member, message);
 }
@@ -91,8 +92,9 @@ void Crew::send(const Member& member, const protocol::Message& message) {
 }
 
 void Crew::broadcast(const protocol::Message& message) {
+  const std::string text = protocol::encode(message);
   for (auto& [id, peer] : peers_) {
-    if (peer.member) peer.link->send(message);
+    if (peer.member) peer.link->send_encoded(text);
   }
 }
 

@@ -72,7 +72,6 @@ class Training:
         self.model = Gpt(len(alphabet), config["model"]).to(device)
         self.parallel: nn.Module = self.model
         if self.world > 1:
-            dist.init_process_group("gloo")
             self.parallel = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
         self.weights, rule = list(self.model.parameters()), config["optimizer"]
         groups = [
@@ -114,6 +113,8 @@ class Training:
 
 
 def main(config_file: str, text_file: str, steps: str, device: str) -> None:
+    if "WORLD_SIZE" in os.environ:
+        dist.init_process_group("gloo")
     config = tomllib.loads(Path(config_file).read_text())
     training = Training(config, Path(text_file).read_text(), int(steps), device)
     every, seconds, since = config["train"]["log_every"], [], time.perf_counter()
@@ -125,7 +126,7 @@ def main(config_file: str, text_file: str, steps: str, device: str) -> None:
             since = time.perf_counter()
     if training.rank == 0:
         print(json.dumps({"step_seconds": seconds, "val_loss": training.validation_loss()}))
-    if training.world > 1:
+    if dist.is_initialized():
         dist.destroy_process_group()
 
 

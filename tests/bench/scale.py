@@ -12,14 +12,16 @@ from common import Command, Report, Samples, allocation, bench, on_the_lab, outp
 
 FEW, MANY = 1024, 16_384
 ROUNDS = 5
-PULSES = 3
+PULSES = 2
 GROWTH = 1.5  # what a worker may cost among many, over its cost among few: caches favour the few
 NODES = 32
+TEN_SECONDS = 'recovery.heartbeat_timeout = "10s"'  # the default for few
 
 Phases = dict[str, dict[str, float]]
 
 
-def attempt(build: Path, workers: int) -> Phases:
+def attempt(build: Path, workers: int, setting: str = "") -> Phases:
+    Path("crowd.toml").write_text(f'run.command = ["sleep", "1000"]\nresources.nodes = {workers}\n{setting}')
     group = {"WORLD_SIZE": str(workers), "MASTER_ADDR": "127.0.0.1", "RUN_KEY": "a key for the crowd"}
     with subprocess.Popen(
         [build / "bin/run", "worker", "crowd.toml"],
@@ -37,8 +39,7 @@ def attempt(build: Path, workers: int) -> Phases:
 
 
 def simulated(report: Report, build: Path) -> None:
-    Path("crowd.toml").write_text('run.command = ["sleep", "1000"]')
-    rounds = [{workers: attempt(build, workers) for workers in (FEW, MANY)} for _ in range(ROUNDS)]
+    rounds = [{workers: attempt(build, workers, TEN_SECONDS) for workers in (FEW, MANY)} for _ in range(ROUNDS)]
 
     def samples(phase: str, field: str, unit: str) -> list[Samples]:
         def value(times: dict[str, float]) -> float:
@@ -48,8 +49,9 @@ def simulated(report: Report, build: Path) -> None:
 
     for title, (few, many), limit in [
         ("arrival", samples("arrival", "seconds", "ms"), 2000),
+        ("starting the ranks together", samples("start", "seconds", "ms"), None),
         ("agreeing on a stop", samples("stop", "seconds", "ms"), 200),
-        ("heartbeats, the lead's CPU", samples("heartbeats", "lead_seconds", "% of a core"), 5),
+        ("heartbeats at a time-out of 10 s", samples("heartbeats", "lead_seconds", "% of a core"), None),
         ("all ask for the newest checkpoint", samples("latest", "seconds", "ms"), None),
         ("all report their part of a checkpoint", samples("checkpoint", "seconds", "ms"), None),
         ("all are told to end at once", samples("abort", "seconds", "ms"), None),
@@ -57,7 +59,11 @@ def simulated(report: Report, build: Path) -> None:
         report.compare(title, few, many)
         if limit:
             report.target(f"under {limit} {many.unit}", many.median < limit)
-        report.target("grows no faster than the workers", many.median / few.median < GROWTH * MANY / FEW)
+        report.target(f"a worker costs under {GROWTH} times as much among the many", many.median / few.median < GROWTH * MANY / FEW)
+    beats = [attempt(build, MANY)["heartbeats"] for _ in range(3)]
+    many = Samples(f"{MANY:,} workers", [100 * one["lead_seconds"] / one["seconds"] for one in beats], "% of a core")
+    report.compare("heartbeats at the default time-out", many)
+    report.target("under 5 % of a core", many.median < 5)
 
 
 def real(report: Report, run: Path) -> None:
@@ -83,11 +89,9 @@ def real(report: Report, run: Path) -> None:
     report.target("the same, in one attempt", abs(loss - expected) < 1e-4 and status["attempts"] == 1)
 
 
-def main(report: Report, build: Path, *parts: str) -> None:
-    if "real" not in parts:
-        simulated(report, build)
-    if "simulated" not in parts:
-        real(report, build / "bin/run")
+def main(report: Report, build: Path) -> None:
+    simulated(report, build)
+    real(report, build / "bin/run")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,15 @@
-"""seeing.py RUN: how long ls, status and report take on many runs and long ones. Exits 1 over a budget."""
+"""seeing.py BUILD: how long ls, status and report take on many runs and long ones. """
 
 import json
 import os
 import random
 import shutil
 import sys
-import tempfile
+from collections.abc import Sequence
+
 from pathlib import Path
 
-from footprint import Command, median_ms, output_of
+from common import Report, Samples, bench, output_of, time_in_turn
 
 # A run that fails once, and so has two attempts' events.
 PROGRAM = """
@@ -22,6 +23,7 @@ for step in range(first + 1, 101):
     assert (step, os.environ["RUN_ATTEMPT"]) != (70, "0")
 """
 # What a notebook would do: read the events and the last metrics of each run, or all metrics of one.
+PEER = "reading the same in Python"
 PEER_LS = """
 import glob, json
 for run in glob.glob("runs/*/run_*"):
@@ -71,40 +73,33 @@ def write_metrics(folder: Path, lines: int) -> None:
             print(json.dumps(line, separators=(",", ":")), file=file)
 
 
-def time_ls(run: Path, count: int) -> list[float]:
+def time_ls(run: Path, count: int) -> Sequence[Samples]:
     assert len(output_of([run, "ls"]).splitlines()) == count + 1
     os.sync()
-    return median_ms([[run, "ls"], [sys.executable, "-c", PEER_LS]], rounds=9)
+    return time_in_turn({"run": [run, "ls"], PEER: [sys.executable, "-c", PEER_LS]}, rounds=9)
 
 
-def main(run: Path) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        os.environ["HOME"] = scratch
-        folder = real_run(run)
-        age(folder)
-        multiply(folder, 2, 1000)
-        small, small_peer = time_ls(run, 1000)
-        multiply(folder, 1001, 10_000)
-        large, large_peer = time_ls(run, 10_000)
-        write_metrics(folder, 1_000_000)
-        os.sync()
-        commands: list[Command] = [[run, "report", folder], [sys.executable, "-c", PEER_CURVE]]
-        report, curve_peer = median_ms(commands, rounds=3)
-        (status,) = median_ms([[run, "status", folder]], rounds=21)
-    rows = [
-        ("ls, 1,000 runs", small, 100, small_peer),
-        ("ls, 10,000 runs", large, 12 * small, large_peer),
-        ("status, 1,000,000 lines", status, 30, curve_peer),
-        ("report, 1,000,000 lines", report, 2000, curve_peer),
-    ]
-    for name, value, budget, peer in rows:
-        print(
-            f"{name}: {value:.0f} ms, {'within' if value < budget else 'OVER'} the budget of {budget:.0f} ms"
-        )
-        print(f"  reading the same in Python: {peer:.0f} ms, {peer / value:.1f} times as much")
-    return 0 if all(value < budget for _, value, budget, _ in rows) else 1
+def main(report: Report, build: Path) -> None:
+    run = build / "bin/run"
+    folder = real_run(run)
+    age(folder)
+    multiply(folder, 2, 1000)
+    small, small_peer = time_ls(run, 1000)
+    multiply(folder, 1001, 10_000)
+    large, large_peer = time_ls(run, 10_000)
+    write_metrics(folder, 1_000_000)
+    os.sync()
+    page, peer = time_in_turn({"run": [run, "report", folder], PEER: [sys.executable, "-c", PEER_CURVE]}, rounds=3)
+    (status,) = time_in_turn({"run": [run, "status", folder]}, rounds=21)
+    for title, ours, theirs, budget in [
+        ("ls, 1,000 runs", small, small_peer, 100),
+        ("ls, 10,000 runs", large, large_peer, 12 * small.median),
+        ("status, 1,000,000 lines", status, peer, 30),
+        ("report, 1,000,000 lines", page, peer, 2000),
+    ]:
+        report.compare(title, ours, theirs)
+        report.target(f"under {budget:.0f} ms", ours.median < budget)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+    bench(main)

@@ -1,12 +1,12 @@
-"""snapshot.py RUN: the time of a snapshot, beside `cp -r`. Exits 1 if a budget is missed."""
+"""snapshot.py BUILD: the time of a snapshot, beside `cp -r`."""
 
+import contextlib
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from common import Report, bench, in_turn, milliseconds, output_of
 
 BUDGET_SECONDS = 1  # for the smaller tree
 GROWTH_BUDGET = 15  # for ten times the files
@@ -15,46 +15,38 @@ ROUNDS = 5
 
 def seconds(*command: str | Path) -> float:
     os.sync()  # so that no command pays for writing out what the one before it left
-    start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start
+    return milliseconds(list(command)) / 1000
 
 
-def measure(run: Path, files: int) -> tuple[float, float]:
+def measure(report: Report, run: Path, files: int) -> float:
     """Files of 2 kB, 100 to a folder, nine in ten of them tracked."""
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["HOME"] = scratch
-        tree = Path(scratch, "tree")
-        tree.mkdir()
-        os.chdir(tree)
-        subprocess.run(["git", "init", "--quiet"], check=True)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(tempfile.mkdtemp(dir=scratch)):
+        output_of(["git", "init", "--quiet"])
         Path("job.toml").write_text('run = { command = ["true"], snapshot = true, root = "../runs" }')
         for number in range(files):
             if number == files * 9 // 10:
-                subprocess.run(["git", "add", "."], check=True)
+                output_of(["git", "add", "."])
             path = Path(f"src/{number // 100}/{number}.py")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text("x = 1\n" * 340)
-        ours, copies = [], []
-        for round_number in range(ROUNDS):
-            ours.append(seconds(run, "submit", "job.toml", "--local"))
-            copies.append(seconds("cp", "-r", "src", f"../copy-{round_number}"))
+        sides = {
+            "run": lambda: seconds(run, "submit", "job.toml", "--local"),
+            "cp -r": lambda: seconds("cp", "-r", "src", tempfile.mkdtemp(dir=scratch)),
+        }
+        ours, copy = in_turn(sides, ROUNDS, "s")
         copied = sum(1 for _ in Path("../runs/job/run_1/code/src").rglob("*.py"))
         if copied != files:
             sys.exit(f"the snapshot has {copied} of {files} files")
-    snapshot, copy = statistics.median(ours), statistics.median(copies)
-    print(f"snapshot of {files} files: {snapshot:.2f} s")
-    print(f"  cp -r: {copy:.2f} s, {copy / snapshot:.2f} times as much")
-    return snapshot, copy
+    report.compare(f"a snapshot of {files:,} files", ours, copy)
+    return ours.median
 
 
-def main(run: Path) -> int:
-    (small, small_copy), (large, large_copy) = measure(run, 10_000), measure(run, 100_000)
-    print(
-        f"ten times the files take {large / small:.1f} times as long (cp -r: {large_copy / small_copy:.1f})"
-    )
-    return 0 if small < BUDGET_SECONDS and large / small < GROWTH_BUDGET else 1
+def main(report: Report, build: Path) -> None:
+    small = measure(report, build / "bin/run", 10_000)
+    report.target(f"under {BUDGET_SECONDS} s", small < BUDGET_SECONDS)
+    large = measure(report, build / "bin/run", 100_000)
+    report.target(f"under {GROWTH_BUDGET} times the above", large < GROWTH_BUDGET * small)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+    bench(main)

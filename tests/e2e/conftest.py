@@ -24,6 +24,12 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(f"skipped {report.nodeid}: {report.longrepr[2].removeprefix('Skipped: ')}")
 
 
+@pytest.fixture(autouse=True)
+def tooling(request):
+    for mark in request.node.iter_markers("tooling"):
+        need(*mark.args)
+
+
 @pytest.fixture
 def project(tmp_path):
     project = Project(tmp_path)
@@ -65,7 +71,7 @@ def check_lab():
         unavailable("the Slurm lab needs root, for its network namespaces")
     missing = [
         name
-        for name in ("slurmctld", "slurmd", "munged", "ip", "ch-run", "mpiexec.hydra")
+        for name in ("slurmctld", "slurmd", "munged", "ip")
         if not shutil.which(name, path=SYSTEM_PATH)
     ]
     if missing:

@@ -64,7 +64,7 @@ def test_a_restart_by_torchrun_continues_in_the_same_folder(project):
 
 
 @pytest.mark.train
-@pytest.mark.parametrize("mpirun", [OPEN_MPI, MPICH], ids=["Open MPI", "MPICH"])
+@pytest.mark.parametrize("mpirun", [OPEN_MPI, pytest.param(MPICH, marks=pytest.mark.tooling(*MPICH))], ids=["Open MPI", "MPICH"])
 def test_under_mpirun_on_two_nodes_with_no_master_given(lab, expected, mpirun):
     allocation = ["salloc", "--nodes=2", "--ntasks-per-node=2", "--nodelist=gpu[02-03]", *mpirun, "-n", "4"]
     # One launch for both: Open MPI's mpirun now and then hangs if its ranks exit at once.

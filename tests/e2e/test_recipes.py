@@ -39,6 +39,7 @@ def accuracy_by_pytorch(weights):
 
 
 @pytest.mark.long
+@pytest.mark.tooling
 def test_fashion_mnist_reaches_90_percent_on_two_nodes_and_tests_alike_on_any_ranks(lab):
     if not FASHION.is_dir():
         unavailable("this test needs Debian's dataset-fashion-mnist")

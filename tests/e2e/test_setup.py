@@ -166,6 +166,7 @@ def image(tmp_path):
 IN_CONTAINER = "[ -e /in-container ] && ! type srun && echo $RANK/$WORLD_SIZE $FROM_RANK"
 
 
+@pytest.mark.tooling("ch-run")
 def test_a_wrapper_puts_ranks_in_a_container(lab, image):
     wrapper = f'launch.wrapper = ["ch-run", "{image}", "--"]\n'
     config = lab.command(
@@ -176,6 +177,7 @@ def test_a_wrapper_puts_ranks_in_a_container(lab, image):
 
 
 @pytest.mark.release
+@pytest.mark.tooling("ch-run")
 def test_workers_run_in_a_container_without_slurm(lab, image):
     """As under `srun --container`, which the lab's Slurm lacks, the worker itself is inside."""
     for library in re.findall(r"/\S+", subprocess.check_output(["ldd", RUN], text=True)):

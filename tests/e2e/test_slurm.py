@@ -27,7 +27,8 @@ def test_ranks_get_their_places(lab, tasks):
     assert {(e["MASTER_ADDR"], e["MASTER_PORT"], e["CUDA_VISIBLE_DEVICES"]) for e in envs} == {
         (envs[0]["HOST"], str(20000 + int(answer["job_id"]) % 9000), "0,1")
     }
-    assert (lab.home / ".config/run/key").stat().st_mode & 0o777 == 0o600
+    assert not {"RUN_SUPERVISOR", "RUN_FROZEN_CONFIG"} & set(envs[0])
+    assert not (lab.home / ".config/run/key").exists()  # the supervisor's secret has served
 
 
 def test_env_follows_a_step_that_uses_part_of_the_job(lab):

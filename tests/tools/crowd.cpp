@@ -30,8 +30,13 @@ class Crowd {
   Json run(int pulses) {
     measure("arrival", [&] {
       dial();
+      await<protocol::Prepare>(size_);
+    });
+    measure("start", [&] {
+      send_from_all([](int) { return protocol::Ready{}; });
       await<protocol::Start>(size_);
     });
+    for (Member& member : members_) beat(member);
     await<protocol::Echo>(size_);
     measure("heartbeats", [&] { rest(pulses * tick_); });
     measure("latest", [&] {
@@ -81,14 +86,15 @@ class Crowd {
                       {"lead_seconds", lead_seconds() - before}};
   }
 
-  // Only the lead's first port, or this process would spend its time on the seven that refuse it.
+  // Only the lead's first port, or this process would spend its time on the seven that refuse it. Several
+  // loopback addresses, or it would spend it looking for free ports of its own.
   void dial() {
     const std::vector ports{worker::lead_ports(job_.task).front()};
     const protocol::Credentials credentials = worker::credentials_for(job_);
     for (int number = 1; number <= size_; ++number) {
       Member& member = members_.emplace_back();
       member.dialer = std::make_unique<worker::Dialer>(
-          loop_, job_.task.master_addr, ports, credentials,
+          loop_, fmt::format("127.0.0.{}", 1 + (number % 16)), ports, credentials,
           [this, &member, number](std::unique_ptr<protocol::Link> link) {
             member.link = std::move(link);
             member.link->set_handlers({.message = [this, &member](const Message& one) { on(member, one); },
@@ -103,9 +109,7 @@ class Crowd {
     ++heard_.at(message.index());
     if (const auto* attempt = std::get_if<protocol::Prepare>(&message)) {
       attempt_ = *attempt;
-      member.link->send(protocol::Ready{});
-    } else if (std::holds_alternative<protocol::Start>(message)) {
-      beat(member);
+      
     } else if (std::holds_alternative<protocol::Fence>(message)) {
       member.link->send(protocol::Passed{kStep});
     }

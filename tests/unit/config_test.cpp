@@ -18,6 +18,15 @@ Json values_of(const Config& config) {
   return values;
 }
 
+TEST(Config, TheDefaultHeartbeatSlowsDownForThousandsOfTasks) {
+  const auto heartbeat = [](const Strings& overrides) {
+    return config_of("resources = { nodes = 2000, gpus_per_node = 8 }", overrides).text("recovery.heartbeat_timeout");
+  };
+  EXPECT_EQ(heartbeat({}), "40s");
+  EXPECT_EQ(heartbeat({"launch.tasks=per-node"}), "10s");
+  EXPECT_EQ(heartbeat({"recovery.heartbeat_timeout=10s"}), "10s");
+}
+
 TEST(Config, LayersLieInOrder) {
   const TempDir dir;
   dir.write("home/.config/run/config.toml", "[slurm]\naccount = 'mine'\npartition = 'user'\nqos = 'user'");

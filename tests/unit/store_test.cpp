@@ -3,6 +3,8 @@
 #include "store/find.hpp"
 #include "store/rewind.hpp"
 #include "store/run_info.hpp"
+#include <fcntl.h>
+
 #include "store/programs.hpp"
 #include "support.hpp"
 
@@ -42,6 +44,26 @@ TEST(RunFolder, SharesEqualProgramsButNotTheirSource) {
   EXPECT_EQ(links_after_adding("one"), 1);
   EXPECT_EQ(links_after_adding("one"), 2);
   EXPECT_EQ(links_after_adding("two"), 1);
+}
+
+TEST(RunFolder, DoesNotShareACopyThatWasChangedOrIsOfAnotherProgram) {
+  const TempDir dir;
+  const auto keep = [&](const fs::path& source) {
+    NewRun run(dir.path(), "a");
+    run.keep();
+    keep_program(run.folder(), source, "p", run.previous());
+    EXPECT_EQ(read_file(run.folder().program("p")), read_file(source));
+    return run.folder().program("p");
+  };
+  // These are old enough for their copies to remember them.
+  EXPECT_EQ(fs::hard_link_count(keep("/bin/true")), 1);
+  EXPECT_EQ(fs::hard_link_count(keep("/bin/true")), 2);
+  const fs::path copy = keep("/bin/false");
+  EXPECT_EQ(fs::status(copy).permissions() & fs::perms::owner_write, fs::perms::none);
+  fs::permissions(copy, fs::perms::owner_all);
+  write_all(open_file(copy, O_WRONLY).get(), "changed");
+  fs::last_write_time(copy, fs::last_write_time(copy) + std::chrono::seconds(1));
+  EXPECT_EQ(fs::hard_link_count(keep("/bin/false")), 1);
 }
 
 // These lines are what format 1 stored, and stay as they are.

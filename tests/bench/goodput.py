@@ -1,0 +1,146 @@
+"""goodput.py BUILD TEXT [MINUTES]: the share of allocated time that becomes kept progress, through faults.
+
+Each side trains on two nodes of the lab for MINUTES (20). Needs root.
+"""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import submitit
+from common import HERE, REPO, Command, Report, Samples, bench, on_the_lab, output_of, torchrun_on_lab, wait_until
+
+SEED = 0
+FAULTS = ["crash", "crash", "hang", "preemption", "preemption"]
+NOTE_START = "date +%s.%N >>starts"
+
+
+class Step(NamedTuple):
+    number: float
+    start: float
+    end: float
+    process: float
+
+
+def schedule(seconds: float) -> list[tuple[float, str, int]]:
+    """Moment, fault and rank. Each fault falls within the middle half of its own fifth of the time."""
+    draw = random.Random(SEED)
+    kinds = draw.sample(FAULTS, len(FAULTS))
+    fifth = seconds / len(FAULTS)
+    return [((i + draw.uniform(0.25, 0.75)) * fifth, kind, draw.randrange(2)) for i, kind in enumerate(kinds)]
+
+
+def numbers_in(name: str) -> list[list[float]]:
+    text = Path(name).read_text() if Path(name).exists() else ""
+    return [list(map(float, line.split())) for line in text.splitlines(keepends=True) if line.endswith("\n")]
+
+
+def with_run(run: Path, program: Command) -> None:
+    Path("job.toml").write_text(f"""
+        run.command = {list(map(str, program))}
+        resources = {{ nodes = 2, cpus_per_rank = 1, time = "1h" }}
+        setup.job = ["{NOTE_START}"]
+        checkpoint.every = "10s"
+        recovery.hang_timeout = "10s"
+    """)
+    output_of([run, "submit", "job.toml"])
+
+
+def with_submitit(program: Command) -> None:
+    torchrun = torchrun_on_lab("--nproc-per-node=1", "--max-restarts=9", "--no-python", *program, elastic=True)
+
+    def train() -> None:
+        # Slurm 22.05 does not bring back a job that exits in its grace time, so it must ask to be.
+        if subprocess.run(torchrun).returncode != 0:
+            subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+
+    executor = submitit.SlurmExecutor("submitit")
+    variables = f"export OMP_NUM_THREADS=1 PYTHONPATH={REPO / 'share/python'}"
+    executor.update_parameters(nodes=2, ntasks_per_node=1, time=60, setup=[NOTE_START, variables])
+    executor.submit(train)
+
+
+def preempt() -> None:
+    """The job that takes the nodes notes when it has them, which ends the allocation."""
+    urgent = ["--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null"]
+    output_of(["sbatch", *urgent, "--wrap", "date +%s.%N >>ends"])
+
+
+@dataclass
+class Account:
+    """In seconds."""
+
+    allocated: float
+    kept: float
+    lost: float
+    saving: float
+
+    @property
+    def waste(self) -> float:
+        return self.allocated - self.kept
+
+    def __str__(self) -> str:
+        return (
+            f"of {self.allocated:.0f} s, {self.waste:.1f} s were wasted: {self.lost:.1f} in steps that were "
+            f"lost, {self.saving:.1f} between steps, {self.waste - self.lost - self.saving:.1f} with no training"
+        )
+
+
+def account(steps: list[Step], allocations: list[tuple[float, float]]) -> Account:
+    """A step is kept unless a later attempt has made it again."""
+    kept = {step.number: step.end - step.start for step in steps}
+    pauses = [b.start - a.end for a, b in zip(steps, steps[1:], strict=False) if a.process == b.process]
+    return Account(
+        allocated=sum(end - start for start, end in allocations),
+        kept=sum(kept.values()),
+        lost=sum(step.end - step.start for step in steps) - sum(kept.values()),
+        saving=sum(pauses),
+    )
+
+
+def ordeal(name: str, submit: Callable[[], None], seconds: float) -> Account:
+    Path(name).mkdir()
+    with contextlib.chdir(name), on_the_lab(nodes=2):
+        submit()
+        wait_until(lambda: numbers_in("starts"), "the job has started")
+        ((began,),) = numbers_in("starts")
+        for moment, fault, rank in schedule(seconds):
+            time.sleep(max(0, began + moment - time.time()))
+            if fault == "preemption":
+                preempt()
+            else:
+                pid = int(Path(f"pid-{rank}").read_text())
+                os.kill(pid, signal.SIGKILL if fault == "crash" else signal.SIGUSR1)
+        time.sleep(max(0, began + seconds - time.time()))
+        steps = [Step(*line) for line in numbers_in("steps")]
+        ends = [*numbers_in("ends"), [time.time()]]
+        if len({step.process for step in steps}) <= len(FAULTS):
+            sys.exit(f"{name} has not come back from every fault")
+        return account(steps, [(a, b) for (a,), (b,) in zip(numbers_in("starts"), ends, strict=True)])
+
+
+def main(report: Report, build: Path, text: Path, minutes: str = "20") -> None:
+    program: Command = [sys.executable, HERE / "resumable_gpt.py", REPO / "configs/shakespeare.toml", text]
+    sides = {"run": lambda: with_run(build / "bin/run", program), "submitit": lambda: with_submitit(program)}
+    seconds = 60 * float(minutes)
+    print("\nfaults: " + ", ".join(f"{fault} at {moment:.0f} s" for moment, fault, _ in schedule(seconds)))
+    accounts = {}
+    for name, submit in sides.items():
+        accounts[name] = ordeal(name, submit, seconds)
+        print(f"  {name}: {accounts[name]}", flush=True)
+    ours, theirs = (Samples(name, [100 * one.waste / one.allocated], "%") for name, one in accounts.items())
+    report.compare("allocated time that is not kept progress", ours, theirs)
+    report.target("at least 95 % is kept", ours.median <= 5)
+    report.target("at most a third of their waste", 3 * ours.median <= theirs.median)
+
+
+if __name__ == "__main__":
+    bench(main)

@@ -1,0 +1,75 @@
+"""resumable_gpt.py CONFIG TEXT: the program of goodput.py, the same on both sides. It trains without end.
+
+Under `run`, the client says when to save and where. Elsewhere, rank 0's clock does. SIGUSR1 makes it hang.
+"""
+
+import os
+import signal
+import sys
+import time
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import run_client
+import torch
+import torch.distributed as dist
+from eager_gpt import Training
+
+SECONDS = 10  # between checkpoints, and until a collective gives up
+UNDER_RUN = "RUN_SOCKET" in os.environ
+OWN = Path("checkpoint")
+
+
+@contextmanager
+def own_checkpoint(_step: int) -> Iterator[Path]:
+    draft = Path("draft")
+    draft.mkdir(exist_ok=True)
+    yield draft
+    if dist.get_rank() == 0:
+        with open(draft / "state.pt", "rb") as file:
+            os.fsync(file.fileno())
+        OWN.mkdir(exist_ok=True)
+        (draft / "state.pt").replace(OWN / "state.pt")
+
+
+def is_due(saved_at: float) -> bool:
+    flag = torch.tensor(time.time() - saved_at >= SECONDS)
+    dist.broadcast(flag, 0)
+    return bool(flag)
+
+
+def main(config: str, text: str) -> None:
+    signal.signal(signal.SIGUSR1, lambda *_: time.sleep(1e6))
+    dist.init_process_group("gloo", timeout=timedelta(seconds=SECONDS))
+    training = Training(tomllib.loads(Path(config).read_text()), Path(text).read_text(), last_step=100_000)
+    step = 0
+    folder = run_client.latest_checkpoint() if UNDER_RUN else OWN
+    if folder and (folder / "state.pt").exists():
+        step, weights, moments = torch.load(folder / "state.pt")
+        training.model.load_state_dict(weights)
+        training.optimizer.load_state_dict(moments)
+    Path(f"pid-{training.rank}").write_text(str(os.getpid()))
+    with open("steps" if training.rank == 0 else os.devnull, "a", buffering=1) as log:
+        saved_at = time.time()
+        while True:
+            step += 1
+            start = time.time()
+            training.step(step)
+            print(step, start, time.time(), os.getpid(), file=log)
+            now = run_client.step(step)
+            if now.checkpoint or (not UNDER_RUN and step % 10 == 0 and is_due(saved_at)):
+                with (run_client.checkpoint if UNDER_RUN else own_checkpoint)(step) as folder:
+                    if training.rank == 0:
+                        state = step, training.model.state_dict(), training.optimizer.state_dict()
+                        torch.save(state, folder / "state.pt")
+                saved_at = time.time()
+            if now.stop:
+                break
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
