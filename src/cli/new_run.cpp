@@ -11,8 +11,8 @@
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
 #include "plan/setup.hpp"
-#include "store/snapshot.hpp"
 #include "store/programs.hpp"
+#include "store/snapshot.hpp"
 
 namespace run::cli {
 namespace {
@@ -29,6 +29,13 @@ void check_syntax(const config::Config& config, const char* key) {
     config.reject(key, fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line, *error),
                   "each item must stand alone; put an if or a loop into one item");
   }
+}
+
+// Unless the job will wait for a run that may write them.
+void check_first_inputs(const config::Config& config, const Making& making) {
+  if (making.gated) return;
+  config::check_inputs(config);
+  config::check_first_weights(config);
 }
 
 void finish_folder(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
@@ -88,7 +95,7 @@ plan::Job future_job(const config::Config& config, const std::optional<store::Ru
 
 std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Making& making,
                                           const Invocation& invocation) {
-  if (!making.gated) config::check_first_weights(config);
+  check_first_inputs(config, making);
   auto run = std::make_unique<store::NewRun>(config.text("run.root"), config.text("run.name"));
   fill_folder(run->folder(), config, run->previous(), making, invocation);
   return run;
@@ -96,9 +103,7 @@ std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Ma
 
 std::unique_ptr<store::NewRun> create_sweep(const config::Sweep& sweep, const Making& making,
                                             const Invocation& invocation) {
-  for (const config::Config& config : sweep.points) {
-    if (!making.gated) config::check_first_weights(config);
-  }
+  for (const config::Config& config : sweep.points) check_first_inputs(config, making);
   const config::Config& first = sweep.points.front();
   auto made =
       std::make_unique<store::NewRun>(first.text("run.root"), first.text("run.name"), store::kSweepPrefix);

@@ -10,6 +10,7 @@
 #include "config/load.hpp"
 #include "config/rules.hpp"
 #include "config/toml.hpp"
+#include "config/training.hpp"
 #include "plan/script.hpp"
 #include "store/revision.hpp"
 #include "store/rewind.hpp"
@@ -128,6 +129,7 @@ class Resumption {
   }
 
   Ready prepare(const std::optional<store::RunFolder>& peer, bool gated, const Invocation& invocation) {
+    if (!gated) config::check_inputs(config_);  // what --after named may have completed without writing them
     const store::RunFolder& folder = run_.folder;
     log_ = store::LaunchLog::claim(folder, run_.history.next_launch(), options_.launch.in_foreground(),
                                    invocation.argv);

@@ -21,7 +21,7 @@ struct SubmitOptions {
 // The script may be meant for another machine, so what this one lacks is only worth a warning here.
 int dry_run(const config::Sweep& sweep, bool gated, const Env& env) {
   try {
-    for (const config::Config& config : sweep.points) check_surroundings(config, env);
+    for (const config::Config& config : sweep.points) check_surroundings(config, env, gated);
   } catch (const UsageError& error) {
     warn("{}", error.what());
   }

@@ -77,6 +77,17 @@ Strings resume_args(const Config& config, const Layout& place, const Site& site)
   return filled_list(config, "recovery.resume_args", {config, names});
 }
 
+// If shell text starts with the word, however it is quoted.
+std::optional<size_t> end_of_first_word(const std::string& text, const std::string& word) {
+  constexpr std::string_view kQuoting = "\"'\\";
+  size_t at = text.find_first_not_of(" \t\n");
+  for (const char letter : word) {
+    while (at < text.size() && text[at] != letter && kQuoting.find(text[at]) != std::string_view::npos) ++at;
+    if (at >= text.size() || text[at++] != letter) return std::nullopt;
+  }
+  return std::min(text.size(), text.find_first_not_of("\"'", at));
+}
+
 // The rank's set-up and command, less the wrapper.
 Strings command(const Config& config, const Site& site, const Placeholders& placeholders,
                 const Strings& more) {
@@ -84,8 +95,9 @@ Strings command(const Config& config, const Site& site, const Placeholders& plac
   const std::string setup = task_setup(config, kRankSetup, placeholders);
   if (config.has(kKey) && config.value(kKey).is_string()) {
     std::string text = placeholders.fill_shell(config.text(kKey), kKey);
-    const auto kept = site.kept.find(text.substr(0, text.find(' ')));
-    if (kept != site.kept.end()) text.replace(0, kept->first.size(), shell_quote(kept->second.string()));
+    for (const auto& [name, copy] : site.kept) {
+      if (const auto end = end_of_first_word(text, name)) text.replace(0, *end, shell_quote(copy.string()));
+    }
     for (const std::string& word : more) text = fmt::format("{} {}", trim(text), shell_quote(word));
     return setup.empty() ? Strings{"bash", "-eo", "pipefail", "-c", text}
                          : Strings{"bash", "-c", setup + "set -e\n" + text};
@@ -119,7 +131,8 @@ Env environment(const Config& config, const Layout& place, const Site& site, Env
               {"PYTHONFAULTHANDLER", "1"},  // for the stacks of a rank that hangs or crashes
 
               {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}});
-  for (const char* name : {"RUN_KEY", "RUN_DEVICE", "RUN_SUPERVISOR", "RUN_FROZEN_CONFIG",  "RUN_CHECKPOINT"}) env.erase(name);
+  for (const char* name : {"RUN_KEY", "RUN_DEVICE", "RUN_SUPERVISOR", "RUN_FROZEN_CONFIG", "RUN_CHECKPOINT"})
+    env.erase(name);
   if (!site.checkpoint.empty()) env["RUN_CHECKPOINT"] = site.checkpoint;
   if (!site.gloo_interface.empty()) env.emplace("GLOO_SOCKET_IFNAME", site.gloo_interface);
   if (const auto name = config.find<std::string>("launch.interface")) {

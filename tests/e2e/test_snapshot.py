@@ -163,7 +163,11 @@ def test_refresh_code_takes_a_new_one_and_keeps_the_old(lab):
     assert len(events(folder, "ended")) == 3
 
 
-@pytest.mark.parametrize("command", [["./build/train", "old"], "./build/train old"], ids=["list", "string"])
+@pytest.mark.parametrize(
+    "command",
+    [["./build/train", "old"], "./build/train old", ' "./build/train"\told'],
+    ids=["list", "string", "quoted"],
+)
 def test_a_rebuilt_binary_does_not_change_a_queued_job(lab, command):
     make_repo(lab, {".gitignore": "build/\n"}, {"build/train": ""})
     shutil.copy("/bin/echo", lab.dir / "build/train")

@@ -297,6 +297,15 @@ def test_after_a_sweep_waits_for_all_its_points(lab):
     lab.run("submit", "job.toml", "--after", "job/sweep_1", "--wait")
 
 
+@pytest.mark.train
+def test_inputs_may_be_missing_only_while_the_earlier_run_could_write_them(project):
+    first = project.submit(project.command(["true"]), "--local")
+    later = [project.gpt(), "data.path=missing.txt", "--after", first]
+    assert "missing.txt" not in project.run("submit", *later, "--dry-run").stderr
+    assert "missing.txt" in project.run("submit", *later, "--local", status=2).stderr
+    assert not first.with_name("run_2").exists()
+
+
 def test_a_local_run_waits_in_the_foreground(project):
     _, first = project.submit_in_background(project.command(HOLD), "--local")
     wait_for_ranks(first, 1)
