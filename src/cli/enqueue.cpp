@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <future>
+
 #include "advise/fit.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -108,18 +110,33 @@ std::vector<Submission> enqueue_sweep(Launching& launching, const store::Sweep& 
   return submissions;
 }
 
-// At first, Slurm gives one reason for all of a partition's limits.
-slurm::Explanation sharpen(const slurm::Explanation& reason, const config::Config& config,
-                           const slurm::Controller& controller, const std::string& cluster, const Env& env) {
-  try {
-    for (const advise::Finding& finding :
-         advise::check_fit(config, advise::partition_of(config, env), controller.partitions(cluster))) {
-      if (finding.severity == advise::Severity::kProblem) return {finding.detail, finding.remedy};
+using Partitions = std::shared_future<std::vector<slurm::Partition>>;
+
+// Asked beside the caller's own question if it is likely to be needed, and else only when it is.
+Partitions ask_for_partitions(const slurm::Controller& controller, const std::string& cluster, bool likely) {
+  return std::async(likely ? std::launch::async : std::launch::deferred, [controller, cluster] {
+    try {
+      return controller.partitions(cluster);
+    } catch (const Error&) {
+      return std::vector<slurm::Partition>();
     }
-  } catch (const Error&) {
-    return reason;
+  });
+}
+
+// At first, Slurm gives one reason for all of a partition's limits, and later versions none for its time
+// limit.
+std::optional<slurm::Explanation> why_hopeless(const std::string& reason, const config::Config& config,
+                                               const Partitions& partitions, const Env& env) {
+  const slurm::Explanation said = slurm::explain_reason(reason);
+  const bool undecided = reason == "None" && config.has("resources.time");
+  if ((said.hopeless || undecided) && !partitions.get().empty()) {
+    for (const advise::Finding& finding :
+         advise::check_fit(config, advise::partition_of(config, env), partitions.get())) {
+      if (finding.severity == advise::Severity::kProblem && (said.hopeless || finding.check == "time"))
+        return slurm::Explanation{finding.detail, finding.remedy};
+    }
   }
-  return reason;
+  return said.hopeless ? std::optional(said) : std::nullopt;
 }
 
 }  // namespace
@@ -142,6 +159,8 @@ void warn_if_hopeless(const std::vector<Ready>& runs, const std::vector<Submissi
                       const Env& env, const Signals& signals) {
   const slurm::Job job = submissions.front().answer.job.value_or(slurm::Job{});
   const slurm::Controller controller(env, signals.fd(), std::chrono::seconds(2));
+  const Partitions partitions =
+      ask_for_partitions(controller, job.cluster, /*likely=*/runs.front().config.has("resources.time"));
   slurm::Queue queue;
   try {
     const slurm::Job first{submissions.front().job_ids.front(), job.cluster};
@@ -153,12 +172,12 @@ void warn_if_hopeless(const std::vector<Ready>& runs, const std::vector<Submissi
   for (const Submission& submission : submissions) {
     if (!submission.answer.job) continue;
     const slurm::JobState& state = queue[submission.job_ids.front()];
-    if (state.name != "PENDING" || !slurm::explain_reason(state.reason).hopeless) continue;
-    const slurm::Explanation reason =
-        sharpen(slurm::explain_reason(state.reason), runs[submission.runs.front()].config, controller,
-                job.cluster, env);
-    warn("job {0} can never start as it is: {1} ({2})\n  hint: `run cancel {0}`, and {3}",
-         submission.answer.job->id, reason.words, state.reason, reason.remedy);
+    if (state.name != "PENDING") continue;
+    const auto reason = why_hopeless(state.reason, runs[submission.runs.front()].config, partitions, env);
+    if (!reason) continue;
+    warn("job {0} can never start as it is: {1}{2}\n  hint: `run cancel {0}`, and {3}",
+         submission.answer.job->id, reason->words, state.reason == "None" ? "" : " (" + state.reason + ")",
+         reason->remedy);
   }
 }
 

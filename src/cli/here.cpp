@@ -40,7 +40,7 @@ void check_allocation(const config::Config& config, const Env& env) {
 Env allocation_env(Env env) {
   constexpr auto kOfAStep = std::to_array<std::string_view>(
       {"SLURM_STEP", "SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_PTY_", "SLURM_DISTRIBUTION", "SLURM_NTASKS",
-       "SLURM_NPROCS", "PMI_", "PMIX_"});
+       "SLURM_NPROCS", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "PMI_", "PMIX_"});
   std::erase_if(env, [&](const auto& entry) {
     return std::ranges::any_of(kOfAStep,
                                [&](std::string_view prefix) { return entry.first.starts_with(prefix); });

@@ -201,7 +201,8 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
     std::ranges::stable_partition(usable,
                                   [&](const std::string& host) { return !has(decision.left_out, host); });
   }
-  if (!decision.left_out.empty())
+  // Later versions of Slurm would move each step to the least used nodes, away from what is set up there.
+  if (!decision.left_out.empty() || (situation.own_job && usable.size() > rules.nodes))
     decision.nodes.assign(usable.begin(), usable.begin() + static_cast<ptrdiff_t>(rules.nodes));
   const Drought drought = drought_of(history.campaign(), situation.mark);
   decision.delay = back_off(std::max(drought.failures, drought.unheard));

@@ -70,9 +70,7 @@ def check_lab():
     if os.geteuid() != 0:
         unavailable("the Slurm lab needs root, for its network namespaces")
     missing = [
-        name
-        for name in ("slurmctld", "slurmd", "munged", "ip")
-        if not shutil.which(name, path=SYSTEM_PATH)
+        name for name in ("slurmctld", "slurmd", "munged", "ip") if not shutil.which(name, path=SYSTEM_PATH)
     ]
     if missing:
         unavailable(f"the Slurm lab needs {', '.join(missing)} (envs/debian.txt)")

@@ -64,7 +64,9 @@ def test_a_restart_by_torchrun_continues_in_the_same_folder(project):
 
 
 @pytest.mark.train
-@pytest.mark.parametrize("mpirun", [OPEN_MPI, pytest.param(MPICH, marks=pytest.mark.tooling(*MPICH))], ids=["Open MPI", "MPICH"])
+@pytest.mark.parametrize(
+    "mpirun", [OPEN_MPI, pytest.param(MPICH, marks=pytest.mark.tooling(*MPICH))], ids=["Open MPI", "MPICH"]
+)
 def test_under_mpirun_on_two_nodes_with_no_master_given(lab, expected, mpirun):
     allocation = ["salloc", "--nodes=2", "--ntasks-per-node=2", "--nodelist=gpu[02-03]", *mpirun, "-n", "4"]
     # One launch for both: Open MPI's mpirun now and then hangs if its ranks exit at once.
@@ -262,9 +264,15 @@ def test_last_is_also_a_run_that_a_worker_made(project):
 def test_fewer_ranks_than_configured_never_go_unsaid(lab):
     worker = [RUN, "worker", lab.command(["true"]), "resources.ranks_per_node=4"]
     assert "is for 4 ranks, but 2 were started" in lab.call("srun", "-N1", "-n2", *worker).stderr
-    assert "only this one was started" in lab.call(*MPICH, "-n", "1", *worker, status=2).stderr
 
 
+@pytest.mark.tooling(*MPICH)
+def test_a_lone_worker_under_mpirun_does_not_pass_for_four_ranks(project):
+    worker = [RUN, "worker", project.command(["true"]), "resources.ranks_per_node=4"]
+    assert "only this one was started" in project.call(*MPICH, "-n", "1", *worker, status=2).stderr
+
+
+@pytest.mark.tooling(*MPICH)
 def test_mpirun_as_the_command_is_the_innermost_launcher(lab):
     folder = lab.submit(lab.command([*MPICH, "-n", "2", str(RUN), "env", "--json"]), "--local")
     places = [json.loads(line) for line in (folder / "logs/rank-0.log").read_text().splitlines()]

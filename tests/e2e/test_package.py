@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import BUILD, REPO, RUN, check_result, metrics
 
-pytestmark = pytest.mark.train
+pytestmark = [pytest.mark.train, pytest.mark.tooling]
 ENVS = os.environ.get("RUN_ENVS", REPO / ".envs")
 
 

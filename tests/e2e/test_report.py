@@ -55,6 +55,7 @@ def visit(project, page, width=1200):
 
 
 @pytest.mark.release
+@pytest.mark.tooling
 def test_a_run_with_a_fault_is_drawn_and_accounted_for(lab, browser):
     folder = lab.submit(lab.toy(more="resources = {nodes = 2, gpus_per_node = 1}"), "checkpoint.every=40")
     wait_for_steps(folder, attempt=0, count=45)
@@ -114,6 +115,7 @@ def test_a_sweep_is_overlaid_with_the_settings_that_differ(project, browser):
 
 
 @pytest.mark.release
+@pytest.mark.tooling
 def test_a_run_that_has_not_begun_has_a_report_and_an_error_would_be_seen(lab, browser):
     lab.submit(lab.command(["true"], 'slurm.sbatch_args = ["--hold"]'))
     page = Path(lab.run("report", "-o", "page.html").stdout.strip())

@@ -163,8 +163,14 @@ def test_a_pending_job_is_explained_and_a_hopeless_one_is_warned_of(lab):
     text = lab.run("status").stdout
     assert "may not start yet" in text and re.search(r"start +expected at \d{4}-.*, in [12]h", text), text
     for setting, words in (("resources.time=5d", "train allows 2d"), ("resources.nodes=9", "1 to 4")):
-        assert re.search(f"can never start as it is: .*{words}", lab.run("submit", config, setting).stderr)
-        assert re.search("start +never", lab.run("status").stdout)
+        result = lab.run("submit", config, setting, status=None)
+        if (
+            "Requested node configuration is not available" in result.stderr
+        ):  # Slurm 24.11 refuses 9 nodes itself
+            assert (setting, result.returncode) == ("resources.nodes=9", 1)
+            continue
+        assert result.returncode == 0 and re.search(f"can never start as it is: .*{words}", result.stderr)
+        wait_until(lambda: re.search("start +never", lab.run("status").stdout), "Slurm says so too")
     assert lab.run("submit", config, 'sweep.resources.time=["1m", "5d"]').stderr.count("can never start") == 1
 
 
