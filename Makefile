@@ -128,8 +128,9 @@ bench: build tools $(BUILD)/source.txt
 	  "$(TOOLS)/bin/python" tests/bench/$$part.py $(BUILD) $${text:+"$$text"} || status=1; \
 	done; exit $$status
 
-%/source.txt:
-	@mkdir -p $*
+.PHONY: $(BUILD)/source.txt
+$(BUILD)/source.txt:
+	@mkdir -p $(BUILD)
 	@find src include -name '*pp' | LC_ALL=C sort | xargs cat >$@
 
 docs: configure

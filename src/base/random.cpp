@@ -1,9 +1,6 @@
 #include "base/random.hpp"
 
-
 #include <sys/random.h>
-
-
 
 #include "base/error.hpp"
 #include "base/text.hpp"

@@ -9,8 +9,8 @@
 #include "base/log.hpp"
 #include "base/signals.hpp"
 #include "store/git.hpp"
-#include "store/snapshot.hpp"
 #include "store/programs.hpp"
+#include "store/snapshot.hpp"
 
 namespace run::cli {
 namespace {

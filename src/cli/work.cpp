@@ -87,7 +87,7 @@ int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
 }
 
 int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folder, int attempt) {
-  if (worker::is_lead(job.task)) job.attempt = {{fs::canonical(folder.dir)}, attempt};
+  if (worker::is_lead(job.task)) job.attempt = {find_on_this_node(folder.dir), attempt};
   const worker::Result result = worker::run_worker(job);
   const auto supervisor = job.supervisor();
   const bool is_deputy = job.task.local_rank == 0 && job.task.node_rank <= supervise::kDeputies;
@@ -100,6 +100,12 @@ int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folde
 }
 
 }  // namespace
+
+store::RunFolder find_on_this_node(const fs::path& dir) {
+  if (is_dir(dir)) return {fs::canonical(dir)};
+  throw UsageError(dir.string() + " is not a folder on " + host_name(),
+                   "put run.root on a file system that every node has");
+}
 
 int work(const config::Config& config, const WorkOptions& options, const Invocation& invocation) {
   worker::Assignment job{config, find_place(config, options, invocation.env), invocation.env,

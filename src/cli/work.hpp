@@ -18,4 +18,7 @@ struct WorkOptions {
 // Makes this process a worker, and returns the status to exit with.
 int work(const config::Config& config, const WorkOptions& options, const Invocation& invocation);
 
+// Throws a UsageError if this node does not have the folder.
+store::RunFolder find_on_this_node(const fs::path& dir);
+
 }  // namespace run::cli

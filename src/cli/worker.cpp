@@ -22,13 +22,9 @@ int run_worker(WorkerOptions options, const Invocation& invocation) {
     const store::RunFolder& folder = options.work.folder.emplace(fs::absolute(options.target));
     return work(config::parse_frozen(*frozen, folder.config(), invocation.env), options.work, invocation);
   }
-  if (!is_dir(options.target)) {
-    if (options.work.attempt)
-      throw UsageError(options.target + " is not a folder on " + host_name(),
-                       "put run.root on a file system that every node has");
+  if (!options.work.attempt && !is_dir(options.target))
     return work(config::load(options.target, options.overrides, invocation.env), options.work, invocation);
-  }
-  const store::RunFolder folder{fs::canonical(options.target)};
+  const store::RunFolder folder = find_on_this_node(options.target);
   store::read_info(folder);
   if (!options.work.attempt) store::check_owned(folder);
   if (!std::ranges::all_of(options.overrides,

@@ -5,8 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-
-
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/random.hpp"

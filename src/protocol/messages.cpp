@@ -12,7 +12,8 @@ auto members(Arrive& m) {
   return std::tie(m.worker, m.node, m.host, m.master_addr, m.master_port, m.settings);
 }
 auto members(Prepare& m) {
-  return std::tie(m.run_dir, m.attempt, m.master_addr, m.master_port, m.checkpoint, m.work_dir, m.snapshot_of, m.python_path, m.program, m.program_copy);
+  return std::tie(m.run_dir, m.attempt, m.master_addr, m.master_port, m.checkpoint, m.work_dir, m.snapshot_of,
+                  m.python_path, m.program, m.program_copy);
 }
 auto members(Pulse& m) {
   return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,

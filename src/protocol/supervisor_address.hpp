@@ -9,7 +9,8 @@
 
 namespace run::protocol {
 
-// A supervisor gives its workers the text of config.toml in this variable, so that they do not all read the file.
+// A supervisor gives its workers the text of config.toml in this variable, so that they do not all read the
+// file.
 constexpr const char* kConfigVariable = "RUN_FROZEN_CONFIG";
 
 // Where a lead finds its supervisor, which passes this on in the workers' environment.

@@ -81,8 +81,8 @@ void Wire::check_proof(const std::string& frame) {
 }
 
 void Wire::derive_session_key(std::string_view lead_nonce, std::string_view worker_nonce) {
-  session_.emplace(hmac(credentials_.key,
-                      fmt::format("run {} {} {} {}", kVersion, lead_nonce, worker_nonce, credentials_.scope)));
+  session_.emplace(hmac(credentials_.key, fmt::format("run {} {} {} {}", kVersion, lead_nonce, worker_nonce,
+                                                      credentials_.scope)));
 }
 
 std::string Wire::sign(Role sender, uint64_t number, std::string_view text) const {

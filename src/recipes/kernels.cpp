@@ -55,7 +55,8 @@ inline Normal normal_at(Floats x) {
   const Floats t = 1 / (1 + (0.231641888F * larger(x, -x)));
   const Floats tail =
       bell * t *
-      (0.127414796F + (t * (-0.142248368F + (t * (0.710706871F + (t * (-0.726576014F + (t * 0.530702715F))))))));
+      (0.127414796F +
+       (t * (-0.142248368F + (t * (0.710706871F + (t * (-0.726576014F + (t * 0.530702715F))))))));
   return {x < 0 ? tail : 1 - tail, bell * 0.398942280F};
 }
 

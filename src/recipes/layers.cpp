@@ -87,10 +87,11 @@ struct Attention : torch::autograd::Function<Attention> {
     const at::Tensor qkv = context->get_saved_variables().front();
     const at::Tensor dy = gradients.front().contiguous();
     const at::Tensor dqkv = at::zeros_like(qkv);
-    for_heads(qkv, context->saved_data["heads"].toInt(), [&](const kernels::Head& head, int64_t in, int64_t out) {
-      kernels::attend_backward(head, qkv.const_data_ptr<float>() + in, dy.const_data_ptr<float>() + out,
-                               dqkv.data_ptr<float>() + in);
-    });
+    for_heads(qkv, context->saved_data["heads"].toInt(),
+              [&](const kernels::Head& head, int64_t in, int64_t out) {
+                kernels::attend_backward(head, qkv.const_data_ptr<float>() + in,
+                                         dy.const_data_ptr<float>() + out, dqkv.data_ptr<float>() + in);
+              });
     return {dqkv, {}};
   }
 };

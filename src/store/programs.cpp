@@ -26,8 +26,9 @@ struct stat examine(const Fd& file) {
 
 // Changes when either file does.
 std::string kinship(const struct stat& original, const struct stat& copy) {
-  return fmt::format("{} {} {}.{} {} {}.{}", original.st_ino, original.st_size, original.st_ctim.tv_sec,
-                     original.st_ctim.tv_nsec, copy.st_size, copy.st_mtim.tv_sec, copy.st_mtim.tv_nsec);
+  return fmt::format("{} {} {} {}.{} {} {}.{}", original.st_dev, original.st_ino, original.st_size,
+                     original.st_ctim.tv_sec, original.st_ctim.tv_nsec, copy.st_size, copy.st_mtim.tv_sec,
+                     copy.st_mtim.tv_nsec);
 }
 
 bool is_our_copy(const Fd& original, const fs::path& path) {

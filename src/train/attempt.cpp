@@ -9,9 +9,9 @@
 #include "config/training.hpp"
 #include "store/find.hpp"
 #include "store/git.hpp"
+#include "store/programs.hpp"
 #include "store/run_info.hpp"
 #include "store/snapshot.hpp"
-#include "store/programs.hpp"
 #include "train/exchange.hpp"
 
 namespace run::train {

@@ -33,9 +33,9 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store
 // LibTorch's own pinned memory would round the size up to a power of two.
 std::shared_ptr<void> pin(void* memory, size_t bytes);
 
-// Copies through pinned memory, on a stream of its own, so the device computes meanwhile. Only the calling
+// Copies from pinned memory on a stream of its own, so the device computes meanwhile. Only the calling
 // thread waits for it.
-at::Tensor upload(const at::Tensor& tensor, c10::Device device);
+at::Tensor upload(const at::Tensor& pinned, c10::Device device);
 
 // Keeps an upload's memory from being used again before this thread's stream is done with it.
 void adopt(const at::Tensor& uploaded);

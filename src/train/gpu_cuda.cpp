@@ -1,5 +1,5 @@
 #include <ATen/Context.h>
-#include <ATen/ops/empty_like.h>
+
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda_runtime_api.h>
@@ -44,11 +44,10 @@ std::shared_ptr<void> pin(void* memory, size_t bytes) {
   return nullptr;
 }
 
-at::Tensor upload(const at::Tensor& tensor, c10::Device device) {
+at::Tensor upload(const at::Tensor& pinned, c10::Device device) {
+  // A process has one device.
   static const auto kStream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, device.index());
   const c10::cuda::CUDAStreamGuard guard(kStream);
-  // With the strides that a direct copy would give it, so that the same kernels run.
-  const at::Tensor pinned = at::empty_like(tensor, tensor.options().pinned_memory(true)).copy_(tensor);
   at::Tensor uploaded = pinned.to(device, /*non_blocking=*/true);
   kStream.synchronize();
   return uploaded;

@@ -19,7 +19,7 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store
 
 std::shared_ptr<void> pin(void* /*memory*/, size_t /*bytes*/) { return nullptr; }
 
-at::Tensor upload(const at::Tensor& tensor, c10::Device device) { return tensor.to(device); }
+at::Tensor upload(const at::Tensor& pinned, c10::Device device) { return pinned.to(device); }
 
 void adopt(const at::Tensor& /*uploaded*/) {}
 

@@ -7,6 +7,8 @@
 namespace run::train {
 namespace {
 
+constexpr size_t kMostOnDevice = 2;  // batches; a longer queue stays in the host's memory
+
 at::Tensor random_state(c10::Device device) {
   const auto of = [](c10::Device one) { return at::globalContext().defaultGenerator(one).get_state(); };
   return device.is_cpu() ? of(device) : at::cat({of(c10::kCPU), of(device)});
@@ -70,7 +72,10 @@ void Loader::read_ahead(bool grad_mode) {
     for (int64_t index = 1; index < count_; ++index) {
       Batch batch = read(index);
       for (at::Tensor* tensor : {&batch.input, &batch.target}) {
-        if (device_.is_cuda() && tensor->defined() && tensor->is_cpu()) *tensor = gpu::upload(*tensor, device_);
+        if (!device_.is_cuda() || !tensor->defined() || !tensor->is_cpu()) continue;
+        // With the strides that a copy to the device would give it, so that the same kernels run.
+        *tensor = at::empty_like(*tensor, tensor->options().pinned_memory(true)).copy_(*tensor);
+        if (ahead_ <= kMostOnDevice) *tensor = gpu::upload(*tensor, device_);
       }
       std::unique_lock lock(mutex_);
       ready_.push_back(std::move(batch));

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-
-
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/socket.hpp"
@@ -53,9 +51,9 @@ void Crew::on_message(uint64_t id, const protocol::Message& message) {
   if (arrival != nullptr && !on_arrival(id, *arrival)) return;
   if (std::holds_alternative<protocol::Pulse>(message)) {
     peer.beats = true;
- set_silence(peer, Duration::zero());
+    set_silence(peer, Duration::zero());
     static const std::string kEcho = protocol::encode(protocol::Echo{});
- peer.link->send_encoded(kEcho);
+    peer.link->send_encoded(kEcho);
   }
   if (peer.member) handlers_.message(*peer.member, message);
 }
@@ -83,7 +81,7 @@ void Crew::drop(uint64_t id, const std::string& reason) {
   saw_other_key_ |= peer.link->keys_differ();
   if (!peer.member) return;
   set_silence(peer, Duration::zero());
---size_;
+  --size_;
   handlers_.lost(*peer.member, reason);
 }
 

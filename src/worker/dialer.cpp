@@ -57,7 +57,7 @@ void Dialer::dial(Line& line) {
 void Dialer::retry(Line& line, const std::string& obstacle) {
   // Only a warning: whoever said so has not proved to be the lead.
   if (line.link && line.link->keys_differ() && !std::exchange(saw_other_key_, true)) {
-    warn("{} and the lead on {} have different keys; where homes are not shared, set RUN_KEY", host_name(),
+    warn("{} and the lead on {} have different keys; set RUN_KEY to the same secret on both", host_name(),
          host_);
   }
   line.obstacle = obstacle;

@@ -103,7 +103,7 @@ void Lead::on_arrival_timeout() {
                               roster.expected(), format_duration(timing_.arrival), roster.missing()),
         .hint =
             crew_.saw_other_key()
-                ? "a worker had another key: where homes are not shared, set RUN_KEY before you submit"
+                ? "a worker had another key: set RUN_KEY to the same secret on all nodes"
                 : "check that those nodes are up and can reach " + host_name() + ", or raise launch.timeout",
         .blame = crew_.saw_other_key() ? Blame::kNone : Blame::kNode});
 }
@@ -273,7 +273,8 @@ void Lead::on_lost(Member& member, const std::string& reason) {
   if (overdue_ && --reports_owed_ == 0) conclude_hang();
   // If all other nodes fall silent at once, it is this one that is cut off.
   const auto& silent = crew_.silent_hosts();
-  if (hosts_ > 2 && silent.size() - silent.count(member.arrival.host) + 2 == hosts_) blame_own_node(host_ + " was cut off from all other nodes");
+  if (hosts_ > 2 && silent.size() - silent.count(member.arrival.host) + 2 == hosts_)
+    blame_own_node(host_ + " was cut off from all other nodes");
   if (!blamed_self_)
     lose(member.arrival.host,
          fmt::format("lost worker {} on {}: {}", member.arrival.worker, member.arrival.host, reason));
@@ -310,8 +311,7 @@ void Lead::abort(bool now) {
     deadline_ = loop_.after(kAbortTimeout, [this] {
       // Their ranks cannot be killed, as when a GPU or a file system is stuck.
       crew_.for_each([this](const Member& member) {
-        if (!member.done)
-          ledger_.note_lost(member.arrival.host);
+        if (!member.done) ledger_.note_lost(member.arrival.host);
       });
       finish();
     });

@@ -25,8 +25,7 @@ protocol::Credentials credentials_for(const Assignment& job) {
       task.launcher == Launcher::kSlurm
           ? fmt::format("job {} step {}", task.job.value_or(0), task.step.value_or(0))
           : fmt::format("port {} run {}", task.master_port, job.config.text("run.name"));
-  return {key_for(job),
-          group + (job.supervised ? fmt::format(" attempt {}", *job.supervised) : "")};
+  return {key_for(job), group + (job.supervised ? fmt::format(" attempt {}", *job.supervised) : "")};
 }
 
 std::vector<int> lead_ports(const layout::Layout& task) {

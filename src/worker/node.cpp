@@ -108,14 +108,16 @@ void check_folder(const store::RunFolder& folder) {
   unlink(probe.c_str());
   if (written) return;
   if (is_dir(folder.dir)) throw NodeError("it cannot write to " + folder.dir.string() + ": " + reason);
-  throw NodeError("it cannot see " + folder.dir.string(), "put run.root on a file system that every node has");
+  throw NodeError("it cannot see " + folder.dir.string(),
+                  "put run.root on a file system that every node has");
 }
 
 }  // namespace
 
 Node::Node(const Config& config, const Layout& task, const protocol::Prepare& attempt,
-           const fs::path& local_dir, const std::string& socket, const Env& env) : cwd_(attempt.work_dir) {
- const store::RunFolder folder{attempt.run_dir};
+           const fs::path& local_dir, const std::string& socket, const Env& env)
+    : cwd_(attempt.work_dir) {
+  const store::RunFolder folder{attempt.run_dir};
   if (task.local_rank == 0) check_folder(folder);
   const bool in_snapshot = !attempt.snapshot_of.empty();
   plan::Site site{.run_dir = folder.dir,
@@ -130,7 +132,7 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
                   .checkpoint = attempt.checkpoint};
   if (!attempt.program.empty()) site.kept[attempt.program] = attempt.program_copy;
   if (in_snapshot)
- std::tie(site.code, site.source, site.python_path) =
+    std::tie(site.code, site.source, site.python_path) =
         std::tuple(folder.code(), attempt.snapshot_of, Strings{attempt.python_path});
   if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);
 

@@ -76,7 +76,7 @@ class Worker {
           give_up(Error(fmt::format("worker {} on {} did not reach the lead on {} in {}: {}", job_.task.rank,
                                     host_, host, format_duration(timing_.arrival), dialer_->obstacle()),
                         dialer_->saw_other_key()
-                            ? "where homes are not shared, set RUN_KEY before you submit"
+                            ? "set RUN_KEY to the same secret on all nodes"
                             : "if the nodes know each other by other names, set launch.master_addr"));
         });
   }

@@ -39,6 +39,10 @@ exec {shutil.which("srun")} "${{@:1:$#-4}}" sh -c 'exec {STRACE} -b execve "$@"'
 LOGS = re.compile(r"/logs/|/metrics\.jsonl|write\(\d+<[^>]*/events/lead-")
 
 
+# Seconds, calls in that time, and a margin. The supervisor asks Slurm once a minute, and srun may try again. The lead
+# lists the events every five seconds.
+BY_THE_CLOCK = {"controller": (60, 1, 1), "files": (5, 6, 0)}
+
 
 def count(run: Path, nodes: int, ranks: int, steps: int) -> Counter[str]:
     shared, traces = (Path(f"{name}-{nodes}-{ranks}-{steps}").resolve() for name in ("shared", "traces"))
@@ -48,17 +52,27 @@ def count(run: Path, nodes: int, ranks: int, steps: int) -> Counter[str]:
         run = {{ command = ["{sys.executable}", "-S", "program.py", "{steps}"], root = "{shared}" }}
         resources = {{ nodes = {nodes}, ranks_per_node = {ranks} }}
     """)
+    start = time.monotonic()
     with allocation(f"--nodes={nodes}", f"--ntasks-per-node={ranks}"):
         output_of(
-            ["sh", "-c", f'PATH=$PWD/tools:$PATH; exec {STRACE} "$@"', "sh", run, "submit", "job.toml", "--here"],
+            [
+                "sh",
+                "-c",
+                f'PATH=$PWD/tools:$PATH; exec {STRACE} "$@"',
+                "sh",
+                run,
+                "submit",
+                "job.toml",
+                "--here",
+            ],
             TRACES=str(traces),
             HOME=str(shared),
         )
-    counts: Counter[str] = Counter()
+    counts = Counter(seconds=int(time.monotonic() - start))
     for line in (line for file in traces.iterdir() for line in file.read_text().splitlines()):
         if f"htons({CONTROLLER_PORT})" in line:
             counts["controller"] += 1
-        elif str(shared) in line and not line.startswith("execve") :
+        elif str(shared) in line and not line.startswith("execve"):
             counts["logs" if LOGS.search(line) else "files"] += 1
     return counts
 
@@ -69,19 +83,17 @@ def main(report: Report, build: Path) -> None:
     Path("tools/srun").write_text(SRUN)
     Path("tools/srun").chmod(0o755)
     with on_the_lab(nodes=4):
-        start = time.monotonic()
         counts = [count(build / "bin/run", *shape) for shape in SHAPES]
-        seconds = int(time.monotonic() - start)
+
     print("\ncalls in a run of one attempt")
     for (nodes, ranks, steps), one in zip(SHAPES, counts, strict=True):
         print(
             f"  {nodes * ranks} ranks on {nodes} nodes, {steps:,} steps: {one['controller']} to the controller, "
             f"{one['files']} to files other than logs, {one['logs']:,} to logs"
         )
-    # By the clock, the lead lists the events every five seconds, and the supervisor asks Slurm once a minute.
-    for kind, by_the_clock in (("controller", seconds // 60), ("files", 6 * (1 + seconds // 5))):
-        first, most = counts[0][kind], max(one[kind] for one in counts)
-        report.target(f"no more calls to the {kind}", first > 0 and most <= first + by_the_clock)
+    for kind, (period, calls, slack) in BY_THE_CLOCK.items():
+        most = max(one[kind] - one["seconds"] // period * calls for one in counts)
+        report.target(f"no more calls to the {kind}", counts[0][kind] > 0 and most <= counts[0][kind] + slack)
 
 
 if __name__ == "__main__":

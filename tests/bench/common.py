@@ -102,7 +102,9 @@ def in_turn(sides: dict[str, Callable[[], float]], rounds: int, unit: str) -> Se
 
 def time_in_turn(commands: dict[str, Command], rounds: int) -> Sequence[Samples]:
     """Whole commands, from start to exit, after a round that warms the caches."""
-    sides: dict[str, Callable[[], float]] = {name: partial(milliseconds, one) for name, one in commands.items()}
+    sides: dict[str, Callable[[], float]] = {
+        name: partial(milliseconds, one) for name, one in commands.items()
+    }
     in_turn(sides, 1, "ms")
     return in_turn(sides, rounds, "ms")
 
@@ -117,7 +119,9 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
 
 def cpu_seconds(pid: int) -> float:
     """Of the process's living threads."""
-    return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    return (
+        sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    )
 
 
 @contextlib.contextmanager

@@ -16,7 +16,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import submitit
-from common import HERE, REPO, Command, Report, Samples, bench, on_the_lab, output_of, torchrun_on_lab, wait_until
+from common import (
+    HERE,
+    REPO,
+    Command,
+    Report,
+    Samples,
+    bench,
+    on_the_lab,
+    output_of,
+    torchrun_on_lab,
+    wait_until,
+)
 
 SEED = 0
 FAULTS = ["crash", "crash", "hang", "preemption", "preemption"]
@@ -55,7 +66,9 @@ def with_run(run: Path, program: Command) -> None:
 
 
 def with_submitit(program: Command) -> None:
-    torchrun = torchrun_on_lab("--nproc-per-node=1", "--max-restarts=9", "--no-python", *program, elastic=True)
+    torchrun = torchrun_on_lab(
+        "--nproc-per-node=1", "--max-restarts=9", "--no-python", *program, elastic=True
+    )
 
     def train() -> None:
         # Slurm 22.05 does not bring back a job that exits in its grace time, so it must ask to be.
@@ -118,6 +131,8 @@ def ordeal(name: str, submit: Callable[[], None], seconds: float) -> Account:
                 preempt()
             else:
                 pid = int(Path(f"pid-{rank}").read_text())
+                if Path(f"/proc/{pid}/cwd").resolve() != Path.cwd():
+                    sys.exit(f"{name} has no rank {rank} for the next fault; give it more minutes")
                 os.kill(pid, signal.SIGKILL if fault == "crash" else signal.SIGUSR1)
         time.sleep(max(0, began + seconds - time.time()))
         steps = [Step(*line) for line in numbers_in("steps")]

@@ -22,13 +22,13 @@ from common import (
     wait_until,
 )
 
-IDLE_SECONDS = 10
+IDLE_SECONDS = 6
 NO_OP = ["--nproc-per-node=2", "--no-python", "true"]
 SRUN_PER_NODE = ["srun", "--ntasks=2", "--ntasks-per-node=1", "--cpus-per-task=2"]
 SUBMITIT = """
 import submitit
 executor = submitit.SlurmExecutor("submitit")
-executor.update_parameters(nodes=2, ntasks_per_node=2, additional_parameters={"hold": True})
+executor.update_parameters(nodes=2, ntasks_per_node=2, time=60)
 executor.submit(print)
 """
 # A rank that names its parent, and waits.
@@ -37,7 +37,10 @@ IDLE_RANK = "echo $PPID >draft-$RANK; mv draft-$RANK parent-$RANK; read -r _ <ga
 
 def local(report: Report, run: Path) -> None:
     ours, torchrun = time_in_turn(
-        {"run": [run, "submit", "no-op.toml", "resources.nodes=1", "--local"], "torchrun": [*TORCHRUN_ALONE, *NO_OP]},
+        {
+            "run": [run, "submit", "no-op.toml", "resources.nodes=1", "--local"],
+            "torchrun": [*TORCHRUN_ALONE, *NO_OP],
+        },
         rounds=15,
     )
     report.compare("launch of 2 no-op ranks, local", ours, torchrun)
@@ -64,11 +67,11 @@ def in_a_job(report: Report, run: Path) -> None:
 
 
 def submit(report: Report, run: Path) -> None:
-    """All jobs are held, so that none runs while the next is timed."""
-    Path("bare.sbatch").write_text("#!/bin/sh\n#SBATCH --nodes=2 --ntasks-per-node=2 --hold\nsrun true\n")
+    """The nodes are taken, so that no job runs while the next is timed."""
+    Path("bare.sbatch").write_text("#!/bin/sh\n#SBATCH --nodes=2 --ntasks-per-node=2  --time=60\nsrun true\n")
     ours, bare, submitit = time_in_turn(
         {
-            "run": [run, "submit", "no-op.toml", 'slurm.sbatch_args=["--hold"]'],
+            "run": [run, "submit", "no-op.toml", "resources.time=1h"],
             "bare sbatch": ["sbatch", "bare.sbatch"],
             "submitit": [sys.executable, "-c", SUBMITIT],
         },
@@ -122,18 +125,25 @@ def idle_cost(command: Command) -> tuple[float, float]:
 
 
 def idle(report: Report, run: Path) -> None:
-    Path("idle.toml").write_text(f"extends = 'no-op.toml'\nlaunch.tasks = 'per-node'\nrun.command = '{IDLE_RANK}'")
+    Path("idle.toml").write_text(
+        f"extends = 'no-op.toml'\nlaunch.tasks = 'per-node'\nrun.command = '{IDLE_RANK}'"
+    )
     torchrun = torchrun_on_lab("--nproc-per-node=2", "--no-python", "bash", "-c", IDLE_RANK)
     sides = {
         "run": partial(idle_cost, [run, "submit", "idle.toml", "--here"]),
+        "run, a task per rank": partial(
+            idle_cost, [run, "submit", "idle.toml", "launch.tasks=per-rank", "--here"]
+        ),
         "torchrun": partial(idle_cost, [*SRUN_PER_NODE, *torchrun]),
     }
     rounds = [{name: measure() for name, measure in sides.items()} for _ in range(3)]
-    ours, theirs = (Samples(name, [one[name][0] for one in rounds], "MB") for name in sides)
-    report.compare("launcher memory per node", ours, theirs)
+    ours, per_rank, theirs = (Samples(name, [one[name][0] for one in rounds], "MB") for name in sides)
+    report.compare("launcher memory per node", ours, per_rank, theirs)
     report.target("30 times less", theirs.median >= 30 * ours.median)
-    ours, theirs = (Samples(name, [one[name][1] for one in rounds], "% of a core") for name in sides)
-    report.compare("launcher CPU while idle", ours, theirs)
+    ours, per_rank, theirs = (
+        Samples(name, [one[name][1] for one in rounds], "% of a core") for name in sides
+    )
+    report.compare("launcher CPU while idle", ours, per_rank, theirs)
     report.target("none but for heartbeats: under 0.05 %", ours.median < 0.05)
 
 
@@ -145,7 +155,8 @@ def main(report: Report, build: Path) -> None:
         with allocation("--nodes=2", "--ntasks-per-node=2"):
             in_a_job(report, run)
             idle(report, run)
-        submit(report, run)
+        with allocation("--nodes=2", "--exclusive"):
+            submit(report, run)
 
 
 if __name__ == "__main__":

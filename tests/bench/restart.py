@@ -83,7 +83,12 @@ def main(report: Report, build: Path) -> None:
         ours, torchrun = restarts(
             {
                 "run": [run, "submit", "job.toml", "resources.nodes=2", "--here"],
-                "torchrun": ["srun", "--ntasks=2", "--ntasks-per-node=1", *torchrun_on_lab(*options, elastic=True)],
+                "torchrun": [
+                    "srun",
+                    "--ntasks=2",
+                    "--ntasks-per-node=1",
+                    *torchrun_on_lab(*options, elastic=True),
+                ],
             }
         )
     report.compare("rank death to restart, on the lab", ours, torchrun)

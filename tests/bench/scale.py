@@ -39,13 +39,18 @@ def attempt(build: Path, workers: int, setting: str = "") -> Phases:
 
 
 def simulated(report: Report, build: Path) -> None:
-    rounds = [{workers: attempt(build, workers, TEN_SECONDS) for workers in (FEW, MANY)} for _ in range(ROUNDS)]
+    rounds = [
+        {workers: attempt(build, workers, TEN_SECONDS) for workers in (FEW, MANY)} for _ in range(ROUNDS)
+    ]
 
     def samples(phase: str, field: str, unit: str) -> list[Samples]:
         def value(times: dict[str, float]) -> float:
             return times[field] * (1000 if unit == "ms" else 100 / times["seconds"])
 
-        return [Samples(f"{size:,} workers", [value(one[size][phase]) for one in rounds], unit) for size in (FEW, MANY)]
+        return [
+            Samples(f"{size:,} workers", [value(one[size][phase]) for one in rounds], unit)
+            for size in (FEW, MANY)
+        ]
 
     for title, (few, many), limit in [
         ("arrival", samples("arrival", "seconds", "ms"), 2000),
@@ -59,9 +64,14 @@ def simulated(report: Report, build: Path) -> None:
         report.compare(title, few, many)
         if limit:
             report.target(f"under {limit} {many.unit}", many.median < limit)
-        report.target(f"a worker costs under {GROWTH} times as much among the many", many.median / few.median < GROWTH * MANY / FEW)
+        report.target(
+            f"a worker costs under {GROWTH} times as much among the many",
+            many.median / few.median < GROWTH * MANY / FEW,
+        )
     beats = [attempt(build, MANY)["heartbeats"] for _ in range(3)]
-    many = Samples(f"{MANY:,} workers", [100 * one["lead_seconds"] / one["seconds"] for one in beats], "% of a core")
+    many = Samples(
+        f"{MANY:,} workers", [100 * one["lead_seconds"] / one["seconds"] for one in beats], "% of a core"
+    )
     report.compare("heartbeats at the default time-out", many)
     report.target("under 5 % of a core", many.median < 5)
 
@@ -78,7 +88,10 @@ def real(report: Report, run: Path) -> None:
     Path("no-op.toml").write_text(f'run.command = ["true"]\nresources.nodes = {NODES}')
     with on_the_lab(NODES):
         with allocation(f"--nodes={NODES}", "--ntasks-per-node=1"):
-            commands: dict[str, Command] = {"run": [run, "submit", "no-op.toml", "--here"], "bare srun": ["srun", "true"]}
+            commands: dict[str, Command] = {
+                "run": [run, "submit", "no-op.toml", "--here"],
+                "bare srun": ["srun", "true"],
+            }
             report.compare(f"launch of {NODES} nodes, on the lab", *time_in_turn(commands, rounds=9))
         folder = output_of([run, "submit", "gpt.toml", "--wait"]).strip()
         status = json.loads(output_of([run, "status", folder, "--json"]))

@@ -1,4 +1,4 @@
-"""seeing.py BUILD: how long ls, status and report take on many runs and long ones. """
+"""seeing.py BUILD: how long ls, status and report take on many runs and long ones."""
 
 import json
 import os
@@ -89,7 +89,9 @@ def main(report: Report, build: Path) -> None:
     large, large_peer = time_ls(run, 10_000)
     write_metrics(folder, 1_000_000)
     os.sync()
-    page, peer = time_in_turn({"run": [run, "report", folder], PEER: [sys.executable, "-c", PEER_CURVE]}, rounds=3)
+    page, peer = time_in_turn(
+        {"run": [run, "report", folder], PEER: [sys.executable, "-c", PEER_CURVE]}, rounds=3
+    )
     (status,) = time_in_turn({"run": [run, "status", folder]}, rounds=21)
     for title, ours, theirs, budget in [
         ("ls, 1,000 runs", small, small_peer, 100),

@@ -1,5 +1,5 @@
-// crowd CONFIG LEAD_PID PULSES: plays all workers but the first of WORLD_SIZE to a real lead, each on a socket
-// of its own, through a whole attempt. Prints as JSON what each phase took.
+// crowd CONFIG LEAD_PID PULSES: plays all workers but the first of WORLD_SIZE to a real lead, each on a
+// socket of its own, through a whole attempt. Prints as JSON what each phase took.
 
 #include <csignal>
 #include <ctime>
@@ -36,7 +36,9 @@ class Crowd {
       send_from_all([](int) { return protocol::Ready{}; });
       await<protocol::Start>(size_);
     });
-    for (Member& member : members_) beat(member);
+    // Spread out, as their clocks drift apart: the lead then wakes up for each.
+    for (int index = 0; Member& member : members_)
+      member.timer = loop_.after(tick_ * index++ / size_, [this, &member] { beat(member); });
     await<protocol::Echo>(size_);
     measure("heartbeats", [&] { rest(pulses * tick_); });
     measure("latest", [&] {
@@ -99,8 +101,10 @@ class Crowd {
             member.link = std::move(link);
             member.link->set_handlers({.message = [this, &member](const Message& one) { on(member, one); },
                                        .closed = [this](const std::string& why) { closed_ = why; }});
-            member.link->send(protocol::Arrive{
-                .worker = number, .node = number, .host = fmt::format("node{}", number), .settings = settings_});
+            member.link->send(protocol::Arrive{.worker = number,
+                                               .node = number,
+                                               .host = fmt::format("node{}", number),
+                                               .settings = settings_});
           });
     }
   }
@@ -109,7 +113,7 @@ class Crowd {
     ++heard_.at(message.index());
     if (const auto* attempt = std::get_if<protocol::Prepare>(&message)) {
       attempt_ = *attempt;
-      
+
     } else if (std::holds_alternative<protocol::Fence>(message)) {
       member.link->send(protocol::Passed{kStep});
     }
@@ -138,7 +142,8 @@ class Crowd {
     const bool is_last = std::is_same_v<Kind, protocol::Finish>;
     loop_.run_until([&] { return so_far >= count || overdue || (closed_ && !is_last); });
     if (so_far < count)
-      throw Error(fmt::format("only {} of {} had an answer: {}", so_far, count, closed_.value_or("time is up")));
+      throw Error(
+          fmt::format("only {} of {} had an answer: {}", so_far, count, closed_.value_or("time is up")));
   }
 
   void rest(Duration time) {

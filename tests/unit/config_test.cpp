@@ -20,7 +20,8 @@ Json values_of(const Config& config) {
 
 TEST(Config, TheDefaultHeartbeatSlowsDownForThousandsOfTasks) {
   const auto heartbeat = [](const Strings& overrides) {
-    return config_of("resources = { nodes = 2000, gpus_per_node = 8 }", overrides).text("recovery.heartbeat_timeout");
+    return config_of("resources = { nodes = 2000, gpus_per_node = 8 }", overrides)
+        .text("recovery.heartbeat_timeout");
   };
   EXPECT_EQ(heartbeat({}), "40s");
   EXPECT_EQ(heartbeat({"launch.tasks=per-node"}), "10s");

@@ -1,9 +1,9 @@
+#include <fcntl.h>
 #include "store/checkpoints.hpp"
 #include "store/events.hpp"
 #include "store/find.hpp"
 #include "store/rewind.hpp"
 #include "store/run_info.hpp"
-#include <fcntl.h>
 
 #include "store/programs.hpp"
 #include "support.hpp"
