@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 import time
-
 from collections import Counter
 from pathlib import Path
 
@@ -39,8 +38,8 @@ exec {shutil.which("srun")} "${{@:1:$#-4}}" sh -c 'exec {STRACE} -b execve "$@"'
 LOGS = re.compile(r"/logs/|/metrics\.jsonl|write\(\d+<[^>]*/events/lead-")
 
 
-# Seconds, calls in that time, and a margin. The supervisor asks Slurm once a minute, and srun may try again. The lead
-# lists the events every five seconds.
+# Seconds, calls in that time, and a margin. The supervisor asks Slurm once a minute, and srun may try again.
+# The lead lists the events every five seconds.
 BY_THE_CLOCK = {"controller": (60, 1, 1), "files": (5, 6, 0)}
 
 
@@ -88,8 +87,9 @@ def main(report: Report, build: Path) -> None:
     print("\ncalls in a run of one attempt")
     for (nodes, ranks, steps), one in zip(SHAPES, counts, strict=True):
         print(
-            f"  {nodes * ranks} ranks on {nodes} nodes, {steps:,} steps: {one['controller']} to the controller, "
-            f"{one['files']} to files other than logs, {one['logs']:,} to logs"
+            f"  {nodes * ranks} ranks on {nodes} nodes, {steps:,} steps: "
+            f"{one['controller']} to the controller, {one['files']}  to files other than logs, "
+            f"{one['logs']:,} to logs"
         )
     for kind, (period, calls, slack) in BY_THE_CLOCK.items():
         most = max(one[kind] - one["seconds"] // period * calls for one in counts)

@@ -132,7 +132,7 @@ def on_the_lab(nodes: int) -> Iterator[None]:
     os.environ.update(LAB=name, SLURM_CONF=f"{state}/slurm.conf")
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, state, ignore_errors=True)
-        stack.callback(subprocess.run, [LAB, "down"], check=True)
+        stack.callback(output_of, [LAB, "down"])
         subprocess.run([LAB, "up", str(nodes)], check=True)
         guide = subprocess.Popen(
             [LAB, "login", "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE

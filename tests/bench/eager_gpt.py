@@ -8,10 +8,10 @@ import math
 import os
 import sys
 import time
+import tomllib
 from pathlib import Path
 from typing import Any
 
-import tomllib
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -108,7 +108,9 @@ class Training:
     def validation_loss(self) -> float:
         self.model.eval()
         with torch.no_grad():
-            total = sum(len(part) * self.model(part.to(self.device)) for part in self.validation.split(64))
+            total = sum(
+                len(part) * self.model(part.to(self.device)) for part in torch.split(self.validation, 64)
+            )
         return float(total) / len(self.validation)
 
 

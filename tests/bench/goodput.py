@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,14 +104,15 @@ class Account:
     def __str__(self) -> str:
         return (
             f"of {self.allocated:.0f} s, {self.waste:.1f} s were wasted: {self.lost:.1f} in steps that were "
-            f"lost, {self.saving:.1f} between steps, {self.waste - self.lost - self.saving:.1f} with no training"
+            f"lost, {self.saving:.1f} between steps, "
+            f"{self.waste - self.lost - self.saving:.1f} with no training"
         )
 
 
 def account(steps: list[Step], allocations: list[tuple[float, float]]) -> Account:
     """A step is kept unless a later attempt has made it again."""
     kept = {step.number: step.end - step.start for step in steps}
-    pauses = [b.start - a.end for a, b in zip(steps, steps[1:], strict=False) if a.process == b.process]
+    pauses = [b.start - a.end for a, b in pairwise(steps) if a.process == b.process]
     return Account(
         allocated=sum(end - start for start, end in allocations),
         kept=sum(kept.values()),

@@ -101,7 +101,7 @@ def launcher_of(rank: int) -> list[int]:
 
 
 def megabytes(pids: list[int]) -> float:
-    """What they would hold on a node of their own: the pages of files once, and each one's share of the rest."""
+    """As on a node of their own: the pages of files once, and each one's share of the rest."""
     files = max(int(field(pid, "status", "RssFile")) for pid in pids)
     return (files + sum(int(field(pid, "smaps_rollup", "Pss_Anon")) for pid in pids)) * 1024 / 1e6
 

@@ -6,7 +6,6 @@ import random
 import shutil
 import sys
 from collections.abc import Sequence
-
 from pathlib import Path
 
 from common import Report, Samples, bench, output_of, time_in_turn

@@ -25,7 +25,7 @@ def test_a_crowd_hears_each_thing_once_from_a_lead_that_raises_its_limit(project
     folder = project.dir / project.finish(lead, 130).stdout.strip()
     assert [event["workers"] for event in events(folder, "arrived")] == [WORKERS]
     assert [event["step"] for event in events(folder, "checkpoint")] == [1]
-    # Prepare, Start, Committed, Fence, Decision, Abort and Finish; and Latest, to all and then to each late asker.
+    # Prepare, Start, Committed, Fence, Decision, Abort and Finish; and Latest, at most twice.
     assert json.loads(crowd.stdout)["messages_but_echoes"] <= 9 * WORKERS
 
 
