@@ -116,7 +116,8 @@ void Crew::set_silence(Peer& peer, Duration silent) {
   peer.silent = silent;
   if (change == 0 || !peer.member) return;
   const std::string& host = peer.member->arrival.host;
-  if ((silent_hosts_[host] += change) == 0) silent_hosts_.erase(host);
+  silent_hosts_[host] += change;
+  if (silent_hosts_[host] == 0) silent_hosts_.erase(host);
 }
 
 }  // namespace run::worker

@@ -28,7 +28,7 @@ void expect_as_in_float64(const Layer& layer, const at::Tensor& input, double to
 
 TEST(Layers, GeluIsLibTorchs) {
   torch::manual_seed(0);
-  expect_as_in_float64(gelu, torch::linspace(-15, 15, 1001 * 48).view({1001, 48}), 1e-6);
+  expect_as_in_float64(gelu, torch::linspace(-15, 15, 48048).view({-1, 48}), 1e-6);
   expect_as_in_float64(gelu, torch::randn({1, 16}) * 1e30, 1e-6);
   expect_as_in_float64(gelu, torch::randn({3, 7}), 1e-6);
 }
