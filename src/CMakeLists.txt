@@ -66,7 +66,6 @@ else()
   target_sources(run_train PRIVATE train/gpu_none.cpp)
 endif()
 
-
 file(GLOB recipe_sources CONFIGURE_DEPENDS recipes/*.cpp)
 list(FILTER recipe_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(run_recipes STATIC ${recipe_sources})

@@ -11,11 +11,9 @@ namespace {
 
 std::string shown(const plan::Option& option) { return join(option.words(), " "); }
 
-// Slurm reads "90" as minutes, and "1:30" as minutes and seconds.
 std::optional<std::string> time_from(const std::string& text) {
   if (has({"0", "-1", "unlimited", "infinite"}, lower(text))) return "unlimited";
-  const bool short_form = !contains(text, "-") && std::ranges::count(text, ':') < 2;
-  const auto time = parse_duration(!short_form ? text : "0:" + text + (contains(text, ":") ? "" : ":0"));
+  const auto time = parse_slurm_time(text);
   if (!time) return std::nullopt;
   return *time == Duration::zero() ? "unlimited" : format_duration(*time);
 }

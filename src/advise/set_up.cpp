@@ -11,13 +11,9 @@
 namespace run::advise {
 namespace {
 
-bool mentions_any(const std::string& text, const Strings& parts) {
-  return std::ranges::any_of(parts, [&](const std::string& part) { return contains(text, part); });
-}
-
 bool looks_for_checkpoint(const std::string& text) {
-  return mentions_any(lower(text), {"resume", "ckpt", "checkpoint", "latest"}) &&
-         mentions_any(text, {" -f ", " -e ", " -d ", " -n ", " -s ", " -z ", "ls ", "find "});
+  return contains_any(lower(text), {"resume", "ckpt", "checkpoint", "latest"}) &&
+         contains_any(text, {" -f ", " -e ", " -d ", " -n ", " -s ", " -z ", "ls ", "find "});
 }
 
 // A line of set-up that fails ends the run, which a test that comes out false never did.

@@ -61,8 +61,7 @@ constexpr std::string_view kMistakes =
     "assertionerror|zerodivisionerror|unboundlocalerror|notimplementederror|has diverged";
 
 bool has_any(const std::string& text, std::string_view signs) {
-  return std::ranges::any_of(split(signs, '|'),
-                             [&](const std::string& sign) { return contains(text, sign); });
+  return contains_any(text, split(signs, '|'));
 }
 
 const Symptom* symptom_in(std::string_view text) {

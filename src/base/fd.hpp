@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <utility>
 
@@ -37,5 +38,8 @@ Pipe make_pipe();
 
 // False, with errno set, if the bytes could not all be written.
 bool write_all(int fd, std::string_view bytes);
+
+// Raises the limit on open files to `wanted`, or as far as allowed, and returns the limit.
+int64_t raise_open_file_limit(int64_t wanted);
 
 }  // namespace run

@@ -7,11 +7,10 @@
 #include <unistd.h>
 
 #include <array>
-#include <map>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "base/process_tree.hpp"
+#include "base/signals.hpp"
 
 namespace run {
 namespace {
@@ -88,28 +87,7 @@ Output collect(pid_t pid, Pipe out, Pipe err, Duration timeout, int cancel_fd) {
   return output;
 }
 
-const std::map<int, const char*>& signal_names() {
-  static const std::map<int, const char*> kNames{
-      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
-      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"},
-      {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"},
-      {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
-  return kNames;
-}
-
 }  // namespace
-
-std::string signal_name(int signal) {
-  const auto found = signal_names().find(signal);
-  return found != signal_names().end() ? found->second : "signal " + std::to_string(signal);
-}
-
-int signal_named(const std::string& name) {
-  for (const auto& [number, known] : signal_names()) {
-    if (name == known || "SIG" + name == known) return number;
-  }
-  throw Error("there is no signal " + name);
-}
 
 std::string Exit::describe() const {
   return signal != 0 ? "was killed by " + signal_name(signal)
@@ -159,8 +137,6 @@ bool has_children() {
   return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-void kill_descendants() { kill_descendants_except({}); }
-
 Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel_fd) {
   Pipe out = make_pipe();
   Pipe err = make_pipe();
@@ -196,22 +172,5 @@ std::optional<fs::path> find_program(const std::string& name, const Env& env) {
 }
 
 fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
-
-std::string process_stamp(pid_t pid) {
-  const auto info = process_info(pid);
-  if (!info || info->state == 'Z') return {};
-  const std::string boot = read_file_if_there("/proc/sys/kernel/random/boot_id").value_or("");
-  return std::string(trim(boot)) + "+" + info->start_time;
-}
-
-double own_start_time() {
-  timespec since_boot{};
-  clock_gettime(CLOCK_BOOTTIME, &since_boot);
-  const auto ticks = parse_count(process_info(getpid()).value_or(ProcessInfo{}).start_time);
-  if (!ticks) return epoch_seconds();
-  const double now = static_cast<double>(since_boot.tv_sec) + static_cast<double>(since_boot.tv_nsec) / 1e9;
-  return epoch_seconds() -
-         std::max(0.0, now - static_cast<double>(*ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)));
-}
 
 }  // namespace run

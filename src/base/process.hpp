@@ -23,9 +23,6 @@ struct Exit {
   std::string describe() const;  // "exited with status 3", "was killed by SIGKILL"
 };
 
-std::string signal_name(int signal);
-int signal_named(const std::string& name);  // "TERM" or "SIGTERM"
-
 struct Command {
   Strings argv;
   Env env;
@@ -51,9 +48,6 @@ void adopt_orphans();
 
 bool has_children();
 
-// Kills every descendant and waits until all are gone. Needs adopt_orphans.
-void kill_descendants();
-
 struct Output {
   Exit exit;
   bool timed_out = false;
@@ -72,11 +66,5 @@ std::optional<std::string> bash_syntax_error(const std::string& text);
 
 std::optional<std::filesystem::path> find_program(const std::string& name, const Env& env);
 std::filesystem::path own_program();
-
-// Tells one process from all others that have had or will have its id. Empty if it has ended.
-std::string process_stamp(pid_t pid);
-
-// When this process began, before any exec, in epoch seconds.
-double own_start_time();
 
 }  // namespace run

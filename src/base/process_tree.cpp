@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
+#include "base/units.hpp"
 
 namespace run {
 
@@ -91,6 +92,25 @@ void kill_descendants_except(const std::vector<ProcessInfo>& spared) {
       killed = true;
     }
   }
+}
+
+void kill_descendants() { kill_descendants_except({}); }
+
+std::string process_stamp(pid_t pid) {
+  const auto info = process_info(pid);
+  if (!info || info->state == 'Z') return {};
+  const std::string boot = read_file_if_there("/proc/sys/kernel/random/boot_id").value_or("");
+  return std::string(trim(boot)) + "+" + info->start_time;
+}
+
+double own_start_time() {
+  timespec since_boot{};
+  clock_gettime(CLOCK_BOOTTIME, &since_boot);
+  const auto ticks = parse_count(process_info(getpid()).value_or(ProcessInfo{}).start_time);
+  if (!ticks) return epoch_seconds();
+  const double now = static_cast<double>(since_boot.tv_sec) + static_cast<double>(since_boot.tv_nsec) / 1e9;
+  return epoch_seconds() -
+         std::max(0.0, now - static_cast<double>(*ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)));
 }
 
 }  // namespace run

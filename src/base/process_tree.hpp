@@ -49,4 +49,13 @@ bool signal_descendants(int signal);
 // Kills every descendant but those given and theirs, and waits until they are gone.
 void kill_descendants_except(const std::vector<ProcessInfo>& spared);
 
+// Kills every descendant and waits until all are gone. Needs adopt_orphans.
+void kill_descendants();
+
+// Tells one process from all others that have had or will have its id. Empty if it has ended.
+std::string process_stamp(pid_t pid);
+
+// When this process began, before any exec, in epoch seconds.
+double own_start_time();
+
 }  // namespace run

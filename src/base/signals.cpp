@@ -7,10 +7,29 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <map>
 
 #include "base/error.hpp"
 
 namespace run {
+
+std::string signal_name(int signal) {
+  static const std::map<int, const char*> kNames{
+      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"},
+      {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"},
+      {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
+  const auto found = kNames.find(signal);
+  return found != kNames.end() ? found->second : "signal " + std::to_string(signal);
+}
+
+int signal_named(const std::string& name) {
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (name == std::to_string(signal) || name == signal_name(signal) || "SIG" + name == signal_name(signal))
+      return signal;
+  }
+  return 0;
+}
 
 Signals::Signals(const std::vector<int>& more) {
   sigset_t set;

@@ -2,12 +2,18 @@
 
 #include <csignal>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/fd.hpp"
 #include "base/units.hpp"
 
 namespace run {
+
+std::string signal_name(int signal);
+
+// For "TERM", "SIGTERM" or "15"; 0 if there is no such signal.
+int signal_named(const std::string& name);
 
 // Holds signals back for the rest of the process's life, and hands them over through a descriptor.
 class Signals {

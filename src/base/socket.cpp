@@ -6,7 +6,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -201,20 +200,9 @@ Fd try_host_lock(const std::string& name) {
   // An abstract socket name: it has no file, and ends with its holder.
   Fd lock(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!lock) throw_errno("cannot make a socket");
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  if (bind(lock.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 && errno == EADDRINUSE)
-    return {};
+  const Address address = abstract_address(name);
+  if (bind(lock.get(), address.raw(), address.size) != 0 && errno == EADDRINUSE) return {};
   return lock;
-}
-
-int64_t raise_open_file_limit(int64_t wanted) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = std::clamp(static_cast<rlim_t>(wanted), limit.rlim_cur, limit.rlim_max);
-  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) throw_errno("cannot raise the limit on open files");
-  return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT64_MAX));
 }
 
 }  // namespace run

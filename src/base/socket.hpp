@@ -68,7 +68,4 @@ bool is_same_user(const Fd& connection);
 // Holds a name that one process on this host can hold at a time; an empty Fd if another does.
 Fd try_host_lock(const std::string& name);
 
-// Raises the limit on open files to `wanted`, or as far as allowed, and returns the limit.
-int64_t raise_open_file_limit(int64_t wanted);
-
 }  // namespace run

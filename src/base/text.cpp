@@ -4,7 +4,6 @@
 #include <charconv>
 #include <numeric>
 
-#include "base/json.hpp"
 #include "base/unicode.hpp"
 
 namespace run {
@@ -43,6 +42,12 @@ std::string join(const Strings& pieces, std::string_view separator) {
   return text;
 }
 
+std::string abridge(const Strings& pieces, size_t shown, std::string_view separator) {
+  if (pieces.size() <= shown) return join(pieces, separator);
+  return join({pieces.begin(), pieces.begin() + static_cast<ptrdiff_t>(shown)}, separator) + " and " +
+         std::to_string(pieces.size() - shown) + " more";
+}
+
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   const size_t first = text.find_first_not_of(kSpace);
@@ -73,6 +78,10 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
+}
+
+bool contains_any(std::string_view text, const Strings& parts) {
+  return std::ranges::any_of(parts, [&](const std::string& part) { return contains(text, part); });
 }
 
 bool has(const Strings& list, std::string_view item) { return std::ranges::find(list, item) != list.end(); }
@@ -112,7 +121,13 @@ bool has_control_chars(std::string_view text) {
   return std::ranges::any_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
 }
 
-bool is_utf8(std::string_view text) { return Json::parse(to_line(text)).get<std::string>() == text; }
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const bool is_replacement = text.starts_with("\ufffd");
+    if (take_character(text) == kReplacementCharacter && !is_replacement) return false;
+  }
+  return true;
+}
 
 std::optional<int64_t> parse_count(std::string_view text) {
   if (text.empty() || !std::ranges::all_of(text, is_digit)) return std::nullopt;

@@ -13,12 +13,15 @@ using Strings = std::vector<std::string>;
 // Keeps empty pieces: "a,,b" has three, and "" has one.
 Strings split(std::string_view text, char separator);
 std::string join(const Strings& pieces, std::string_view separator);
+// The same for at most `shown` of them, and then "and 3 more".
+std::string abridge(const Strings& pieces, size_t shown, std::string_view separator = ", ");
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::string upper(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 bool contains(std::string_view text, std::string_view part);
 
+bool contains_any(std::string_view text, const Strings& parts);
 bool has(const Strings& list, std::string_view item);
 std::string last_lines(std::string_view text, size_t count);
 

@@ -72,6 +72,11 @@ std::optional<Duration> parse_duration(std::string_view text) {
   return Duration(std::llround(*ms));
 }
 
+std::optional<Duration> parse_slurm_time(const std::string& text) {
+  if (contains(text, "-") || std::ranges::count(text, ':') > 1) return parse_duration(text);
+  return parse_duration("0:" + text + (contains(text, ":") ? "" : ":0"));
+}
+
 std::optional<int64_t> parse_size(std::string_view text) {
   const std::string clean = lower(trim(text));
   if (clean == "0") return 0;

@@ -15,6 +15,9 @@ using Clock = std::chrono::steady_clock;
 // A bare number and "1:30" are refused: people and Slurm read them differently.
 std::optional<Duration> parse_duration(std::string_view text);
 
+// The same as Slurm reads it: "90" is minutes, and "1:30" minutes and seconds.
+std::optional<Duration> parse_slurm_time(const std::string& text);
+
 // Bytes in "64G", "64GB", "64 GiB" or "1.5t". Units are powers of 1024, as in Slurm. "0" needs none.
 std::optional<int64_t> parse_size(std::string_view text);
 

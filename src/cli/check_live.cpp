@@ -19,16 +19,14 @@ namespace {
 
 // The config's own Python, with whatever goes before it, and our program in place of the user's.
 Json trial_command(const config::Config& config) {
-  Strings words = config.value("run.command").is_string() ? Strings() : config.list("run.command");
-  std::ranges::transform(words, words.begin(), shell_quote);
-  if (words.empty()) {
-    for (const advise::Word& word : advise::shell_words(config.text("run.command")))
-      words.push_back(word.raw);
+  advise::Words words;
+  if (config.value("run.command").is_string()) {
+    words = advise::shell_words(config.text("run.command"));
+  } else {
+    for (const std::string& word : config.list("run.command")) words.push_back({shell_quote(word), word});
   }
-  const auto python = std::ranges::find_if(words, [](const std::string& word) {
-    return advise::is_python(replace_all(replace_all(word, "'", ""), "\"", ""));
-  });
-  return (python != words.end() ? join({words.begin(), python + 1}, " ") : "python3") +
+  const auto python = std::ranges::find_if(words, advise::is_python, &advise::Word::text);
+  return (python != words.end() ? advise::shell_text({words.begin(), python + 1}) : "python3") +
          R"( "$RUN_DIR/bin/all_reduce.py")";
 }
 

@@ -108,13 +108,9 @@ void explain_snapshot(const store::RunFolder& folder, const config::Config& conf
   constexpr size_t kShown = 12;
   Strings links = info.links;
   std::ranges::stable_partition(links, [](const std::string& path) { return path.ends_with('/'); });
-  links.resize(std::min(links.size(), kShown));
   if (!links.empty()) {
     note("linked, not copied (writing there changes the originals), and so shared with other runs: {}{}",
-         join(links, " "),
-         info.links.size() > kShown
-             ? fmt::format(" and {} more, listed in run.json", info.links.size() - kShown)
-             : "");
+         abridge(links, kShown, " "), links.size() > kShown ? ", listed in run.json" : "");
   }
   for (const std::string& word : command_words(config)) {
     if (word != info.program) check_path(word.substr(word.find('=') + 1), folder, info);

@@ -3,7 +3,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/waiting.hpp"
-#include "config/glance.hpp"
 #include "view/summary.hpp"
 
 namespace run::cli {
@@ -25,9 +24,8 @@ std::string resume_hint(const store::RunFolder& folder, const store::History& hi
 
 std::string describe_checkpoint(const store::RunFolder& folder) {
   if (const auto name = view::newest_checkpoint_name(folder)) return "its newest checkpoint is " + *name;
-  return config::Glance(folder.config()).value("recovery.checkpoint_glob").is_string()
-             ? "nothing matches its recovery.checkpoint_glob"
-             : "it has no checkpoint that run knows of";
+  return view::checkpoint_glob_of(folder) ? "nothing matches its recovery.checkpoint_glob"
+                                          : "it has no checkpoint that run knows of";
 }
 
 std::string quoted_log(const Fault& fault) {

@@ -2,17 +2,12 @@
 
 #include <unistd.h>
 
-#include <future>
-
-#include "advise/fit.hpp"
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "cli/new_run.hpp"
 #include "plan/array.hpp"
-#include "plan/script.hpp"
 #include "slurm/controller.hpp"
-#include "slurm/reasons.hpp"
 #include "supervise/gate.hpp"
+#include "supervise/verdicts.hpp"
 
 namespace run::cli {
 namespace {
@@ -32,17 +27,11 @@ slurm::Answer ask_slurm(const fs::path& script, const config::Config& config, co
   return answer;
 }
 
-void record_answer(std::vector<Ready>& runs, const Submission& submission) {
-  const slurm::Answer& answer = submission.answer;
+void record_answers(std::vector<Ready>& runs, const Submission& submission) {
   for (size_t i = 0; i < submission.runs.size(); ++i) {
-    store::LaunchLog& log = runs[submission.runs[i]].log;
-    if (answer.job) {
-      log.submitted(submission.job_ids[i], answer.job->cluster);
-    } else if (answer.refused) {
-      log.refused(answer.message);
-    } else {
-      log.unclear(answer.message);
-    }
+    slurm::Answer own = submission.answer;
+    if (own.job) own.job->id = submission.job_ids[i];
+    supervise::record_answer(runs[submission.runs[i]].log, own);
   }
 }
 
@@ -105,38 +94,9 @@ std::vector<Submission> enqueue_sweep(Launching& launching, const store::Sweep& 
       for (const plan::Array::Task& task : array.tasks)
         submission.job_ids.push_back(limit > 0 ? fmt::format("{}_{}", job->id, task.id) : job->id);
     }
-    record_answer(runs, submissions.emplace_back(std::move(submission)));
+    record_answers(runs, submissions.emplace_back(std::move(submission)));
   }
   return submissions;
-}
-
-using Partitions = std::shared_future<std::vector<slurm::Partition>>;
-
-// Asked beside the caller's own question if it is likely to be needed, and else only when it is.
-Partitions ask_for_partitions(const slurm::Controller& controller, const std::string& cluster, bool likely) {
-  return std::async(likely ? std::launch::async : std::launch::deferred, [controller, cluster] {
-    try {
-      return controller.partitions(cluster);
-    } catch (const Error&) {
-      return std::vector<slurm::Partition>();
-    }
-  });
-}
-
-// At first, Slurm gives one reason for all of a partition's limits, and later versions none for its time
-// limit.
-std::optional<slurm::Explanation> why_hopeless(const std::string& reason, const config::Config& config,
-                                               const Partitions& partitions, const Env& env) {
-  const slurm::Explanation said = slurm::explain_reason(reason);
-  const bool undecided = reason == "None" && config.has("resources.time");
-  if ((said.hopeless || undecided) && !partitions.get().empty()) {
-    for (const advise::Finding& finding :
-         advise::check_fit(config, advise::partition_of(config, env), partitions.get())) {
-      if (finding.severity == advise::Severity::kProblem && (said.hopeless || finding.check == "time"))
-        return slurm::Explanation{finding.detail, finding.remedy};
-    }
-  }
-  return said.hopeless ? std::optional(said) : std::nullopt;
 }
 
 }  // namespace
@@ -151,53 +111,8 @@ std::vector<Submission> enqueue(Launching& launching, const Env& env, const Sign
       .runs = {0},
       .answer = ask_slurm(run.folder.script(), run.config, launching.earlier.jobs, env, signals)};
   if (submission.answer.job) submission.job_ids = {submission.answer.job->id};
-  record_answer(launching.runs, submission);
+  record_answers(launching.runs, submission);
   return {submission};
-}
-
-void warn_if_hopeless(const std::vector<Ready>& runs, const std::vector<Submission>& submissions,
-                      const Env& env, const Signals& signals) {
-  const slurm::Job job = submissions.front().answer.job.value_or(slurm::Job{});
-  const slurm::Controller controller(env, signals.fd(), std::chrono::seconds(2));
-  const Partitions partitions =
-      ask_for_partitions(controller, job.cluster, /*likely=*/runs.front().config.has("resources.time"));
-  slurm::Queue queue;
-  try {
-    const slurm::Job first{submissions.front().job_ids.front(), job.cluster};
-    queue = submissions.size() == 1 ? slurm::Queue{{first.id, controller.state(first)}}
-                                    : controller.queue({getuid()}, job.cluster);
-  } catch (const Error&) {
-    return;  // `run status` will tell
-  }
-  for (const Submission& submission : submissions) {
-    if (!submission.answer.job) continue;
-    const slurm::JobState& state = queue[submission.job_ids.front()];
-    if (state.name != "PENDING") continue;
-    const auto reason = why_hopeless(state.reason, runs[submission.runs.front()].config, partitions, env);
-    if (!reason) continue;
-    warn("job {0} can never start as it is: {1}{2}\n  hint: `run cancel {0}`, and {3}",
-         submission.answer.job->id, reason->words, state.reason == "None" ? "" : " (" + state.reason + ")",
-         reason->remedy);
-  }
-}
-
-std::string future_arrays(const std::vector<config::Config>& points, bool gated) {
-  const config::Config& first = points.front();
-  const store::Sweep sweep{fs::path(first.text("run.root")) / first.text("run.name") / "sweep_N"};
-  std::vector<plan::Point> planned;
-  planned.reserve(points.size());
-  for (const config::Config& config : points)
-    planned.push_back({std::ssize(planned), future_job(config, sweep.point(std::ssize(planned)))});
-  std::string text;
-  size_t number = 0;
-  for (const plan::Array& array :
-       plan::plan_arrays(planned, slurm::read_array_limit(""), first.find<int64_t>("slurm.max_parallel")))
-    text += plan::render_array(array, planned, sweep.dir / "arrays" / std::to_string(number++)) + "\n";
-  planned.front().job.gated = gated;
-  const std::string script =
-      "run_0/job.sbatch, for one:\n\n" + std::string(trim(plan::render_script(planned.front().job)));
-  for (const std::string& line : split(script, '\n')) text += line.empty() ? "#\n" : "# " + line + "\n";
-  return text;
 }
 
 }  // namespace run::cli

@@ -21,7 +21,4 @@ std::vector<Submission> enqueue(Launching& launching, const Env& env, const Sign
 void warn_if_hopeless(const std::vector<Ready>& runs, const std::vector<Submission>& submissions,
                       const Env& env, const Signals& signals);
 
-// What --dry-run shows for a sweep.
-std::string future_arrays(const std::vector<config::Config>& points, bool gated);
-
 }  // namespace run::cli

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
+#include "base/process_tree.hpp"
 #include "base/signals.hpp"
 #include "cli/ending.hpp"
 #include "config/load.hpp"

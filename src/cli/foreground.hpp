@@ -5,7 +5,7 @@
 
 namespace run::cli {
 
-// Runs a script that ends in the run's supervisor, shows rank 0's output on stderr, and returns the
+// Runs the run's supervisor, or a script that ends in it, shows rank 0's output on stderr, and returns the
 // status to exit with. Nothing that it starts outlives it.
 int run_in_foreground(const store::RunFolder& folder, const Strings& command, Env env);
 

@@ -115,12 +115,8 @@ int list_runs(const ListOptions& options, const Env& env) {
   std::vector<view::Summary> summaries = view::summarise(runs, interest);
   const bool ranked = sweep || !options.metric.empty() || options.highest || options.lowest;
   const std::string own_goal = sweep && interest.metric == sweep->metric ? sweep->goal : "auto";
-  const view::Ranking ranking = ranked ? view::choose_ranking(summaries, interest.metric,
-                                                              options.highest  ? "max"
-                                                              : options.lowest ? "min"
-                                                                               : own_goal)
-                                       : view::Ranking{"loss"};
-  if (ranked) view::rank(summaries, ranking);
+  const std::string goal = options.highest ? "max" : options.lowest ? "min" : own_goal;
+  const view::Ranking ranking = ranked ? view::rank(summaries, interest.metric, goal) : view::Ranking{"loss"};
   if (!options.metric.empty() && !summaries.front().metric(options.metric))
     warn("none of these runs has logged {}; `run status` shows what one has", options.metric);
 

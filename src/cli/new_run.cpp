@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "cli/code.hpp"
@@ -19,13 +21,19 @@ namespace {
 
 // A line that bash cannot parse would swallow those after it, and be blamed on the one before.
 void check_syntax(const config::Config& config, const char* key) {
+  static std::set<std::string> sound;  // else each point of a sweep would start bash for each line
   const plan::Placeholders placeholders =
       plan::placeholders_for(config, {}, {.run_dir = "x", .local_dir = "x"});
   size_t number = 0;
   for (const std::string& line : config.list(key)) {
     ++number;
-    const auto error = bash_syntax_error(placeholders.fill_shell(line, key));
-    if (!error) continue;
+    const std::string text = placeholders.fill_shell(line, key);
+    if (sound.contains(text)) continue;
+    const auto error = bash_syntax_error(text);
+    if (!error) {
+      sound.insert(text);
+      continue;
+    }
     config.reject(key, fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line, *error),
                   "each item must stand alone; put an if or a loop into one item");
   }
@@ -41,7 +49,7 @@ void check_first_inputs(const config::Config& config, const Making& making) {
 void finish_folder(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
                    const Making& making) {
   replace_file(folder.config(), config::to_toml(config));
-  replace_file(folder.script(), plan::render_script(job_for(config, folder, info, making.gated)));
+  replace_file(folder.script(), plan::render_script(job_for(config, folder, info), making.gated));
   store::write_info(folder, info);
 }
 
@@ -78,11 +86,8 @@ void check_surroundings(const config::Config& config, const Env& env, bool input
   for (const char* key : {plan::kJobSetup, plan::kNodeSetup, plan::kRankSetup}) check_syntax(config, key);
 }
 
-plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info,
-                  bool gated) {
-  plan::Job job = plan::plan_job(config, {folder.dir, folder.job_log(), info.work_dir(folder)});
-  job.gated = gated;
-  return job;
+plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info) {
+  return plan::plan_job(config, {folder.dir, folder.job_log(), info.work_dir(folder)});
 }
 
 plan::Job future_job(const config::Config& config, const std::optional<store::RunFolder>& folder) {

@@ -21,8 +21,7 @@ void check_surroundings(const config::Config& config, const Env& env, bool input
 fs::path find_trainer(const config::Config& config, const Env& env);
 
 // What the run in that folder asks of Slurm.
-plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info,
-                  bool gated = false);
+plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info);
 
 // The same for a job submitted from here. Its folder is run_N, unless one is given.
 plan::Job future_job(const config::Config& config,

@@ -1,11 +1,10 @@
-#include "view/report.hpp"
-
 #include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/waiting.hpp"
+#include "view/report.hpp"
 
 namespace run::cli {
 namespace {
@@ -33,9 +32,7 @@ int write_report(const ReportOptions& options, const Env& env) {
   const std::string metric = options.metric.empty() ? sweep.metric : options.metric;
   const Sightings runs = look_at(store::runs_of(targets), env, store::Depth::kEverySave);
   std::vector<view::Summary> summaries = view::summarise(runs, {sweep.keys, metric, /*validation=*/true});
-  const view::Ranking ranking =
-      view::choose_ranking(summaries, metric, metric == sweep.metric ? sweep.goal : "auto");
-  view::rank(summaries, ranking);
+  const view::Ranking ranking = view::rank(summaries, metric, metric == sweep.metric ? sweep.goal : "auto");
   const Json data = view::report_data(
       targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run"), summaries, ranking);
   if (options.json || options.output == "-" || options.output == "/dev/stdout") {

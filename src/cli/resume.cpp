@@ -146,7 +146,7 @@ class Resumption {
     }
     revision_.save(folder.script(), /*lasting=*/false);
     replace_file(folder.script(),
-                 plan::render_script(job_for(config_, folder, info_, gated)));  // the folder may have moved
+                 plan::render_script(job_for(config_, folder, info_), gated));  // the folder may have moved
     return {folder, config_, log};
   }
 

@@ -2,11 +2,10 @@
 #include "base/log.hpp"
 #include "cli/code.hpp"
 #include "cli/commands.hpp"
-#include "cli/enqueue.hpp"
+#include "cli/dry_run.hpp"
 #include "cli/new_run.hpp"
 #include "cli/work.hpp"
 #include "config/load.hpp"
-#include "plan/script.hpp"
 
 namespace run::cli {
 namespace {
@@ -17,32 +16,6 @@ struct SubmitOptions {
   bool dry_run = false;
   LaunchOptions launch;
 };
-
-// The script may be meant for another machine, so what this one lacks is only worth a warning here.
-int dry_run(const config::Sweep& sweep, bool gated, const Env& env) {
-  try {
-    for (const config::Config& config : sweep.points) check_surroundings(config, env, gated);
-  } catch (const UsageError& error) {
-    warn("{}", error.what());
-  }
-  if (sweep.keys.empty()) {
-    plan::Job job = future_job(sweep.points.front());
-    job.gated = gated;
-    write_stdout(plan::render_script(job));
-    return 0;
-  }
-  std::string points;
-  for (size_t number = 0; number < sweep.points.size(); ++number) {
-    points += fmt::format("\n  run_{}", number);
-    for (const std::string& key : sweep.keys) {
-      if (sweep.points[number].has(key))
-        points += fmt::format(" {}={}", key, to_line(sweep.points[number].value(key)));
-    }
-  }
-  note("a sweep of {}:{}", count_of(std::ssize(sweep.points), "point"), points);
-  write_stdout(future_arrays(sweep.points, gated));
-  return 0;
-}
 
 int submit(const SubmitOptions& options, const Invocation& invocation) {
   const Env& env = invocation.env;

@@ -1,6 +1,7 @@
 #include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/process_tree.hpp"
 #include "cli/commands.hpp"
 #include "config/load.hpp"
 #include "layout/layout.hpp"

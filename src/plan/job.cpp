@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "base/process.hpp"
+#include "base/signals.hpp"
 #include "plan/setup.hpp"
 
 namespace run::plan {
@@ -146,12 +146,7 @@ bool has_own_option(const Config& config, std::string_view name) {
 
 int warning_signal(const Config& config) {
   const std::string request = own_option(config, "signal").value_or("");  // [R|B:]signal[@seconds]
-  const std::string name = upper(split(split(request, ':').back(), '@').front());
-  for (int signal = 1; signal < NSIG; ++signal) {
-    if (has({std::to_string(signal), signal_name(signal)}, name) || signal_name(signal) == "SIG" + name)
-      return signal;
-  }
-  return 0;
+  return signal_named(upper(split(split(request, ':').back(), '@').front()));
 }
 
 Job plan_job(const Config& config, const JobPaths& paths) {

@@ -18,8 +18,7 @@ struct Job {
   std::filesystem::path run_dir;
   Options sbatch;
   Options srun;
-  std::string setup;   // bash
-  bool gated = false;  // it first checks that the runs which it comes after have completed
+  std::string setup;  // bash
 };
 
 // Whether slurm.sbatch_args has the option, given by its long name.

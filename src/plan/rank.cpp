@@ -131,8 +131,7 @@ Env environment(const Config& config, const Layout& place, const Site& site, Env
               {"PYTHONFAULTHANDLER", "1"},  // for the stacks of a rank that hangs or crashes
 
               {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}});
-  for (const char* name : {"RUN_KEY", "RUN_DEVICE", "RUN_SUPERVISOR", "RUN_FROZEN_CONFIG", "RUN_CHECKPOINT"})
-    env.erase(name);
+  for (const char* name : {"RUN_KEY", "RUN_DEVICE", "RUN_CHECKPOINT"}) env.erase(name);
   if (!site.checkpoint.empty()) env["RUN_CHECKPOINT"] = site.checkpoint;
   if (!site.gloo_interface.empty()) env.emplace("GLOO_SOCKET_IFNAME", site.gloo_interface);
   if (const auto name = config.find<std::string>("launch.interface")) {

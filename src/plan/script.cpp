@@ -28,12 +28,12 @@ std::string render_directives(const Options& options) {
   return join(lines, "\n");
 }
 
-std::string render_script(const Job& job) {
+std::string render_script(const Job& job, bool gated) {
   Strings srun;
   for (const Option& option : job.srun) srun.push_back(write_option(option, script_quote));
   return fill(templates::job_sbatch, {{"directives", render_directives(job.sbatch)},
                                       {"dir", script_quote(job.run_dir)},
-                                      {"setup", (job.gated ? kGate : "") + job.setup},
+                                      {"setup", (gated ? kGate : "") + job.setup},
                                       {"srun", join(srun, " ")}});
 }
 

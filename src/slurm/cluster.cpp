@@ -23,11 +23,6 @@ std::map<std::string, int64_t> gpus_in(const std::string& gres) {
   return gpus;
 }
 
-// "30:00" is minutes and seconds here.
-std::optional<Duration> time_limit_in(const std::string& text) {
-  return parse_duration(std::ranges::count(text, ':') == 1 && !contains(text, "-") ? "0:" + text : text);
-}
-
 }  // namespace
 
 int64_t NodeKind::gpu_count(const std::optional<std::string>& type) const {
@@ -52,21 +47,30 @@ std::string Partition::describe() const {
   return join(parts, "; ");
 }
 
+std::vector<Strings> rows_in(const std::string& output, size_t count) {
+  std::vector<Strings> rows;
+  for (const std::string& line : split(output, '\n')) {
+    Strings fields = split(line, '|');
+    if (fields.size() <= count || !fields.front().empty()) continue;
+    const auto last = fields.begin() + static_cast<ptrdiff_t>(count);
+    rows.emplace_back(fields.begin() + 1, last).push_back(join({last, fields.end()}, "|"));
+  }
+  return rows;
+}
+
 std::vector<Partition> read_partitions(const std::string& sinfo) {
   std::vector<Partition> partitions;
-  for (const std::string& line : split(sinfo, '\n')) {
-    const Strings row = split(line, '|');
-    if (row.size() != 9 || !row.front().empty()) continue;
-    const bool is_default = row[1].ends_with('*');
-    const std::string name = row[1].substr(0, row[1].size() - (is_default ? 1 : 0));
+  for (const Strings& row : rows_in(sinfo, 8)) {
+    const bool is_default = row[0].ends_with('*');
+    const std::string name = row[0].substr(0, row[0].size() - (is_default ? 1 : 0));
     auto partition = std::ranges::find(partitions, name, &Partition::name);
     if (partition == partitions.end()) {
       partition =
-          partitions.insert(partition, {name, is_default, row[2] == "up", time_limit_in(row[3]),
-                                        leading_count(row[4]), parse_count(split(row[4], '-').back())});
+          partitions.insert(partition, {name, is_default, row[1] == "up", parse_slurm_time(row[2]),
+                                        leading_count(row[3]), parse_count(split(row[3], '-').back())});
     }
-    const NodeKind kind{leading_count(row[5]), leading_count(row[6]),
-                        std::min<int64_t>(leading_count(row[7]), INT32_MAX) << 20, gpus_in(row[8])};
+    const NodeKind kind{leading_count(row[4]), leading_count(row[5]),
+                        std::min<int64_t>(leading_count(row[6]), INT32_MAX) << 20, gpus_in(row[7])};
     if (kind.count > 0) partition->kinds.push_back(kind);
   }
   for (Partition& partition : partitions)

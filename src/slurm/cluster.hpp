@@ -35,6 +35,9 @@ struct Partition {
   std::string describe() const;
 };
 
+// The lines that our formats asked for, which start with |, split into at most `count` fields.
+std::vector<Strings> rows_in(const std::string& output, size_t count);
+
 // sinfo's format for read_partitions.
 constexpr const char* kPartitionFormat = "|%P|%a|%l|%s|%D|%c|%m|%G";
 std::vector<Partition> read_partitions(const std::string& sinfo);

@@ -20,18 +20,6 @@ std::optional<uint32_t> number_of(const Job& job) {
   return job.cluster.empty() && number <= UINT32_MAX ? number : std::nullopt;
 }
 
-// The lines that our formats asked for, which start with |, split into at most `count` fields.
-std::vector<Strings> rows_in(const std::string& output, size_t count) {
-  std::vector<Strings> rows;
-  for (const std::string& line : split(output, '\n')) {
-    Strings fields = split(line, '|');
-    if (fields.size() <= count || !fields.front().empty()) continue;
-    const auto last = fields.begin() + static_cast<ptrdiff_t>(count);
-    rows.emplace_back(fields.begin() + 1, last).push_back(join({last, fields.end()}, "|"));
-  }
-  return rows;
-}
-
 // These formats put their separator after the field.
 constexpr const char* kJobFields =
     "JobArrayID:|,State:|,RestartCnt:|,Requeue:|,TimeLimit:|,StartTime:|,EndTime:|,PreemptTime:|,NodeList:|,"

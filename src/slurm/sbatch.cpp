@@ -30,11 +30,9 @@ std::optional<Job> job_in(std::string_view line) {
 
 // Failures on the way to or from the controller, which may have acted on the request.
 bool lost_in_transit(const std::string& message) {
-  constexpr auto kSigns = std::to_array<std::string_view>(
-      {"timed out", "timeout", "zero bytes", "connection reset", "broken pipe", "receive failure",
-       "send failure", "shutdown failure", "message receive", "unexpected message", "transport endpoint"});
-  return std::ranges::any_of(kSigns,
-                             [text = lower(message)](std::string_view sign) { return contains(text, sign); });
+  return contains_any(lower(message), {"timed out", "timeout", "zero bytes", "connection reset",
+                                       "broken pipe", "receive failure", "send failure", "shutdown failure",
+                                       "message receive", "unexpected message", "transport endpoint"});
 }
 
 Strings variables_of(const std::string& option) {
@@ -76,8 +74,7 @@ Answer read_answer(const Output& sbatch) {
 }
 
 bool is_unreachable(const Answer& answer) {
-  return contains(answer.message, "Unable to contact") || contains(answer.message, "configuration source") ||
-         contains(answer.message, "slurm.conf");
+  return contains_any(answer.message, {"Unable to contact", "configuration source", "slurm.conf"});
 }
 
 Env submission_env(Env env, const Strings& options) {

@@ -22,7 +22,6 @@ namespace run::store {
 namespace {
 
 constexpr const char* kManifest = "manifest.json";
-constexpr std::string_view kStepPrefix = "step-";
 constexpr std::string_view kLabelPrefix = ".label-";
 constexpr std::string_view kScratchPrefix = ".partial-";  // being written or being deleted
 
@@ -79,8 +78,7 @@ fs::path checkpoint_dir(const RunFolder& folder, int64_t step) {
 std::vector<int64_t> checkpoint_steps(const fs::path& dir) {
   std::vector<int64_t> steps;
   for (const std::string& name : list_dir(dir)) {
-    const auto step =
-        name.starts_with(kStepPrefix) ? parse_count(name.substr(kStepPrefix.size())) : std::nullopt;
+    const auto step = number_after(kStepPrefix, name);
     if (step && checkpoint_name(*step) == name) steps.push_back(*step);
   }
   std::ranges::sort(steps, std::greater());

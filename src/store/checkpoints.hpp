@@ -11,6 +11,7 @@
 namespace run::store {
 
 constexpr int kCheckpointFormat = 1;
+constexpr std::string_view kStepPrefix = "step-";
 
 // "step-00000250"
 std::string checkpoint_name(int64_t step);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -26,6 +27,10 @@ struct Process {
 enum class Outcome : uint8_t { kCompleted, kFailed, kInterrupted };
 enum class State : uint8_t { kPending, kRunning, kCompleted, kFailed, kStopped, kCancelled };
 enum class Action : uint8_t { kEnd, kRestart, kRequeue };
+
+constexpr std::array kOutcomeNames{"completed", "failed", "interrupted"};
+constexpr std::array kStateNames{"pending", "running", "completed", "failed", "stopped", "cancelled"};
+constexpr std::array kActionNames{"end", "restart", "requeue"};
 
 std::string name_of(Outcome outcome);
 std::string name_of(State state);

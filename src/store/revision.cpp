@@ -40,7 +40,7 @@ void Revision::keep() {
 
 fs::path Revision::backup_of(const fs::path& path) const {
   return path.parent_path() /
-         fmt::format("{}.before-{}{}", path.stem().string(), launch_, path.extension().string());
+         fmt::format("{}{}{}{}", path.stem().string(), kMark, launch_, path.extension().string());
 }
 
 }  // namespace run::store

@@ -10,6 +10,8 @@ namespace run::store {
 // Unless the revision is kept, everything is put back.
 class Revision {
  public:
+  static constexpr const char* kMark = ".before-";
+
   explicit Revision(int launch) : launch_(launch) {}
   Revision(const Revision&) = delete;
   Revision& operator=(const Revision&) = delete;

@@ -25,10 +25,10 @@ std::string choices(const RunFolder& folder) {
 fs::path find_step(const RunFolder& folder, int64_t step) {
   fs::path found = checkpoint_dir(folder, step);
   if (is_dir(found)) return found;
-  const std::string prefix = folder.checkpoints().filename().string() + ".before-";
+  const std::string prefix = folder.checkpoints().filename().string() + Revision::kMark;
   std::optional<int64_t> latest;
   for (const std::string& name : list_dir(folder.dir)) {
-    const auto number = name.starts_with(prefix) ? parse_count(name.substr(prefix.size())) : std::nullopt;
+    const auto number = number_after(prefix, name);
     if (number <= latest || !is_dir(folder.dir / name / checkpoint_name(step))) continue;
     latest = number;
     found = folder.dir / name / checkpoint_name(step);
@@ -52,7 +52,7 @@ void link_tree(const fs::path& from, const fs::path& to) {
 }  // namespace
 
 fs::path find_checkpoint(const RunFolder& folder, const std::string& name) {
-  const auto step = parse_count(name.starts_with("step-") ? name.substr(5) : name);
+  const auto step = number_after(name.starts_with(kStepPrefix) ? kStepPrefix : "", name);
   for (const fs::path& path :
        {step ? find_step(folder, *step) : folder.checkpoints() / name, folder.dir / name, fs::path(name)}) {
     if (name.empty() || !is_dir(path)) continue;

@@ -19,7 +19,7 @@ struct Sweep {
   std::string metric;  // that ranks them; may be empty
   std::string goal;    // auto, min or max
 
-  RunFolder point(int64_t number) const { return {dir / ("run_" + std::to_string(number))}; }
+  RunFolder point(int64_t number) const { return {dir / (std::string(kRunPrefix) + std::to_string(number))}; }
   // "gpt/sweep_2"
   std::string label() const { return dir.parent_path().filename() / dir.filename(); }
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/process.hpp"
+#include "base/signals.hpp"
 
 namespace run::supervise {
 namespace {

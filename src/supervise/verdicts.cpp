@@ -6,7 +6,6 @@
 #include "base/log.hpp"
 #include "layout/hostlist.hpp"
 #include "plan/rank.hpp"
-#include "slurm/sbatch.hpp"
 #include "store/checkpoint_files.hpp"
 #include "supervise/signs.hpp"
 
@@ -62,6 +61,12 @@ bool requeue(const Context& run, const slurm::Controller& controller, const slur
 
 }  // namespace
 
+void record_answer(store::LaunchLog& log, const slurm::Answer& answer) {
+  if (answer.job) return log.submitted(answer.job->id, answer.job->cluster);
+  if (answer.refused) return log.refused(answer.message);
+  log.unclear(answer.message);
+}
+
 FollowUp submit_follow_up(const Context& run, const Strings& options, const Strings& after) {
   const store::History history = store::read_history(run.folder);
   auto log =
@@ -70,17 +75,12 @@ FollowUp submit_follow_up(const Context& run, const Strings& options, const Stri
   if (!after.empty()) log->waiting(after);
   const Env env = slurm::submission_env(plan::without_outer_rank(run.env, /*new_job=*/true), {});
   const slurm::Answer answer = slurm::submit(run.folder.script(), env, -1, options);
+  record_answer(*log, answer);
   if (answer.refused) {
-    log->refused(answer.message);
     if (slurm::is_unreachable(answer)) throw Error(answer.message);
     return {.refusal = answer.message};
   }
-  if (answer.job) {
-    log->submitted(answer.job->id, answer.job->cluster);
-  } else {
-    log->unclear(answer.message);
-    warn("it is unclear whether Slurm took the follow-up job: {}", answer.message);
-  }
+  if (!answer.job) warn("it is unclear whether Slurm took the follow-up job: {}", answer.message);
   return {answer.job};
 }
 

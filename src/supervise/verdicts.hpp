@@ -1,6 +1,7 @@
 #pragma once
 
 #include "slurm/controller.hpp"
+#include "slurm/sbatch.hpp"
 #include "supervise/context.hpp"
 #include "supervise/policy.hpp"
 
@@ -15,6 +16,8 @@ Strings exclusions(const slurm::Placement& placement, const Strings& unwanted);
 // `job` is the controller's latest answer.
 Decision judge(const Context& run, const store::History& history, const std::optional<slurm::JobState>& job,
                bool can_restart);
+
+void record_answer(store::LaunchLog& log, const slurm::Answer& answer);
 
 struct FollowUp {
   std::optional<slurm::Job> job;

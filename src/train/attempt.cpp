@@ -2,7 +2,6 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
 #include "config/load.hpp"
 #include "config/rules.hpp"
 #include "config/toml.hpp"

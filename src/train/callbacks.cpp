@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "run/trainer.hpp"
 #include "train/exchange.hpp"
+#include "train/progress.hpp"
 #include "train/session_impl.hpp"
 
 namespace run {
@@ -39,10 +40,9 @@ class Monitor : public Callback {
     const auto found = training.metrics.find(metric_);
     if (found == training.metrics.end()) {
       // An error would cost all the training since the last checkpoint.
-      Strings names;
-      for (const auto& [name, value] : training.metrics) names.push_back(name);
       if (training.session.is_main())
-        warn("there is no metric {} to monitor; a validation has {}", metric_, join(names, ", "));
+        warn("there is no metric {} to monitor; a validation has {}", metric_,
+             train::names_in(training.metrics));
       return false;
     }
     if (std::isnan(found->second) && training.session.is_main())

@@ -149,11 +149,10 @@ void Fit::tell(void (Callback::*hook)(Training&)) {
     try {
       (*callback.*hook)(training_);
     } catch (const std::out_of_range& error) {  // all that it says is "map::at"
-      Strings names;
-      for (const auto& [metric, value] : training_.metrics) names.push_back(metric);
-      throw Error(fmt::format("the callback {} failed at step {}: {}", name, now_.step, error.what()),
-                  "if it looked up a metric, there is " +
-                      (names.empty() ? "none in that hook" : "only " + join(names, ", ")));
+      const std::string names = names_in(training_.metrics);
+      throw Error(
+          fmt::format("the callback {} failed at step {}: {}", name, now_.step, error.what()),
+          "if it looked up a metric, there is " + (names.empty() ? "none in that hook" : "only " + names));
     }
   }
 }

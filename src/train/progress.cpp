@@ -8,16 +8,14 @@ namespace run::train {
 namespace {
 
 std::string describe_hosts(const std::vector<Host>& hosts) {
-  constexpr size_t kShown = 8;
-  Strings shown;
-  for (size_t i = 0; i < std::min(hosts.size(), kShown); ++i) {
-    Strings devices = hosts[i].devices;
+  Strings parts;
+  for (const Host& host : hosts) {
+    Strings devices = host.devices;
     devices.erase(std::unique(devices.begin(), devices.end()), devices.end());
-    shown.push_back(fmt::format("{} ({} on {})", hosts[i].name, count_of(std::ssize(hosts[i].ranks), "rank"),
+    parts.push_back(fmt::format("{} ({} on {})", host.name, count_of(std::ssize(host.ranks), "rank"),
                                 join(devices, " ")));
   }
-  return join(shown, ", ") +
-         (hosts.size() > kShown ? fmt::format(" and {} more", hosts.size() - kShown) : "");
+  return abridge(parts, 8);
 }
 
 }  // namespace
@@ -66,6 +64,12 @@ std::string describe(const Metrics& metrics, std::string_view prefix) {
                   fmt::format("  {} {:.4f}", name, value));
   }
   return text;
+}
+
+std::string names_in(const Metrics& metrics) {
+  Strings names;
+  for (const auto& [name, value] : metrics) names.push_back(name);
+  return join(names, ", ");
 }
 
 }  // namespace run::train

@@ -35,4 +35,7 @@ void print_step(const Training& training, double loss, double seconds_per_step);
 // "  val_loss 0.3120  val_accuracy 0.8911", of those whose names start so.
 std::string describe(const Metrics& metrics, std::string_view prefix);
 
+// "epoch, loss, lr"
+std::string names_in(const Metrics& metrics);
+
 }  // namespace run::train

@@ -57,8 +57,6 @@ void broadcast_joined(const Group& group, const std::vector<at::Tensor>& tensors
 
 }  // namespace
 
-NamedTensors parameters_of(const torch::nn::Module& model) { return distinct({model.named_parameters()}); }
-
 NamedTensors buffers_of(const torch::nn::Module& model) { return distinct({model.named_buffers()}); }
 
 NamedTensors state_of(const torch::nn::Module& model) {

@@ -19,9 +19,8 @@ struct NamedTensor {
 using NamedTensors = std::vector<NamedTensor>;
 
 // A tied one is listed once, under its first name.
-NamedTensors parameters_of(const torch::nn::Module& model);
 NamedTensors buffers_of(const torch::nn::Module& model);
-NamedTensors state_of(const torch::nn::Module& model);  // both
+NamedTensors state_of(const torch::nn::Module& model);  // parameters and buffers
 
 // Gives all ranks rank 0's values, in a few broadcasts.
 void broadcast_all(const Group& group, const NamedTensors& tensors);

@@ -64,13 +64,9 @@ std::vector<std::optional<std::string>> match(const NamedTensors& state, const s
   return sources;
 }
 
-std::string listed(const char* label, const Strings& names) {
-  constexpr size_t kShown = 50;
-  if (names.empty()) return "";
-  Strings shown;
-  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) shown.push_back(store::shown_name(names[i]));
-  return fmt::format("\n  {}: {}{}", label, join(shown, ", "),
-                     names.size() > kShown ? fmt::format(" and {} more", names.size() - kShown) : "");
+std::string listed(const char* label, Strings names) {
+  std::ranges::transform(names, names.begin(), store::shown_name);
+  return names.empty() ? "" : fmt::format("\n  {}: {}", label, abridge(names, 50));
 }
 
 }  // namespace

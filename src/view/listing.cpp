@@ -96,8 +96,7 @@ Strings render_list(const std::vector<ListEntry>& entries, const std::string& me
 
 Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<supervise::Sighting>& runs) {
   Leaderboard board{summarise(runs, {sweep.keys, sweep.metric, /*validation=*/true})};
-  board.ranking = choose_ranking(board.points, sweep.metric, sweep.goal);
-  rank(board.points, board.ranking);
+  board.ranking = rank(board.points, sweep.metric, sweep.goal);
   return board;
 }
 

@@ -9,8 +9,6 @@
 #include "base/parallel.hpp"
 #include "base/version.hpp"
 #include "config/glance.hpp"
-#include "config/load.hpp"
-#include "plan/rank.hpp"
 #include "plan/template.hpp"
 #include "store/checkpoint_files.hpp"
 #include "store/metrics.hpp"
@@ -94,10 +92,8 @@ TimelineFacts facts_of(const supervise::Sighting& run, const Json& settings) {
       .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
   if (run.standing.vanished && run.standing.batch && run.standing.in_slurm.end_time)
     facts.job_end = static_cast<double>(*run.standing.in_slurm.end_time);
-  if (settings.contains("recovery.checkpoint_glob")) {
-    const auto glob = plan::checkpoint_glob(config::load_in_rank(run.folder.config(), current_env()));
+  if (const auto glob = checkpoint_glob_of(run.folder))
     facts.newest_file_time = store::read_mark(run.folder, glob).file_time;
-  }
   return facts;
 }
 

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "base/units.hpp"
-#include "config/glance.hpp"
 #include "slurm/reasons.hpp"
 #include "store/checkpoints.hpp"
 #include "view/chart.hpp"
@@ -97,10 +96,8 @@ Strings describe_metrics(const Json& metrics, size_t width) {
 
 std::string describe_saved(const supervise::Sighting& run) {
   const auto name = newest_checkpoint_name(run.folder);
-  if (!name) {
-    const bool has_glob = config::Glance(run.folder.config()).value("recovery.checkpoint_glob").is_string();
-    return has_glob ? "none: nothing matches recovery.checkpoint_glob" : "none";
-  }
+  if (!name)
+    return checkpoint_glob_of(run.folder) ? "none: nothing matches recovery.checkpoint_glob" : "none";
   std::error_code error;
   const std::chrono::duration<double> age =
       fs::file_time_type::clock::now() - fs::last_write_time(run.folder.dir / *name, error);

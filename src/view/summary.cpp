@@ -92,18 +92,16 @@ std::vector<Summary> summarise(const std::vector<supervise::Sighting>& runs, con
   return summaries;
 }
 
-Ranking choose_ranking(const std::vector<Summary>& runs, const std::string& metric, const std::string& goal) {
+Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::string& goal) {
   const bool validated =
       std::ranges::any_of(runs, [](const Summary& run) { return run.metric("val_loss").has_value(); });
   const std::string name = !metric.empty() ? metric : validated ? "val_loss" : "loss";
-  return {name, config::higher_is_better(name, goal)};
-}
-
-void rank(std::vector<Summary>& runs, const Ranking& ranking) {
+  Ranking ranking{name, config::higher_is_better(name, goal)};
   std::ranges::stable_sort(runs, {}, [&](const Summary& run) {
     const double value = run.metric(ranking.metric).value_or(std::nan(""));
     return std::isnan(value) ? HUGE_VAL : ranking.higher_is_better ? -value : value;
   });
+  return ranking;
 }
 
 std::string explain_state(const supervise::Sighting& run) {
@@ -131,11 +129,15 @@ Strings doubts_of(const std::vector<supervise::Sighting>& runs) {
   return doubts;
 }
 
+std::optional<std::string> checkpoint_glob_of(const store::RunFolder& folder) {
+  if (config::Glance(folder.config()).value("recovery.checkpoint_glob").is_null()) return std::nullopt;
+  return plan::checkpoint_glob(config::load_in_rank(folder.config(), current_env()));
+}
+
 std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder) {
   if (const auto step = store::highest_checkpoint(folder))
     return store::checkpoint_dir(folder, *step).lexically_relative(folder.dir);
-  if (config::Glance(folder.config()).value("recovery.checkpoint_glob").is_null()) return std::nullopt;
-  const auto glob = plan::checkpoint_glob(config::load_in_rank(folder.config(), current_env()));
+  const auto glob = checkpoint_glob_of(folder);
   const auto files =
       glob ? store::find_checkpoint_files(folder, *glob) : std::vector<store::CheckpointFile>();
   return files.empty() ? std::nullopt : std::optional(files.front().path);

@@ -38,17 +38,18 @@ struct Ranking {
   bool higher_is_better = false;
 };
 
-// `metric` and `goal` are as in [sweep].
-Ranking choose_ranking(const std::vector<Summary>& runs, const std::string& metric, const std::string& goal);
-
-// Best first; those without a finite value keep their order, at the end.
-void rank(std::vector<Summary>& runs, const Ranking& ranking);
+// Best first; those without a finite value keep their order, at the end. `metric` and `goal` are as in
+// [sweep].
+Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::string& goal);
 
 // Why it waits or has ended, in plain words; empty if there is nothing to add to its state.
 std::string explain_state(const supervise::Sighting& run);
 
 // What Slurm, or this machine, could not tell about the runs; each once.
 Strings doubts_of(const std::vector<supervise::Sighting>& runs);
+
+// The run's recovery.checkpoint_glob, relative to its folder.
+std::optional<std::string> checkpoint_glob_of(const store::RunFolder& folder);
 
 // The newest checkpoint, of either kind, relative to the run folder.
 std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder);

@@ -8,15 +8,8 @@
 #include "store/run_folder.hpp"
 
 namespace run::worker {
-namespace {
 
 using protocol::RankReport;
-
-bool mentions(const std::string& text, const Strings& words) {
-  return std::ranges::any_of(words, [&](const std::string& word) { return contains(text, word); });
-}
-
-}  // namespace
 
 std::optional<std::string> Watchdog::tick(Duration elapsed, const protocol::Pulse& all) {
   unexcused_ = all.busy ? Duration::zero() : unexcused_ + elapsed;
@@ -62,9 +55,9 @@ void read_stack(const std::string& output, RankReport& report) {
   // A Python model's own code runs inside DistributedDataParallel, so only the innermost frame tells.
   report.waits |=
       frames.front().starts_with("  File ")
-          ? mentions(frames.front(), {"torch/distributed/", "torch/autograd/", "torch/nn/parallel/",
-                                      "torch/cuda/", "run_client.py", "/socket.py"})
-          : mentions(join(frames, ""), {"c10d", "gloo", "nccl", "autograd"});
+          ? contains_any(frames.front(), {"torch/distributed/", "torch/autograd/", "torch/nn/parallel/",
+                                          "torch/cuda/", "run_client.py", "/socket.py"})
+          : contains_any(join(frames, ""), {"c10d", "gloo", "nccl", "autograd"});
   frames.resize(std::min(frames.size(), kShown));
   report.stack = join(frames, "\n");
 }

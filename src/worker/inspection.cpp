@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/process_tree.hpp"
 #include "worker/hang.hpp"
 #include "worker/program.hpp"
 

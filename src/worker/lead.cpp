@@ -3,7 +3,6 @@
 #include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
 #include "base/signals.hpp"
 #include "worker/node.hpp"
 

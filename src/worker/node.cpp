@@ -12,7 +12,7 @@
 #include "config/rules.hpp"
 #include "layout/devices.hpp"
 #include "plan/setup.hpp"
-
+#include "protocol/supervisor_address.hpp"
 #include "store/run_info.hpp"
 
 namespace run::worker {
@@ -137,7 +137,9 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
   if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);
 
   config::check_required_env(config, env);  // a site may keep variables from its jobs
-  const Env inherited = in_snapshot ? with_real_python_path(env, attempt.snapshot_of) : env;
+  Env inherited = in_snapshot ? with_real_python_path(env, attempt.snapshot_of) : env;
+  for (const char* name : {protocol::SupervisorAddress::kVariable, protocol::kConfigVariable})
+    inherited.erase(name);
   const int count = plan::ranks_per_task(config, task);
   for (int index = 0; index < count; ++index) {
     Layout place = layout::rank_within(task, count, index);

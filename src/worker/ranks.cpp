@@ -7,6 +7,7 @@
 #include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/process_tree.hpp"
 #include "worker/program.hpp"
 
 namespace run::worker {

@@ -5,16 +5,6 @@
 #include <algorithm>
 
 namespace run::worker {
-namespace {
-
-std::string abridge(Strings names) {
-  constexpr size_t kShown = 20;
-  const size_t total = names.size();
-  names.resize(std::min(total, kShown));
-  return join(names, ", ") + (total > kShown ? fmt::format(" and {} more", total - kShown) : "");
-}
-
-}  // namespace
 
 std::string host_of(const layout::Layout& task) {
   return task.launcher == layout::Launcher::kSlurm ? task.hosts.at(static_cast<size_t>(task.node_rank))
@@ -42,6 +32,7 @@ std::optional<std::string> Roster::add(const protocol::Arrive& arrival) {
 }
 
 std::string Roster::missing() const {
+  constexpr size_t kShown = 20;
   Strings names;
   for (size_t node = 0; node < missing_on_node_.size(); ++node) {
     const int count = missing_on_node_[node];
@@ -49,11 +40,11 @@ std::string Roster::missing() const {
     if (count > 0)
       names.push_back(step_.hosts[node] + (count < all ? fmt::format(" ({} of {})", count, all) : ""));
   }
-  if (!missing_on_node_.empty()) return abridge(names);
+  if (!missing_on_node_.empty()) return abridge(names, kShown);
   for (size_t worker = 0; worker < present_.size(); ++worker) {
     if (!present_[worker]) names.push_back(std::to_string(worker));
   }
-  return (names.size() == 1 ? "worker " : "workers ") + abridge(names);
+  return (names.size() == 1 ? "worker " : "workers ") + abridge(names, kShown);
 }
 
 std::string Roster::first_missing_host() const {

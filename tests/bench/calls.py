@@ -37,7 +37,6 @@ exec {shutil.which("srun")} "${{@:1:$#-4}}" sh -c 'exec {STRACE} -b execve "$@"'
 # Logs grow by design, as do the lead's notes of progress, which come at most once a second.
 LOGS = re.compile(r"/logs/|/metrics\.jsonl|write\(\d+<[^>]*/events/lead-")
 
-
 # Seconds, calls in that time, and a margin. The supervisor asks Slurm once a minute, and srun may try again.
 # The lead lists the events every five seconds.
 BY_THE_CLOCK = {"controller": (60, 1, 1), "files": (5, 6, 0)}
@@ -88,7 +87,7 @@ def main(report: Report, build: Path) -> None:
     for (nodes, ranks, steps), one in zip(SHAPES, counts, strict=True):
         print(
             f"  {nodes * ranks} ranks on {nodes} nodes, {steps:,} steps: "
-            f"{one['controller']} to the controller, {one['files']}  to files other than logs, "
+            f"{one['controller']} to the controller, {one['files']} to files other than logs, "
             f"{one['logs']:,} to logs"
         )
     for kind, (period, calls, slack) in BY_THE_CLOCK.items():

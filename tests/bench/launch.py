@@ -68,7 +68,7 @@ def in_a_job(report: Report, run: Path) -> None:
 
 def submit(report: Report, run: Path) -> None:
     """The nodes are taken, so that no job runs while the next is timed."""
-    Path("bare.sbatch").write_text("#!/bin/sh\n#SBATCH --nodes=2 --ntasks-per-node=2  --time=60\nsrun true\n")
+    Path("bare.sbatch").write_text("#!/bin/sh\n#SBATCH --nodes=2 --ntasks-per-node=2 --time=60\nsrun true\n")
     ours, bare, submitit = time_in_turn(
         {
             "run": [run, "submit", "no-op.toml", "resources.time=1h"],

@@ -113,7 +113,6 @@ class Crowd {
     ++heard_.at(message.index());
     if (const auto* attempt = std::get_if<protocol::Prepare>(&message)) {
       attempt_ = *attempt;
-
     } else if (std::holds_alternative<protocol::Fence>(message)) {
       member.link->send(protocol::Passed{kStep});
     }

@@ -2,6 +2,7 @@
 
 #include "base/loop.hpp"
 #include "base/process.hpp"
+#include "base/process_tree.hpp"
 #include "base/socket.hpp"
 #include "base/units.hpp"
 #include "property.hpp"
@@ -46,6 +47,18 @@ TEST(Units, ReadsSizes) {
   EXPECT_EQ(parse_size("0"), 0);
   for (const char* text : {"", "64", "G", "-1G", "64X", "64GG", "99999999P"})
     EXPECT_EQ(parse_size(text), std::nullopt) << text;
+}
+
+TEST(Units, ReadsTimesAsSlurmDoes) {
+  EXPECT_EQ(parse_slurm_time("90"), 90min);
+  EXPECT_EQ(parse_slurm_time("1:30"), 90s);
+  EXPECT_EQ(parse_slurm_time("2-1"), 49h);
+  EXPECT_EQ(parse_slurm_time("infinite"), std::nullopt);
+}
+
+TEST(Text, TellsUtf8FromOtherBytes) {
+  for (const char* text : {"", "é", "\ufffd", "\U0001f600"}) EXPECT_TRUE(is_utf8(text)) << text;
+  for (const char* text : {"\xe9", "a\xc3", "\xc0\x80", "\xed\xa0\x80", "\x80"}) EXPECT_FALSE(is_utf8(text));
 }
 
 TEST(Text, CountsASwapAsOneEdit) {

@@ -1,0 +1,126 @@
+#include <ranges>
+
+#include "store/metrics.hpp"
+#include "store/metrics_lines.hpp"
+
+namespace run::store {
+namespace {
+
+// Takes a metric's values, the last first, and keeps them in stretches of steps that widen as more come.
+class CurveMaker {
+ public:
+  CurveMaker(std::string_view name, double last, size_t limit)
+      : curve_{.name = std::string(name), .last = last}, limit_(std::max<size_t>(limit, 2)) {}
+
+  const std::string& name() const { return curve_.name; }
+
+  void add(int64_t step, double value) {
+    if (step >= lowest_step_) return;
+    lowest_step_ = step;
+    if (std::isnan(value)) {
+      ++curve_.not_finite;
+      return;
+    }
+    if (sums_.empty()) curve_.last_step = step;
+    curve_.first_step = step;
+    merge({step >> shift_, 1, {static_cast<double>(step), value, value, value}});
+    while (sums_.size() > limit_) {
+      ++shift_;
+      for (const Sum& sum : std::exchange(sums_, {})) merge({sum.stretch >> 1, sum.count, sum.total});
+    }
+  }
+
+  Curve finish() {
+    for (const auto& [stretch, count, total] : sums_ | std::views::reverse)
+      curve_.points.push_back({total.step / count, total.value / count, total.low, total.high});
+    return std::move(curve_);
+  }
+
+ private:
+  struct Sum {
+    int64_t stretch;
+    double count;
+    CurvePoint total;
+  };
+
+  void merge(const Sum& more) {
+    if (sums_.empty() || sums_.back().stretch != more.stretch) return sums_.push_back(more);
+    CurvePoint& total = sums_.back().total;
+    sums_.back().count += more.count;
+    total = {total.step + more.total.step, total.value + more.total.value,
+             std::min(total.low, more.total.low), std::max(total.high, more.total.high)};
+  }
+
+  Curve curve_;
+  size_t limit_;
+  int64_t lowest_step_ = INT64_MAX;
+  int shift_ = 0;
+  std::vector<Sum> sums_;
+};
+
+class CurveReader {
+ public:
+  explicit CurveReader(size_t points) : points_(points) {}
+
+  void read(const MetricsFile& file, off_t begin, off_t end) {
+    file.backwards(begin, end, [&](std::string_view text) {
+      if (line_.read(text)) take_line();
+      return true;
+    });
+  }
+
+  Curves finish() {
+    for (CurveMaker& maker : makers_) result_.curves.push_back(maker.finish());
+    return std::move(result_);
+  }
+
+ private:
+  void take_line() {
+    constexpr size_t kMostCurves = 64;
+    const auto step = line_.number("step");
+    if (!step) return;
+    const auto attempt = line_.number("attempt");
+    const auto time = line_.number("time");
+    if (attempt && time && std::abs(*attempt) < INT32_MAX)
+      result_.first_times[static_cast<int>(*attempt)] = *time;
+    if (rewinds_.have_undone(line_)) return;
+    for (const auto& [name, value] : line_.fields()) {
+      if (!value || name == "step" || name == "time" || name == "attempt") continue;
+      auto maker = std::ranges::find(makers_, name, &CurveMaker::name);
+      if (maker == makers_.end()) {
+        if (makers_.size() == kMostCurves) continue;
+        maker = makers_.emplace(maker, name, *value, points_);
+      }
+      maker->add(static_cast<int64_t>(*step), *value);
+    }
+  }
+
+  size_t points_;
+  MetricsLine line_;
+  Rewinds rewinds_;
+  std::vector<CurveMaker> makers_;
+  Curves result_;
+};
+
+}  // namespace
+
+Curves read_curves(const RunFolder& folder, size_t points) {
+  const MetricsFile file(folder);
+  CurveReader reader(points);
+  reader.read(file, 0, file.size());
+  return reader.finish();
+}
+
+Curves sample_curves(const RunFolder& folder, size_t points) {
+  constexpr off_t kSamples = 128;
+  const MetricsFile file(folder);
+  if (file.size() <= kSamples * kMetricsTail) return read_curves(folder, points);
+  CurveReader reader(points);
+  for (off_t sample = kSamples - 1; sample >= 0; --sample) {
+    const off_t begin = (file.size() - kMetricsTail) * sample / (kSamples - 1);
+    reader.read(file, begin, begin + kMetricsTail);
+  }
+  return reader.finish();
+}
+
+}  // namespace run::store

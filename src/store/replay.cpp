@@ -1,0 +1,205 @@
+// Reading the files of events/ into a History.
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "store/history.hpp"
+#include "store/json_log.hpp"
+
+namespace run::store {
+namespace {
+
+std::string event_name(std::string_view kind, int number) { return fmt::format("{}-{}.jsonl", kind, number); }
+
+std::vector<int> numbers_of(const Strings& names, const std::string& kind) {
+  constexpr std::string_view kSuffix = ".jsonl";
+  std::vector<int> numbers;
+  for (const std::string_view name : names) {
+    if (!name.starts_with(kind + "-") || !name.ends_with(kSuffix)) continue;
+    const auto number = parse_count(name.substr(0, name.size() - kSuffix.size()).substr(kind.size() + 1));
+    if (number && *number < INT32_MAX) numbers.push_back(static_cast<int>(*number));
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+Process process_in(const Json& line) { return {line.at("host"), line.at("pid"), line.at("stamp")}; }
+
+void apply(Launch& launch, const std::string& name, const Json& line) {
+  if (name == "launched") {
+    launch = {launch.number, line.at("time"), line.at("local"), process_in(line)};
+    launch.follows = line.value("follows", false);
+  }
+  if (name == "submitted")
+    std::tie(launch.job_id, launch.cluster) =
+        std::pair<std::string, std::string>(line.at("job_id"), line.at("cluster"));
+  if (name == "waiting") launch.after = line.at("after").get<Strings>();
+  if (name == "in_array") {
+    launch.array_script = line.at("script");
+    launch.array_task = line.at("task");
+  }
+  if (name == "refused") launch.refusal = line.at("reason");
+  launch.in_line |= name == "in_line";
+  launch.refused |= name == "refused";
+  launch.answered |= name == "submitted" || name == "refused" || name == "unclear";
+}
+
+void apply(Request& request, const std::string& name, const Json& line) {
+  if (name == "requested")
+    request = {line.at("cancel"), line.at("launch"), find_field<std::string>(line, "job_id"),
+               line.at("time")};
+}
+
+void apply_progress(Attempt& attempt, const std::string& name, const Json& line) {
+  attempt.overdue |= name == "overdue";
+  attempt.began |= name == "began";
+  if (name == "began") attempt.began_time = line.at("time").get<double>();
+  attempt.uses_client |= name == "client";
+  if (name == "resumed") {
+    attempt.asked_for_checkpoint = true;
+    attempt.resumed_step = find_field<int64_t>(line, "step");
+  } else if (name == "resumed_file") {
+    attempt.resumed_file = {line.at("path"), line.at("modified")};
+    attempt.fell_back = line.at("fell_back");
+  } else if (name == "progress") {
+    attempt.first_step = line.at("first").get<int64_t>();
+    attempt.last_step = line.at("step").get<int64_t>();
+    if (!attempt.first_step_time) attempt.first_step_time = line.at("time").get<double>();
+  } else if (name == "checkpoint") {
+    attempt.saved_step = attempt.saves.emplace_back(line.at("step"), line.at("time")).first;
+  }
+}
+
+void apply(Attempt& attempt, const std::string& name, const Json& line) {
+  if (name == "started") {
+    attempt = {attempt.number,
+               line.at("launch"),
+               line.at("time"),
+               process_in(line),
+               find_field<std::string>(line, "job_id"),
+               line.at("cluster"),
+               line.at("batch"),
+               line.value("supervised", false),
+               line.value("life", 0),
+               line.value("node", ""),
+               {find_field<int64_t>(line, "checkpoint_step"), find_field<double>(line, "checkpoint_time")},
+               line.value("since", 0.0),
+               find_field<int64_t>(line, "gpus")};
+  } else if (name == "leading") {
+    attempt.step = line.at("step").get<uint32_t>();
+  } else if (name == "ended") {
+    attempt.outcome = enum_named<Outcome>(kOutcomeNames, line.at("outcome")).value_or(Outcome::kFailed);
+    attempt.detail = line.at("detail");
+  } else if (name == "decided") {
+    attempt.verdict = {enum_named<Action>(kActionNames, line.at("action")).value_or(Action::kEnd),
+                       enum_named<State>(kStateNames, line.at("state")).value_or(State::kFailed),
+                       line.at("reason")};
+    return;  // it may come long after the attempt
+  } else if (name == "stopping") {
+    const double since = attempt.stop ? attempt.stop->time : line.at("time").get<double>();
+    attempt.stop = line.get<Fault>();
+    attempt.stop->time = since;
+  } else if (name == "fault" && (!attempt.fault || attempt.fault->cause == cause::kInterrupted)) {
+    attempt.fault = line.get<Fault>();
+  } else if (name == "lost") {
+    attempt.lost.push_back(line.at("host"));
+  } else if (name == "found_dead") {
+    // Whoever could still reach Slurm knows better than a lead that was cut off.
+    attempt.fault = line.get<Fault>();
+    attempt.lost = {attempt.fault->host};
+    attempt.outcome = Outcome::kFailed;
+    return;
+  }
+  apply_progress(attempt, name, line);
+  attempt.last_time = std::max(attempt.last_time, line.at("time").get<double>());
+}
+
+std::vector<std::string_view> lines_to_replay(std::string_view text, bool every_save) {
+  std::vector<std::string_view> lines;
+  std::array<size_t, 2> counts{};  // of progress and of saves
+  std::array<size_t, 2> latest{};
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    // It follows the format and the time.
+    const std::string_view event = line.substr(std::min(line.size(), line.find(',', line.find(',') + 1)));
+    const bool is_save = !every_save && event.starts_with(R"(,"event":"checkpoint")");
+    if ((is_save || event.starts_with(R"(,"event":"progress")")) && line.ends_with('}')) {
+      const size_t kind = is_save ? 1 : 0;
+      if (++counts.at(kind) > 2) {
+        lines[latest.at(kind)] = line;
+        continue;
+      }
+      latest.at(kind) = lines.size();
+    }
+    lines.push_back(line);
+  }
+  return lines;
+}
+
+// Unknown events and fields are passed over, so that later versions can add some.
+template <typename Subject>
+void replay(const fs::path& path, Subject& subject, Depth depth = Depth::kUsual) {
+  constexpr size_t kRoomForAFault = size_t{12} << 10;
+  const std::string contents =
+      depth == Depth::kLatest ? tail_of(path, 0, kRoomForAFault) : read_file_if_there(path).value_or("");
+  for (const std::string_view text : lines_to_replay(contents, depth == Depth::kEverySave)) {
+    const Json line = parse_line(text);
+    if (line.is_null()) continue;
+    try {
+      if (line.at("format") > kEventFormat) {
+        throw UsageError(path.string() + " was written by a later version of run", "use that version");
+      }
+      apply(subject, line.at("event"), line);
+    } catch (const Json::exception&) {
+      warn("{} has a damaged line, which is ignored", path.string());
+    }
+  }
+}
+
+std::vector<Request> requests_among(const RunFolder& folder, const Strings& names) {
+  std::vector<Request> requests;
+  for (const int number : numbers_of(names, "request"))
+    replay(event_file(folder, "request", number), requests.emplace_back(Request{.launch = -1}));
+  return requests;
+}
+
+}  // namespace
+
+History read_history(const RunFolder& folder, Depth depth) {
+  const fs::path events = folder.events();
+  const Strings names = list_dir(events);
+  History history{.requests = requests_among(folder, names)};
+  for (const int number : numbers_of(names, "launch")) {
+    replay(event_file(folder, "launch", number), history.launches.emplace_back(Launch{.number = number}));
+  }
+  std::vector<int> numbers = numbers_of(names, "attempt");
+  if (depth == Depth::kLatest && !numbers.empty()) numbers.erase(numbers.begin(), numbers.end() - 1);
+  for (const int number : numbers) {
+    Attempt& attempt = history.attempts.emplace_back(Attempt{.number = number});
+    for (const std::string_view kind : {"attempt", "lead", "rescue"}) {
+      const std::string name = event_name(kind, number);
+      if (std::ranges::binary_search(names, name))
+        replay(events / name, attempt, kind == "lead" ? depth : Depth::kUsual);
+    }
+  }
+  return history;
+}
+
+std::vector<Request> read_requests(const RunFolder& folder) {
+  return requests_among(folder, list_dir(folder.events()));
+}
+
+bool is_superseded(const RunFolder& folder, int attempt) {
+  // A listing, since NFS remembers for a while that a name was missing.
+  const std::vector<int> numbers = numbers_of(list_dir(folder.events()), "attempt");
+  return !numbers.empty() && numbers.back() > attempt;
+}
+
+fs::path event_file(const RunFolder& folder, std::string_view kind, int number) {
+  return folder.events() / event_name(kind, number);
+}
+
+}  // namespace run::store
