@@ -52,6 +52,7 @@ test: configure tools
 	@$(CMAKE) --build $(BUILD) -j $(JOBS)
 	$(BUILD)/tests/unit-tests --gtest_brief=1
 	$(BUILD)/tests/train-tests --gtest_brief=1
+	! grep -qw avx512f /proc/cpuinfo || ATEN_CPU_CAPABILITY=avx2 $(BUILD)/tests/train-tests --gtest_brief=1 --gtest_filter='Layers.*'
 	$(PYTEST) -n $(LABS) tests/e2e $(PYTEST_ARGS)
 
 chaos: build tools

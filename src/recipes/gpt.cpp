@@ -2,77 +2,54 @@
 
 #include <cmath>
 
-#include "recipes/layers.hpp"
-
 namespace run::recipes {
 namespace {
 
 constexpr double kInitialSpread = 0.02;
 
+Affine add_layer(torch::nn::Module& parent, const char* name, const at::Tensor& weight, bool bias) {
+  const auto layer = parent.register_module(name, std::make_shared<torch::nn::Module>("Affine"));
+  return {layer->register_parameter("weight", weight),
+          bias ? layer->register_parameter("bias", torch::zeros({weight.size(0)})) : at::Tensor()};
+}
+
 }  // namespace
-
-class Gpt::Linear : public torch::nn::Module {
- public:
-  Linear(int64_t inputs, int64_t outputs, bool bias, double spread)
-      : weight_(register_parameter("weight", torch::randn({outputs, inputs}) * spread)) {
-    if (bias) bias_ = register_parameter("bias", torch::zeros({outputs}));
-  }
-
-  at::Tensor forward(const at::Tensor& x) const { return at::linear(x, weight_, bias_); }
-
- private:
-  at::Tensor weight_;
-  at::Tensor bias_;
-};
-
-class Gpt::Norm : public torch::nn::Module {
- public:
-  explicit Norm(const GptShape& shape) : weight_(register_parameter("weight", torch::ones({shape.width}))) {
-    if (shape.bias) bias_ = register_parameter("bias", torch::zeros({shape.width}));
-  }
-
-  at::Tensor forward(const at::Tensor& x) const { return at::layer_norm(x, weight_.sizes(), weight_, bias_); }
-
- private:
-  at::Tensor weight_;
-  at::Tensor bias_;
-};
 
 class Gpt::Block : public torch::nn::Module {
  public:
   explicit Block(const GptShape& shape) : shape_(shape) {
-    const auto linear = [&](const char* name, int64_t inputs, int64_t outputs, double spread) {
-      return register_module(name, std::make_shared<Linear>(inputs, outputs, shape.bias, spread));
+    const auto add = [&](const char* name, const at::Tensor& weight) {
+      return add_layer(*this, name, weight, shape.bias);
     };
+    const int64_t width = shape.width;
     // What adds to the residual stream starts smaller, by the number of additions.
     const double residual_spread = kInitialSpread / std::sqrt(2.0 * static_cast<double>(shape.layers));
-    attention_norm_ = register_module("attention_norm", std::make_shared<Norm>(shape));
-    attention_in_ = linear("attention_in", shape.width, 3 * shape.width, kInitialSpread);
-    attention_out_ = linear("attention_out", shape.width, shape.width, residual_spread);
-    mlp_norm_ = register_module("mlp_norm", std::make_shared<Norm>(shape));
-    mlp_in_ = linear("mlp_in", shape.width, 4 * shape.width, kInitialSpread);
-    mlp_out_ = linear("mlp_out", 4 * shape.width, shape.width, residual_spread);
+    attention_norm_ = add("attention_norm", torch::ones({width}));
+    attention_in_ = add("attention_in", torch::randn({3 * width, width}) * kInitialSpread);
+    attention_out_ = add("attention_out", torch::randn({width, width}) * residual_spread);
+    mlp_norm_ = add("mlp_norm", torch::ones({width}));
+    mlp_in_ = add("mlp_in", torch::randn({4 * width, width}) * kInitialSpread);
+    mlp_out_ = add("mlp_out", torch::randn({width, 4 * width}) * residual_spread);
   }
 
   at::Tensor forward(at::Tensor x) const {
-    x = x + drop(attention_out_->forward(attend(attention_norm_->forward(x))));
-    return x + drop(mlp_out_->forward(recipes::gelu(mlp_in_->forward(mlp_norm_->forward(x)))));
+    const at::Tensor qkv = norm_then_linear(x, attention_norm_, attention_in_);
+    const at::Tensor mixed = causal_attention(qkv, shape_.heads, is_training() ? shape_.dropout : 0.0);
+    x = x + drop(linear(mixed, attention_out_));
+    const at::Tensor hidden = norm_then_linear(x, mlp_norm_, mlp_in_);
+    return x + drop(gelu_then_linear(hidden, mlp_out_));
   }
 
  private:
-  at::Tensor attend(const at::Tensor& x) const {
-    return causal_attention(attention_in_->forward(x), shape_.heads, is_training() ? shape_.dropout : 0.0);
-  }
-
   at::Tensor drop(const at::Tensor& x) const { return at::dropout(x, shape_.dropout, is_training()); }
 
   GptShape shape_;
-  std::shared_ptr<Norm> attention_norm_;
-  std::shared_ptr<Linear> attention_in_;
-  std::shared_ptr<Linear> attention_out_;
-  std::shared_ptr<Norm> mlp_norm_;
-  std::shared_ptr<Linear> mlp_in_;
-  std::shared_ptr<Linear> mlp_out_;
+  Affine attention_norm_;
+  Affine attention_in_;
+  Affine attention_out_;
+  Affine mlp_norm_;
+  Affine mlp_in_;
+  Affine mlp_out_;
 };
 
 Gpt::Gpt(const GptShape& shape)
@@ -85,14 +62,14 @@ Gpt::Gpt(const GptShape& shape)
   for (int64_t i = 0; i < shape.layers; ++i) {
     blocks_.push_back(list->register_module(std::to_string(i), std::make_shared<Block>(shape)));
   }
-  final_norm_ = register_module("final_norm", std::make_shared<Norm>(shape));
+  final_norm_ = add_layer(*this, "final_norm", torch::ones({shape.width}), shape.bias);
 }
 
 at::Tensor Gpt::forward(const at::Tensor& tokens) const {
   at::Tensor x = at::embedding(token_embedding_, tokens) + position_embedding_.slice(0, 0, tokens.size(1));
   x = at::dropout(x, shape_.dropout, is_training());
   for (const auto& block : blocks_) x = block->forward(x);
-  return at::linear(final_norm_->forward(x), token_embedding_);
+  return norm_then_linear(x, final_norm_, {token_embedding_});
 }
 
 at::Tensor Gpt::generate(const at::Tensor& prompt, int64_t count, double temperature) {

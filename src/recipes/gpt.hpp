@@ -5,6 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "recipes/layers.hpp"
+
 namespace run::recipes {
 
 struct GptShape {
@@ -29,15 +31,13 @@ class Gpt : public torch::nn::Module {
   at::Tensor generate(const at::Tensor& prompt, int64_t count, double temperature);
 
  private:
-  class Linear;
-  class Norm;
   class Block;
 
   GptShape shape_;
   at::Tensor token_embedding_;
   at::Tensor position_embedding_;
   std::vector<std::shared_ptr<Block>> blocks_;
-  std::shared_ptr<Norm> final_norm_;
+  Affine final_norm_;
 };
 
 }  // namespace run::recipes

@@ -1,0 +1,8 @@
+#include "recipes/kernels/attention.hpp"
+#include "recipes/kernels/projection.hpp"
+
+namespace run::recipes::kernels {
+
+const Kernels kAvx2{attend, attend_backward, project, project_backward};
+
+}  // namespace run::recipes::kernels
