@@ -18,7 +18,7 @@ endforeach()
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 run_expose_headers(unit-tests train PRIVATE) # for the headers that need no LibTorch
-target_link_libraries(unit-tests PRIVATE run_worker run_view run_advise GTest::gmock GTest::gtest_main rapidcheck)
+target_link_libraries(unit-tests PRIVATE run_worker run_view run_advise run_kernels GTest::gmock GTest::gtest_main rapidcheck)
 target_compile_definitions(unit-tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}" TOOLS_DIR="${PROJECT_BINARY_DIR}/tests")
 target_precompile_headers(unit-tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlohmann/json.hpp>)
 run_compile_together(unit-tests)

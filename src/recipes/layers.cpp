@@ -37,14 +37,14 @@ void in_parallel(int64_t count, const std::function<void(int64_t index)>& work) 
       /*grain_size=*/1);
 }
 
-// Each thread reads all the weights and keeps a gradient of them, which pays only for many rows and few weights.
+// Each thread reads all weights and keeps a gradient of them, which pays only for many rows and few weights.
 bool suits_projection(const at::Tensor& x, const Affine& layer) {
   constexpr int64_t kLeastRows = 64;
   constexpr int64_t kMostWeights = 1 << 18;
   const at::Tensor& weight = layer.weight;
-  return suits_kernels(x) && suits_kernels(weight) && !layer.bias.defined() && x.size(-1) == weight.size(1) &&
-         weight.size(0) % kTile == 0 && weight.size(1) % kTile == 0 && weight.numel() <= kMostWeights &&
-         x.numel() / x.size(-1) >= kLeastRows * at::get_num_threads();
+  return suits_kernels(x) && suits_kernels(weight) && !layer.bias.defined() && weight.dim() == 2 &&
+         x.size(-1) == weight.size(1) && weight.size(0) % kTile == 0 && weight.size(1) % kTile == 0 &&
+         weight.numel() <= kMostWeights && x.numel() / x.size(-1) >= kLeastRows * at::get_num_threads();
 }
 
 // Calls back for each thread's share of the rows, with its number and its first row.
@@ -64,7 +64,7 @@ void for_shares(Before before, const at::Tensor& x, const at::Tensor& gain, cons
   });
 }
 
-struct Projection : torch::autograd::Function<Projection> {
+struct FusedLinear : torch::autograd::Function<FusedLinear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const std::optional<at::Tensor>& norm, Before before) {
     const at::Tensor gain = norm.value_or(at::Tensor());
@@ -141,19 +141,20 @@ struct Attention : torch::autograd::Function<Attention> {
 
 at::Tensor linear(const at::Tensor& x, const Affine& layer) {
   if (suits_projection(x, layer))
-    return Projection::apply(x, layer.weight, std::optional<at::Tensor>(), Before::kNothing);
+    return FusedLinear::apply(x, layer.weight, std::optional<at::Tensor>(), Before::kNothing);
   return at::linear(x, layer.weight, layer.bias);
 }
 
 at::Tensor norm_then_linear(const at::Tensor& x, const Affine& norm, const Affine& layer) {
-  if (suits_projection(x, layer) && suits_kernels(norm.weight) && !norm.bias.defined())
-    return Projection::apply(x, layer.weight, std::optional(norm.weight), Before::kNorm);
+  if (suits_projection(x, layer) && suits_kernels(norm.weight) && norm.weight.sizes().equals({x.size(-1)}) &&
+      !norm.bias.defined())
+    return FusedLinear::apply(x, layer.weight, std::optional(norm.weight), Before::kNorm);
   return at::linear(at::layer_norm(x, x.size(-1), norm.weight, norm.bias), layer.weight, layer.bias);
 }
 
 at::Tensor gelu_then_linear(const at::Tensor& x, const Affine& layer) {
   if (suits_projection(x, layer))
-    return Projection::apply(x, layer.weight, std::optional<at::Tensor>(), Before::kGelu);
+    return FusedLinear::apply(x, layer.weight, std::optional<at::Tensor>(), Before::kGelu);
   return at::linear(at::gelu(x), layer.weight, layer.bias);
 }
 

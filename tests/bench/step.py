@@ -70,7 +70,7 @@ def matrix_products(config: Path) -> Samples:
         for a, b, result in products:
             torch.mm(a, b, out=result)
         times.append(1000 * (time.perf_counter() - start))
-    return Samples("the matrix products of its linear layers alone", times, "ms")
+    return Samples("PyTorch's matrix products for the linear layers alone", times, "ms")
 
 
 def on_gpu(report: Report, build: Path, text: Path) -> None:

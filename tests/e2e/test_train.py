@@ -108,6 +108,7 @@ def freeze_in_a_save(project, folder):
 
 def test_after_kill_9_in_a_save_the_run_resumes_to_the_same_weights(project):
     settings = [project.gpt(), "model.dropout=0.1", "model.width=256", "train.steps=60", "--local"]
+    settings.append("resources.cpus_per_rank=2")  # few enough for the recipe's own kernels
     process, folder = project.submit_in_background(
         *settings, "checkpoint.every=1", "checkpoint.keep=1", "recovery.max_restarts=0"
     )

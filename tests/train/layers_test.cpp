@@ -8,11 +8,17 @@
 
 #include <cmath>
 
+#include "recipes/gpt.hpp"
+
 namespace run::recipes {
 namespace {
 
 using Tensors = std::vector<at::Tensor>;
 using Layer = std::function<at::Tensor(const Tensors&)>;
+
+double error_of(const at::Tensor& one, const at::Tensor& exact) {
+  return ((one - exact).abs().max() / exact.abs().max()).item<double>();
+}
 
 // In float64 the layers are LibTorch's own.
 void expect_as_in_float64(const Layer& layer, const Tensors& inputs, double tolerance) {
@@ -27,15 +33,14 @@ void expect_as_in_float64(const Layer& layer, const Tensors& inputs, double tole
   const at::Tensor dy = torch::randn_like(y.transpose(0, -1).contiguous()).transpose(0, -1);
   y.backward(dy);
   exact_y.backward(dy.to(at::kDouble));
-  const auto error = [](const at::Tensor& one, const at::Tensor& exact) {
-    return ((one - exact).abs().max() / exact.abs().max()).item<double>();
-  };
-  EXPECT_LT(error(y, exact_y), tolerance) << y.sizes();
+  EXPECT_LT(error_of(y, exact_y), tolerance) << y.sizes();
   for (size_t i = 0; i < x.size(); ++i)
-    EXPECT_LT(error(x[i].grad(), exact_x[i].grad()), tolerance) << y.sizes() << " input " << i;
+    EXPECT_LT(error_of(x[i].grad(), exact_x[i].grad()), tolerance) << y.sizes() << " input " << i;
 }
 
-at::Tensor plain(const Tensors& x) { return linear(x[0], {x[1]}); }
+at::Tensor plain(const Tensors& x) {
+  return linear(x[0], Affine{x[1]});
+}  // bare braces would find at::linear
 at::Tensor after_gelu(const Tensors& x) { return gelu_then_linear(x[0], {x[1]}); }
 at::Tensor after_norm(const Tensors& x) { return norm_then_linear(x[0], {x[2]}, {x[1]}); }
 
@@ -57,11 +62,27 @@ TEST(Layers, LinearOnesAreLibTorchsAtEveryShape) {
   }
 }
 
+TEST(Layers, AddUpTheGradientsOfAnyNumberOfThreads) {
+  torch::manual_seed(0);
+  const int before = at::get_num_threads();
+  for (const int threads : {1, 3, 8}) {
+    at::set_num_threads(threads);
+    expect_as_in_float64(
+        after_norm, {torch::randn({many_rows() + 2, 32}), torch::randn({48, 32}), torch::randn({32})}, 2e-6);
+  }
+  at::set_num_threads(before);
+}
+
 TEST(Layers, GeluIsRightForEachValue) {
   for (const double range : {15.0, 1e30}) {
-    const at::Tensor x = torch::linspace(-range, range, many_rows() * 512).view({-1, 16});
-    EXPECT_TRUE(
-        after_gelu({x, torch::eye(16)}).to(at::kDouble).allclose(at::gelu(x.to(at::kDouble)), 1e-6, 1e-6));
+    const at::Tensor x = torch::linspace(-range, range, many_rows() * 512).view({-1, 16}).requires_grad_();
+    const at::Tensor exact_x = x.detach().to(at::kDouble).requires_grad_();
+    const at::Tensor y = after_gelu({x, torch::eye(16)});
+    const at::Tensor exact_y = at::gelu(exact_x);
+    y.sum().backward();
+    exact_y.sum().backward();
+    EXPECT_TRUE(y.to(at::kDouble).allclose(exact_y, 1e-6, 1e-6));
+    EXPECT_TRUE(x.grad().to(at::kDouble).allclose(exact_x.grad(), 1e-6, 1e-6));
   }
 }
 
@@ -73,15 +94,39 @@ TEST(Layers, NormIsRightForRowsThatHardlyVary) {
 
 TEST(Layers, UseTheKernelsUnlessThereIsABiasOrAnAutocast) {
   if (!at::get_cpu_capability().starts_with("AVX")) GTEST_SKIP() << "this CPU has no AVX2";
-  const at::Tensor x = torch::randn({many_rows(), 16}).requires_grad_();
-  const auto is_ours = [&](const Affine& layer) {
-    return linear(x, layer).grad_fn()->name().find("Projection") != std::string::npos;
+  const at::Tensor x = torch::randn({many_rows(), 16, 48}).requires_grad_();
+  const auto is_ours = [](const at::Tensor& y) {
+    return y.grad_fn()->name().find("recipes") != std::string::npos;
   };
-  EXPECT_TRUE(is_ours({torch::eye(16)}));
-  EXPECT_FALSE(is_ours({torch::eye(16), torch::ones({16})}));
-  at::autocast::set_autocast_enabled(at::kCPU, true);
-  EXPECT_FALSE(is_ours({torch::eye(16)}));
-  at::autocast::set_autocast_enabled(at::kCPU, false);
+  const Tensors inputs{x, torch::eye(48), torch::ones({48})};
+  for (const bool autocast : {true, false}) {
+    at::autocast::set_autocast_enabled(at::kCPU, autocast);
+    for (const Layer layer : {plain, after_gelu, after_norm}) EXPECT_NE(is_ours(layer(inputs)), autocast);
+    EXPECT_NE(is_ours(causal_attention(x, 1, 0)), autocast);
+  }
+  EXPECT_FALSE(is_ours(linear(x, Affine{torch::eye(48), torch::ones({48})})));
+}
+
+TEST(Layers, RefuseANormOfAnotherWidth) {
+  EXPECT_THROW(after_norm({torch::ones({many_rows(), 32}), torch::eye(32), torch::ones({16})}), c10::Error);
+}
+
+// With a vocabulary that lets the tied embedding through the kernels too, and two batches to a step.
+TEST(Layers, GiveAWholeGptTheGradientsOfFloat64) {
+  const auto gradients = [](at::ScalarType type) {
+    torch::manual_seed(0);
+    Gpt gpt(
+        {.vocabulary = 32, .context = 16, .layers = 2, .heads = 2, .width = 32, .dropout = 0, .bias = false});
+    gpt.to(type);
+    for (const at::Tensor& tokens : torch::randint(32, {2, many_rows() / 8, 17}).unbind()) {
+      const at::Tensor logits = gpt.forward(tokens.slice(1, 0, -1));
+      at::cross_entropy_loss(logits.flatten(0, 1), tokens.slice(1, 1).flatten()).backward();
+    }
+    return gpt.named_parameters();
+  };
+  const auto ours = gradients(at::kFloat);
+  for (const auto& exact : gradients(at::kDouble))
+    EXPECT_LT(error_of(ours[exact.key()].grad(), exact->grad()), 1e-5) << exact.key();
 }
 
 TEST(Layers, AttentionIsLibTorchsAtEveryShape) {
@@ -90,7 +135,7 @@ TEST(Layers, AttentionIsLibTorchsAtEveryShape) {
     for (const int64_t width : {8, 16, 48, 128, 144}) {
       for (const int64_t heads : {1, 3}) {
         expect_as_in_float64([&](const Tensors& x) { return causal_attention(x[0], heads, 0); },
-                             {torch::randn({heads, time, 3 * heads * width})}, 2e-6);
+                             {torch::randn({2, time, 3 * heads * width})}, 2e-6);
       }
     }
   }

@@ -16,7 +16,7 @@ struct Matrix {
   Matrix from(int64_t i, int64_t j = 0) const {
     return {row(i) + (j * column_stride), stride, column_stride};
   }
-  Matrix<const float> read() const { return {first, stride}; }
+  Matrix<const float> read() const { return {first, stride, column_stride}; }
   Matrix<const float> transposed() const { return {first, column_stride, stride}; }
 };
 using In = Matrix<const float>;
@@ -71,16 +71,16 @@ template <int kRows, int kVectors>
   Floats sums[kRows][kVectors] = {};
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k) {
-#pragma GCC unroll kRows
+#pragma GCC unroll 8
     for (int64_t i = 0; i < kRows; ++i) {
       const float factor = *a.from(i, k).first;
-#pragma GCC unroll kVectors
+#pragma GCC unroll 4
       for (int64_t j = 0; j < kVectors; ++j) sums[i][j] += factor * load(b.row(k) + (j * kLanes));
     }
   }
-#pragma GCC unroll kRows
+#pragma GCC unroll 8
   for (int64_t i = 0; i < kRows; ++i) {
-#pragma GCC unroll kVectors
+#pragma GCC unroll 4
     for (int64_t j = 0; j < kVectors; ++j) {
       float* to = c.row(i) + (j * kLanes);
       store(to, mode == Mode::kAdd ? load(to) + sums[i][j] : sums[i][j]);
