@@ -111,9 +111,10 @@ std::optional<std::string> check_started_ranks(const Config& config, int64_t wor
 }
 
 std::string_view culprit(const Config& config, std::initializer_list<std::string_view> names) {
-  const auto* found =
-      std::ranges::find_if(names, [&](std::string_view name) { return config.is_written(name); });
-  return found != names.end() ? *found : *names.begin();
+  return std::ranges::max(names, {}, [&](std::string_view name) {
+    if (!config.is_written(name)) return 0;
+    return config.settings().at(std::string(name)).origin.is_argument() ? 2 : 1;
+  });
 }
 
 void check_rules(const Config& config, int64_t world_size) {

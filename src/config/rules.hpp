@@ -5,7 +5,7 @@
 
 namespace run::config {
 
-// The first of the keys that someone wrote, to point at.
+// The key to point at: the first that was given as an argument, or else the first that someone wrote.
 std::string_view culprit(const Config& config, std::initializer_list<std::string_view> names);
 
 // The rules between keys. Each throws a UsageError at the place of the key to change.

@@ -9,6 +9,8 @@ namespace {
 
 using config::Config;
 
+constexpr int64_t kManyTasks = 4000;  // above which heartbeats slow down
+
 // {rundir} and {param.lr}, which would reach the program as they are.
 void near_placeholders(const Config& config, const std::string& key, const std::string& text,
                        Strings& doubts) {
@@ -67,6 +69,12 @@ Strings doubts(const Config& config) {
       if (typo && !setting.replaces)
         doubts.push_back(fmt::format("{} is new to this config; did you mean {}?", key, other));
     }
+  }
+  const int64_t tasks = config.integer("resources.nodes") * config.tasks_per_node();
+  if (tasks > kManyTasks && config.tasks_per_node() > 1 && !config.is_written("launch.tasks")) {
+    doubts.push_back(fmt::format(
+        "{} tasks are slow to meet and to notice a lost node; launch.tasks = \"per-node\" needs only {}",
+        tasks, config.integer("resources.nodes")));
   }
   if (config.count("resources.gpus_per_node") > 0) return doubts;
   if (config.is_written("resources.gpu_type"))

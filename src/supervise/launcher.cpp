@@ -2,11 +2,28 @@
 
 #include <fmt/format.h>
 
+#include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/socket.hpp"
 #include "config/toml.hpp"
 
 namespace run::supervise {
+namespace {
+
+// A worker that fails before it has a lead can only print why.
+std::optional<Error> first_error_in(const std::string& output) {
+  constexpr std::string_view kError = "error: ";
+  constexpr std::string_view kHint = "  hint: ";
+  const Strings lines = split(output, '\n');
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (!lines[i].starts_with(kError)) continue;
+    const bool has_hint = i + 1 < lines.size() && lines[i + 1].starts_with(kHint);
+    return Error(lines[i].substr(kError.size()), has_hint ? lines[i + 1].substr(kHint.size()) : "");
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 Launcher::Launcher(const Context& run, Strings command)
     : run_(run),
@@ -48,9 +65,12 @@ Fault Launcher::explain_silence(const std::string& detail) const {
       contains(said, "Unable to contact slurm controller") ||
       (contains(said, "Socket timed out") && !contains(said, "Task launch")) ||
       (overlaps_ && contains(said, "Unable to create step"));  // it still counts the old one
+  const Error error = first_error_in(output).value_or(Error(""));
+  const std::string why = error.what();
   return {.cause = no_controller ? cause::kController : cause::kLaunch,
           .host = host_name(),
-          .detail = detail + ", and no worker said why",
+          .detail = detail + (why.empty() ? ", and no worker said why" : ": " + why),
+          .hint = error.hint(),
           .log_tail = last_lines(output, 12),
           .log = run_.folder.job_log().filename()};
 }

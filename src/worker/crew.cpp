@@ -22,7 +22,8 @@ void Crew::listen(const std::vector<int>& ports) {
   if (const int64_t limit = raise_open_file_limit(needed); limit < needed) {
     throw Error(fmt::format("the lead of {} workers needs {} open files, but may have {}", roster_.expected(),
                             needed, limit),
-                "raise the hard limit (ulimit -Hn), or set launch.tasks = \"per-node\"");
+                "raise the hard limit (ulimit -Hn), which under Slurm is that of the node's slurmd; or have "
+                "one worker for each node, with launch.tasks = \"per-node\"");
   }
   for (const int port : ports) {
     if (!listener_) listener_ = try_listen(port);

@@ -38,9 +38,8 @@ void expect_as_in_float64(const Layer& layer, const Tensors& inputs, double tole
     EXPECT_LT(error_of(x[i].grad(), exact_x[i].grad()), tolerance) << y.sizes() << " input " << i;
 }
 
-at::Tensor plain(const Tensors& x) {
-  return linear(x[0], Affine{x[1]});
-}  // bare braces would find at::linear
+// Bare braces would find at::linear.
+at::Tensor plain(const Tensors& x) { return linear(x[0], Affine{x[1]}); }
 at::Tensor after_gelu(const Tensors& x) { return gelu_then_linear(x[0], {x[1]}); }
 at::Tensor after_norm(const Tensors& x) { return norm_then_linear(x[0], {x[2]}, {x[1]}); }
 

@@ -137,6 +137,10 @@ TEST(Doubts, AreRaisedForLikelySlipsOnly) {
   EXPECT_THAT(doubts_of({"run.command=['python a.py']", "setup.job=['cd /a']"}),
               ElementsAre(HasSubstr("split it"), HasSubstr("does not move")));
   EXPECT_THAT(doubts_of({"resources.gpu_type=h100"}), ElementsAre(HasSubstr("asks for nothing")));
+  EXPECT_THAT(doubts_of({"resources.nodes=1000", "resources.gpus_per_node=8"}),
+              ElementsAre(HasSubstr("per-node")));
+  EXPECT_THAT(doubts_of({"resources.nodes=1000", "resources.gpus_per_node=8", "launch.tasks=per-rank"}),
+              testing::IsEmpty());
 }
 
 TEST(Placeholders, CanBeEscaped) {
