@@ -5,6 +5,7 @@ option(RUN_TESTS "Build the tests, which need GoogleTest and RapidCheck" OFF)
 option(RUN_WERROR "Treat warnings as errors" OFF)
 option(RUN_SANITIZE "Build under AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(RUN_FUZZ "Build for libFuzzer, with clang" OFF)
+option(RUN_EACH_ALONE "Compile each file by itself, not in batches" OFF)
 set(RUN_TORCH AUTO CACHE STRING "Build run-train: ON, OFF, or AUTO for whenever LibTorch is found")
 set(RUN_CUDA AUTO CACHE STRING "Build run-train for CUDA and NCCL: ON, OFF, or AUTO for whenever LibTorch has them")
 

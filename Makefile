@@ -110,10 +110,12 @@ deps: env
 	cd "$(ENV)/include" && cp -RL CLI fmt nlohmann toml++ xxhash.h psa mbedtls tf-psa-crypto zlib.h zconf.h "$(CURDIR)/.deps/include"
 	cp -L "$(ENV)/lib/libtfpsacrypto.a" "$(ENV)/lib/libz.a" .deps/lib
 
+# Clang's analyzer looks into the files of a batch only if the batch has "UnifiedSource" in its path.
+lint: LINT := $(BUILD)-lint/$(if $(FILES),alone,UnifiedSource)
 lint: env tools
-	$(call configure,$(BUILD)-lint,-DRUN_TORCH=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
-	@$(CMAKE) $(BUILD)-lint >/dev/null # for new files
-	PATH="$(TOOLS)/bin:$$PATH" .ci/lint $(BUILD)-lint $(JOBS) $(FILES)
+	$(call configure,$(LINT),-DRUN_TORCH=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DRUN_EACH_ALONE=$(if $(FILES),ON,OFF))
+	@$(CMAKE) $(LINT) >/dev/null # for new files
+	PATH="$(TOOLS)/bin:$$PATH" .ci/lint $(LINT) $(JOBS) $(FILES)
 
 format: tools
 	git ls-files -co --exclude-standard '*.cpp' '*.hpp' | xargs "$(TOOLS)/bin/clang-format" -i

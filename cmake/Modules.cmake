@@ -27,9 +27,9 @@ function(run_module name)
 endfunction()
 
 # A file spends most of its time on templates that all share, so several are compiled as one, and their private
-# names must differ. The linter's build, which has no precompiled headers, still sees each alone.
+# names must differ.
 function(run_compile_together target)
-  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  if(NOT RUN_EACH_ALONE)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
   endif()
 endfunction()

@@ -1,5 +1,6 @@
 #include "cli/enqueue.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
