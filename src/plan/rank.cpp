@@ -83,7 +83,8 @@ std::optional<size_t> end_of_first_word(const std::string& text, const std::stri
   size_t at = text.find_first_not_of(" \t\n");
   for (const char letter : word) {
     while (at < text.size() && text[at] != letter && kQuoting.find(text[at]) != std::string_view::npos) ++at;
-    if (at >= text.size() || text[at++] != letter) return std::nullopt;
+    if (at >= text.size() || text[at] != letter) return std::nullopt;
+    ++at;
   }
   return std::min(text.size(), text.find_first_not_of("\"'", at));
 }

@@ -25,6 +25,7 @@ void Profiler::before_step() {
   tracing_ = true;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): fmt throws for a bad format, and this one is checked
 void Profiler::flush() noexcept {
   if (!std::exchange(tracing_, false)) return;
   try {
