@@ -14,7 +14,7 @@ import torch
 from common import HERE, REPO, TORCHRUN_ALONE, Command, Report, Samples, bench, in_turn, output_of
 
 STEPS = 200
-ROUNDS = 7
+ROUNDS = 5
 WARM_UP = 2  # lines of metrics, each for ten steps
 CORES = len(os.sched_getaffinity(0))
 # What run::train sets for itself.
