@@ -68,8 +68,10 @@ def test_it_can_be_suspended(project, terminal):
     start_watching(project, terminal)
     terminal.type("\x1a")
     check_given_back(project, terminal, "14[78]")
-    terminal.type("fg\n")
+    terminal.type("fg; echo ended $?\n")
     terminal.wait_for("q quit")
+    terminal.type("q")
+    terminal.wait_for("ended 0")
 
 
 def test_a_sweep_is_ranked_and_a_silent_slurm_does_not_hold_up_quitting(project, terminal):
@@ -83,11 +85,11 @@ def test_a_sweep_is_ranked_and_a_silent_slurm_does_not_hold_up_quitting(project,
     env = project.wrap("squeue", "exit 1")
     project.run("submit", "job.toml", "params.x=1", env=env)
     project.wrap("squeue", "touch asked; exec sleep 1000")
-    terminal.type(f"PATH={project.tmp}:$PATH {RUN} watch\n")
+    terminal.type(f"PATH={project.tmp}:$PATH {RUN} watch; echo ended $?\n")
     wait_until((project.dir / "asked").exists, "Slurm is asked")
     assert re.search("pending .unchecked.", terminal.wait_for("(?s).*own events alone")[0])
     terminal.type("q")
-    wait_until(lambda: terminal.ask("#{alternate_on}") == "0", "it has quit")
+    terminal.wait_for("ended 0")  # the clean-up would cut a leak check short, which then spins for ever
 
 
 def test_it_needs_a_terminal(project):
