@@ -3,7 +3,6 @@
 import gzip
 import pickle
 import struct
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -165,10 +164,9 @@ def test_text_is_sampled_from_a_checkpoint(project):
     assert not list(project.dir.glob("runs/job/run_[23]/checkpoints"))
 
 
-def test_the_kernels_compile_with_the_systems_compiler():
+def test_the_kernels_compile_with_the_systems_compiler(project):
     """They use GCC's extensions, and the pinned compiler has more of them than the oldest one promised."""
     if not Path("/usr/bin/g++").exists():
         unavailable("there is no /usr/bin/g++")
     check = ["/usr/bin/g++", "-std=c++20", "-fsyntax-only", "-mavx512f", f"-I{REPO / 'src'}"]
-    result = subprocess.run([*check, REPO / "src/recipes/kernels/avx512.cpp"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    project.call(*check, REPO / "src/recipes/kernels/avx512.cpp", status=0)

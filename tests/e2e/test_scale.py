@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 
 import pytest
@@ -37,11 +36,10 @@ def test_a_hard_limit_on_open_files_is_named(project):
 
 
 def test_what_a_worker_prints_before_it_has_a_lead_is_the_cause(lab):
-    limited = f'exec {shutil.which("srun")} "${{@:1:$#-4}}" prlimit --nofile=120 "${{@: -4}}"'
-    lab.write(f"#!/bin/bash\n{limited}\n", "srun")
-    (lab.dir / "srun").chmod(0o755)
-    config = lab.command("true", f'resources.nodes = 2\nsetup.job = ["PATH={lab.dir}:$PATH"]')
-    why = lab.why(lab.submit(config, "recovery.max_restarts=0", "--wait", status=1))
+    limited = 'exec "$0" "${@:1:$#-4}" prlimit --nofile=120 "${@: -4}"'
+    env = lab.wrap("srun", f"""exec bash -c '{limited}' "$REAL" "$@" """)
+    config = lab.command("true", "resources.nodes = 2")
+    why = lab.why(lab.submit(config, "recovery.max_restarts=0", "--wait", status=1, env=env))
     assert "needs 130 open files, but may have 120" in why["detail"]
     assert "slurmd" in why["hint"]
 
