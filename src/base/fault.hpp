@@ -20,6 +20,7 @@ constexpr const char* kNodeLost = "node_lost";
 constexpr const char* kCheckpoint = "checkpoint";
 constexpr const char* kLaunch = "launch";
 constexpr const char* kController = "controller";
+constexpr const char* kAllocation = "allocation";
 constexpr const char* kDependency = "dependency";
 constexpr const char* kUnknown = "unknown";
 // The attempt was told to end.

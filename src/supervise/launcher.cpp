@@ -58,16 +58,23 @@ Command Launcher::command_for(int attempt) {
   return {.argv = with_options(options, attempt), .env = env_, .death_signal = SIGTERM};
 }
 
+const char* Launcher::cause_in(const std::string& said) const {
+  if (contains(said, "Unable to contact slurm controller") ||
+      (contains(said, "Socket timed out") && !contains(said, "Task launch")))
+    return cause::kController;
+  if (!contains(said, "Unable to create step")) return cause::kLaunch;
+  if (overlaps_) return cause::kController;  // it still counts the old step
+  // Slurm 22.05 starts a requeued job without its GPUs if a dead node was the last to leave it.
+  return run_.allocation.batch && run_.allocation.life > 0 ? cause::kAllocation : cause::kLaunch;
+}
+
 Fault Launcher::explain_silence(const std::string& detail) const {
   const std::string output = tail_of(run_.folder.job_log(), log_start_);
-  const std::string said = last_lines(output, 4);
-  const bool no_controller =
-      contains(said, "Unable to contact slurm controller") ||
-      (contains(said, "Socket timed out") && !contains(said, "Task launch")) ||
-      (overlaps_ && contains(said, "Unable to create step"));  // it still counts the old one
   const Error error = first_error_in(output).value_or(Error(""));
-  const std::string why = error.what();
-  return {.cause = no_controller ? cause::kController : cause::kLaunch,
+  const std::string cause = cause_in(last_lines(output, 4));
+  const std::string why =
+      cause == cause::kAllocation ? "Slurm refused it a step in the requeued job" : error.what();
+  return {.cause = cause,
           .host = host_name(),
           .detail = detail + (why.empty() ? ", and no worker said why" : ": " + why),
           .hint = error.hint(),

@@ -27,6 +27,7 @@ class Launcher {
   void tidy(int attempt, const Strings& nodes) const;
 
  private:
+  const char* cause_in(const std::string& said) const;
   Strings with_options(const Strings& options, int attempt) const;
 
   const Context& run_;

@@ -27,6 +27,10 @@ std::string stop_cause(const Attempt& attempt) {
   return attempt.fault && attempt.fault->cause == cause::kInterrupted ? cause::kInterrupted : "";
 }
 
+bool was_refused(const Attempt& attempt) {
+  return attempt.fault && attempt.fault->cause == cause::kAllocation;
+}
+
 bool share_allocation(const Attempt& a, const Attempt& b) { return a.job_id == b.job_id && a.life == b.life; }
 
 // The same failure, on whatever rank, host and step.
@@ -63,7 +67,9 @@ Drought drought_of(std::span<const Attempt> attempts, const store::Mark& now) {
     }
     best = {std::max(best.step, after.step), std::max(best.file_time, after.file_time)};
     drought.unheard = attempt.fault && attempt.fault->cause == cause::kController ? drought.unheard + 1 : 0;
-    if (failure != nullptr || attempt.first_cause() == nullptr || drought.unheard > kExcuses)
+    // One allocation that takes no step is Slurm's fault; a second in a row may be the run's.
+    const bool excused = was_refused(attempt) && (i == 0 || !was_refused(attempts[i - 1]));
+    if ((failure != nullptr && !excused) || attempt.first_cause() == nullptr || drought.unheard > kExcuses)
       ++drought.failures;
     const bool barren = last_fruitful == nullptr || !share_allocation(*last_fruitful, attempt);
     if (barren && stop_cause(attempt) == cause::kTimeLimit) ++drought.allocations;
@@ -181,6 +187,7 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
   if (const auto verdict = final_verdict(history, rules, situation)) return so(*verdict);
   if (const auto verdict = spent_budget(history, rules, situation.mark)) return so(*verdict);
   if (last.stop) return so(requeue(last.stop->detail));
+  if (was_refused(last)) return so(requeue("Slurm starts no step in this allocation"));
   const std::string left_out = join(decision.left_out, ", ");
   if (!situation.can_restart || situation.requeued) {
     return so(situation.own_job ? requeue("it cannot go on in this allocation")

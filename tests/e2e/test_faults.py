@@ -75,23 +75,45 @@ def test_a_hung_rank_is_named_and_all_stacks_are_in_the_logs(lab):
 @pytest.mark.parametrize("spares", [0, 1])
 @pytest.mark.parametrize("node", ["gpu01", "gpu02"])
 def test_a_node_crashes(own_lab, node, spares):
+    in_place = spares == 1 and node == "gpu02"
+    gpus = 2 if in_place else 0  # the next test requeues a job that has some
     folder = start(
         own_lab,
         QUICK,
         f"resources.spare_nodes={spares}",
         "resources.cpus_per_rank=2",
-        "resources.gpus_per_node=2",
+        f"resources.gpus_per_node={gpus}",
     )
     own_lab.operate("cut", node)  # first, so that no connection is closed in good order
     own_lab.operate("crash", node)
     # Heartbeats are quicker than Slurm.
     wait_until(lambda: events(folder, "decided"), "the run has a verdict")
     assert "down" not in own_lab.call("sinfo", "-h", "-n", node, "-o", "%T").stdout
-    in_place = spares == 1 and node == "gpu02"
     if not in_place:
         own_lab.call("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=crashed")
     check_recovered(own_lab, folder, "node_lost", None, node, requeues=0 if in_place else 1)
     assert node not in hosts_of(folder, 1)
+
+
+@pytest.mark.parametrize("node", ["gpu01", "gpu02"])
+def test_a_job_with_gpus_goes_on_when_slurm_gives_up_its_dead_node_last(own_lab, node):
+    """Slurm 22.05 then starts the job again without GPUs, until it is requeued once more."""
+    folder = start(own_lab, QUICK, "resources.gpus_per_node=2", "recovery.max_restarts=1")
+    job = own_lab.job_of(folder)
+    own_lab.operate("cut", node)
+    own_lab.operate("crash", node)
+    wait_until(
+        lambda: own_lab.job_field(job, "%T %N") == f"COMPLETING {node}", "only the dead node holds the job"
+    )
+    own_lab.call("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=crashed")
+    wait_until(
+        lambda: any(line["attempt"] > 0 for line in json_lines(folder / "metrics.jsonl")), "it trains again"
+    )
+    assert own_lab.complete(folder)["lost_steps"] <= 10
+    causes = sorted({fault["cause"] for fault in events(folder, "fault") + events(folder, "found_dead")})
+    assert causes in (["node_lost"], ["allocation", "node_lost"])
+    assert [event["life"] for event in events(folder, "started")] == list(range(len(causes) + 1))
+    assert node not in hosts_of(folder, len(causes))
 
 
 @pytest.mark.parametrize("node", ["gpu01", "gpu02"])
