@@ -1,3 +1,4 @@
+#include <charconv>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -69,18 +70,27 @@ at::Tensor read_prompt(const Config& config, const Corpus& corpus, int64_t conte
   if (!config.has("train.prompt")) return corpus.validation.slice(0, 0, context);
   const auto prompt = config.get<std::string>("train.prompt");
   std::vector<int64_t> tokens;
+  const auto reject = [&](std::string_view where) {
+    config.reject("train.prompt",
+                  "train.prompt has something that is no token of the data, at \"" + std::string(where) + '"',
+                  corpus.text ? "use only characters that the data has"
+                              : "give the tokens' numbers, 0 to " + std::to_string(corpus.vocabulary - 1) +
+                                    ", with spaces between");
+  };
   if (corpus.text) {
-    tokens = corpus.text->encode(prompt).value_or(tokens);
+    std::string_view rest = prompt;
+    tokens = corpus.text->encode(rest);
+    if (!rest.empty()) reject(rest);
   } else {
     std::istringstream words(prompt);
-    for (int64_t token = 0; words >> token;) tokens.push_back(token);
-    if (!words.eof()) tokens.clear();
+    for (std::string word; words >> word;) {
+      int64_t& token = tokens.emplace_back(-1);
+      const char* end = std::to_address(word.end());
+      if (std::from_chars(word.data(), end, token).ptr != end || token < 0 || token >= corpus.vocabulary)
+        reject(word);
+    }
   }
-  if (tokens.empty() || std::ranges::min(tokens) < 0 || std::ranges::max(tokens) >= corpus.vocabulary) {
-    config.reject("train.prompt", "train.prompt has something that is no token of the data",
-                  corpus.text ? "use only characters that the data has"
-                              : "give the tokens' numbers, with spaces between");
-  }
+  if (tokens.empty()) reject(prompt);
   return at::tensor(tokens);
 }
 

@@ -67,11 +67,11 @@ Text Text::of_alphabet(std::string_view characters) {
   return text;
 }
 
-std::optional<std::vector<int64_t>> Text::encode(std::string_view bytes) const {
+std::vector<int64_t> Text::encode(std::string_view& bytes) const {
   std::vector<int64_t> tokens;
-  while (!bytes.empty()) {
-    const auto found = std::ranges::find(vocabulary_, take_character(bytes));
-    if (found == vocabulary_.end()) return std::nullopt;
+  for (std::string_view rest = bytes; !rest.empty(); bytes = rest) {
+    const auto found = std::ranges::find(vocabulary_, take_character(rest));
+    if (found == vocabulary_.end()) break;
     tokens.push_back(found - vocabulary_.begin());
   }
   return tokens;

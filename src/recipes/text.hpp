@@ -2,7 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,8 +25,8 @@ class Text {
   // surrogateescape.
   std::string vocabulary_json() const;
 
-  // Nothing if the text has a character without a token.
-  std::optional<std::vector<int64_t>> encode(std::string_view bytes) const;
+  // Takes characters off the text, up to the first that has no token.
+  std::vector<int64_t> encode(std::string_view& bytes) const;
 
   // Printable text: stray bytes and control characters become U+FFFD.
   std::string decode(const at::Tensor& tokens) const;

@@ -146,6 +146,8 @@ def test_token_files_without_meta_are_numbers(project):
     start = [TRAIN, project.gpt(), "data.path=tokens"]
     sample = sample_in(project.call(*start, f"model.vocabulary={size}", "train.prompt=3 4").stdout).split()
     assert sample[:2] == ["3", "4"] and len(sample) == 22
+    refusal = project.call(*start, f"model.vocabulary={size}", f"train.prompt=3 {size} 4", status=2).stderr
+    assert f'at "{size}"' in refusal and f"0 to {size - 1}" in refusal
     assert f"has token {size - 1}" in project.call(*start, f"model.vocabulary={size - 1}", status=1).stderr
     (project.dir / "tokens/meta.pkl").write_bytes(pickle.dumps({"vocab_size": Path("x")}))
     assert "more than numbers, text and dictionaries" in project.call(*start, status=2).stderr
@@ -160,7 +162,7 @@ def test_text_is_sampled_from_a_checkpoint(project):
     assert sample_in(project.call(*start, "train.prompt=my spe", "train.temperature=0").stdout).startswith(
         "my speak "
     )
-    assert "no token of the data" in project.call(*start, "train.prompt=Z", status=2).stderr
+    assert 'no token of the data, at "Zed"' in project.call(*start, "train.prompt=my Zed", status=2).stderr
     assert not list(project.dir.glob("runs/job/run_[23]/checkpoints"))
 
 
