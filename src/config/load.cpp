@@ -127,8 +127,10 @@ Settings layers(Settings settings, const fs::path& file, const Strings& override
 // By default, the lead gets at most 2,000 pulses a second: five from each worker in a time-out.
 Config with_room_for_heartbeats(Config config) {
   constexpr const char* kKey = "recovery.heartbeat_timeout";
-  const std::chrono::seconds needed(config.integer("resources.nodes") * config.tasks_per_node() / 400);
-  if (config.is_written(kKey) || needed <= config.duration(kKey)) return config;
+  if (config.is_written(kKey)) return config;
+  const int64_t tasks = config.integer("resources.nodes") * config.tasks_per_node();
+  const auto needed = std::chrono::floor<std::chrono::seconds>(config.duration(kKey) * tasks / kManyTasks);
+  if (needed <= config.duration(kKey)) return config;
   return with_values(config, {{kKey, fmt::format("{}s", needed.count())}});
 }
 

@@ -25,6 +25,9 @@ Config parse_frozen(std::string_view text, const std::filesystem::path& file, co
 // earlier, does not know; they pass unchecked.
 Config load_in_rank(const std::filesystem::path& file, const Env& env);
 
+// Above so many tasks, the default of recovery.heartbeat_timeout grows in proportion.
+constexpr int64_t kManyTasks = 4000;
+
 // The config as it stands for a run whose ranks someone else has placed, so that a resume repeats that.
 Config with_shape(const Config& config, std::optional<std::pair<int, int>> nodes_and_ranks);
 

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "config/load.hpp"
+
 namespace run::plan {
 namespace {
 
 using config::Config;
-
-constexpr int64_t kManyTasks = 4000;  // above which heartbeats slow down
 
 // {rundir} and {param.lr}, which would reach the program as they are.
 void near_placeholders(const Config& config, const std::string& key, const std::string& text,
@@ -71,7 +71,7 @@ Strings doubts(const Config& config) {
     }
   }
   const int64_t tasks = config.integer("resources.nodes") * config.tasks_per_node();
-  if (tasks > kManyTasks && config.tasks_per_node() > 1 && !config.is_written("launch.tasks")) {
+  if (tasks > config::kManyTasks && config.tasks_per_node() > 1 && !config.is_written("launch.tasks")) {
     doubts.push_back(fmt::format(
         "{} tasks are slow to meet and to notice a lost node; launch.tasks = \"per-node\" needs only {}",
         tasks, config.integer("resources.nodes")));
