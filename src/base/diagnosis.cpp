@@ -15,7 +15,7 @@ struct Symptom {
   std::string_view signs;  // lower case, separated by |
   Blame blame;
   std::string_view hint;
-  bool echo = false;
+  EchoKind echo = EchoKind::kNone;
 };
 
 // The first that matches holds.
@@ -34,13 +34,13 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"op.preamble.length|collective mismatch", kNone,
      "the ranks made different collective calls: each must make the same ones, and callbacks must decide "
      "alike"},
-    {"collective operation timeout|nccl operation timed out|timed out waiting", kNone,
-     "a collective timed out, since another rank never joined it; with a recovery.hang_timeout below that "
-     "time-out, run names the rank",
-     true},
+    {"collective operation timeout|nccl operation timed out|ms for recv operation|ms for send operation",
+     kNone, "a collective timed out: another rank never joined it, or the network between them failed",
+     EchoKind::kTimeOut},
     {"ncclremoteerror|remote process exited|connection closed by peer|connection reset by peer|broken pipe|"
      "gloo/transport|connection was likely closed|nccl communicator was aborted",
-     kNone, "another rank, or the network between them, went away first; see the other ranks' logs", true},
+     kNone, "another rank, or the network between them, went away first; see the other ranks' logs",
+     EchoKind::kHangUp},
     {"ncclsystemerror|ncclinternalerror|net/ib|no socket interface|ibv_", kMaybe,
      "NCCL could not use the network: NCCL_DEBUG = \"INFO\" in [env] shows why, and launch.interface chooses "
      "the interface"},
@@ -121,10 +121,10 @@ Fault loss_of_node(const std::string& host, const std::string& detail) {
           .blame = kNode};
 }
 
-bool is_echo(const Fault& fault) {
+EchoKind echo_in(const Fault& fault) {
   const bool by_rank = fault.cause == cause::kExit || fault.cause == cause::kSignal;
   const Symptom* symptom = by_rank ? symptom_of(fault) : nullptr;
-  return symptom != nullptr && symptom->echo;
+  return symptom != nullptr ? symptom->echo : EchoKind::kNone;
 }
 
 }  // namespace run

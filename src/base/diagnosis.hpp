@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "base/fault.hpp"
@@ -12,7 +13,10 @@ Fault diagnose(Fault fault, std::string_view output);
 
 Fault loss_of_node(const std::string& host, const std::string& detail);
 
-// Whether the rank failed only because another one, or the way to it, had.
-bool is_echo(const Fault& fault);
+// How a rank failed only because another one, or the way to it, had. The later tells more.
+enum class EchoKind : uint8_t { kNone, kHangUp, kTimeOut };
+
+EchoKind echo_in(const Fault& fault);
+inline bool is_echo(const Fault& fault) { return echo_in(fault) != EchoKind::kNone; }
 
 }  // namespace run

@@ -62,14 +62,14 @@ void read_stack(const std::string& output, RankReport& report) {
   report.stack = join(frames, "\n");
 }
 
-Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& ranks,
-                    const std::optional<Straggler>& straggler) {
+namespace {
+
+Fault find_suspect(const std::string& overdue, const std::vector<RankReport>& ranks,
+                   const std::optional<Straggler>& straggler, const std::string& remedy) {
   Fault fault{
       .cause = cause::kHang,
       .detail = "the attempt hung: " + overdue,
-      .hint =
-          "each rank's stack is at the end of its log. If this was slow work and no hang, mark it as busy, "
-          "or raise the time-out in [recovery]"};
+      .hint = "each rank's stack is at the end of its log. If this was slow work and no hang, " + remedy};
   if (ranks.empty()) return fault;
   std::map<std::string, int> alike;
   for (const RankReport& rank : ranks) ++alike[rank.stack];
@@ -96,6 +96,24 @@ Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& r
   }
   std::tie(fault.rank, fault.host, fault.step, fault.blame) =
       std::tuple(suspect->rank, suspect->host, suspect->step, Blame::kMaybe);
+  return fault;
+}
+
+}  // namespace
+
+Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& ranks,
+                    const std::optional<Straggler>& straggler) {
+  return find_suspect(overdue, ranks, straggler, "mark it as busy, or raise the time-out in [recovery]");
+}
+
+Fault explain_time_out(const Fault& time_out, const std::vector<RankReport>& left,
+                       const std::optional<Straggler>& straggler) {
+  if (std::ranges::all_of(left, [](const RankReport& rank) { return rank.waits && !rank.frozen; }))
+    return time_out;
+  Fault fault = find_suspect("a collective timed out", left, straggler,
+                             "raise the collective's time-out: the `timeout` of init_process_group, or "
+                             "train.collective_timeout");
+  fault.detail += "; " + time_out.detail;
   return fault;
 }
 

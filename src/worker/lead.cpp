@@ -147,11 +147,11 @@ void Lead::tick() {
   age_ += timing_.tick;
   tell_supervisor(seen_);
   crew_.tick();
-  if (aborted_ || overdue_ || finishing_) return;
+  if (aborted_ || judge_ || finishing_) return;
   ledger_.note_progress(seen_, age_);
   if (echo_) {
     if (age_ - echo_->second > std::max(kEchoDelay, timing_.tick) && crew_.silent_hosts().empty())
-      fail(echo_->first);
+      settle(echo_->first);
     return;
   }
   const protocol::Pulse all = sum_of_pulses();
@@ -178,8 +178,18 @@ void Lead::watch_for_hang(const protocol::Pulse& all) {
   if (all.saving_step &&
       Duration(all.quiet_ms.value_or(0)) > timing_.limits.hang.value_or(Duration::max()) / 3)
     ledger_.measure_save(*all.saving_step);
-  overdue_ = watchdog_.tick(timing_.tick, all);
-  if (!overdue_) return;
+  if (const auto overdue = watchdog_.tick(timing_.tick, all))
+    inspect([this, what = *overdue] { return describe_hang(what, reports_, ledger_.straggler()); });
+}
+
+// No cause has turned up. The rank that a collective waited for in vain is still there to be looked at.
+void Lead::settle(const Fault& echo) {
+  if (echo_in(echo) != EchoKind::kTimeOut) return fail(echo);
+  inspect([this, echo] { return explain_time_out(echo, reports_, ledger_.straggler()); });
+}
+
+void Lead::inspect(std::function<Fault()> judge) {
+  judge_ = std::move(judge);
   reports_owed_ = crew_.size();
   crew_.broadcast(protocol::Inspect{});
   deadline_ = loop_.after(kReportTimeout, [this] { conclude_hang(); });
@@ -191,10 +201,7 @@ void Lead::on(Member& /*member*/, const protocol::Report& report) {
 }
 
 void Lead::conclude_hang() {
-  if (!overdue_) return;
-  const Fault fault = describe_hang(*overdue_, reports_, ledger_.straggler());
-  overdue_.reset();
-  fail(fault);
+  if (judge_) fail(std::exchange(judge_, nullptr)());
 }
 
 // Checkpointing and stopping together
@@ -263,13 +270,14 @@ void Lead::on(Member& /*member*/, const Fault& fault) {
     return blame_own_node("the lead on " + host_ + " stalled, and its workers gave it up");
   if (!is_echo(fault)) return fail(fault);
   if (!echo_) echo_ = {fault, age_};
+  if (echo_in(fault) > echo_in(echo_->first)) echo_->first = fault;
 }
 
 void Lead::on_lost(Member& member, const std::string& reason) {
   if (member.done) --done_;
   agreement_.add(member, {});
   if (member.done || finishing_) return finish_if_done();
-  if (overdue_ && --reports_owed_ == 0) conclude_hang();
+  if (judge_ && --reports_owed_ == 0) conclude_hang();
   // If all other nodes fall silent at once, it is this one that is cut off.
   const auto& silent = crew_.silent_hosts();
   if (hosts_ > 2 && silent.size() - silent.count(member.arrival.host) + 2 == hosts_)
@@ -291,7 +299,7 @@ void Lead::lose(const std::string& host, const std::string& detail) {
 
 // The first fault is the cause. The rest are mostly ranks that died of it.
 void Lead::fail(Fault fault) {
-  if (aborted_ || overdue_) return;
+  if (aborted_ || judge_) return;
   failed_ = true;
   if (!fault.step) fault.step = seen_.step;
   ledger_.record([fault](store::LeadLog& log) { log.fault(fault); });
@@ -302,7 +310,7 @@ void Lead::fail(Fault fault) {
 }
 
 void Lead::abort(bool now) {
-  overdue_.reset();
+  judge_ = nullptr;
   agreement_.end();
   if (!aborted_ || (now && !killing_)) crew_.broadcast(protocol::Abort{now});
   killing_ |= now;
@@ -326,7 +334,7 @@ void Lead::on(Member& member, const protocol::Done& done) {
 }
 
 void Lead::finish_if_done() {
-  if (done_ < crew_.size() || crew_.size() == 0 || overdue_ || finishing_) return;
+  if (done_ < crew_.size() || crew_.size() == 0 || judge_ || finishing_) return;
   if (echo_ && !aborted_) return fail(echo_->first);
   if (!stray_signal_ || failed_ || !cut_short_) return finish();
   deadline_ = loop_.after(kSignalSpread, [this] {

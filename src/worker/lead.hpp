@@ -49,6 +49,8 @@ class Lead {
   void tick();
   protocol::Pulse sum_of_pulses();
   void watch_for_hang(const protocol::Pulse& all);
+  void settle(const Fault& echo);
+  void inspect(std::function<Fault()> judge);
   void conclude_hang();
 
   void stop(const std::string& reason);
@@ -88,7 +90,7 @@ class Lead {
   int signalled_ = 0;
   bool cut_short_ = false;
 
-  std::optional<std::string> overdue_;  // while the workers look into a hang
+  std::function<Fault()> judge_;  // of the reports, while the workers look into a hang
   std::vector<protocol::RankReport> reports_;
   int reports_owed_ = 0;
 

@@ -12,6 +12,7 @@ import pytest
 from support import (
     HOLD,
     OWN_FILES,
+    PRELUDE,
     RUN,
     check_result,
     events,
@@ -114,6 +115,28 @@ stuck()
     log = (folder / "logs/rank-0.log").read_text()
     assert log.count("talking") == 30
     assert "in stuck" in log
+
+
+@pytest.mark.release
+def test_the_rank_that_never_joined_a_collective_is_named_and_not_those_that_time_out(project):
+    text = """
+import datetime, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.barrier()
+options = dist.AllreduceOptions()
+options.timeout = datetime.timedelta(seconds=1)
+def read_next_batch(): time.sleep(1000)
+if rank == 1: read_next_batch()
+dist.group.WORLD.allreduce([torch.ones(3)], options).wait()
+"""
+    config = project.command([sys.executable, project.write(PRELUDE + text, "train.py")])
+    folder = project.submit(
+        config, "resources.ranks_per_node=3", "recovery.max_restarts=0", "--local", status=1
+    )
+    why = project.why(folder)
+    assert (why["cause"], why["rank"]) == ("hang", 1)
+    assert "Timed out waiting 1000ms" in why["detail"]
+    assert "in read_next_batch" in why["log_tail"]
 
 
 def test_a_save_that_is_still_writing_outlasts_stop_timeout(project):

@@ -15,31 +15,35 @@ Fault exit_after(const std::string& output) {
 }
 
 TEST(Diagnosis, KnowsTheUsualFaults) {
-  const std::vector<std::tuple<const char*, const char*, Blame, bool>> cases{
+  const std::vector<std::tuple<const char*, const char*, Blame, EchoKind>> cases{
       {"[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "smaller batch",
-       Blame::kNone, false},
+       Blame::kNone, EchoKind::kNone},
       {"RuntimeError: CUDA error: uncorrectable ECC error encountered\nCompile with `TORCH_USE_CUDA_DSA`",
-       "faulty", Blame::kNode, false},
+       "faulty", Blame::kNode, EchoKind::kNone},
       {"RuntimeError: CUDA error: an illegal memory access was encountered", "CUDA_LAUNCH_BLOCKING",
-       Blame::kMaybe, false},
+       Blame::kMaybe, EchoKind::kNone},
       {"  what():  [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)", "never joined",
-       Blame::kNone, true},
+       Blame::kNone, EchoKind::kTimeOut},
+      {"RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation "
+       "to complete",
+       "never joined", Blame::kNone, EchoKind::kTimeOut},
+      {"TimeoutError: timed out waiting for the dataset's lock", "", Blame::kMaybe, EchoKind::kNone},
       {"torch.distributed.DistBackendError: NCCL error in: x.cpp\nncclSystemError: System call failed",
-       "NCCL_DEBUG", Blame::kMaybe, false},
+       "NCCL_DEBUG", Blame::kMaybe, EchoKind::kNone},
       {"RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer", "went away first",
-       Blame::kNone, true},
+       Blame::kNone, EchoKind::kHangUp},
       {"  what():  [enforce fail at gloo/transport/tcp/pair.cc:456] op.preamble.length <= op.nbytes. 16 vs 8",
-       "different collective calls", Blame::kNone, false},
-      {"OSError: [Errno 122] Disk quota exceeded", "quota", Blame::kNone, false},
-      {"ModuleNotFoundError: No module named 'torch'", "package is missing", Blame::kNone, false},
+       "different collective calls", Blame::kNone, EchoKind::kNone},
+      {"OSError: [Errno 122] Disk quota exceeded", "quota", Blame::kNone, EchoKind::kNone},
+      {"ModuleNotFoundError: No module named 'torch'", "package is missing", Blame::kNone, EchoKind::kNone},
       {"Lmod has detected the following error: The following module(s) are unknown", "module avail",
-       Blame::kNone, false},
-      {"bash: line 1: pyhton: command not found", "command is missing", Blame::kNone, false}};
+       Blame::kNone, EchoKind::kNone},
+      {"bash: line 1: pyhton: command not found", "command is missing", Blame::kNone, EchoKind::kNone}};
   for (const auto& [output, hint, blame, echo] : cases) {
     const Fault fault = exit_after(output);
     EXPECT_THAT(fault.hint, HasSubstr(hint)) << output;
     EXPECT_EQ(fault.blame, blame) << output;
-    EXPECT_EQ(is_echo(fault), echo) << output;
+    EXPECT_EQ(echo_in(fault), echo) << output;
   }
 }
 
@@ -78,6 +82,17 @@ TEST(Hang, NamesTheRankThatTheOthersWaitFor) {
   EXPECT_EQ(culprit({{0, "a", 8, 8, false, true}, {1, "a", 8}}), 1);
   EXPECT_EQ(culprit({{.rank = 0, .stack = "x"}, {.rank = 1, .stack = "x"}, {.rank = 2, .stack = "y"}}), 2);
   EXPECT_EQ(culprit({{0}, {1}}), std::nullopt);
+}
+
+TEST(Hang, ExplainsATimeOutUnlessThoseLeftWaitToo) {
+  const auto verdict = [](const std::vector<protocol::RankReport>& left) {
+    const Fault fault = explain_time_out({.cause = cause::kExit, .rank = 0}, left);
+    return fmt::format("{} {}", fault.cause, fault.rank.value_or(-1));
+  };
+  EXPECT_EQ(verdict({{.rank = 1, .waits = true}, {.rank = 2}}), "hang 2");
+  EXPECT_EQ(verdict({{.rank = 1, .frozen = true, .waits = true}}), "hang 1");
+  EXPECT_EQ(verdict({{.rank = 1, .waits = true}}), "exit 0");
+  EXPECT_EQ(verdict({}), "exit 0");
 }
 
 TEST(Agreement, IsTheCallAfterTheFurthest) {
