@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "base/error.hpp"
 
@@ -35,6 +36,7 @@ void Loop::run_until(const std::function<bool()>& done) {
 }
 
 void Loop::wait_once() {
+  std::this_thread::sleep_for(std::exchange(linger_, Duration::zero()));
   int timeout = -1;
   if (!timers_.empty()) {
     const auto left = std::chrono::ceil<Duration>(timers_.begin()->first.first - Clock::now());
@@ -48,6 +50,7 @@ void Loop::wait_once() {
     const auto found = watches_.find(id);
     if (found != watches_.end()) Callback(found->second)();  // a copy, since it may drop its own watch
   }
+  if (count == std::ssize(events)) linger(Duration::zero());  // more are waiting
   const auto now = Clock::now();
   while (!timers_.empty() && timers_.begin()->first.first <= now) timers_.extract(timers_.begin()).mapped()();
 }

@@ -46,12 +46,17 @@ class Loop {
   [[nodiscard]] Handle watch(int fd, Callback callback, bool also_writable = false);
   [[nodiscard]] Handle after(Duration delay, Callback callback);
 
+  // Sleeps once after this turn, so that what comes meanwhile takes one wake-up. Timers wait too. Zero takes
+  // it back.
+  void linger(Duration time) { linger_ = time; }
+
   void run_until(const std::function<bool()>& done);
 
  private:
   void wait_once();
 
   Fd epoll_;
+  Duration linger_{};
   uint64_t next_id_ = 0;
   std::unordered_map<uint64_t, Callback> watches_;
   std::map<std::pair<Clock::time_point, uint64_t>, Callback> timers_;

@@ -55,6 +55,9 @@ void Crew::on_message(uint64_t id, const protocol::Message& message) {
     set_silence(peer, Duration::zero());
     static const std::string kEcho = protocol::encode(protocol::Echo{});
     peer.link->send_encoded(kEcho);
+    let_pulses_gather();
+  } else if (!std::holds_alternative<protocol::Metrics>(message)) {
+    hurry();
   }
   if (peer.member) handlers_.message(*peer.member, message);
 }
@@ -91,6 +94,7 @@ void Crew::send(const Member& member, const protocol::Message& message) {
 }
 
 void Crew::broadcast(const protocol::Message& message) {
+  hurry();
   const std::string text = protocol::encode(message);
   for (auto& [id, peer] : peers_) {
     if (peer.member) peer.link->send_encoded(text);
@@ -119,6 +123,19 @@ void Crew::set_silence(Peer& peer, Duration silent) {
   const std::string& host = peer.member->arrival.host;
   silent_hosts_[host] += change;
   if (silent_hosts_[host] == 0) silent_hosts_.erase(host);
+}
+
+// To wake up costs more than to answer a pulse.
+void Crew::let_pulses_gather() {
+  constexpr int kMany = 256;
+  constexpr Duration kLongest{20};
+  if (size_ >= kMany && Clock::now() > hurried_until_) loop_.linger(std::min(kLongest, timing_.tick / 20));
+}
+
+// Ranks may be waiting for the answers to what has just been said.
+void Crew::hurry() {
+  hurried_until_ = Clock::now() + std::chrono::seconds(1);
+  loop_.linger(Duration::zero());
 }
 
 }  // namespace run::worker

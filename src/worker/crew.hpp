@@ -66,6 +66,8 @@ class Crew {
   bool on_arrival(uint64_t id, const protocol::Arrive& arrival);
   void drop(uint64_t id, const std::string& reason);
   void set_silence(Peer& peer, Duration silent);
+  void let_pulses_gather();
+  void hurry();
 
   Loop& loop_;
   protocol::Credentials credentials_;
@@ -77,6 +79,7 @@ class Crew {
   std::map<uint64_t, Peer> peers_;
   std::map<int, uint64_t> ids_;  // by worker
   std::map<std::string, int> silent_hosts_;
+  Clock::time_point hurried_until_;
   uint64_t next_id_ = 0;
   int size_ = 0;
   bool saw_other_key_ = false;

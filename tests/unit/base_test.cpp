@@ -122,6 +122,29 @@ TEST(Loop, FiresTimersInOrderAndNotThoseDropped) {
   EXPECT_EQ(fired, "acd");
 }
 
+TEST(Loop, LingersSoThatEventsShareATurn) {
+  Loop loop;
+  int fired = 0;
+  int turns = -1;
+  const auto run_until = [&](int count) {
+    loop.run_until([&] {
+      ++turns;
+      return fired >= count;
+    });
+  };
+  const Loop::Handle first = loop.after(1ms, [&] { ++fired; });
+  const Loop::Handle second = loop.after(20ms, [&] { ++fired; });
+  loop.linger(20ms);
+  run_until(2);
+  EXPECT_EQ(turns, 1);
+
+  const Loop::Handle third = loop.after(0ms, [&] { ++fired; });
+  loop.linger(1h);
+  loop.linger(0ms);
+  run_until(3);
+  EXPECT_EQ(fired, 3);
+}
+
 TEST(Socket, ATakenPortAndAHeldLockAreRefused) {
   const Address loopback = resolve("127.0.0.1").front();
   const Fd first = try_listen(0, loopback);
