@@ -106,10 +106,14 @@ Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& r
   return find_suspect(overdue, ranks, straggler, "mark it as busy, or raise the time-out in [recovery]");
 }
 
-Fault explain_time_out(const Fault& time_out, const std::vector<RankReport>& left,
+Fault explain_time_out(const Fault& time_out, std::vector<RankReport> left,
                        const std::optional<Straggler>& straggler) {
-  if (std::ranges::all_of(left, [](const RankReport& rank) { return rank.waits && !rank.frozen; }))
-    return time_out;
+  // One that shows no stack may just be slow to die of the same time-out.
+  std::erase_if(left,
+                [](const RankReport& rank) { return !rank.frozen && (rank.waits || rank.stack.empty()); });
+  if (left.empty()) return time_out;
+  // Beside the rank that timed out, those that are stuck stand out even if they are alike.
+  left.push_back({.calls = INT64_MAX, .waits = true, .in_commit = true});
   Fault fault = find_suspect("a collective timed out", left, straggler,
                              "raise the collective's time-out: the `timeout` of init_process_group, or "
                              "train.collective_timeout");

@@ -51,9 +51,8 @@ constexpr const char* kEnterHint = "every rank must enter a checkpoint, whether 
 Fault describe_hang(const std::string& overdue, const std::vector<protocol::RankReport>& ranks,
                     const std::optional<Straggler>& straggler = {});
 
-// The fault behind a rank's time-out in a collective: the hang of a rank that is left, unless all of those
-// wait too.
-Fault explain_time_out(const Fault& time_out, const std::vector<protocol::RankReport>& left,
+// The fault behind a rank's time-out in a collective: the hang of a rank that is left, if one is seen stuck.
+Fault explain_time_out(const Fault& time_out, std::vector<protocol::RankReport> left,
                        const std::optional<Straggler>& straggler = {});
 
 }  // namespace run::worker

@@ -84,14 +84,15 @@ TEST(Hang, NamesTheRankThatTheOthersWaitFor) {
   EXPECT_EQ(culprit({{0}, {1}}), std::nullopt);
 }
 
-TEST(Hang, ExplainsATimeOutUnlessThoseLeftWaitToo) {
+TEST(Hang, ExplainsATimeOutIfARankIsSeenStuck) {
   const auto verdict = [](const std::vector<protocol::RankReport>& left) {
     const Fault fault = explain_time_out({.cause = cause::kExit, .rank = 0}, left);
     return fmt::format("{} {}", fault.cause, fault.rank.value_or(-1));
   };
-  EXPECT_EQ(verdict({{.rank = 1, .waits = true}, {.rank = 2}}), "hang 2");
+  EXPECT_EQ(verdict({{.rank = 1, .waits = true, .stack = "x"}, {.rank = 2, .stack = "y"}}), "hang 2");
+  EXPECT_EQ(verdict({{.rank = 3, .stack = "y"}, {.rank = 2, .stack = "y"}}), "hang 2");
   EXPECT_EQ(verdict({{.rank = 1, .frozen = true, .waits = true}}), "hang 1");
-  EXPECT_EQ(verdict({{.rank = 1, .waits = true}}), "exit 0");
+  EXPECT_EQ(verdict({{.rank = 1, .waits = true, .stack = "x"}, {.rank = 2}}), "exit 0");
   EXPECT_EQ(verdict({}), "exit 0");
 }
 
