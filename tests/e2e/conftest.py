@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,6 +12,13 @@ def unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(f"CI skips nothing, but {reason}")
     pytest.skip(reason)
+
+
+def pytest_configure():
+    """Under nohup or `&` these are ignored, which children would inherit. A handler they do not."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):
