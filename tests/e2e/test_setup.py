@@ -202,8 +202,7 @@ def test_srun_args_reach_srun(lab):
 def test_pythons_output_is_not_held_back(project):
     project.write("import signal; print('early'); signal.pause()", "slow.py")
     _, folder = project.submit_in_background(project.command([sys.executable, "slow.py"]), "--local")
-    wait_until(
-        lambda: (folder / "logs/rank-0.log").exists() and (folder / "logs/rank-0.log").read_text(),
-        "it prints",
-    )
-    assert (folder / "logs/rank-0.log").read_text() == "early\n"
+    log = folder / "logs/rank-0.log"
+    # Unbuffered, print writes the end of the line by itself.
+    wait_until(lambda: log.exists() and log.read_text().endswith("\n"), "it prints a line")
+    assert log.read_text() == "early\n"
