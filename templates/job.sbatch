@@ -3,6 +3,8 @@
 {{directives}}
 
 _run_dir={{dir}}
-{{setup}}exec "$_run_dir/bin/run" supervise "$_run_dir" -- \
+# If the run was deleted while this job waited, the folder may be another run's by now.
+grep -qsF {{id}} "$_run_dir/job.sbatch" || exit
+{{setup}}exec "$_run_dir/bin/run" supervise "$_run_dir" --run-id={{id}} -- \
   srun {{srun}} \
   "$_run_dir/bin/run" worker "$_run_dir"

@@ -32,16 +32,17 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsIndex
 
-__all__ = ["Now", "busy", "checkpoint", "latest_checkpoint", "log", "step"]
+__all__ = ["Now", "busy", "checkpoint", "commit_after", "latest_checkpoint", "log", "step"]
 
 _VERSION = 1  # of the messages, which src/protocol/client.hpp describes
 _SOCKET = os.environ.get("RUN_SOCKET", "")
 _LONGEST_LINE = 100_000
+_LOSS_NAMES = ("loss", "train_loss", "train/loss", "loss/train", "training_loss")
 
 
 class Now(NamedTuple):
@@ -64,7 +65,7 @@ def _place() -> tuple[int, int]:
 
 
 class _Connection:
-    def __init__(self, steps: bool = False) -> None:
+    def __init__(self, steps: bool = False, saving: int | None = None) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(None)
         self.inbox = b""
@@ -77,13 +78,16 @@ class _Connection:
             ) from error
         _state.connections.add(self)
         rank, world = _place()
-        self.send("hello", version=_VERSION, rank=rank, world=world, steps=steps)
+        self.send("hello", version=_VERSION, rank=rank, world=world, steps=steps, saving=saving)
         self.welcome = self.expect("welcome")
 
     def __enter__(self) -> _Connection:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         _state.connections.discard(self)
         self.socket.close()
 
@@ -144,7 +148,10 @@ class _State:
         self.connections: set[_Connection] = set()
         self.stepper: _Stepper | None = None
         self.logger: _Connection | None = None
-        self.last_scratch: str | None = None
+        self.loss_is_finite = False  # the last one that was logged
+        self.blocks: dict[int, list[_Save]] = {}  # the open checkpoint blocks of each thread, innermost last
+        self.last_commit: _Commit | None = None
+        self.last_scratch: Path | None = None
 
 
 _state = _State()
@@ -165,7 +172,7 @@ def _step_number(value: SupportsIndex) -> int:
 
 
 def latest_checkpoint() -> Path | None:
-    """The folder of the run's newest sound checkpoint, if it has one. Every rank gets the same."""
+    """The folder of the run's newest valid checkpoint, if it has one. Every rank gets the same."""
     if not _SOCKET:
         return None
     _state.is_rank = True
@@ -198,58 +205,217 @@ def _plain(value: Any) -> object:
     return value if value is None or isinstance(value, (int, float, str)) else str(value)
 
 
-def log(step: SupportsIndex, /, **values: object) -> None:
-    """Adds rank 0's values to metrics.jsonl; tensors too. On other ranks it does nothing."""
+def _is_finite(value: Any) -> bool | None:
+    """None for anything but a number, or a tensor or list of one number."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return math.isfinite(value) if isinstance(value, (int, float)) else None
+
+
+def log(step: SupportsIndex, /, **values: Any) -> None:
+    """Adds rank 0's values to metrics.jsonl; tensors too. On other ranks it does nothing.
+
+    Every line has its own step, time and attempt, so values of those names are stored as logged_step,
+    logged_time and logged_attempt.
+    """
     number = _step_number(step)
     if not _SOCKET or _place()[0] != 0:
         return
-    line = json.dumps(_plain({"step": number, "time": time.time(), **values}))
+    fields = {"step": number, "time": time.time()}
+    for name, given in values.items():
+        value = given.tolist() if hasattr(given, "tolist") else given
+        if name != "step" or value != number:
+            fields[f"logged_{name}" if name in ("step", "time", "attempt") else name] = value
+    line = json.dumps(_plain(fields))
     if len(line) > _LONGEST_LINE:
         raise ValueError(f"a line of metrics may have {_LONGEST_LINE} characters, and this has {len(line)}")
+    finite = next((_is_finite(fields[name]) for name in _LOSS_NAMES if name in fields), None)
     with _state.lock:
         if _state.logger is None:
             _state.logger = _Connection()
-        _state.logger.send("log", line=line)
+        if finite is not None:
+            _state.loss_is_finite = finite
+        _state.logger.send("log", line=line, finite=finite)
 
 
-@contextlib.contextmanager
-def _scratch_checkpoint(number: int) -> Iterator[Path]:
-    folder = tempfile.mkdtemp(prefix=f"checkpoint-{number}-")
-    yield Path(folder)
-    if _state.last_scratch:
-        shutil.rmtree(_state.last_scratch, ignore_errors=True)
-    _state.last_scratch = folder
-    if os.listdir(folder):
-        print(f"run_client: this is not a run, so the checkpoint is in {folder}", file=sys.stderr)
-    else:
-        os.rmdir(folder)
+def _children(pid: int) -> set[int]:
+    found: set[int] = set()
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            found.update(map(int, listing.read_text().split()))
+    return found
+
+
+def _file_being_written(pid: int, folder: Path) -> str:
+    """The name of a file in the folder that the process has open for writing, or else an empty string."""
+    with contextlib.suppress(OSError):
+        for link in list(Path(f"/proc/{pid}/fd").iterdir()):
+            with contextlib.suppress(OSError, ValueError):
+                # The link's own permissions tell how the file was opened.
+                if link.lstat().st_mode & 0o200:
+                    return ascii(str(Path(os.readlink(link)).relative_to(folder)))
+    return ""
+
+
+class _Save:
+    """This rank's part in one checkpoint, from the start of its block until the commit."""
+
+    folder: Path
+
+    def __init__(self) -> None:
+        self.waits: list[Callable[[], object]] = []  # what commit_after was given
+
+    def prepare(self) -> None:
+        raise NotImplementedError
+
+    def commit(self) -> None:
+        raise NotImplementedError
+
+    def abandon(self, error: BaseException | None) -> None:
+        """Gives the save up. An error fails the attempt."""
+
+
+class _ScratchSave(_Save):
+    """Outside a run, only the latest checkpoint is kept, in a temporary folder."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+
+    def prepare(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix=f"checkpoint-{self.number}-"))
+
+    def commit(self) -> None:
+        if _state.last_scratch:
+            shutil.rmtree(_state.last_scratch, ignore_errors=True)
+        _state.last_scratch = self.folder
+        if os.listdir(self.folder):
+            print(f"run_client: this is not a run, so the checkpoint is in {self.folder}", file=sys.stderr)
+        else:
+            self.folder.rmdir()
+
+
+class _RunSave(_Save):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.connection = _Connection(saving=number)
+        self.connection.send("saving", step=number)
+        self.folder = Path(f"{self.connection.welcome['staging']}{number}")
+        self.loss_was_finite = _state.loss_is_finite
+        self.threads_before = set(threading.enumerate())
+        self.children_before = _children(os.getpid())
+
+    def prepare(self) -> None:
+        run_dir = self.folder.parent.parent
+        run_id = self.connection.welcome.get("run_id")
+        if json.loads((run_dir / "run.json").read_bytes()).get("run_id", run_id) != run_id:
+            raise RuntimeError(f"the run folder {run_dir} was moved or deleted, and now holds another run")
+        for folder in (self.folder.parent, self.folder):
+            folder.mkdir(0o755, exist_ok=True)
+
+    def find_writers(self) -> dict[str, object]:
+        """Looks for a thread or a process that may outlive the block, and for a file that it has open."""
+        ours = (threading.current_thread(), threading.main_thread())
+        has_thread = any(
+            not (thread.daemon and thread in self.threads_before) and not isinstance(thread, _Commit)
+            for thread in threading.enumerate()
+            if thread not in ours
+        )
+        children = list(_children(os.getpid()) - self.children_before)
+        if not has_thread and not children:
+            return {"deferred": ours[0] is not ours[1]}
+        for child in children:
+            children.extend(_children(child))
+        names = (_file_being_written(pid, self.folder.resolve()) for pid in [os.getpid(), *children])
+        return {"may_be_writing": True, "open_file": next(filter(None, names), "")}
+
+    def commit(self) -> None:
+        with self.connection:
+            facts = {"deferred": True} if self.waits else self.find_writers()
+            self.connection.send("saved", loss_was_finite=self.loss_was_finite, **facts)
+            self.connection.expect("committed")
+
+    def abandon(self, error: BaseException | None) -> None:
+        with self.connection:
+            if error is not None:
+                text = f"{type(error).__name__}: {error}"
+                self.connection.send("failed", error=text[:1000], trace=traceback.format_exc()[-4000:])
+
+
+class _Commit(threading.Thread):
+    """Commits a save once its files are whole. It is no daemon, so the program's exit waits for it."""
+
+    def __init__(self, save: _Save, previous: _Commit | None) -> None:
+        super().__init__(name="run_client.commit_after", daemon=False)
+        self.save = save
+        self.previous = previous
+
+    def run(self) -> None:
+        try:
+            for wait in self.save.waits:
+                wait()
+        except BaseException as error:  # PyTorch's CheckpointException is no Exception
+            self.save.abandon(error)
+            raise
+        # The newest checkpoint is the one committed last, so a quick save must not overtake a slow one.
+        if self.previous:
+            self.previous.join()
+        self.save.commit()
+        self.previous = None
+        self.save.waits.clear()
 
 
 @contextlib.contextmanager
 def checkpoint(step: SupportsIndex) -> Iterator[Path]:
     """A folder to save into, which all ranks share. Every rank must enter, whether it writes or not.
 
-    The block ends once all have left it and the checkpoint is committed. An exception fails the attempt.
+    The block ends once all have left it and the checkpoint is committed, unless it calls commit_after.
+    An exception fails the attempt.
     """
     number = _step_number(step)
-    if not _SOCKET:
-        with _scratch_checkpoint(number) as folder:
-            yield folder
-        return
-    if _state.helper:
+    if _SOCKET and _state.helper:
         raise RuntimeError("run_client.checkpoint is for the rank itself, not for a process forked from it")
-    with _Connection() as connection:
-        connection.send("saving", step=number)
-        try:
-            folder = Path(f"{connection.welcome['staging']}{number}")
-            folder.mkdir(0o755, parents=True, exist_ok=True)
-            yield folder
-        except Exception as error:
-            text = f"{type(error).__name__}: {error}"
-            connection.send("failed", error=text[:1000], trace=traceback.format_exc()[-4000:])
-            raise
-        connection.send("saved")
-        connection.expect("committed")
+    save = _RunSave(number) if _SOCKET else _ScratchSave(number)
+    blocks = _state.blocks.setdefault(threading.get_ident(), [])
+    blocks.append(save)
+    try:
+        save.prepare()
+        yield save.folder
+    except BaseException as error:
+        save.abandon(error if isinstance(error, Exception) else None)
+        raise
+    finally:
+        blocks.remove(save)
+    with _state.lock:
+        previous = _state.last_commit
+        if save.waits:
+            _state.last_commit = _Commit(save, previous)
+            _state.last_commit.start()
+            return
+    if previous:
+        previous.join()
+    save.commit()
+
+
+def commit_after(done: Any) -> None:
+    """Lets the checkpoint block around this call end at once, and commits once the files are whole.
+
+    `done` is a future, such as torch.distributed.checkpoint.async_save returns, or a thread, or a function
+    that blocks until the files are whole. If it raises an exception, the attempt fails. Saves may overlap,
+    and are committed in the order in which their blocks ended. A stop and the program's exit wait for them.
+    """
+    blocks = _state.blocks.get(threading.get_ident())
+    if not blocks:
+        raise RuntimeError("call run_client.commit_after inside a `with run_client.checkpoint(step)` block")
+    done = getattr(done, "upload_completion", done)  # async_save returns two futures if it stages in a thread
+    if isinstance(done, threading.Thread):
+        wait = done.join
+    elif hasattr(done, "add_done_callback"):
+        wait = done.result if hasattr(done, "result") else done.wait  # the latter is a torch.futures.Future
+    elif callable(done):
+        wait = done
+    else:
+        raise TypeError(f"commit_after takes a future, a thread or a function, not {type(done).__name__}")
+    blocks[-1].waits.append(wait)
 
 
 def _seconds(duration: str | float | timedelta) -> float:

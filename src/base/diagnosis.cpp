@@ -1,5 +1,7 @@
 #include "base/diagnosis.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <ranges>
@@ -106,11 +108,38 @@ Fault diagnose(Fault fault, std::string_view output) {
   const std::string exception = spoke ? exception_in(split(output, '\n')) : "";
   if (!exception.empty()) fault.detail += ": " + exception;
   if (has_any(lower(exception), kMistakes)) fault.blame = kNone;
+  // run::train refuses to go on, or to save, once the loss or a weight is not finite.
+  if (contains(fault.detail, "training has diverged: ")) fault.cause = cause::kDiverged;
   const Symptom* symptom = fault.cause == cause::kOom ? nullptr : symptom_of(fault);
   if (symptom == nullptr) return fault;
   if (fault.hint.empty()) fault.hint = symptom->hint;
   fault.blame = symptom->blame;
   return fault;
+}
+
+bool is_known_failure(const Fault& fault) { return symptom_in(fault.detail) != nullptr; }
+
+bool are_alike(const Fault& one, const Fault& other) {
+  const auto gist = [](const Fault& fault) {
+    std::string text = fault.host.empty() ? fault.detail : replace_all(fault.detail, fault.host, "");
+    std::erase_if(text, is_digit);
+    return text;
+  };
+  return gist(one) == gist(other);
+}
+
+bool is_program_error(const Fault& fault) {
+  const bool crashed = fault.cause == cause::kSignal && !contains_any(fault.detail, {"SIGKILL", "SIGTERM"});
+  return (fault.cause == cause::kExit || crashed) && !is_echo(fault) && fault.blame != kNode;
+}
+
+Fault divergence_at(int64_t step) {
+  return {.cause = cause::kDiverged,
+          .detail = fmt::format("the loss diverged: it is not finite from step {} on", step),
+          .hint =
+              "`run resume --from before-nan` goes back to the last checkpoint before that; try a lower "
+              "learning rate",
+          .step = step};
 }
 
 Fault loss_of_node(const std::string& host, const std::string& detail) {

@@ -11,6 +11,16 @@ namespace run {
 // blame. The fault keeps a dozen of the lines.
 Fault diagnose(Fault fault, std::string_view output);
 
+// Whether the error is one whose cause is known, such as a missing package or a GPU that is out of memory.
+bool is_known_failure(const Fault& fault);
+
+// Whether the two are the same failure, on whatever rank, host and step.
+bool are_alike(const Fault& one, const Fault& other);
+
+// Whether the program failed or crashed by itself, and was not ended by another rank, its node or a signal.
+bool is_program_error(const Fault& fault);
+
+Fault divergence_at(int64_t step);
 Fault loss_of_node(const std::string& host, const std::string& detail);
 
 // How a rank failed only because another one, or the way to it, had. The later tells more.

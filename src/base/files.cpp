@@ -87,6 +87,11 @@ off_t size_of(const Fd& file) {
   return info.st_size;
 }
 
+void write_at(const Fd& file, uint64_t offset, std::string_view bytes, const fs::path& name) {
+  if (lseek(file.get(), static_cast<off_t>(offset), SEEK_SET) < 0 || !write_all(file.get(), bytes))
+    throw_errno("cannot write " + name.string());
+}
+
 bool copy_bytes(const Fd& from, const Fd& to) {
   std::array<char, kPiece> piece;
   for (off_t offset = 0;; offset += kPiece) {

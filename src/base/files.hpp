@@ -18,6 +18,14 @@ namespace fs = std::filesystem;
 constexpr mode_t kFileMode = 0644;
 constexpr mode_t kDirMode = 0755;
 
+struct ByteRange {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+
+  uint64_t size() const { return end - begin; }
+  bool operator==(const ByteRange&) const = default;
+};
+
 Fd open_file(const fs::path& path, int flags, mode_t mode = kFileMode);
 Fd open_for_append(const fs::path& path);
 
@@ -28,6 +36,9 @@ std::optional<std::string> read_file_if_there(const fs::path& path);
 // Fills as much of the buffer as the file has from `offset` on.
 size_t read_at(const Fd& file, off_t offset, char* buffer, size_t size);
 off_t size_of(const Fd& file);
+
+// `name` is the file's path, for the error message.
+void write_at(const Fd& file, uint64_t offset, std::string_view bytes, const fs::path& name);
 
 // Appends all of a file to another, in little memory. False, with errno set, if it cannot write.
 bool copy_bytes(const Fd& from, const Fd& to);

@@ -1,8 +1,10 @@
 #include "cli/ending.hpp"
 
+#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/waiting.hpp"
+#include "view/checkpoints.hpp"
 #include "view/summary.hpp"
 
 namespace run::cli {
@@ -23,9 +25,11 @@ std::string resume_hint(const store::RunFolder& folder, const store::History& hi
 }  // namespace
 
 std::string describe_checkpoint(const store::RunFolder& folder) {
-  if (const auto name = view::newest_checkpoint_name(folder)) return "its newest checkpoint is " + *name;
-  return view::checkpoint_glob_of(folder) ? "nothing matches its recovery.checkpoint_glob"
-                                          : "it has no checkpoint that run knows of";
+  const view::NewestCheckpoint newest = view::newest_checkpoint(folder, store::read_history(folder));
+  if (newest.path) return "its newest checkpoint is " + *newest.path;
+  if (!newest.error.empty()) return "its checkpoints cannot be read: " + newest.error;
+  return view::pattern_of(folder) ? "nothing matches its recovery.checkpoint_glob"
+                                  : "it has no checkpoint that run knows of";
 }
 
 std::string quoted_log(const Fault& fault) {
@@ -39,6 +43,7 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
   const store::Attempt last = attempt != nullptr ? *attempt : store::Attempt{};
   const auto state = last.final_state();
   if (state == store::State::kCompleted) {
+    if (const auto step = view::diverged_step(history)) warn("{}", divergence_at(*step).detail);
     note("completed: {}", folder.dir.string());
     return 0;
   }

@@ -8,19 +8,22 @@
 #include "plan/array.hpp"
 #include "slurm/controller.hpp"
 #include "supervise/gate.hpp"
+#include "supervise/job_identity.hpp"
 #include "supervise/verdicts.hpp"
 
 namespace run::cli {
 namespace {
 
-slurm::Answer ask_slurm(const fs::path& script, const config::Config& config, const Strings& after_jobs,
-                        const Env& env, const Signals& signals) {
+slurm::Answer ask_slurm(const fs::path& script, const Ready& first, const Strings& after_jobs, const Env& env,
+                        const Signals& signals) {
+  const config::Config& config = first.config;
   const Strings options = plan::names_of(plan::plan_job(config, {}).sbatch);
   slurm::Answer answer = slurm::submit(script, slurm::submission_env(env, options), signals.fd(),
                                        supervise::dependency_option(config, after_jobs));
   if (answer.job || answer.refused) return answer;
   try {
-    if (const auto id = slurm::job_running(slurm::Controller(env, signals.fd()).queue({getuid()}), script))
+    const slurm::Queue queue = slurm::Controller(env, signals.fd()).queue({getuid()});
+    if (const auto id = supervise::find_job_running(queue, script, store::read_info(first.folder).run_id))
       answer.job = {*id};
   } catch (const Error&) {
     answer.job.reset();  // it stays unclear
@@ -55,7 +58,7 @@ fs::path write_array(const plan::Array& array, const std::vector<plan::Point>& p
   for (const plan::Array::Task& task : array.tasks) {
     fs::create_directory_symlink(runs[task.point].folder.dir.lexically_relative(dir),
                                  dir / std::to_string(task.id));
-    runs[task.point].log.in_array(script, task.id);
+    runs[task.point].log.in_array(script, task.id, points[array.tasks.front().point].job.run_id);
   }
   return script;
 }
@@ -82,7 +85,7 @@ std::vector<Submission> enqueue_sweep(Launching& launching, const store::Sweep& 
         after.push_back(submissions[earlier].answer.job.value_or(slurm::Job{}).id);
       try {
         const fs::path script = limit > 0 ? write_array(array, points, runs, sweep) : first.folder.script();
-        submission.answer = ask_slurm(script, first.config, after, env, signals);
+        submission.answer = ask_slurm(script, first, after, env, signals);
       } catch (const std::exception& error) {
         if (submissions.empty()) throw;
         submission.answer = {.refused = true,
@@ -108,9 +111,8 @@ std::vector<Submission> enqueue(Launching& launching, const Env& env, const Sign
   }
   if (launching.sweep) return enqueue_sweep(launching, *launching.sweep, env, signals);
   const Ready& run = launching.runs.front();
-  Submission submission{
-      .runs = {0},
-      .answer = ask_slurm(run.folder.script(), run.config, launching.earlier.jobs, env, signals)};
+  Submission submission{.runs = {0},
+                        .answer = ask_slurm(run.folder.script(), run, launching.earlier.jobs, env, signals)};
   if (submission.answer.job) submission.job_ids = {submission.answer.job->id};
   record_answers(launching.runs, submission);
   return {submission};

@@ -57,7 +57,8 @@ int run_in_foreground(const store::RunFolder& folder, const Strings& command, En
   adopt_orphans();
   Follower rank_log(folder.rank_log(0));
   Follower job_log(folder.job_log());
-  const fs::path cwd = store::read_info(folder).work_dir(folder);
+  const store::RunInfo info = store::read_info(folder);
+  const fs::path cwd = info.work_dir(folder);
   if (std::error_code error; !fs::equivalent(env["PWD"], cwd, error)) env["PWD"] = cwd;
   const pid_t supervisor = spawn({.argv = command,
                                   .env = env,
@@ -80,6 +81,7 @@ int run_in_foreground(const store::RunFolder& folder, const Strings& command, En
     rank_log.catch_up();
     job_log.catch_up();
   }
+  store::check_holds_run(folder, info.run_id);
   const std::string cause =
       interruption ? "it got " + signal_name(*interruption) : "its supervisor " + exit->describe();
   if (interruption) record_early_stop(folder, cause, env);

@@ -57,8 +57,11 @@ int launch_in_foreground(Launching& launching, const Env& env) {
       continue;
     }
     if (launching.sweep) note("starting {}", run.folder.label());
-    status = job ? run_in_foreground(run.folder, {"bash", run.folder.script()}, allocation_env(env))
-                 : run_in_foreground(run.folder, plan::local_command(run.config, run.folder.dir), env);
+    status =
+        job ? run_in_foreground(run.folder, {"bash", run.folder.script()}, allocation_env(env))
+            : run_in_foreground(
+                  run.folder,
+                  plan::local_command(run.config, run.folder.dir, store::read_info(run.folder).run_id), env);
   }
   if (!launching.sweep) return status;
   const int whole =

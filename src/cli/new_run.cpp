@@ -87,7 +87,7 @@ void check_surroundings(const config::Config& config, const Env& env, bool input
 }
 
 plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info) {
-  return plan::plan_job(config, {folder.dir, folder.job_log(), info.work_dir(folder)});
+  return plan::plan_job(config, {folder.dir, folder.job_log(), info.work_dir(folder), info.run_id});
 }
 
 plan::Job future_job(const config::Config& config, const std::optional<store::RunFolder>& folder) {
@@ -95,7 +95,7 @@ plan::Job future_job(const config::Config& config, const std::optional<store::Ru
   return job_for(config,
                  folder.value_or(
                      store::RunFolder{fs::path(config.text("run.root")) / config.text("run.name") / "run_N"}),
-                 {.cwd = cwd, .snapshot_of = snapshot_source(config, cwd, true)});
+                 {.cwd = cwd, .snapshot_of = snapshot_source(config, cwd, true), .run_id = "RUN_ID"});
 }
 
 std::unique_ptr<store::NewRun> create_run(const config::Config& config, const Making& making,
@@ -129,6 +129,7 @@ std::unique_ptr<store::NewRun> create_sweep(const config::Sweep& sweep, const Ma
     }
     // All get the code of one moment.
     store::RunInfo info = shared;
+    info.run_id = store::new_run_id();
     keep_programs(folder, config, twin, invocation.env);
     if (info.snapshot_of) store::clone_snapshot(twin.code(), folder.code());
     freeze_program(folder, config, info, twin);

@@ -20,7 +20,7 @@ fs::path report_path(const ReportOptions& options, const std::vector<store::Targ
   if (is_dir(options.output)) return fs::absolute(options.output) / "report.html";
   if (!options.output.empty()) return fs::absolute(options.output);
   const fs::path& dir = targets.front().dir();
-  return targets.size() == 1 && access(dir.c_str(), W_OK) == 0 ? dir / "report.html"
+  return targets.size() == 1 && access(dir.c_str(), W_OK) == 0 ? store::RunFolder{dir}.report()
                                                                : fs::absolute("run-report.html");
 }
 

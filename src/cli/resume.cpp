@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "checkpoint/roll_back.hpp"
 #include "cli/code.hpp"
 #include "cli/commands.hpp"
 #include "cli/new_run.hpp"
@@ -13,7 +14,6 @@
 #include "config/training.hpp"
 #include "plan/script.hpp"
 #include "store/revision.hpp"
-#include "store/rewind.hpp"
 #include "supervise/liveness.hpp"
 
 namespace run::cli {
@@ -72,7 +72,7 @@ std::optional<fs::path> chosen_checkpoint(const store::RunFolder& folder, const 
     throw UsageError("--from cannot choose among the files of recovery.checkpoint_glob",
                      "the newest match is taken, so move the later ones out of the pattern");
   }
-  return store::find_checkpoint(folder, *options.from);
+  return checkpoint::find_checkpoint(folder, *options.from);
 }
 
 void refresh_code(const store::RunFolder& folder, const config::Config& config, store::RunInfo& info,
@@ -139,7 +139,7 @@ class Resumption {
     keep_programs(folder, config_, peer,
                   invocation.env);  // the script and config are this version's from here on
     if (options_.refresh_code) refresh_code(folder, config_, info_, revision_, options_, invocation.env);
-    if (from_) set_aside_ = store::rewind_to(folder, *from_, revision_);
+    if (from_) set_aside_ = checkpoint::roll_back(folder, *from_, revision_);
     if (!options_.overrides.empty()) {
       revision_.save(folder.config());
       replace_file(folder.config(), config::to_toml(config_));
@@ -244,7 +244,7 @@ int resume(ResumeOptions options, const Invocation& invocation) {
 Subcommand add_resume(CLI::App& app) {
   const auto options = std::make_shared<ResumeOptions>();
   CLI::App* parser =
-      app.add_subcommand("resume", "Continue a run or sweep in its folder, from its newest sound checkpoint");
+      app.add_subcommand("resume", "Continue a run or sweep in its folder, from its newest valid checkpoint");
   add_run(*parser, options->run);
   add_overrides(*parser, options->overrides);
   add_launch_flags(*parser, options->launch);

@@ -10,7 +10,7 @@
 #include "cli/ending.hpp"
 #include "cli/waiting.hpp"
 #include "config/load.hpp"
-
+#include "supervise/job_identity.hpp"
 #include "supervise/verdicts.hpp"
 #include "view/summary.hpp"
 
@@ -31,6 +31,7 @@ class Requester {
     };
     if (!has_asked() && !cancel_ && std::ranges::any_of(runs, is_running))
       note("waiting for {} to stop; `run cancel` would end it at once", label_);
+    unreachable_ = false;
     std::map<std::string, Strings> tasks;  // of arrays, to cancel in one go; by cluster
     std::vector<const supervise::Sighting*> others;
     for (const supervise::Sighting& run : runs) {
@@ -40,6 +41,7 @@ class Requester {
       if (!has_asked(run.folder) || asked_[run.folder.dir] != aim)
         store::record_request(run.folder, {cancel_, aim.first, aim.second});
       asked_[run.folder.dir] = aim;
+      if (job && !run.standing.doubt.empty() && !is_confirmed(run, *job)) continue;
       if (job && run.standing.batch && contains(job->id, "_") && (cancel_ || !is_running(run))) {
         tasks[job->cluster].push_back(job->id);
       } else {
@@ -47,7 +49,6 @@ class Requester {
       }
     }
     // Those first, or they would start in the place of the others.
-    unreachable_ = false;
     const bool in_doubt = !view::doubts_of(runs).empty();
     for (const auto& entry : tasks)
       attempt_to([&] { controller_.cancel(entry.second, entry.first); }, in_doubt);
@@ -68,6 +69,17 @@ class Requester {
       if (unreachable_ && !std::exchange(warned_, true))
         warn("{}; the run will find the request within a minute", error.what());
     }
+  }
+
+  // Slurm did not answer for this job, so its number may be another job's by now. A process on this machine
+  // is known without Slurm.
+  bool is_confirmed(const supervise::Sighting& run, const slurm::Job& job) {
+    const store::Attempt* attempt = run.history.current_attempt();
+    bool confirmed = !run.standing.batch && attempt != nullptr && attempt->process.runs_here();
+    if (!confirmed)
+      attempt_to([&] { confirmed = supervise::is_job_of(controller_.state(job), run.folder, run.history); },
+                 true);
+    return confirmed;
   }
 
   void rouse(const supervise::Sighting& run) const {

@@ -18,6 +18,7 @@ struct SuperviseOptions {
   std::string dir;
   Strings command;
   std::optional<std::string> failed_line;
+  std::optional<std::string> run_id;
   bool local = false;
   bool deputy = false;
   bool gate = false;
@@ -35,13 +36,14 @@ Fault setup_fault(const supervise::Context& run, const std::string& line) {
 
 int run_supervisor(const SuperviseOptions& options, const Env& env) {
   const store::RunFolder folder{fs::weakly_canonical(options.dir)};
-  store::read_info(folder);
+  const std::string run_id = store::read_info(folder).run_id;
+  if (options.run_id) store::check_holds_run(folder, *options.run_id);
   const auto job_id = options.local ? std::nullopt : layout::job_id(env);
   const store::History history = store::read_history(folder);
   const store::Launch* launch = history.current_launch();
   const bool here = launch != nullptr && launch->local && launch->job_id == job_id;
   supervise::Context run{folder, config::load_frozen(folder.config(), {}, env),
-                         supervise::allocation_of(job_id, !here, env), env};
+                         supervise::allocation_of(job_id, !here, env), env, run_id};
   const int64_t nodes =
       run.config.integer("resources.nodes") + (here ? 0 : run.config.integer("resources.spare_nodes"));
   run.allocation.gpus = (job_id ? nodes : 1) * run.config.integer("resources.gpus_per_node");
@@ -64,6 +66,8 @@ Subcommand add_supervise(CLI::App& app) {
   parser->add_option("command", options->command, "After --, the command that starts the workers");
   parser->add_option("--setup-failed", options->failed_line, "Only record that this line of setup.job failed")
       ->type_name("LINE");
+  parser->add_option("--run-id", options->run_id, "End at once unless the folder holds this run")
+      ->type_name("ID");
   parser->add_flag("--deputy", options->deputy,
                    "Only keep watch from another node, and requeue if the supervisor is lost");
   parser->add_flag("--gate", options->gate,

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/ending.hpp"
+#include "store/identity.hpp"
 #include "view/listing.hpp"
 
 namespace run::cli {
@@ -15,6 +16,13 @@ using namespace std::chrono_literals;
 
 // How long another node's writes may take to show on a shared file system.
 constexpr Duration kFileSystemLag = 90s;
+
+// Whoever waits for a run, or stops it, must not go on with another that has taken its path.
+void check_same_run(const store::RunFolder& folder, std::map<fs::path, std::string>& run_ids) {
+  if (const auto known = run_ids.find(folder.dir); known != run_ids.end())
+    return store::check_holds_run(folder, known->second);
+  if (const auto run_id = store::find_run_id(folder)) run_ids.emplace(folder.dir, *run_id);
+}
 
 }  // namespace
 
@@ -31,7 +39,7 @@ void Narrator::operator()(const Sightings& runs) {
 
 std::string Narrator::news_of(const supervise::Sighting& run) {
   const auto& [folder, history, standing] = run;
-  for (const store::Attempt& attempt : history.campaign()) {
+  for (const store::Attempt& attempt : history.attempts_since_resume()) {
     const Fault* cause = attempt.first_cause();
     const bool goes_on = attempt.verdict || attempt.number + 1 < history.next_attempt();
     if (attempt.number < told_ || !goes_on || cause == nullptr) continue;
@@ -51,6 +59,7 @@ std::optional<Sightings> await_end(const std::vector<store::RunFolder>& folders,
   auto next_reading = start;
   std::map<fs::path, Clock::time_point> vanished_at;
   std::vector<store::RunFolder> open = folders;
+  std::map<fs::path, std::string> run_ids;
   Sightings ended;
   while (true) {
     const auto now = Clock::now();
@@ -59,6 +68,7 @@ std::optional<Sightings> await_end(const std::vector<store::RunFolder>& folders,
     if (now >= next_reading) {
       const bool asks = now >= next_query;
       Sightings runs = supervise::read_runs(std::exchange(open, {}));
+      for (const supervise::Sighting& run : runs) check_same_run(run.folder, run_ids);
       if (asks) supervise::check_runs(runs, asking);
       Sightings living;
       for (supervise::Sighting& run : runs) {

@@ -1,9 +1,11 @@
 #include <algorithm>
 
+#include "base/diagnosis.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/ending.hpp"
 #include "cli/waiting.hpp"
+#include "view/checkpoints.hpp"
 
 namespace run::cli {
 namespace {
@@ -32,7 +34,21 @@ std::optional<LatestFault> latest_fault(const store::History& history, const sup
   return finding;
 }
 
-Json as_json(const store::RunFolder& folder, const LatestFault& finding,
+// A run can go wrong without any fault: its loss diverges, or it has to do without a checkpoint.
+std::optional<LatestFault> latest_trouble(const store::History& history,
+                                          const supervise::Standing& standing) {
+  auto finding = latest_fault(history, standing);
+  if (finding && standing.state == store::State::kFailed) return finding;
+  if (const auto step = view::diverged_step(history)) return LatestFault{divergence_at(*step)};
+  if (finding &&
+      (finding->attempt == nullptr || !finding->attempt->ended_by_user() || finding->attempt->overdue))
+    return finding;
+  const Strings fall_backs = view::describe_fall_backs(history);
+  if (fall_backs.empty()) return finding;
+  return LatestFault{{.cause = cause::kCheckpoint, .detail = fall_backs.back()}};
+}
+
+Json as_json(const store::RunFolder& folder, const LatestFault& finding, const store::History& history,
              const supervise::Standing& standing) {
   Json json = finding.fault;
   json.erase("blame");
@@ -44,6 +60,7 @@ Json as_json(const store::RunFolder& folder, const LatestFault& finding,
   json["time"] = finding.fault.time > 0 ? Json(finding.fault.time) : Json();
   json["state"] = name_of(standing.state);
   json["run_dir"] = folder.dir.string();
+  json.update(view::fall_backs_json(history));
   return json;
 }
 
@@ -63,6 +80,11 @@ std::string as_text(const store::RunFolder& folder, const LatestFault& finding,
     if (verdict.reason != fault.detail)
       text += (verdict.action == store::Action::kRequeue ? ", since " : "\n  then: ") + verdict.reason;
   }
+  for (const std::string& line : view::describe_fall_backs(history)) {
+    if (line != fault.detail) text += "\n  checkpoints: " + line;
+  }
+  if (const auto step = view::diverged_step(history); step && fault.cause != cause::kDiverged)
+    text += "\n  also: " + divergence_at(*step).detail;
   constexpr size_t kShown = 5;
   Strings earlier;
   for (const store::Attempt& attempt : history.attempts) {
@@ -80,9 +102,9 @@ int show_why(const std::string& name, bool json, const Env& env) {
   const store::Target target = store::find_target(name, env);
   std::string text;
   for (const auto& [folder, history, standing] : look_at(target.runs, env)) {
-    const auto finding = latest_fault(history, standing);
+    const auto finding = latest_trouble(history, standing);
     if (json) {
-      text += to_line(as_json(folder, finding.value_or(LatestFault{}), standing)) + "\n";
+      text += to_line(as_json(folder, finding.value_or(LatestFault{}), history, standing)) + "\n";
     } else if (finding || !target.sweep) {
       text += fmt::format("{} ({}): {}\n", folder.label(), name_of(standing.state),
                           finding ? as_text(folder, *finding, history) : "nothing has gone wrong");

@@ -71,7 +71,8 @@ int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
   const auto job_id = job.task.launcher == Launcher::kSlurm ? job.task.job_id : std::nullopt;
   store::AttemptLog log =
       supervise::begin_attempt(folder, supervise::allocation_of(job_id, /*batch=*/false, job.env), job.env);
-  job.attempt = {folder, log.number()};
+  const std::string run_id = store::read_info(folder).run_id;
+  job.attempt = {folder, run_id, log.number()};
   if (!job.config.uses_recipe()) store::keep_client(folder);
   Exit exit;
   try {
@@ -80,6 +81,7 @@ int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
     exit.status = report(error);
   }
   log.ended(supervise::outcome_of(exit, false), "the lead " + exit.describe());
+  if (!store::holds_run(folder, run_id)) return kExitFailed;
   if (const auto ended = supervise::recorded_end(store::read_history(folder)))
     supervise::notify(folder, job.config, ended->state, ended->reason, job.env);
   report_ending(folder, "it was told to end", std::nullopt);
@@ -87,15 +89,20 @@ int lead_alone(worker::Assignment& job, const store::RunFolder& folder) {
 }
 
 int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folder, int attempt) {
-  if (worker::is_lead(job.task)) job.attempt = {find_on_this_node(folder.dir), attempt};
+  const auto given_id = lookup(job.env, protocol::kRunIdVariable);
+  const std::string run_id = given_id ? *given_id : store::read_info(find_on_this_node(folder.dir)).run_id;
+  if (worker::is_lead(job.task)) {
+    job.attempt = {find_on_this_node(folder.dir), run_id, attempt};
+    store::check_holds_run(folder, run_id);
+  }
   const worker::Result result = worker::run_worker(job);
   const auto supervisor = job.supervisor();
   const bool is_deputy = job.task.local_rank == 0 && job.task.node_rank <= supervise::kDeputies;
   if (supervisor && job.task.launcher == Launcher::kSlurm &&
       (result.lost_supervisor || (result.lost_lead && is_deputy)))
-    supervise::rescue(
-        {folder, job.config, supervise::allocation_of(job.task.job_id, /*batch=*/true, job.env), job.env},
-        attempt, *supervisor);
+    supervise::rescue({folder, job.config, supervise::allocation_of(job.task.job_id, /*batch=*/true, job.env),
+                       job.env, run_id},
+                      attempt, *supervisor);
   return result.status;
 }
 

@@ -111,6 +111,8 @@ constexpr auto kKeys = std::to_array<Key>({
    .help = "The program's own checkpoints, inside the run folder: `\"{run_dir}/ckpt/*.pt\"`."},
   {.name = "recovery.resume_args", .type = kList,
    .help = "Appended to the command if there is such a checkpoint: `[\"--resume\", \"{checkpoint}\"]`."},
+  {.name = "recovery.on_nan", .type = kText, .fallback = "warn", .choices = "warn|fail",
+   .help = "Whether a loss that is [not finite](recovery.md#a-loss-that-is-not-finite) is reported, or also ends the run."},
 
   {.name = "notify.command", .type = kCommand,
    .help = "Runs once when the run [ends](recovery.md#being-told), with `RUN_STATE` and `RUN_REASON` set."},
@@ -263,7 +265,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "checkpoint.keep", .type = kInteger, .scope = kTrain, .fallback = "3", .min = 1, .max = kMaxCount,
    .help = "How many of the newest checkpoints stay."},
   {.name = "checkpoint.keep_best", .type = kBool, .scope = kTrain, .fallback = "false",
-   .help = "Also keeps that of the best validation by `train.monitor`, as `checkpoints/best`."},
+   .help = "Also keeps the checkpoint with the best `train.monitor`, as `checkpoints/best`; `run_client` follows it too."},
   {.name = "checkpoint.writers", .type = kInteger, .scope = kTrain, .fallback = "64", .min = 1, .max = kMaxCount,
    .help = "The most ranks that share the writing. Use 1 where two nodes cannot write to one file."},
 });

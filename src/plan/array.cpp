@@ -11,9 +11,14 @@
 namespace run::plan {
 namespace {
 
+bool is_id_comment(const Option& option) {
+  return option.name == "comment" && option.value.value_or("").starts_with(kIdComment);
+}
+
 Options shared_options(Options options) {
-  std::erase_if(options,
-                [](const Option& option) { return option.name == "chdir" || option.name == "output"; });
+  std::erase_if(options, [](const Option& option) {
+    return option.name == "chdir" || option.name == "output" || is_id_comment(option);
+  });
   return options;
 }
 
@@ -70,14 +75,17 @@ std::vector<Array> plan_arrays(const std::vector<Point>& points, int64_t limit,
 std::string render_array(const Array& array, const std::vector<Point>& points,
                          const std::filesystem::path& dir) {
   Options options = array.sbatch;
+  // The array carries the id of its first point.
+  std::ranges::copy_if(points[array.tasks.front().point].job.sbatch, std::back_inserter(options),
+                       is_id_comment);
   options.insert(options.end(),
                  {{"chdir", dir}, {"output", replace_all(dir.string(), "%", "%%") + "/%a/logs/job.log"}});
   Strings cases;
   for (const Array::Task& task : array.tasks) {
     const Job& job = points[task.point].job;
     const std::string cwd = std::ranges::find(job.sbatch, "chdir", &Option::name)->value.value_or("");
-    cases.push_back(fmt::format("  {}) cd {} && exec bash {} ;;", task.id, script_quote(cwd),
-                                script_quote(job.run_dir / "job.sbatch")));
+    cases.push_back(fmt::format("  {}) run_point {} {} {} ;;", task.id, job.run_id,
+                                script_quote(job.run_dir / "job.sbatch"), script_quote(cwd)));
   }
   return fill(templates::array_sbatch,
               {{"directives", render_directives(options)}, {"cases", join(cases, "\n")}});

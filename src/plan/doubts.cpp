@@ -14,7 +14,7 @@ using config::Config;
 // {rundir} and {param.lr}, which would reach the program as they are.
 void near_placeholders(const Config& config, const std::string& key, const std::string& text,
                        Strings& doubts) {
-  Strings known{"run_dir", "local_dir"};
+  Strings known{"run_dir", "run_id", "local_dir"};
   for (const std::string& name : config.names_in("params")) known.push_back("params." + name);
   const Strings pieces = split(text, '{');
   for (size_t i = 1; i < pieces.size(); ++i) {

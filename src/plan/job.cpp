@@ -134,7 +134,8 @@ std::string log_pattern(const Config& config, const std::string& path) {
 
 std::optional<std::string> own_option(const Config& config, std::string_view name) {
   std::optional<std::string> value;
-  for (const Option& option : read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}}))) {
+  for (const Option& option :
+       read_options(config, kSbatchArgs, Placeholders(config, {{"run_dir", ""}, {"run_id", ""}}))) {
     if (option.name == name) value = option.value.value_or("");
   }
   return value;
@@ -150,7 +151,7 @@ int warning_signal(const Config& config) {
 }
 
 Job plan_job(const Config& config, const JobPaths& paths) {
-  const Placeholders placeholders(config, {{"run_dir", paths.run_dir}});
+  const Placeholders placeholders(config, {{"run_dir", paths.run_dir}, {"run_id", paths.run_id}});
   const Options own_sbatch = read_options(config, kSbatchArgs, placeholders);
   const Options own_srun = read_options(config, kSrunArgs, placeholders);
   for (const Option& option : own_sbatch) check_own_option(config, kSbatchArgs, option);
@@ -188,6 +189,8 @@ Job plan_job(const Config& config, const JobPaths& paths) {
   if (spares > 0) sbatch.push_back({"no-kill"});
   sbatch.insert(sbatch.end(),
                 {{"chdir", paths.cwd}, {"output", log_pattern(config, paths.log)}, {"open-mode", "append"}});
+  if (!has_own_option(config, "comment"))
+    sbatch.push_back({"comment", std::string(kIdComment) + paths.run_id});
   sbatch.insert(sbatch.end(), own_sbatch.begin(), own_sbatch.end());
 
   for (const Option& option : sbatch) {
@@ -202,7 +205,7 @@ Job plan_job(const Config& config, const JobPaths& paths) {
   if (spares > 0) srun.push_back({"no-kill", "off"});  // the job outlives a node; the step must not
   srun.insert(srun.end(), own_srun.begin(), own_srun.end());
   return {paths.run_dir, std::move(sbatch), std::move(srun),
-          job_setup(config, paths.run_dir, /*local=*/false)};
+          job_setup(config, paths.run_dir, paths.run_id, /*local=*/false), paths.run_id};
 }
 
 }  // namespace run::plan

@@ -11,6 +11,7 @@ struct JobPaths {
   std::filesystem::path run_dir;
   std::filesystem::path log;
   std::filesystem::path cwd;
+  std::string run_id;
 };
 
 // What a run asks of Slurm.
@@ -19,7 +20,11 @@ struct Job {
   Options sbatch;
   Options srun;
   std::string setup;  // bash
+  std::string run_id;
 };
+
+// A job carries its run's id as its comment, after this prefix, unless the user gives a comment of their own.
+constexpr std::string_view kIdComment = "run_id:";
 
 // Whether slurm.sbatch_args has the option, given by its long name.
 bool has_own_option(const config::Config& config, std::string_view name);

@@ -58,6 +58,7 @@ int64_t threads(const Config& config, const Layout& place, const Site& site, con
 
 Placeholders::Extra names_for(const Layout& place, const Site& site) {
   return {{"run_dir", site.run_dir},
+          {"run_id", site.run_id},
           {"local_dir", site.local_dir},
           {"launch.master_addr", place.master_addr},
           {"launch.master_port", std::to_string(place.master_port)},
@@ -127,7 +128,9 @@ std::string python_path(const Site& site, const Env& env) {
 Env environment(const Config& config, const Layout& place, const Site& site, Env env) {
   const std::string thread_count = std::to_string(threads(config, place, site, env));
   if (config.has("resources.cpus_per_rank")) env.erase("OMP_NUM_THREADS");
-  env.insert({{"OMP_NUM_THREADS", thread_count},
+  // RUN_ID is a common name, so a value that the user has exported stays.
+  env.insert({{"RUN_ID", site.run_id},
+              {"OMP_NUM_THREADS", thread_count},
               {"PYTHONUNBUFFERED", "1"},
               {"PYTHONFAULTHANDLER", "1"},  // for the stacks of a rank that hangs or crashes
 
@@ -155,6 +158,8 @@ Env environment(const Config& config, const Layout& place, const Site& site, Env
   if (!site.code.empty()) env["PYTHONPATH"] = python_path(site, env);
   const auto paths = lookup(env, "PYTHONPATH");
   if (!site.client_dir.empty()) env["PYTHONPATH"] = (paths ? *paths + ":" : "") + site.client_dir.string();
+  if (!site.python_run_dir.empty() && env.contains("PYTHONPATH"))
+    env["PYTHONPATH"] = replace_all(env["PYTHONPATH"], site.run_dir.native(), site.python_run_dir.native());
   return env;
 }
 
@@ -196,15 +201,16 @@ Rank plan_node_setup(const Config& config, const Layout& place, const Site& site
           environment(config, place, site, std::move(inherited))};
 }
 
-std::optional<std::string> checkpoint_glob(const Config& config) {
+std::optional<std::string> checkpoint_glob(const Config& config, const std::string& run_id) {
   constexpr const char* kKey = "recovery.checkpoint_glob";
   if (!config.has(kKey)) return std::nullopt;
-  return Placeholders(config, {{"run_dir", ""}}).fill(config.text(kKey), kKey).substr(1);
+  return Placeholders(config, {{"run_dir", ""}, {"run_id", run_id}}).fill(config.text(kKey), kKey).substr(1);
 }
 
-Strings notify_command(const Config& config, const std::filesystem::path& run_dir) {
+Strings notify_command(const Config& config, const std::filesystem::path& run_dir,
+                       const std::string& run_id) {
   constexpr const char* kKey = "notify.command";
-  const Placeholders placeholders(config, {{"run_dir", run_dir}});
+  const Placeholders placeholders(config, {{"run_dir", run_dir}, {"run_id", run_id}});
   if (!config.has(kKey) || !config.value(kKey).is_string()) return filled_list(config, kKey, placeholders);
   return {"bash", "-eo", "pipefail", "-c", placeholders.fill_shell(config.text(kKey), kKey)};
 }
@@ -212,8 +218,8 @@ Strings notify_command(const Config& config, const std::filesystem::path& run_di
 void check_ranks(const Config& config) {
   const Site site{.run_dir = std::filesystem::path(config.text("run.root")) / config.text("run.name"),
                   .checkpoint = "file"};
-  checkpoint_glob(config);
-  notify_command(config, site.run_dir);
+  checkpoint_glob(config, site.run_id);
+  notify_command(config, site.run_dir, site.run_id);
   const Layout place{.launcher = Launcher::kSlurm, .hosts = {"host"}};
   address_of(config, place, 0, {});
   plan_rank(config, place, site, {});
@@ -224,6 +230,7 @@ Env without_outer_rank(Env env, bool new_job) {
   if (!env.contains("RANK") && !env.contains("TORCHELASTIC_RUN_ID") &&
       !(new_job && env.contains("SLURM_JOB_ID")))
     return env;
+  if (env.contains("RUN_ATTEMPT")) env.erase("RUN_ID");
   for (const auto& [name, value] : identity({}, {}, 0)) env.erase(name);
   return env;
 }

@@ -32,6 +32,8 @@ struct Site {
   std::string socket;                // where the ranks reach their worker
   std::filesystem::path client_dir;  // holds run_client.py
   std::filesystem::path checkpoint;  // the file of recovery.checkpoint_glob to resume from, or empty
+  std::string run_id;
+  std::filesystem::path python_run_dir;  // stands for run_dir in PYTHONPATH, unless it is empty
 };
 
 struct Rank {
@@ -56,10 +58,11 @@ Rank plan_node_setup(const config::Config& config, const layout::Layout& place, 
                      Env inherited);
 
 // recovery.checkpoint_glob, relative to the run folder.
-std::optional<std::string> checkpoint_glob(const config::Config& config);
+std::optional<std::string> checkpoint_glob(const config::Config& config, const std::string& run_id);
 
 // The arguments of notify.command; none if it is unset.
-Strings notify_command(const config::Config& config, const std::filesystem::path& run_dir);
+Strings notify_command(const config::Config& config, const std::filesystem::path& run_dir,
+                       const std::string& run_id);
 
 // Throws the UsageError that these would, so that it comes before anything is created.
 void check_ranks(const config::Config& config);

@@ -33,14 +33,17 @@ std::string render_script(const Job& job, bool gated) {
   for (const Option& option : job.srun) srun.push_back(write_option(option, script_quote));
   return fill(templates::job_sbatch, {{"directives", render_directives(job.sbatch)},
                                       {"dir", script_quote(job.run_dir)},
+                                      {"id", job.run_id},
                                       {"setup", (gated ? kGate : "") + job.setup},
                                       {"srun", join(srun, " ")}});
 }
 
-Strings local_command(const config::Config& config, const std::filesystem::path& run_dir) {
+Strings local_command(const config::Config& config, const std::filesystem::path& run_dir,
+                      const std::string& run_id) {
   const std::string run = run_dir / "bin/run";
-  Strings words{run, "supervise", "--local", run_dir, "--", run, "worker", "--local", run_dir};
-  const std::string setup = job_setup(config, run_dir, /*local=*/true);
+  Strings words{run,  "supervise", "--local", run_dir,   "--run-id=" + run_id,
+                "--", run,         "worker",  "--local", run_dir};
+  const std::string setup = job_setup(config, run_dir, run_id, /*local=*/true);
   if (setup.empty()) return words;
   std::ranges::transform(words, words.begin(), shell_quote);
   return {"bash", "-c", "_run_dir=" + words.back() + "\n" + setup + "exec " + join(words, " ")};

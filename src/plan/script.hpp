@@ -14,6 +14,7 @@ std::string render_directives(const Options& options);
 std::string render_script(const Job& job, bool gated = false);
 
 // What --local runs in place of that: the same supervisor and worker, without srun.
-Strings local_command(const config::Config& config, const std::filesystem::path& run_dir);
+Strings local_command(const config::Config& config, const std::filesystem::path& run_dir,
+                      const std::string& run_id);
 
 }  // namespace run::plan

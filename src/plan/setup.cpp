@@ -45,10 +45,12 @@ std::string marker(const char* key) { return fmt::format("run: {} stopped at lin
 
 }  // namespace
 
-std::string job_setup(const Config& config, const std::filesystem::path& run_dir, bool local) {
-  return render(config, kJobSetup, {config, {{"run_dir", run_dir}}},
-                fmt::format(R"("$_run_dir/bin/run" supervise "$_run_dir" {}--setup-failed="$_run_line")",
-                            local ? "--local " : ""));
+std::string job_setup(const Config& config, const std::filesystem::path& run_dir, const std::string& run_id,
+                      bool local) {
+  return render(
+      config, kJobSetup, {config, {{"run_dir", run_dir}, {"run_id", run_id}}},
+      fmt::format(R"("$_run_dir/bin/run" supervise "$_run_dir" --run-id={} {}--setup-failed="$_run_line")",
+                  run_id, local ? "--local " : ""));
 }
 
 std::string task_setup(const Config& config, const char* key, const Placeholders& placeholders) {

@@ -15,7 +15,8 @@ constexpr const char* kNodeSetup = "setup.node";
 constexpr const char* kRankSetup = "setup.rank";
 
 // A failure calls `run supervise --setup-failed`. The shell must have $_run_dir.
-std::string job_setup(const config::Config& config, const std::filesystem::path& run_dir, bool local);
+std::string job_setup(const config::Config& config, const std::filesystem::path& run_dir,
+                      const std::string& run_id, bool local);
 
 // For setup.node and setup.rank. A failure ends the output with a line for failed_line to find.
 std::string task_setup(const config::Config& config, const char* key, const Placeholders& placeholders);

@@ -71,10 +71,12 @@ void Stepper::alive() const {
   connection_.send(calls_ > 0 ? Json{{"type", "alive"}} : Json{{"type", "busy"}, {"seconds", kPulseSeconds}});
 }
 
-std::optional<int64_t> ask_latest(const ClientIdentity& identity) {
+std::optional<SavedStep> ask_latest(const ClientIdentity& identity) {
   Connection connection(identity);
   connection.send({{"type", "latest"}});
-  return find_field<int64_t>(connection.await("latest"), "step");
+  const Json answer = connection.await("latest");
+  if (answer.at("step").is_null()) return std::nullopt;
+  return SavedStep{answer.at("step"), answer.at("path").get<std::string>()};
 }
 
 void save_together(const ClientIdentity& identity, int64_t step,

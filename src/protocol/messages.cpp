@@ -13,18 +13,22 @@ auto members(Arrive& m) {
 }
 auto members(Prepare& m) {
   return std::tie(m.run_dir, m.attempt, m.master_addr, m.master_port, m.checkpoint, m.work_dir, m.snapshot_of,
-                  m.python_path, m.program, m.program_copy);
+                  m.python_path, m.program, m.program_copy, m.run_id);
 }
 auto members(Pulse& m) {
   return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,
                   m.finished);
 }
-auto members(Metrics& m) { return std::tie(m.line); }
-auto members(Passed& m) { return std::tie(m.calls, m.idle); }
+auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite); }
+auto members(Fence& m) { return std::tie(m.stop); }
+auto members(Passed& m) { return std::tie(m.calls, m.idle, m.saving); }
 auto members(Decision& m) { return std::tie(m.call, m.checkpoint, m.stop, m.signal); }
-auto members(Latest& m) { return std::tie(m.step); }
-auto members(Saved& m) { return std::tie(m.step, m.rank, m.world); }
-auto members(Committed& m) { return std::tie(m.step); }
+auto members(Latest& m) { return std::tie(m.step, m.path); }
+auto members(Saved& m) {
+  return std::tie(m.step, m.rank, m.world, m.repeat, m.steps_made, m.deferred, m.may_be_writing, m.open_file,
+                  m.loss_was_finite);
+}
+auto members(Committed& m) { return std::tie(m.step, m.repeat); }
 auto members(RankReport& m) {
   return std::tie(m.rank, m.host, m.calls, m.step, m.frozen, m.waits, m.stack, m.in_commit);
 }

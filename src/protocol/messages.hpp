@@ -35,6 +35,7 @@ struct Prepare {
   std::string python_path;  // within the snapshot
   std::string program;      // the first word of run.command, if the folder has a copy
   std::string program_copy;
+  std::string run_id;
 };
 
 struct Ready {};
@@ -58,16 +59,20 @@ struct Echo {};
 
 struct Metrics {
   std::string line;
+  std::optional<bool> loss_is_finite;  // if the line has the training loss
 };
 
 // Agreeing on a step: all get Fence, and hold their ranks at their next step. Each answers Passed, and all
 // get the Decision.
 
-struct Fence {};
+struct Fence {
+  bool stop = false;  // the decision will be to stop
+};
 
 struct Passed {
   int64_t calls = 0;        // the most step calls that one of its ranks has made
   std::optional<int> idle;  // one of its ranks that has made none
+  bool saving = false;      // recovery.stop_signal would kill one of its ranks in the middle of a save
 };
 
 struct Decision {
@@ -84,16 +89,25 @@ struct AskLatest {};
 
 struct Latest {
   std::optional<int64_t> step;
+  std::string path;
 };
 
 struct Saved {
   int64_t step = 0;
   int rank = 0;
   int world = 1;
+  int repeat = 0;  // which save of this step it is
+  int64_t steps_made = 0;
+  // These four are what the rank said; see protocol/client.hpp.
+  bool deferred = false;
+  bool may_be_writing = false;
+  std::string open_file;
+  bool loss_was_finite = false;
 };
 
 struct Committed {
   int64_t step = 0;
+  int repeat = 0;
 };
 
 // A hang: all get Inspect, and answer with a Report.

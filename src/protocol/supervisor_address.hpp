@@ -12,6 +12,8 @@ namespace run::protocol {
 // A supervisor gives its workers the text of config.toml in this variable, so that they do not all read the
 // file.
 constexpr const char* kConfigVariable = "RUN_FROZEN_CONFIG";
+// The id of the run that the supervisor is looking after.
+constexpr const char* kRunIdVariable = "RUN_SUPERVISED_ID";
 
 // Where a lead finds its supervisor, which passes this on in the workers' environment.
 struct SupervisorAddress {

@@ -20,33 +20,28 @@ std::optional<uint32_t> number_of(const Job& job) {
   return job.cluster.empty() && number <= UINT32_MAX ? number : std::nullopt;
 }
 
-// These formats put their separator after the field.
+// These formats put their separator after the field. The last three fields may hold any printable text.
 constexpr const char* kJobFields =
     "JobArrayID:|,State:|,RestartCnt:|,Requeue:|,TimeLimit:|,StartTime:|,EndTime:|,PreemptTime:|,NodeList:|,"
-    "Reason:|,Command:";
+    "Reason:|,Command:\x1f,Comment:\x1f,STDOUT:";
 
 Queue read_queue(const std::string& output) {
   Queue queue;
   for (const std::string& line : split(output, '\n')) {
     const Strings row = split(line, '|');
     if (row.size() < 10) continue;
+    Strings texts = split(join({row.begin() + 10, row.end()}, "|"), '\x1f');
+    texts.resize(3);
     queue.try_emplace(
         row[0], JobState{row[1], std::string(trim(row[9])), static_cast<int>(parse_count(row[2]).value_or(0)),
                          row[3] == "1", parse_count(row[5]),
                          row[4] == "UNLIMITED" ? std::nullopt : parse_count(row[6]), parse_count(row[7]),
-                         row[8], join({row.begin() + 10, row.end()}, "|")});
+                         row[8], texts[0], texts[1], texts[2]});
   }
   return queue;
 }
 
 }  // namespace
-
-std::optional<std::string> job_running(const Queue& queue, const fs::path& script) {
-  for (const auto& [id, job] : queue) {
-    if (job.is_alive() && job.script == script.string()) return split(id, '_').front();
-  }
-  return std::nullopt;
-}
 
 // A flag such as SIGNALING or RESIZING hides RUNNING, and Slurm keeps adding them.
 bool JobState::is_running() const {

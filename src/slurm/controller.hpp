@@ -22,6 +22,8 @@ struct JobState {
   std::optional<int64_t> preempt_time;
   std::string nodes;  // a host list
   std::string script;
+  std::string comment;
+  std::string output;  // the file that its script writes to
 
   // Whether it holds its nodes, and is not being ended.
   bool is_running() const;
@@ -31,9 +33,6 @@ struct JobState {
 
 // By job id, with each task of an array by itself.
 using Queue = std::map<std::string, JobState>;
-
-// The living job that runs this script; of an array, the array's own id.
-std::optional<std::string> job_running(const Queue& queue, const fs::path& script);
 
 // Where a job may run. The lists are host lists.
 struct Placement {

@@ -77,8 +77,8 @@ void LaunchLog::waiting(const Strings& after) { add("waiting", {{"after", after}
 
 void LaunchLog::in_line() { add("in_line", Json::object()); }
 
-void LaunchLog::in_array(const fs::path& script, int64_t task) {
-  add("in_array", {{"script", script.string()}, {"task", task}});
+void LaunchLog::in_array(const fs::path& script, int64_t task, const std::string& array_id) {
+  add("in_array", {{"script", script.string()}, {"task", task}, {"array_id", array_id}});
 }
 
 void LaunchLog::submitted(const std::string& job_id, const std::string& cluster) {
@@ -90,21 +90,24 @@ void LaunchLog::refused(const std::string& reason) { add("refused", {{"reason", 
 void LaunchLog::unclear(const std::string& reason) { add("unclear", {{"reason", reason}}); }
 
 std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const History& history,
-                                            const Allocation& allocation, const std::optional<Mark>& mark) {
+                                            const Allocation& allocation,
+                                            const std::optional<CheckpointProgress>& progress) {
   const int number = history.next_attempt();
-  auto log =
-      claim_file(event_file(folder, "attempt", number),
-                 signed_event("started", {{"launch", history.launch_number()},
-                                          {"job_id", or_null(allocation.job_id)},
-                                          {"cluster", allocation.cluster},
-                                          {"batch", allocation.batch},
-                                          {"life", allocation.life},
-                                          {"node", allocation.node},
-                                          {"since", allocation.since},
-                                          {"gpus", or_null(allocation.gpus)},
-                                          {"supervised", mark.has_value()},
-                                          {"checkpoint_step", or_null(mark.value_or(Mark{}).step)},
-                                          {"checkpoint_time", or_null(mark.value_or(Mark{}).file_time)}}));
+  const CheckpointProgress newest = progress.value_or(CheckpointProgress{});
+  auto log = claim_file(event_file(folder, "attempt", number),
+                        signed_event("started", {{"launch", history.launch_number()},
+                                                 {"job_id", or_null(allocation.job_id)},
+                                                 {"cluster", allocation.cluster},
+                                                 {"batch", allocation.batch},
+                                                 {"life", allocation.life},
+                                                 {"node", allocation.node},
+                                                 {"since", allocation.since},
+                                                 {"gpus", or_null(allocation.gpus)},
+                                                 {"supervised", progress.has_value()},
+                                                 {"checkpoint_step", or_null(newest.step)},
+                                                 {"checkpoint_time", or_null(newest.file_time)},
+                                                 {"checkpoint_file", newest.file},
+                                                 {"checkpoint_hash", newest.file_hash}}));
   return log ? std::optional(AttemptLog(std::move(*log), number)) : std::nullopt;
 }
 
@@ -117,8 +120,8 @@ AttemptLog AttemptLog::reopen_rescue(const RunFolder& folder, int number) {
   return {JsonLog(event_file(folder, "rescue", number)), number};
 }
 
-void AttemptLog::time_limit(int64_t end_time) {
-  record(log_, "time_limit", {{"end_time", end_time}}, Urgency::kLater);
+void AttemptLog::time_limit(std::optional<int64_t> start_time, int64_t end_time) {
+  record(log_, "time_limit", {{"start_time", or_null(start_time)}, {"end_time", end_time}}, Urgency::kLater);
 }
 
 void AttemptLog::alive() { record(log_, "alive", Json::object(), Urgency::kLater); }
@@ -152,19 +155,43 @@ void LeadLog::began() { record(log_, "began", Json::object()); }
 
 void LeadLog::client() { record(log_, "client", Json::object()); }
 
-void LeadLog::resumed(std::optional<int64_t> step) {
-  record(log_, "resumed", {{"step", or_null(step)}}, Urgency::kLater);
+void LeadLog::resumed(std::optional<int64_t> step, int64_t sequence) {
+  record(log_, "resumed", {{"step", or_null(step)}, {"sequence", sequence}}, Urgency::kLater);
+}
+
+void LeadLog::found_files(const std::vector<CheckpointFile>& files) {
+  Json list = Json::array();
+  for (const CheckpointFile& file : files) list.push_back(Json::array({file.path, file.time}));
+  record(log_, "found_files", {{"files", list}}, Urgency::kLater);
 }
 
 void LeadLog::resumed_file(const CheckpointFile& file, bool fell_back) {
   record(log_, "resumed_file", {{"path", file.path}, {"modified", file.time}, {"fell_back", fell_back}});
 }
 
-void LeadLog::progress(int64_t first, int64_t step) {
-  record(log_, "progress", {{"first", first}, {"step", step}}, Urgency::kLater);
+void LeadLog::passed_over(const PassedOver& checkpoint) {
+  record(log_, "passed_over",
+         {{"path", checkpoint.path}, {"reason", checkpoint.reason}, {"kept_as", checkpoint.kept_as}});
 }
 
-void LeadLog::checkpoint(int64_t step) { record(log_, "checkpoint", {{"step", step}}, Urgency::kLater); }
+void LeadLog::started_over() { record(log_, "started_over", Json::object()); }
+
+void LeadLog::progress(int64_t first, int64_t step) {
+  Json fields{{"first", first}, {"step", step}};
+  if (diverged_step_) fields["diverged_step"] = *diverged_step_;
+  record(log_, "progress", fields, Urgency::kLater);
+}
+
+void LeadLog::loss(std::optional<int64_t> diverged_step) {
+  diverged_step_ = diverged_step;
+  record(log_, "loss", {{"diverged_step", or_null(diverged_step)}}, Urgency::kLater);
+}
+
+void LeadLog::checkpoint(int64_t step, bool advanced) {
+  record(log_, "checkpoint", {{"step", step}, {"advanced", advanced}}, Urgency::kLater);
+}
+
+void LeadLog::saved_on_exit() { record(log_, "saved_on_exit", Json::object()); }
 
 void LeadLog::fault(const Fault& fault) { record(log_, "fault", fault); }
 

@@ -18,7 +18,7 @@ class LaunchLog {
   int number() const { return number_; }
   void waiting(const Strings& after);
   void in_line();
-  void in_array(const fs::path& script, int64_t task);
+  void in_array(const fs::path& script, int64_t task, const std::string& array_id);
   void submitted(const std::string& job_id, const std::string& cluster);
   void refused(const std::string& reason);
   void unclear(const std::string& reason);
@@ -45,16 +45,18 @@ struct Allocation {
 // attempt-N.jsonl, by the supervisor; or rescue-N.jsonl, by whoever finds that supervisor gone.
 class AttemptLog {
  public:
-  // Takes the number after the history's last. Nothing if another process has. A supervisor gives the mark.
+  // Takes the number after the history's last. Nothing if another process has. Only a supervisor
+  // gives `progress`.
   static std::optional<AttemptLog> claim(const RunFolder& folder, const History& history,
-                                         const Allocation& allocation, const std::optional<Mark>& mark = {});
+                                         const Allocation& allocation,
+                                         const std::optional<CheckpointProgress>& progress = {});
   // Nothing if another process has begun to rescue the attempt.
   static std::optional<AttemptLog> claim_rescue(const RunFolder& folder, int number, const Fault& fault);
   // For the supervisor of a later allocation, by when any other writer is gone.
   static AttemptLog reopen_rescue(const RunFolder& folder, int number);
 
   int number() const { return number_; }
-  void time_limit(int64_t end_time);
+  void time_limit(std::optional<int64_t> start_time, int64_t end_time);
   void alive();
   void fault(const Fault& fault);
   void lost(const std::string& host);
@@ -77,10 +79,15 @@ class LeadLog {
   void arrived(int workers, const std::string& master_addr, int master_port);
   void began();
   void client();
-  void resumed(std::optional<int64_t> step);
+  void resumed(std::optional<int64_t> step, int64_t sequence);
+  void found_files(const std::vector<CheckpointFile>& files);
   void resumed_file(const CheckpointFile& file, bool fell_back);
+  void passed_over(const PassedOver& checkpoint);
+  void started_over();
   void progress(int64_t first, int64_t step);
-  void checkpoint(int64_t step);
+  void loss(std::optional<int64_t> diverged_step);
+  void checkpoint(int64_t step, bool advanced);
+  void saved_on_exit();
   void fault(const Fault& fault);
   void lost(const std::string& host);
   void overdue();
@@ -88,6 +95,7 @@ class LeadLog {
 
  private:
   JsonLog log_;
+  std::optional<int64_t> diverged_step_;  // repeated with the progress, for readers of only the file's end
 };
 
 // request-N.jsonl, by `run stop` or `run cancel`.

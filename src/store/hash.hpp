@@ -13,6 +13,8 @@ namespace run::store {
 struct Digest {
   uint64_t size = 0;
   std::string hash;
+
+  bool operator==(const Digest&) const = default;
 };
 
 std::string hash_bytes(std::string_view bytes);

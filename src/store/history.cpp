@@ -76,7 +76,7 @@ const Attempt* History::last_troubled() const {
   return by_user;
 }
 
-std::span<const Attempt> History::campaign() const {
+std::span<const Attempt> History::attempts_since_resume() const {
   int first_launch = 0;
   for (const Launch& launch : launches) {
     if (!launch.refused && !launch.follows) first_launch = launch.number;
@@ -87,6 +87,11 @@ std::span<const Attempt> History::campaign() const {
     --first;
   }
   return std::span(attempts).subspan(first);
+}
+
+bool History::has_had_checkpoint_file() const {
+  return std::ranges::any_of(
+      attempts, [](const Attempt& attempt) { return attempt.resumed_file || attempt.progress.file_time; });
 }
 
 int64_t History::lost_steps() const {

@@ -53,20 +53,32 @@ struct Launch {
   bool in_line = false;      // in the foreground, after other points of its sweep
   std::string array_script;  // if it is a task of an array
   int64_t array_task = 0;
+  std::string array_id;  // the run id that the array's job carries: that of its first point
 };
 
-// How far a run's checkpoints had come at some moment.
-struct Mark {
-  std::optional<int64_t> step;      // of those in checkpoints/
-  std::optional<double> file_time;  // of those that recovery.checkpoint_glob matches
+// The newest checkpoint of a run at some moment. Two of these show whether an attempt made progress.
+struct CheckpointProgress {
+  std::optional<int64_t> step;  // of the newest in checkpoints/
+
+  // The newest match of recovery.checkpoint_glob.
+  std::optional<double> file_time;
+  std::string file;
+  std::string file_hash;  // empty if it is too large to read for this
 };
 
-// One that recovery.checkpoint_glob matches.
+// A file or folder that recovery.checkpoint_glob matches.
 struct CheckpointFile {
   std::string path;  // relative to the run folder
-  double time = 0;
+  double time = 0;   // when it was last written
 
-  bool operator==(const CheckpointFile&) const = default;
+  auto operator<=>(const CheckpointFile&) const = default;
+};
+
+// A checkpoint or a save that is not used for a resume. The paths are relative to the run folder.
+struct PassedOver {
+  std::string path;
+  std::string reason;
+  std::string kept_as;  // if it was moved or copied
 };
 
 // What follows an attempt.
@@ -88,17 +100,25 @@ struct Attempt {
   bool supervised = false;      // so a verdict follows its end
   int life = 0;                 // how often Slurm had requeued the job
   std::string node;             // Slurm's name for the supervisor's host
-  Mark mark;                    // at its start
+  CheckpointProgress progress;  // at its start
   double since = 0;             // when its supervisor's script began; 0 if that is not known
   std::optional<int64_t> gpus;  // that its allocation was to have
 
-  std::optional<uint32_t> step;  // Slurm's
-  bool began = false;            // the ranks were started
+  std::optional<int64_t> job_start;  // by the controller's clock
+  std::optional<uint32_t> step;      // Slurm's
+  bool began = false;                // the ranks were started
   bool uses_client = false;
   bool asked_for_checkpoint = false;
   std::optional<int64_t> resumed_step;
+  int64_t resumed_sequence = 0;                      // that checkpoint's place in the order of commits
+  std::optional<std::vector<CheckpointFile>> files;  // all matches of the pattern at its start, newest first
   std::optional<CheckpointFile> resumed_file;
   bool fell_back = false;  // to a file that was not the newest
+  std::vector<PassedOver> passed_over;
+  bool started_over = false;             // from the beginning, although the run has had a checkpoint
+  bool advanced = false;                 // its latest checkpoint holds training that no earlier one had
+  bool saved_on_exit = false;            // it rewrote `resumed_file` only once, as it ended
+  std::optional<int64_t> diverged_step;  // the loss has not been finite since this step
   std::optional<int64_t> first_step;
   std::optional<int64_t> last_step;
   std::optional<int64_t> saved_step;
@@ -154,7 +174,10 @@ struct History {
   const Attempt* last_troubled() const;
 
   // The attempts since someone last started the run. Its budgets count these.
-  std::span<const Attempt> campaign() const;
+  std::span<const Attempt> attempts_since_resume() const;
+
+  // Whether recovery.checkpoint_glob has ever had a whole match.
+  bool has_had_checkpoint_file() const;
 
   // The steps that were trained, and then had to be trained again.
   int64_t lost_steps() const;

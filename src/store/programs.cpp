@@ -18,7 +18,7 @@ namespace {
 // need not read both to compare them.
 constexpr const char* kCopyOf = "user.run.copy_of";
 
-struct stat examine(const Fd& file) {
+struct stat examine_program(const Fd& file) {
   struct stat info{};
   if (fstat(file.get(), &info) != 0) throw_errno("cannot examine a program");
   return info;
@@ -36,19 +36,19 @@ bool is_our_copy(const Fd& original, const fs::path& path) {
   if (lstat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode) || info.st_uid != geteuid() ||
       (info.st_mode & (S_IXUSR | S_IWGRP | S_IWOTH)) != S_IXUSR)
     return false;
-  const std::string expected = kinship(examine(original), info);
+  const std::string expected = kinship(examine_program(original), info);
   std::string noted(expected.size(), '\0');
   return (getxattr(path.c_str(), kCopyOf, noted.data(), noted.size()) > 0 && noted == expected) ||
          same_bytes(original, open_file(path, O_RDONLY));
 }
 
 bool write_copy(const Fd& original, const fs::path& path) {
-  const struct stat before = examine(original);
+  const struct stat before = examine_program(original);
   // File times are coarse, so one that has just changed could change again unnoticed.
   const bool is_settled = static_cast<double>(before.st_ctim.tv_sec) + 2 < epoch_seconds();
   const Fd copy = open_file(path, O_WRONLY | O_CREAT | O_EXCL, 0755);
   if (!copy_bytes(original, copy) || fsync(copy.get()) != 0) return false;
-  const struct stat written = examine(copy);
+  const struct stat written = examine_program(copy);
   const std::string note = kinship(before, written);
   if (is_settled) fsetxattr(copy.get(), kCopyOf, note.data(), note.size(), 0);
   fchmod(copy.get(), written.st_mode & 0555);  // only now, since an attribute needs the right to write

@@ -39,6 +39,7 @@ void apply(Launch& launch, const std::string& name, const Json& line) {
   if (name == "in_array") {
     launch.array_script = line.at("script");
     launch.array_task = line.at("task");
+    launch.array_id = line.value("array_id", "");
   }
   if (name == "refused") launch.refusal = line.at("reason");
   launch.in_line |= name == "in_line";
@@ -57,18 +58,36 @@ void apply_progress(Attempt& attempt, const std::string& name, const Json& line)
   attempt.began |= name == "began";
   if (name == "began") attempt.began_time = line.at("time").get<double>();
   attempt.uses_client |= name == "client";
-  if (name == "resumed") {
-    attempt.asked_for_checkpoint = true;
-    attempt.resumed_step = find_field<int64_t>(line, "step");
-  } else if (name == "resumed_file") {
-    attempt.resumed_file = {line.at("path"), line.at("modified")};
-    attempt.fell_back = line.at("fell_back");
-  } else if (name == "progress") {
+  if (name == "progress") {
     attempt.first_step = line.at("first").get<int64_t>();
     attempt.last_step = line.at("step").get<int64_t>();
     if (!attempt.first_step_time) attempt.first_step_time = line.at("time").get<double>();
+  }
+  if (name == "progress" || name == "loss")
+    attempt.diverged_step = find_field<int64_t>(line, "diverged_step");
+}
+
+void apply_checkpoints(Attempt& attempt, const std::string& name, const Json& line) {
+  attempt.started_over |= name == "started_over";
+  attempt.saved_on_exit |= name == "saved_on_exit";
+  if (name == "resumed") {
+    attempt.asked_for_checkpoint = true;
+    attempt.resumed_step = find_field<int64_t>(line, "step");
+    attempt.resumed_sequence = line.value("sequence", int64_t{0});
+  } else if (name == "found_files") {
+    auto& files = attempt.files.emplace();
+    for (const Json& file : line.at("files")) files.push_back({file.at(0), file.at(1)});
+  } else if (name == "resumed_file") {
+    attempt.resumed_file = {line.at("path"), line.at("modified")};
+    attempt.fell_back = line.at("fell_back");
+  } else if (name == "passed_over") {
+    // A second event for the same checkpoint says where it was moved to.
+    const PassedOver passed{line.at("path"), line.at("reason"), line.at("kept_as")};
+    std::erase_if(attempt.passed_over, [&](const PassedOver& one) { return one.path == passed.path; });
+    attempt.passed_over.push_back(passed);
   } else if (name == "checkpoint") {
     attempt.saved_step = attempt.saves.emplace_back(line.at("step"), line.at("time")).first;
+    attempt.advanced = line.value("advanced", false);
   }
 }
 
@@ -84,9 +103,12 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
                line.value("supervised", false),
                line.value("life", 0),
                line.value("node", ""),
-               {find_field<int64_t>(line, "checkpoint_step"), find_field<double>(line, "checkpoint_time")},
+               {find_field<int64_t>(line, "checkpoint_step"), find_field<double>(line, "checkpoint_time"),
+                line.value("checkpoint_file", ""), line.value("checkpoint_hash", "")},
                line.value("since", 0.0),
                find_field<int64_t>(line, "gpus")};
+  } else if (name == "time_limit") {
+    attempt.job_start = find_field<int64_t>(line, "start_time");
   } else if (name == "leading") {
     attempt.step = line.at("step").get<uint32_t>();
   } else if (name == "ended") {
@@ -113,6 +135,7 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
     return;
   }
   apply_progress(attempt, name, line);
+  apply_checkpoints(attempt, name, line);
   attempt.last_time = std::max(attempt.last_time, line.at("time").get<double>());
 }
 

@@ -5,13 +5,14 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "base/file_tree.hpp"
 
 namespace run::store {
 
 Revision::~Revision() {
   try {
     for (const Change& change : changes_ | std::views::reverse) {
-      if (!is_file(change.backup)) fs::remove_all(change.path);
+      if (!is_file(change.backup)) remove_tree(change.path);
       if (fs::exists(change.backup)) rename_path(change.backup, change.path);
     }
   } catch (const std::exception& error) {

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "base/file_tree.hpp"
 #include "store/git.hpp"
 
 namespace run::store {
@@ -81,8 +82,7 @@ void NewRun::claim(const fs::path& parent, std::string_view prefix) {
 }
 
 void NewRun::discard() noexcept {
-  std::error_code ignored;
-  if (!folder_.dir.empty()) fs::remove_all(folder_.dir, ignored);
+  if (!folder_.dir.empty()) remove_tree(folder_.dir);
   for (const fs::path& dir : made_ | std::views::reverse) rmdir(dir.c_str());  // only if empty
 }
 

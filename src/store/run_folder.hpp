@@ -23,10 +23,12 @@ struct RunFolder {
   fs::path client_dir() const { return dir / "bin" / "python"; }
   fs::path events() const { return dir / "events"; }
   fs::path metrics() const { return dir / "metrics.jsonl"; }
+  fs::path report() const { return dir / "report.html"; }
   fs::path logs() const { return dir / "logs"; }
   fs::path job_log() const { return logs() / "job.log"; }
   fs::path rank_log(int rank) const { return logs() / ("rank-" + std::to_string(rank) + ".log"); }
   fs::path checkpoints() const { return dir / "checkpoints"; }
+  fs::path set_aside() const { return dir / "set-aside"; }
   fs::path node_log(int node) const { return logs() / ("node-" + std::to_string(node) + ".log"); }
   fs::path tensorboard() const { return dir / "tensorboard"; }
   fs::path profile(int attempt) const { return dir / "profile" / attempt_file(attempt); }

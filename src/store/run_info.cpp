@@ -4,13 +4,31 @@
 
 #include "base/env.hpp"
 #include "base/error.hpp"
+#include "base/random.hpp"
 #include "base/units.hpp"
 #include "base/version.hpp"
+#include "store/hash.hpp"
 
 namespace run::store {
+namespace {
+
+constexpr size_t kRunIdBytes = 8;
+
+// A run.json without an id gets one from what never changes about the run. The points of a sweep were
+// created at the same moment, so their names tell them apart.
+std::string derived_id(const RunFolder& folder, const RunInfo& info) {
+  const std::string point = folder.is_point() ? folder.dir.filename().string() : "";
+  return hash_bytes(fmt::format("{} {} {}", info.created, info.host, point)).substr(0, 2 * kRunIdBytes);
+}
+
+}  // namespace
+
+std::string new_run_id() { return random_hex(kRunIdBytes); }
 
 RunInfo RunInfo::now(const std::string& name, const Strings& argv) {
-  return {name, epoch_seconds(), host_name(), fs::current_path(), argv, nullptr, {{"run", kVersion}}};
+  RunInfo info{name, epoch_seconds(), host_name(), fs::current_path(), argv, nullptr, {{"run", kVersion}}};
+  info.run_id = new_run_id();
+  return info;
 }
 
 fs::path RunInfo::work_dir(const RunFolder& folder) const {
@@ -22,6 +40,7 @@ void write_info(const RunFolder& folder, const RunInfo& info) {
   const Json snapshot =
       info.snapshot_of ? Json{{"source", info.snapshot_of->string()}, {"links", info.links}} : Json();
   replace_file(folder.info(), to_pretty({{"format", kFolderFormat},
+                                         {"run_id", info.run_id},
                                          {"name", info.name},
                                          {"created", info.created},
                                          {"host", info.host},
@@ -48,6 +67,8 @@ RunInfo read_info(const RunFolder& folder) {
     }
     RunInfo info{json.at("name"), json.at("created"), json.at("host"), json.at("cwd").get<std::string>(),
                  json.at("argv")};
+    const auto id = find_field<std::string>(json, "run_id");
+    info.run_id = id ? *id : derived_id(folder, info);
     info.git = json.at("git");
     info.versions = json.at("versions");
     info.program = find_field<std::string>(json, "program");

@@ -23,6 +23,7 @@ struct RunInfo {
   std::optional<fs::path> snapshot_of;  // the tree that code/ is a copy of; it holds cwd
   Strings links;                        // what code/ has only links to
   std::optional<std::string> program;   // the first word of run.command, if bin/own/ has a copy of it
+  std::string run_id;
 
   // For a run that this process is making.
   static RunInfo now(const std::string& name, const Strings& argv);
@@ -32,6 +33,8 @@ struct RunInfo {
   // The name in bin/ of the copy of `program`.
   std::string program_copy() const { return "own/" + fs::path(program.value_or("")).filename().string(); }
 };
+
+std::string new_run_id();
 
 // Writing run.json marks the folder as whole.
 void write_info(const RunFolder& folder, const RunInfo& info);

@@ -48,7 +48,7 @@ SafetensorsLayout lay_out_safetensors(const std::vector<std::pair<std::string, T
   std::ranges::stable_sort(order, std::greater(),
                            [&](size_t i) { return element_bits(tensors[i].second.dtype); });
 
-  SafetensorsLayout layout{.tensors = std::vector<Stretch>(tensors.size())};
+  SafetensorsLayout layout{.tensors = std::vector<ByteRange>(tensors.size())};
   nlohmann::json header{{kSafetensorsMetadata, metadata}};
   for (const size_t index : order) {
     const auto& [name, info] = tensors[index];
@@ -65,8 +65,8 @@ SafetensorsLayout lay_out_safetensors(const std::vector<std::pair<std::string, T
   const auto length = std::bit_cast<Length>(uint64_t{text.size()});
   layout.head = std::string(length.begin(), length.end()) + text;
   layout.size += layout.head.size();
-  for (Stretch& stretch : layout.tensors)
-    stretch = {stretch.begin + layout.head.size(), stretch.end + layout.head.size()};
+  for (ByteRange& range : layout.tensors)
+    range = {range.begin + layout.head.size(), range.end + layout.head.size()};
   return layout;
 }
 
@@ -86,7 +86,7 @@ SafetensorsReader::SafetensorsReader(fs::path path)
   if (length > kMaxHeaderBytes) damaged("its header is longer than the format allows");
   data_start_ = prefix.size() + length;
   read_header();
-  check_stretches(file_size - data_start_);
+  check_ranges(file_size - data_start_);
 }
 
 void SafetensorsReader::read_header() {
@@ -101,22 +101,22 @@ void SafetensorsReader::read_header() {
     SafetensorsHeader header = parse_safetensors_header(more);
     metadata_ = std::move(header.metadata);
     tensors_ = std::move(header.tensors);
-    stretches_ = std::move(header.stretches);
+    ranges_ = std::move(header.ranges);
   } catch (const Error& error) {
     damaged(error.what());
   }
 }
 
 // The tensors must fill the rest of the file, without a gap or an overlap.
-void SafetensorsReader::check_stretches(uint64_t data_size) const {
+void SafetensorsReader::check_ranges(uint64_t data_size) const {
   std::vector<std::pair<uint64_t, uint64_t>> sorted;
-  for (const auto& [name, stretch] : stretches_) {
+  for (const auto& [name, range] : ranges_) {
     const TensorInfo& info = tensors_.at(name);
     if (element_bits(info.dtype) == 0)
       damaged(shown_name(name) + " has the unknown type '" + shown_name(info.dtype) + "'");
-    if (stretch.end > data_size) damaged(shown_name(name) + " lies outside the file, which may be cut short");
-    if (info.byte_size() != stretch.size()) damaged(shown_name(name) + " does not fit its type and shape");
-    sorted.emplace_back(stretch.begin, stretch.end);
+    if (range.end > data_size) damaged(shown_name(name) + " lies outside the file, which may be cut short");
+    if (info.byte_size() != range.size()) damaged(shown_name(name) + " does not fit its type and shape");
+    sorted.emplace_back(range.begin, range.end);
   }
   std::ranges::sort(sorted);
   sorted.emplace_back(data_size, data_size);
@@ -129,9 +129,9 @@ void SafetensorsReader::check_stretches(uint64_t data_size) const {
 }
 
 void SafetensorsReader::read(const std::string& name, std::span<char> buffer) const {
-  const Stretch& stretch = stretches_.at(name);
-  if (buffer.size() != stretch.size()) throw Error("the buffer for tensor " + name + " has the wrong size");
-  const auto offset = static_cast<off_t>(data_start_ + stretch.begin);
+  const ByteRange& range = ranges_.at(name);
+  if (buffer.size() != range.size()) throw Error("the buffer for tensor " + name + " has the wrong size");
+  const auto offset = static_cast<off_t>(data_start_ + range.begin);
   if (read_at(file_, offset, buffer.data(), buffer.size()) != buffer.size()) damaged("it was cut short");
 }
 

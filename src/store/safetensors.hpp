@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/files.hpp"
-#include "store/parts.hpp"
 
 // The safetensors container: a JSON header, then the tensors' bytes. It knows nothing of LibTorch.
 namespace run::store {
@@ -26,8 +25,8 @@ struct TensorInfo {
 
 // Where everything goes in a file that is yet to be written.
 struct SafetensorsLayout {
-  std::string head;              // the file's first bytes
-  std::vector<Stretch> tensors;  // in the order given
+  std::string head;                // the file's first bytes
+  std::vector<ByteRange> tensors;  // in the order given
   uint64_t size = 0;
 };
 
@@ -49,7 +48,7 @@ class SafetensorsReader {
 
  private:
   void read_header();
-  void check_stretches(uint64_t data_size) const;
+  void check_ranges(uint64_t data_size) const;
   [[noreturn]] void damaged(const std::string& problem) const;
 
   fs::path path_;
@@ -57,7 +56,7 @@ class SafetensorsReader {
   uint64_t data_start_ = 0;
   Metadata metadata_;
   std::map<std::string, TensorInfo> tensors_;
-  std::map<std::string, Stretch> stretches_;  // from data_start_
+  std::map<std::string, ByteRange> ranges_;  // from data_start_
 };
 
 }  // namespace run::store

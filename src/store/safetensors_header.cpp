@@ -93,7 +93,7 @@ class Parser : public nlohmann::json_sax<nlohmann::json> {
 
   void add_tensor() {
     expect(std::exchange(has_shape_, false) && offsets_.size() == 2 && offsets_[0] <= offsets_[1]);
-    header.stretches[name_] = {static_cast<uint64_t>(offsets_[0]), static_cast<uint64_t>(offsets_[1])};
+    header.ranges[name_] = {static_cast<uint64_t>(offsets_[0]), static_cast<uint64_t>(offsets_[1])};
     offsets_.clear();
     if (!header.tensors.emplace(name_, std::exchange(info_, {})).second)
       throw Error("it has two tensors named " + shown_name(name_));

@@ -11,7 +11,7 @@ constexpr const char* kSafetensorsMetadata = "__metadata__";
 struct SafetensorsHeader {
   Metadata metadata;
   std::map<std::string, TensorInfo> tensors;
-  std::map<std::string, Stretch> stretches;
+  std::map<std::string, ByteRange> ranges;
 };
 
 // Parses the JSON piece by piece, keeping only what the format has a place for. `more` gives the next piece,

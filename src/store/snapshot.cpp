@@ -11,6 +11,7 @@
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "base/file_tree.hpp"
 #include "base/signals.hpp"
 #include "store/git.hpp"
 #include "store/run_folder.hpp"
@@ -259,14 +260,13 @@ fs::path runs_to_skip(const fs::path& root, const std::string& name, const fs::p
 
 Strings take_snapshot(const SnapshotOptions& options, const fs::path& target, const Env& env) {
   const fs::path partial = target.parent_path() / ("." + target.filename().string() + ".partial");
-  fs::remove_all(partial);
+  remove_tree(partial);
   try {
     Strings links = Snapshot(options, partial, env).take();
     rename_path(partial, target);
     return links;
   } catch (const std::exception&) {
-    std::error_code ignored;
-    fs::remove_all(partial, ignored);
+    remove_tree(partial);
     throw;
   }
 }

@@ -4,6 +4,7 @@
 #include "config/config.hpp"
 #include "slurm/job.hpp"
 #include "store/events.hpp"
+#include "store/identity.hpp"
 
 namespace run::supervise {
 
@@ -13,7 +14,9 @@ struct Context {
   config::Config config;
   store::Allocation allocation;
   Env env;
+  std::string run_id;
 
+  bool is_in_place() const { return store::holds_run(folder, run_id); }
   slurm::Job job() const { return {allocation.job_id.value_or("")}; }
 };
 

@@ -81,7 +81,7 @@ int pass_gate(const Context& run) {
   const Fault fault{.cause = cause::kDependency,
                     .detail = "it was not started, since " + wait.obstacle,
                     .hint = "resume that run, and then this one"};
-  store::AttemptLog log = begin_attempt(run.folder, run.allocation, run.env, mark_of(run));
+  store::AttemptLog log = begin_attempt(run.folder, run.allocation, run.env, progress_of(run));
   log.fault(fault);
   log.ended(store::Outcome::kFailed, fault.detail);
   end_run(run, log, {.state = store::State::kCancelled, .reason = fault.detail});

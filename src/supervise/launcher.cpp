@@ -33,6 +33,7 @@ Launcher::Launcher(const Context& run, Strings command)
       address_{.port = address_of(listener_).port(), .secret = random_hex(16)},
       env_(run.env) {
   env_[protocol::SupervisorAddress::kVariable] = address_.value();
+  env_[protocol::kRunIdVariable] = run.run_id;
   constexpr size_t kLongestVariable = size_t{64} << 10;  // half of what Linux allows
   const std::string text = config::to_toml(run.config);
   env_[protocol::kConfigVariable] = text.size() <= kLongestVariable ? text : "";

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "supervise/job_identity.hpp"
 
 namespace run::supervise {
 namespace {
@@ -50,17 +51,12 @@ bool is_running_here(const store::Process& process) {
   return process.runs_here();
 }
 
-std::optional<slurm::Job> job_of_launch(const slurm::Queue& queue, const store::RunFolder& folder,
-                                        const store::History& history) {
-  if (const auto id = slurm::job_running(queue, folder.script())) return slurm::Job{*id};
-  const store::Launch* launch = history.current_launch();
-  if (launch == nullptr || launch->array_script.empty()) return std::nullopt;
-  const auto array = slurm::job_running(queue, launch->array_script);
-  return array ? std::optional(slurm::Job{fmt::format("{}_{}", *array, launch->array_task)}) : std::nullopt;
-}
-
 Probes real_probes(const store::RunFolder& folder, const Env& env) {
-  return {is_running_here, [=](const slurm::Job& job) { return slurm::Controller(env).state(job); },
+  return {is_running_here,
+          [=](const slurm::Job& job) {
+            const slurm::JobState state = slurm::Controller(env).state(job);
+            return is_job_of(state, folder, store::read_history(folder)) ? state : slurm::JobState();
+          },
           [=] {
             return job_of_launch(slurm::Controller(env).queue({getuid()}), folder,
                                  store::read_history(folder));

@@ -22,10 +22,6 @@ Probes real_probes(const store::RunFolder& folder, const Env& env);
 // Throws an Error for a process on another machine.
 bool is_running_here(const store::Process& process);
 
-// For a launch that sbatch gave no clear answer to.
-std::optional<slurm::Job> job_of_launch(const slurm::Queue& queue, const store::RunFolder& folder,
-                                        const store::History& history);
-
 struct Occupant {
   std::string who;  // "job 1234 is still in the queue"
   std::string hint;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "checkpoint/progress.hpp"
+
 namespace run::supervise {
 namespace {
 
@@ -33,49 +35,38 @@ bool was_refused(const Attempt& attempt) {
 
 bool share_allocation(const Attempt& a, const Attempt& b) { return a.job_id == b.job_id && a.life == b.life; }
 
-// The same failure, on whatever rank, host and step.
-bool are_alike(const Fault* a, const Fault* b) {
-  const auto gist = [](const Fault& fault) {
-    std::string text = fault.host.empty() ? fault.detail : replace_all(fault.detail, fault.host, "");
-    std::erase_if(text, is_digit);
-    return text;
-  };
-  return a != nullptr && b != nullptr && gist(*a) == gist(*b);
-}
-
-// What has happened since the last new checkpoint.
-struct Drought {
+// What has happened since the run last made progress.
+struct SinceProgress {
   int failures = 0;
   int allocations = 0;  // that ran until their time limit
   int unheard = 0;      // attempts in a row whose srun did not reach the controller
-  bool any_checkpoint = false;
 };
 
-Drought drought_of(std::span<const Attempt> attempts, const store::Mark& now) {
-  Drought drought;
-  store::Mark best = attempts.empty() ? now : attempts.front().mark;
-  const Attempt* last_fruitful = nullptr;
+SinceProgress count_since_progress(std::span<const Attempt> attempts, const store::CheckpointProgress& now) {
+  SinceProgress since;
+  const Attempt* last_progress = nullptr;
   for (size_t i = 0; i < attempts.size(); ++i) {
     const Attempt& attempt = attempts[i];
-    const store::Mark& after = i + 1 < attempts.size() ? attempts[i + 1].mark : now;
     const Fault* failure = failure_of(attempt);
-    // Having gone back, it may only have written again the file that it then fails after.
-    const bool repeats = attempt.fell_back && i > 0 && are_alike(failure, failure_of(attempts[i - 1]));
-    if (after.step > best.step || (after.file_time > best.file_time && !repeats)) {
-      drought = {};
-      last_fruitful = &attempt;
+    if (checkpoint::made_progress(attempts.first(i + 1),
+                                  i + 1 < attempts.size() ? attempts[i + 1].progress : now)) {
+      since = {};
+      last_progress = &attempt;
     }
-    best = {std::max(best.step, after.step), std::max(best.file_time, after.file_time)};
-    drought.unheard = attempt.fault && attempt.fault->cause == cause::kController ? drought.unheard + 1 : 0;
+    since.unheard = attempt.fault && attempt.fault->cause == cause::kController ? since.unheard + 1 : 0;
     // One allocation that takes no step is Slurm's fault; a second in a row may be the run's.
     const bool excused = was_refused(attempt) && (i == 0 || !was_refused(attempts[i - 1]));
-    if ((failure != nullptr && !excused) || attempt.first_cause() == nullptr || drought.unheard > kExcuses)
-      ++drought.failures;
-    const bool barren = last_fruitful == nullptr || !share_allocation(*last_fruitful, attempt);
-    if (barren && stop_cause(attempt) == cause::kTimeLimit) ++drought.allocations;
+    if ((failure != nullptr && !excused) || attempt.first_cause() == nullptr || since.unheard > kExcuses)
+      ++since.failures;
+    const bool no_progress = last_progress == nullptr || !share_allocation(*last_progress, attempt);
+    if (no_progress && stop_cause(attempt) == cause::kTimeLimit) ++since.allocations;
   }
-  drought.any_checkpoint = best.step || best.file_time;
-  return drought;
+  return since;
+}
+
+bool has_seen_checkpoint(std::span<const Attempt> attempts, const store::CheckpointProgress& now) {
+  const auto shows_one = [](const store::CheckpointProgress& one) { return one.step || one.file_time; };
+  return shows_one(now) || std::ranges::any_of(attempts, shows_one, &Attempt::progress);
 }
 
 void add(Strings& hosts, const std::string& host) {
@@ -126,10 +117,12 @@ std::optional<store::Verdict> final_verdict(const store::History& history, const
   if (stop == cause::kCancelled) return end(State::kCancelled, detail);
   if (has({cause::kStopped, cause::kInterrupted, cause::kTotalTime}, stop))
     return end(State::kStopped, detail);
+  if (rules.fails_on_nan && last.fault && last.fault->cause == cause::kDiverged)
+    return end(State::kFailed, "it is not restarted, since recovery.on_nan is fail");
   if (situation.requeued) return std::nullopt;
 
   const bool has_worked = std::ranges::any_of(
-      history.campaign(), [](const Attempt& one) { return one.began && !set_up_failed(one); });
+      history.attempts_since_resume(), [](const Attempt& one) { return one.began && !set_up_failed(one); });
   if (stop.empty() && set_up_failed(last) && last.fault && last.fault->blame != Blame::kNode && !has_worked)
     return end(State::kFailed, "it could not be set up, which a restart would not change");
   if (rules.resumable == false)
@@ -147,9 +140,12 @@ std::optional<store::Verdict> final_verdict(const store::History& history, const
 }  // namespace
 
 Rules Rules::of(const config::Config& config) {
-  return {config.resumable(), config.find<bool>("recovery.restart") == true,
-          config.count("recovery.max_restarts"), static_cast<size_t>(config.count("resources.nodes")),
-          config.limit("resources.total_time")};
+  return {config.resumable(),
+          config.find<bool>("recovery.restart") == true,
+          config.count("recovery.max_restarts"),
+          static_cast<size_t>(config.count("resources.nodes")),
+          config.limit("resources.total_time"),
+          config.text("recovery.on_nan") == "fail"};
 }
 
 bool is_resumable(const store::History& history, const Rules& rules) {
@@ -157,14 +153,15 @@ bool is_resumable(const store::History& history, const Rules& rules) {
 }
 
 std::optional<store::Verdict> spent_budget(const store::History& history, const Rules& rules,
-                                           const store::Mark& mark) {
-  const Drought drought = drought_of(history.campaign(), mark);
-  if (drought.failures > rules.max_restarts) {
+                                           const store::CheckpointProgress& progress) {
+  const SinceProgress since = count_since_progress(history.attempts_since_resume(), progress);
+  if (since.failures > rules.max_restarts) {
     return end(State::kFailed,
                fmt::format("it failed {} in a row with no new checkpoint, and recovery.max_restarts is {}",
-                           count_of(drought.failures, "time"), rules.max_restarts));
+                           count_of(since.failures, "time"), rules.max_restarts));
   }
-  if (drought.allocations >= kIdleAllocations && (drought.any_checkpoint || !rules.on_trust)) {
+  if (since.allocations >= kIdleAllocations &&
+      (has_seen_checkpoint(history.attempts_since_resume(), progress) || !rules.on_trust)) {
     return end(
         State::kFailed,
         "two whole allocations passed with no new checkpoint; raise resources.time or recovery.stop_margin, "
@@ -179,13 +176,13 @@ std::optional<store::Verdict> spent_budget(const store::History& history, const 
 Decision decide(const store::History& history, const Rules& rules, const Situation& situation) {
   const Attempt& last = history.attempts.back();
   Decision decision;
-  if (last.job_id) judge_nodes(history.campaign(), decision);
+  if (last.job_id) judge_nodes(history.attempts_since_resume(), decision);
   const auto so = [&](store::Verdict verdict) {
     decision.verdict = std::move(verdict);
     return decision;
   };
   if (const auto verdict = final_verdict(history, rules, situation)) return so(*verdict);
-  if (const auto verdict = spent_budget(history, rules, situation.mark)) return so(*verdict);
+  if (const auto verdict = spent_budget(history, rules, situation.progress)) return so(*verdict);
   if (last.stop) return so(requeue(last.stop->detail));
   if (was_refused(last)) return so(requeue("Slurm starts no step in this allocation"));
   const std::string left_out = join(decision.left_out, ", ");
@@ -211,11 +208,11 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
   // Later versions of Slurm would move each step to the least used nodes, away from what is set up there.
   if (!decision.left_out.empty() || (situation.own_job && usable.size() > rules.nodes))
     decision.nodes.assign(usable.begin(), usable.begin() + static_cast<ptrdiff_t>(rules.nodes));
-  const Drought drought = drought_of(history.campaign(), situation.mark);
-  decision.delay = back_off(std::max(drought.failures, drought.unheard));
+  const SinceProgress since = count_since_progress(history.attempts_since_resume(), situation.progress);
+  decision.delay = back_off(std::max(since.failures, since.unheard));
   const Strings idle = without(decision.left_out, decision.nodes);
   return so({Action::kRestart, State::kRunning,
-             fmt::format("restart {} of {}{}", std::max(drought.failures, 1), rules.max_restarts,
+             fmt::format("restart {} of {}{}", std::max(since.failures, 1), rules.max_restarts,
                          idle.empty() ? "" : ", without " + join(idle, ", "))});
 }
 

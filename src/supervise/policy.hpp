@@ -16,13 +16,14 @@ struct Rules {
   int max_restarts = 3;
   size_t nodes = 1;  // that an attempt needs
   std::optional<Duration> total_time;
+  bool fails_on_nan = false;
 
   static Rules of(const config::Config& config);
 };
 
 // What the history cannot tell.
 struct Situation {
-  store::Mark mark;
+  store::CheckpointProgress progress;
   Strings nodes;            // that the allocation has now; none outside Slurm
   bool own_job = false;     // so it can go back to the queue
   bool requeued = false;    // Slurm has done that already
@@ -42,7 +43,7 @@ bool is_resumable(const store::History& history, const Rules& rules);
 
 // The end of a run that has used up a budget, if it has.
 std::optional<store::Verdict> spent_budget(const store::History& history, const Rules& rules,
-                                           const store::Mark& mark);
+                                           const store::CheckpointProgress& progress);
 
 // What follows the history's last attempt.
 Decision decide(const store::History& history, const Rules& rules, const Situation& situation);

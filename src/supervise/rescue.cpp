@@ -64,7 +64,7 @@ void try_rescue(const Context& run, int number, std::optional<store::AttemptLog>
 void rescue(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor) {
   if (!find_program("squeue", run.env)) return;  // as in a container
   std::optional<store::AttemptLog> log;
-  for (Duration pause = 1s; !store::is_superseded(run.folder, attempt);
+  for (Duration pause = 1s; run.is_in_place() && !store::is_superseded(run.folder, attempt);
        pause = std::min<Duration>(2 * pause, 30s)) {
     try {
       if (!log && is_in_reach(supervisor, 3s)) return;
@@ -79,11 +79,12 @@ void post_deputies(const Context& run, const Env& env) {
   const int others = run.config.count("resources.nodes") + run.config.count("resources.spare_nodes") - 1;
   const int count = std::min(others, kDeputies);
   try {
-    spawn({.argv = {"srun", fmt::format("--nodes={}", count), fmt::format("--ntasks={}", count),
-                    "--ntasks-per-node=1", "--exclude=" + run.allocation.node, "--overlap", "--mem=0",
-                    "--no-kill", "--export=ALL", "--job-name=run-deputy", "--quiet",
-                    run.folder.program("run"), "supervise", run.folder.dir, "--deputy"},
-           .env = env});
+    spawn(
+        {.argv = {"srun", fmt::format("--nodes={}", count), fmt::format("--ntasks={}", count),
+                  "--ntasks-per-node=1", "--exclude=" + run.allocation.node, "--overlap", "--mem=0",
+                  "--no-kill", "--export=ALL", "--job-name=run-deputy", "--quiet", run.folder.program("run"),
+                  "supervise", run.folder.dir, "--run-id=" + run.run_id, "--deputy"},
+         .env = env});
   } catch (const Error& error) {
     warn("no other node can stand in for the supervisor: {}", error.what());
   }

@@ -68,7 +68,7 @@ class Supervisor {
   // With a fault, no attempt can be made in this allocation.
   int run(const std::optional<Fault>& setup_fault) {
     if (const auto status = refuse_to_start()) return *status;
-    store::AttemptLog log = begin_attempt(run_.folder, run_.allocation, run_.env, mark_of(run_));
+    store::AttemptLog log = begin_attempt(run_.folder, run_.allocation, run_.env, progress_of(run_));
     store::reserve_space(run_.folder);
     if (setup_fault) {
       log.fault(*setup_fault);
@@ -81,9 +81,12 @@ class Supervisor {
       attempt(log);
     }
     while (true) {
-      if (const auto status = settle(log)) return *status;
-      auto next = patiently(
-          [&] { return store::AttemptLog::claim(run_.folder, history_, run_.allocation, mark_of(run_)); });
+      const auto status = settle(log);
+      if (!has_decided_ && !run_.is_in_place()) return end_moved_run(log);
+      if (status) return *status;
+      auto next = patiently([&] {
+        return store::AttemptLog::claim(run_.folder, history_, run_.allocation, progress_of(run_));
+      });
       if (!next) return kExitFailed;
       log = std::move(*next);
       attempt(log);
@@ -91,6 +94,16 @@ class Supervisor {
   }
 
  private:
+  // The attempt's file is still open, so this reaches the run wherever its folder is now.
+  int end_moved_run(store::AttemptLog& log) const {
+    const Fault fault = store::folder_moved(run_.folder);
+    note("{}", fault.detail);
+    log.fault(fault);
+    log.ended(Outcome::kFailed, fault.detail);
+    log.decided({.reason = fault.detail});
+    return kExitFailed;
+  }
+
   // Slurm may bring back a job whose run is over.
   std::optional<int> refuse_to_start() {
     if (store::request_for(history_.requests, launch_, run_.allocation.job_id)) return kExitInterrupted;
@@ -105,7 +118,7 @@ class Supervisor {
     const int number = last->number;
     record_vanished(run_.folder, *last);
     history_ = store::read_history(run_.folder);
-    const auto verdict = spent_budget(history_, rules_, mark_of(run_));
+    const auto verdict = spent_budget(history_, rules_, progress_of(run_));
     if (!verdict) return std::nullopt;
     store::AttemptLog log = store::AttemptLog::reopen_rescue(run_.folder, number);
     end_run(run_, log, *verdict);
@@ -172,6 +185,7 @@ class Supervisor {
 
   // False if the run has passed into other hands, after which nothing more may be written.
   bool refresh_history(const store::AttemptLog& log) {
+    if (!run_.is_in_place()) return false;
     history_ = patiently([&] { return store::read_history(run_.folder); });
     if (history_.next_attempt() != log.number() + 1 || history_.launch_number() != launch_ ||
         is_file(store::event_file(run_.folder, "rescue", log.number())))
@@ -248,6 +262,7 @@ class Supervisor {
   }
 
   int leave(store::AttemptLog& log, const Decision& decision) {
+    has_decided_ = true;
     const auto& job = lookout_.signs().job;
     if (std::exchange(has_kept_folders_, false) && is_resumable(history_, rules_))
       tidy_nodes(log, decision.lost);
@@ -298,6 +313,7 @@ class Supervisor {
   bool has_kept_folders_ = false;
   bool allowed_requeue_ = false;
   bool sent_back_ = false;
+  bool has_decided_ = false;  // that the run ends, or leaves this allocation
 };
 
 }  // namespace
@@ -310,12 +326,12 @@ store::Allocation allocation_of(const std::optional<std::string>& job_id, bool b
 }
 
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::Allocation& allocation,
-                                const Env& env, const std::optional<store::Mark>& mark) {
+                                const Env& env, const std::optional<store::CheckpointProgress>& progress) {
   const store::History history = store::read_history(folder);
   if (const auto occupant = attempt_blocker(history, allocation.job_id, real_probes(folder, env))) {
     throw Error(folder.label() + " is in use: " + occupant->who, occupant->hint);
   }
-  auto attempt = store::AttemptLog::claim(folder, history, allocation, mark);
+  auto attempt = store::AttemptLog::claim(folder, history, allocation, progress);
   if (!attempt) throw Error(folder.label() + " is in use: another attempt has just begun");
   return std::move(*attempt);
 }

@@ -11,9 +11,10 @@ namespace run::supervise {
 // The allocation that this environment is in. It is the run's own if the process is its batch script.
 store::Allocation allocation_of(const std::optional<std::string>& job_id, bool batch, const Env& env);
 
-// Claims the run's next attempt. Throws if another is at work. A supervisor gives the mark.
+// Claims the run's next attempt. Throws if another is at work. Only a supervisor gives `progress`.
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::Allocation& allocation,
-                                const Env& env, const std::optional<store::Mark>& mark = {});
+                                const Env& env,
+                                const std::optional<store::CheckpointProgress>& progress = {});
 
 // What it means for the run that its workers ended so.
 store::Outcome outcome_of(const Exit& workers, bool told_to_end);

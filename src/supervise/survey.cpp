@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/parallel.hpp"
+#include "supervise/job_identity.hpp"
 
 namespace run::supervise {
 namespace {
@@ -30,7 +31,7 @@ class Queues {
     const size_t task = job.id.find('_');
     const slurm::Queue& queue = ask(job.cluster, for_one_ && task == std::string::npos ? job.id : "");
     if (const auto found = queue.find(job.id); found != queue.end())
-      return is_anothers(found->second, run.folder) ? slurm::JobState() : found->second;
+      return is_job_of(found->second, run.folder, run.history) ? found->second : slurm::JobState();
     // A task that is cancelled before it starts leaves no record of its own, while Slurm still knows its
     // array.
     const std::string array = job.id.substr(0, task);
@@ -61,14 +62,6 @@ class Queues {
   }
 
  private:
-  // Job ids are used again, and run folders are copied.
-  static bool is_anothers(const slurm::JobState& job, const store::RunFolder& folder) {
-    const store::RunFolder other{fs::path(job.script).parent_path()};
-    std::error_code error;
-    return other.script() == job.script && other.dir.is_absolute() && is_file(other.info()) &&
-           !fs::equivalent(other.dir, folder.dir, error);
-  }
-
   slurm::Controller controller_;
   bool for_one_;
   std::set<uid_t> owners_;

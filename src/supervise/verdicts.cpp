@@ -4,9 +4,10 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "checkpoint/progress.hpp"
 #include "layout/hostlist.hpp"
 #include "plan/rank.hpp"
-#include "store/checkpoint_files.hpp"
+#include "store/run_info.hpp"
 #include "supervise/signs.hpp"
 
 namespace run::supervise {
@@ -84,8 +85,11 @@ FollowUp submit_follow_up(const Context& run, const Strings& options, const Stri
   return {answer.job};
 }
 
-store::Mark mark_of(const Context& run) {
-  return store::read_mark(run.folder, plan::checkpoint_glob(run.config));
+store::CheckpointProgress progress_of(const Context& run) {
+  const auto glob = plan::checkpoint_glob(run.config, run.run_id);
+  if (!glob) return checkpoint::read_progress(run.folder, std::nullopt, {});
+  return checkpoint::read_progress(run.folder, checkpoint::Pattern(run.folder, *glob),
+                                   store::read_history(run.folder));
 }
 
 Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
@@ -110,7 +114,7 @@ Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
 Decision judge(const Context& run, const store::History& history, const std::optional<slurm::JobState>& job,
                bool can_restart) {
   const Rules rules = Rules::of(run.config);
-  Situation situation{.mark = mark_of(run),
+  Situation situation{.progress = progress_of(run),
                       .nodes = job && job->is_running() ? hosts_in(job->nodes) : Strings(),
                       .own_job = run.allocation.batch,
                       .requeued = job && job->restarts > run.allocation.life,
@@ -157,9 +161,12 @@ void end_run(const Context& run, store::AttemptLog& log, const store::Verdict& v
 void notify(const store::RunFolder& folder, const config::Config& config, store::State state,
             const std::string& reason, Env env) {
   constexpr Duration kTimeout = std::chrono::minutes(1);
-  const Strings command = plan::notify_command(config, folder.dir);
-  if (command.empty()) return;
+  if (!config.has("notify.command")) return;
   try {
+    const std::string run_id = store::read_info(folder).run_id;
+    const Strings command = plan::notify_command(config, folder.dir, run_id);
+    if (command.empty()) return;
+    env.emplace("RUN_ID", run_id);
     const store::History history = store::read_history(folder);
     const store::Attempt* last = history.current_attempt();
     const Fault* fault = last != nullptr && state == store::State::kFailed ? last->first_cause() : nullptr;

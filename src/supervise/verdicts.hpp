@@ -8,7 +8,7 @@
 // Reaching a verdict on an attempt with the facts at hand, and carrying it out.
 namespace run::supervise {
 
-store::Mark mark_of(const Context& run);
+store::CheckpointProgress progress_of(const Context& run);
 
 // The job's list of excluded nodes, with as many of `unwanted` added as leave it enough to run on.
 Strings exclusions(const slurm::Placement& placement, const Strings& unwanted);

@@ -76,7 +76,7 @@ void Watch::react() {
   });
   const auto& job = lookout_.signs().job;
   if (job && job->is_running() && job->end_time && std::exchange(end_time_, job->end_time) != job->end_time) {
-    log_.time_limit(job->end_time.value_or(0));
+    log_.time_limit(job->start_time, job->end_time.value_or(0));
     note("job {} may run until {}", run_.job().id,
          format_time(static_cast<double>(job->end_time.value_or(0))));
   }
@@ -111,7 +111,8 @@ void Watch::stop_without_lead() {
 }
 
 std::optional<uint32_t> Watch::step_id() const {
-  return store::read_history(run_.folder).attempts.back().step;
+  const store::History history = store::read_history(run_.folder);
+  return run_.is_in_place() && !history.attempts.empty() ? history.attempts.back().step : std::nullopt;
 }
 
 }  // namespace run::supervise

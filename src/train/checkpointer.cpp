@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "store/checkpoints.hpp"
+#include "checkpoint/catalog.hpp"
 #include "train/exchange.hpp"
 #include "train/session_impl.hpp"
 #include "train/weights.hpp"
@@ -70,14 +70,14 @@ Checkpointer::Checkpointer(const Session& session, Liaison& liaison, const torch
 }
 
 std::optional<Position> Checkpointer::restore() {
-  const auto step = liaison_.latest();
-  if (!step) return std::nullopt;
-  const fs::path dir = store::checkpoint_dir(session_.impl().folder, *step);
+  const auto latest = liaison_.latest();
+  if (!latest) return std::nullopt;
+  const auto& [step, dir] = *latest;
   restore_model(dir, model_, pins_);
 
   const store::SafetensorsReader optimizer(dir / kOptimizerFile);
-  Position position{*step, number_in(optimizer, "samples")};
-  restore_optimizer(optimizer, *step);
+  Position position{step, number_in(optimizer, "samples")};
+  restore_optimizer(optimizer, step);
   if (is_file(dir / kTrainerFile)) restore_trainer(store::SafetensorsReader(dir / kTrainerFile), position);
   return position;
 }
@@ -135,7 +135,7 @@ std::vector<StateFile> Checkpointer::files(const Position& position) const {
 
 void Checkpointer::save(const Position& position, const std::set<std::string>& labels) {
   for (const std::string& label : labels) {
-    if (!store::is_label(label))
+    if (!checkpoint::is_label(label))
       throw Error("a checkpoint cannot have the label '" + label + "'",
                   "use a word such as best, other than last");
   }
@@ -150,7 +150,7 @@ void Checkpointer::save(const Position& position, const std::set<std::string>& l
           "resume with a lower optimizer.lr");
     }
     copy->write(staging);
-    for (const std::string& label : labels) store::add_label(staging, label);
+    for (const std::string& label : labels) checkpoint::add_label(staging, label);
   });
 }
 

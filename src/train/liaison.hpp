@@ -17,8 +17,8 @@ class Liaison {
 
   virtual ~Liaison() = default;
 
-  // The step of the newest sound checkpoint.
-  virtual std::optional<int64_t> latest() = 0;
+  // The checkpoint to resume from.
+  virtual std::optional<protocol::SavedStep> latest() = 0;
 
   // Whether a checkpoint is due by the clock or for a stop. Throws if a save has failed.
   virtual protocol::Now step(int64_t step) = 0;
@@ -32,7 +32,7 @@ class Liaison {
   virtual void finish_save() = 0;
 };
 
-std::unique_ptr<Liaison> through_worker(const protocol::ClientIdentity& worker);
+std::unique_ptr<Liaison> through_worker(const Session& session, const protocol::ClientIdentity& worker);
 
 // Under a launcher of the user's own. The ranks agree by collectives, and Ctrl-C asks for a stop.
 std::unique_ptr<Liaison> among_ranks(const Session& session);

@@ -1,8 +1,8 @@
 #include <atomic>
 #include <csignal>
 
+#include "checkpoint/commit.hpp"
 #include "config/training.hpp"
-#include "store/checkpoints.hpp"
 #include "train/errand.hpp"
 #include "train/exchange.hpp"
 #include "train/liaison.hpp"
@@ -39,19 +39,29 @@ class Interrupt {
   bool heeded_ = false;
 };
 
+// The main rank's means to commit. The thread of a save shares it, since that may outlive the trainer.
+struct MainRank {
+  MainRank(const store::AttemptRef& attempt, size_t keep)
+      : log(attempt.folder, attempt.number), committer(attempt, {keep}, log) {}
+
+  store::LeadLog log;
+  checkpoint::Committer committer;
+};
+
 class AmongRanks : public Liaison {
  public:
   explicit AmongRanks(const Session::Impl& run)
       : world_(run.world),
-        folder_(run.folder),
-        attempt_(run.attempt),
-        keep_(run.settings.count("checkpoint.keep")),
+        attempt_{run.folder, run.run_id, run.attempt},
+        main_(world_.rank() == 0 ? std::make_shared<MainRank>(attempt_, run.settings.count("checkpoint.keep"))
+                                 : nullptr),
         save_after_(config::checkpoint_interval(run.settings).time) {}
 
-  std::optional<int64_t> latest() override {
-    const int64_t newest = world_.rank() == 0 ? store::newest_checkpoint(folder_).value_or(-1) : -1;
-    const int64_t step = max_over(world_, {newest}).front();
-    return step >= 0 ? std::optional(step) : std::nullopt;
+  std::optional<protocol::SavedStep> latest() override {
+    const auto point = main_ ? main_->committer.resume_point() : std::nullopt;
+    const int64_t step = max_over(world_, {point ? point->step : -1}).front();
+    if (step < 0) return std::nullopt;
+    return protocol::SavedStep{step, broadcast_text(world_, point ? point->dir : "")};
   }
 
   protocol::Now step(int64_t /*step*/) override {
@@ -75,9 +85,9 @@ class AmongRanks : public Liaison {
   void start_save(int64_t step, Write write) override {
     step_ = step;
     stage_ = world_.size() > 1 ? Stage::kWriting : Stage::kCommitting;
-    start([folder = folder_, attempt = attempt_, step, write = std::move(write), commit = committer(),
-           stage = stage_] {
-      write(store::stage_checkpoint(folder, attempt, step));
+    start([attempt = attempt_, step, write = std::move(write), commit = committer(), stage = stage_] {
+      store::check_holds_run(attempt.folder, attempt.run_id);
+      write(checkpoint::create_staging_dir(attempt, {step}));
       if (stage == Stage::kCommitting) commit();
     });
   }
@@ -109,26 +119,23 @@ class AmongRanks : public Liaison {
   }
 
   std::function<void()> committer() const {
-    return [folder = folder_, attempt = attempt_, step = step_, keep = keep_] {
-      store::commit_checkpoint(folder, attempt, step, keep);
-    };
+    return [main = main_, step = step_] { main->committer.commit({.id = {step}, .steps_made = step}); };
   }
 
   void start(std::function<void()> work) {
-    work_.start([folder = folder_, attempt = attempt_, work = std::move(work)] {
+    work_.start([attempt = attempt_, work = std::move(work)] {
       try {
         work();
       } catch (const std::exception&) {
-        store::discard_staged(folder, attempt);  // the disk may be full
+        checkpoint::remove_staging_dirs(attempt);  // the disk may be full
         throw;
       }
     });
   }
 
   Group world_;
-  store::RunFolder folder_;
-  int attempt_;
-  int keep_;
+  store::AttemptRef attempt_;
+  std::shared_ptr<MainRank> main_;  // null on the other ranks
   std::optional<Duration> save_after_;
   Interrupt interrupt_;
 

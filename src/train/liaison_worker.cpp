@@ -1,14 +1,16 @@
 #include "train/errand.hpp"
 #include "train/liaison.hpp"
+#include "train/session_impl.hpp"
 
 namespace run::train {
 namespace {
 
 class ThroughWorker : public Liaison {
  public:
-  explicit ThroughWorker(const protocol::ClientIdentity& worker) : worker_(worker), stepper_(worker) {}
+  ThroughWorker(const Session::Impl& run, const protocol::ClientIdentity& worker)
+      : folder_(run.folder), run_id_(run.run_id), worker_(worker), stepper_(worker) {}
 
-  std::optional<int64_t> latest() override { return protocol::ask_latest(worker_); }
+  std::optional<protocol::SavedStep> latest() override { return protocol::ask_latest(worker_); }
 
   protocol::Now step(int64_t step) override {
     saving_.try_finish();
@@ -18,13 +20,17 @@ class ThroughWorker : public Liaison {
   void alive() override { stepper_.alive(); }
 
   void start_save(int64_t step, Write write) override {
-    saving_.start(
-        [worker = worker_, step, write = std::move(write)] { protocol::save_together(worker, step, write); });
+    saving_.start([folder = folder_, run_id = run_id_, worker = worker_, step, write = std::move(write)] {
+      store::check_holds_run(folder, run_id);
+      protocol::save_together(worker, step, write);
+    });
   }
 
   void finish_save() override { saving_.finish(); }
 
  private:
+  store::RunFolder folder_;
+  std::string run_id_;
   protocol::ClientIdentity worker_;
   protocol::Stepper stepper_;
   Errand saving_;
@@ -32,8 +38,8 @@ class ThroughWorker : public Liaison {
 
 }  // namespace
 
-std::unique_ptr<Liaison> through_worker(const protocol::ClientIdentity& worker) {
-  return std::make_unique<ThroughWorker>(worker);
+std::unique_ptr<Liaison> through_worker(const Session& session, const protocol::ClientIdentity& worker) {
+  return std::make_unique<ThroughWorker>(session.impl(), worker);
 }
 
 }  // namespace run::train

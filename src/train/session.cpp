@@ -56,6 +56,7 @@ void Session::save(const fs::path& name, const std::function<void(const fs::path
       throw Error(fmt::format("cannot save {}: {} is run's own", name.string(), taken.filename().string()),
                   "choose another name");
   }
+  store::check_holds_run(own, impl_->run_id);
   fs::path dir = run_dir();
   for (const fs::path& part : target.parent_path().lexically_relative(run_dir())) create_dir(dir /= part);
   // The name's ending stays, since some writers go by it.

@@ -4,7 +4,7 @@
 #include "layout/layout.hpp"
 #include "protocol/client.hpp"
 #include "run/session.hpp"
-#include "store/run_folder.hpp"
+#include "store/identity.hpp"
 #include "train/metrics_log.hpp"
 
 namespace run {
@@ -33,6 +33,7 @@ struct Session::Impl {
   std::optional<protocol::ClientIdentity> worker;  // if one started this rank
   train::MetricsLog metrics;
   bool has_fitted = false;
+  std::string run_id = store::find_run_id(folder).value_or("");
   std::optional<Group> node;  // made when it is first asked for
 };
 

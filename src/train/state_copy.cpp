@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "checkpoint/receipts.hpp"
 
 #include "train/exchange.hpp"
 #include "train/gpu.hpp"
@@ -14,7 +15,7 @@ namespace {
 constexpr int64_t kPartAlignment = 64;
 constexpr int64_t kSlack = int64_t{64} << 10;  // for a header that grows
 
-store::Stretch overlap(const store::Stretch& a, const store::Stretch& b) {
+ByteRange overlap(const ByteRange& a, const ByteRange& b) {
   const uint64_t begin = std::max(a.begin, b.begin);
   return {begin, std::max(begin, std::min(a.end, b.end))};
 }
@@ -31,9 +32,9 @@ void StateCopy::reserve(const std::vector<StateFile>& files) {
   int64_t size = 0;
   for (const StateFile& file : files) {
     store::SafetensorsLayout layout = layout_of(file.tensors, file.metadata);
-    const store::Stretch stretch = store::stretch_of(layout.size, world_.rank(), world_.size(), writers_);
-    parts_.push_back({file.name, std::move(layout), stretch, size});
-    size += (static_cast<int64_t>(stretch.size()) + kPartAlignment - 1) / kPartAlignment * kPartAlignment;
+    const ByteRange range = checkpoint::range_of_rank(layout.size, world_.rank(), world_.size(), writers_);
+    parts_.push_back({file.name, std::move(layout), range, size});
+    size += (static_cast<int64_t>(range.size()) + kPartAlignment - 1) / kPartAlignment * kPartAlignment;
   }
   if (buffer_.defined() && size <= buffer_.numel()) return;
   pinned_.reset();
@@ -55,15 +56,15 @@ void StateCopy::take(const std::vector<StateFile>& files) {
 }
 
 void StateCopy::copy(const Part& part, const NamedTensors& tensors) {
-  const at::Tensor own = narrowed(buffer_, static_cast<uint64_t>(part.offset), part.stretch.size());
-  if (const auto head = overlap({0, part.layout.head.size()}, part.stretch); head.size() > 0)
+  const at::Tensor own = narrowed(buffer_, static_cast<uint64_t>(part.offset), part.range.size());
+  if (const auto head = overlap({0, part.layout.head.size()}, part.range); head.size() > 0)
     std::memcpy(own.data_ptr(), part.layout.head.data() + head.begin, head.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const store::Stretch& whole = part.layout.tensors[i];
-    const store::Stretch piece = overlap(whole, part.stretch);
+    const ByteRange& whole = part.layout.tensors[i];
+    const ByteRange piece = overlap(whole, part.range);
     if (piece.size() == 0) continue;
     const at::Tensor& tensor = tensors[i].tensor;
-    const at::Tensor target = narrowed(own, piece.begin - part.stretch.begin, piece.size());
+    const at::Tensor target = narrowed(own, piece.begin - part.range.begin, piece.size());
     target.copy_(narrowed(bytes_of(tensor), piece.begin - whole.begin, piece.size()), /*non_blocking=*/true);
     // Buffers are left out: a mask may hold infinities on purpose.
     if (tensor.requires_grad() && tensor.is_floating_point())
@@ -81,9 +82,9 @@ std::optional<std::string> StateCopy::find_broken_parameter() const {
 
 void StateCopy::write(const fs::path& dir) const {
   for (const Part& part : parts_) {
-    store::write_part(
-        dir / part.file, part.layout.size, part.stretch.begin,
-        {static_cast<const char*>(buffer_.const_data_ptr()) + part.offset, part.stretch.size()});
+    checkpoint::write_part(
+        dir / part.file, part.layout.size, part.range.begin,
+        {static_cast<const char*>(buffer_.const_data_ptr()) + part.offset, part.range.size()});
   }
 }
 

@@ -12,7 +12,7 @@ struct StateFile {
   store::Metadata metadata;
 };
 
-// This rank's stretch of each file of a checkpoint, in the host's memory. All ranks together hold the state
+// This rank's range of each file of a checkpoint, in the host's memory. All ranks together hold the state
 // once.
 class StateCopy {
  public:
@@ -32,7 +32,7 @@ class StateCopy {
   struct Part {
     std::string file;
     store::SafetensorsLayout layout;
-    store::Stretch stretch;
+    ByteRange range;
     int64_t offset;  // in the buffer
   };
 

@@ -6,7 +6,6 @@
 #include "base/log.hpp"
 #include "config/keys.hpp"
 
-#include "store/checkpoints.hpp"
 #include "train/exchange.hpp"
 #include "train/fit.hpp"
 #include "train/session_impl.hpp"
@@ -90,7 +89,7 @@ class Trainer::Impl {
     if (!train::is_same_on_all(session_.world(), train::layout_of(train::state_of(model_), {}).head))
       throw Error("the ranks' models differ in their names or shapes", "build the same model on every rank");
     const auto& worker = session_.impl().worker;
-    return worker ? train::through_worker(*worker) : train::among_ranks(session_);
+    return worker ? train::through_worker(session_, *worker) : train::among_ranks(session_);
   }
 
   // Last, so that they can judge by a metric that another callback adds.
@@ -109,15 +108,15 @@ class Trainer::Impl {
 
   // The weights alone: the newest checkpoint's, or else those of train.weights.
   void load(train::Liaison& liaison, bool required) {
-    const auto step = liaison.latest();
-    step_ = step.value_or(0);
-    if (step) {
-      session_.print(fmt::format("using the run's checkpoint of step {}{}", *step,
+    const auto latest = liaison.latest();
+    step_ = latest ? latest->step : 0;
+    if (latest) {
+      session_.print(fmt::format("using the run's checkpoint of step {}{}", latest->step,
                                  settings_.has("train.weights") ? ", and not train.weights" : ""));
       if (required)
         session_.print("train.mode is " + settings_.text("train.mode") +
                        "; to train on, resume with train.mode=fit");
-      return train::restore_model(store::checkpoint_dir(session_.impl().folder, *step), model_, pins_);
+      return train::restore_model(latest->dir, model_, pins_);
     }
     if (required && !settings_.has("train.weights")) {
       settings_.reject("train.mode",

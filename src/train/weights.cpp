@@ -7,7 +7,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "store/checkpoints.hpp"
+#include "checkpoint/verify.hpp"
+#include "store/run_folder.hpp"
 #include "store/safetensors_header.hpp"
 #include "train/tensors.hpp"
 
@@ -75,16 +76,18 @@ fs::path weights_file(const fs::path& path) {
   if (!is_dir(path)) return path;
   const store::RunFolder folder{fs::canonical(path)};  // a link such as `last` may move on
   if (is_file(folder.info())) {
-    const auto step = store::newest_checkpoint(folder);
-    if (!step)
-      throw Error(path.string() + " has no sound checkpoint", "name another run, or a safetensors file");
-    return store::checkpoint_dir(folder, *step) / kModelFile;
+    const auto newest = checkpoint::newest_valid(folder.checkpoints());
+    if (!newest)
+      throw Error(path.string() + " has no valid checkpoint", "name another run, or a safetensors file");
+    return newest->dir / kModelFile;
   }
   if (!is_file(folder.dir / kModelFile))
     throw Error(fmt::format("{} holds no {}", path.string(), kModelFile),
                 "name a safetensors file, a checkpoint or a run folder");
-  if (const auto damage = store::has_manifest(folder.dir) ? store::find_damage(folder.dir) : std::nullopt)
-    throw Error(path.string() + " is not a sound checkpoint: " + *damage, "name an earlier one");
+  if (const auto damage = is_file(folder.dir / checkpoint::kManifestName)
+                              ? checkpoint::find_damage(folder.dir)
+                              : std::nullopt)
+    throw Error(path.string() + " is not a valid checkpoint: " + *damage, "name an earlier one");
   return folder.dir / kModelFile;
 }
 
@@ -126,11 +129,11 @@ void save_weights(const torch::nn::Module& model, const fs::path& file) {
   const train::NamedTensors state = train::state_of(model);
   const store::SafetensorsLayout layout = train::layout_of(state, {{"format", "pt"}});
   const Fd out = open_file(file, O_WRONLY | O_CREAT | O_TRUNC);
-  store::write_at(out, 0, layout.head, file);
+  write_at(out, 0, layout.head, file);
   for (size_t i = 0; i < state.size(); ++i) {
     const at::Tensor bytes = train::bytes_of(state[i].tensor.cpu());
-    store::write_at(out, layout.tensors[i].begin,
-                    {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()}, file);
+    write_at(out, layout.tensors[i].begin, {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()},
+             file);
   }
   if (fsync(out.get()) != 0) throw_errno("cannot write " + file.string());
 }

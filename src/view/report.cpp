@@ -10,11 +10,11 @@
 #include "base/version.hpp"
 #include "config/glance.hpp"
 #include "plan/template.hpp"
-#include "store/checkpoint_files.hpp"
 #include "store/metrics.hpp"
 #include "templates/report.css.hpp"
 #include "templates/report.html.hpp"
 #include "templates/report.js.hpp"
+#include "view/checkpoints.hpp"
 #include "view/logs.hpp"
 #include "view/timeline.hpp"
 
@@ -92,8 +92,7 @@ TimelineFacts facts_of(const supervise::Sighting& run, const Json& settings) {
       .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
   if (run.standing.vanished && run.standing.batch && run.standing.in_slurm.end_time)
     facts.job_end = static_cast<double>(*run.standing.in_slurm.end_time);
-  if (const auto glob = checkpoint_glob_of(run.folder))
-    facts.newest_file_time = store::read_mark(run.folder, glob).file_time;
+  facts.newest_file_time = newest_checkpoint(run.folder, run.history).file_time;
   return facts;
 }
 

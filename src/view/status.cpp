@@ -7,8 +7,9 @@
 
 #include "base/units.hpp"
 #include "slurm/reasons.hpp"
-#include "store/checkpoints.hpp"
+#include "store/identity.hpp"
 #include "view/chart.hpp"
+#include "view/checkpoints.hpp"
 
 namespace run::view {
 namespace {
@@ -95,9 +96,10 @@ Strings describe_metrics(const Json& metrics, size_t width) {
 }
 
 std::string describe_saved(const supervise::Sighting& run) {
-  const auto name = newest_checkpoint_name(run.folder);
-  if (!name)
-    return checkpoint_glob_of(run.folder) ? "none: nothing matches recovery.checkpoint_glob" : "none";
+  const NewestCheckpoint newest = newest_checkpoint(run.folder, run.history);
+  const auto& name = newest.path;
+  if (!newest.error.empty()) return "unknown: " + newest.error;
+  if (!name) return pattern_of(run.folder) ? "none: nothing matches recovery.checkpoint_glob" : "none";
   std::error_code error;
   const std::chrono::duration<double> age =
       fs::file_time_type::clock::now() - fs::last_write_time(run.folder.dir / *name, error);
@@ -179,6 +181,8 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
                      render_chart(*curve, std::min<size_t>(rows.room(), 100), chart_height, style));
   rows.add_painted("metrics", describe_metrics(summary.metrics, style.width ? rows.room() : SIZE_MAX));
   rows.add("checkpoint", describe_saved(*summary.run));
+  const Strings fall_backs = describe_fall_backs(history);
+  for (const std::string& line : fall_backs) rows.add(&line == &fall_backs.front() ? "fall-back" : "", line);
   rows.add("attempts", std::to_string(history.attempts.size()));
   if (summary.step) rows.add("lost steps", std::to_string(history.lost_steps()));
   if (const store::Attempt* attempt = history.last_troubled();
@@ -191,8 +195,11 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
 Json status_json(const Summary& summary) {
   const Pace pace = pace_of(summary);
   Json json = summary_json(summary);
-  json.update({{"checkpoint_step", or_null(store::highest_checkpoint(summary.run->folder))},
-               {"checkpoint", or_null(newest_checkpoint_name(summary.run->folder))},
+  const NewestCheckpoint newest = newest_checkpoint(summary.run->folder, summary.run->history);
+  json.update(fall_backs_json(summary.run->history));
+  json.update({{"run_id", or_null(store::find_run_id(summary.run->folder))},
+               {"checkpoint_step", or_null(newest.step)},
+               {"checkpoint", or_null(newest.path)},
                {"steps_per_second", or_null(pace.steps_per_second)},
                {"seconds_left", or_null(pace.seconds_left)},
                {"expected_start", or_null(pace.expected_start)}});

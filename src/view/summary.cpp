@@ -6,15 +6,13 @@
 #include <cmath>
 #include <ranges>
 
+#include "base/diagnosis.hpp"
 #include "base/parallel.hpp"
 #include "config/glance.hpp"
 #include "config/keys.hpp"
-#include "config/load.hpp"
-#include "plan/rank.hpp"
 #include "slurm/reasons.hpp"
-#include "store/checkpoint_files.hpp"
-#include "store/checkpoints.hpp"
 #include "store/metrics.hpp"
+#include "view/checkpoints.hpp"
 
 namespace run::view {
 namespace {
@@ -78,6 +76,20 @@ std::string explain_wait(const supervise::Sighting& run) {
   return reason == "None" ? words : fmt::format("{} ({})", words, reason);
 }
 
+std::string explain_standing(const supervise::Sighting& run) {
+  const supervise::Standing& standing = run.standing;
+  const store::Attempt* attempt = run.history.current_attempt();
+  if (standing.state == store::State::kCompleted) return "";
+  if (standing.in_slurm.name == "PENDING") return explain_wait(run);
+  if (standing.in_slurm.name == "SUSPENDED") return "Slurm has suspended it";
+  if (standing.state != store::State::kFailed) return standing.reason;
+  if (standing.vanished && standing.job && standing.batch && standing.in_slurm.name.empty())
+    return standing.reason + ": Slurm has forgotten it, and the run recorded no end";
+  const Fault* fault = attempt != nullptr && !standing.vanished ? attempt->first_cause() : nullptr;
+  return fault != nullptr && fault->detail != standing.reason ? fault->detail + "; " + standing.reason
+                                                              : standing.reason;
+}
+
 }  // namespace
 
 std::optional<double> Summary::metric(const std::string& name) const {
@@ -105,17 +117,11 @@ Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::s
 }
 
 std::string explain_state(const supervise::Sighting& run) {
-  const supervise::Standing& standing = run.standing;
-  const store::Attempt* attempt = run.history.current_attempt();
-  if (standing.state == store::State::kCompleted) return "";
-  if (standing.in_slurm.name == "PENDING") return explain_wait(run);
-  if (standing.in_slurm.name == "SUSPENDED") return "Slurm has suspended it";
-  if (standing.state != store::State::kFailed) return standing.reason;
-  if (standing.vanished && standing.job && standing.batch && standing.in_slurm.name.empty())
-    return standing.reason + ": Slurm has forgotten it, and the run recorded no end";
-  const Fault* fault = attempt != nullptr && !standing.vanished ? attempt->first_cause() : nullptr;
-  return fault != nullptr && fault->detail != standing.reason ? fault->detail + "; " + standing.reason
-                                                              : standing.reason;
+  std::string text = explain_standing(run);
+  const auto step = diverged_step(run.history);
+  if (!step) return text;
+  const std::string diverged = divergence_at(*step).detail;
+  return text.starts_with(diverged) ? text : diverged + (text.empty() ? "" : "; " + text);
 }
 
 Strings doubts_of(const std::vector<supervise::Sighting>& runs) {
@@ -127,20 +133,6 @@ Strings doubts_of(const std::vector<supervise::Sighting>& runs) {
     if (!doubt.empty() && doubts.size() < kMost && !has(doubts, text)) doubts.push_back(text);
   }
   return doubts;
-}
-
-std::optional<std::string> checkpoint_glob_of(const store::RunFolder& folder) {
-  if (config::Glance(folder.config()).value("recovery.checkpoint_glob").is_null()) return std::nullopt;
-  return plan::checkpoint_glob(config::load_in_rank(folder.config(), current_env()));
-}
-
-std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder) {
-  if (const auto step = store::highest_checkpoint(folder))
-    return store::checkpoint_dir(folder, *step).lexically_relative(folder.dir);
-  const auto glob = checkpoint_glob_of(folder);
-  const auto files =
-      glob ? store::find_checkpoint_files(folder, *glob) : std::vector<store::CheckpointFile>();
-  return files.empty() ? std::nullopt : std::optional(files.front().path);
 }
 
 Json summary_json(const Summary& summary) {

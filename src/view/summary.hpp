@@ -48,12 +48,6 @@ std::string explain_state(const supervise::Sighting& run);
 // What Slurm, or this machine, could not tell about the runs; each once.
 Strings doubts_of(const std::vector<supervise::Sighting>& runs);
 
-// The run's recovery.checkpoint_glob, relative to its folder.
-std::optional<std::string> checkpoint_glob_of(const store::RunFolder& folder);
-
-// The newest checkpoint, of either kind, relative to the run folder.
-std::optional<std::string> newest_checkpoint_name(const store::RunFolder& folder);
-
 // The fields that `ls` and `status` share.
 Json summary_json(const Summary& summary);
 

@@ -11,6 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kFirstStepSpread = 3s;
+constexpr Duration kAskAgain = 50ms;
 
 }  // namespace
 
@@ -66,18 +67,24 @@ void Agreement::fence() {
   passed_.emplace();
   answers_owed_ = crew_.size();
   crew_.for_each([](Crew::Member& member) { member.owes_answer = true; });
-  crew_.broadcast(protocol::Fence{});
+  crew_.broadcast(protocol::Fence{stopping_});
 }
 
 void Agreement::add(Crew::Member& member, const protocol::Passed& passed) {
   if (!passed_ || !std::exchange(member.owes_answer, false)) return;
   passed_->calls = std::max(passed_->calls, passed.calls);
   if (!passed_->idle) passed_->idle = passed.idle;
+  passed_->saving |= passed.saving;
   if (--answers_owed_ == 0) decide();
 }
 
 void Agreement::decide() {
   const protocol::Passed all = std::exchange(passed_, std::nullopt).value_or(protocol::Passed{});
+  // One rank's save may need the others, so none gets the signal while any of them is saving.
+  if (stopping_ && all.calls == 0 && all.saving) {
+    timer_ = loop_.after(kAskAgain, [this] { fence(); });
+    return;
+  }
   const bool settled = first_step_at_ && Clock::now() - *first_step_at_ > kFirstStepSpread;
   if (all.calls > 0 && all.idle && settled && !std::exchange(warned_, true)) {
     warn(

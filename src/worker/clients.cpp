@@ -8,7 +8,6 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/socket.hpp"
-#include "store/checkpoints.hpp"
 
 namespace run::worker {
 namespace {
@@ -94,20 +93,16 @@ void Clients::handle(Client& client, const Json& message) {
     on_step(client, message.at("step"));
   } else if (type == "log") {
     logged_ = true;
-    handlers_.to_lead(protocol::Metrics{message.at("line")});
+    handlers_.to_lead(protocol::Metrics{message.at("line"), find_field<bool>(message, "finite")});
   } else if (type == "hello") {
     greet(client, message);
   } else if (type == "latest") {
     client.awaits = Awaits::kLatest;
     handlers_.to_lead(protocol::AskLatest{});
   } else if (type == "saving") {
-    const bool first = !pulse().saving;
-    client.saving = message.at("step").get<int64_t>();
-    stir(client.rank);
-    if (first) handlers_.news();
+    on_saving(client, message.at("step"));
   } else if (type == "saved" && client.saving) {
-    client.awaits = Awaits::kCommit;
-    handlers_.to_lead(protocol::Saved{*client.saving, client.rank, client.world});
+    on_saved(client, *client.saving, message);
   } else if (type == "failed") {
     on_failed_save(client, message);
   } else if (type == "busy") {
@@ -121,9 +116,14 @@ void Clients::greet(Client& client, const Json& hello) {
   client.rank = hello.at("rank");
   client.world = hello.at("world");
   client.steps = hello.at("steps");
+  if (const auto step = find_field<int64_t>(hello, "saving")) {
+    client.repeat = next_repeat(client.rank, *step);
+    on_saving(client, *step);
+  }
   std::string lines = line_of({{"type", "welcome"},
                                {"every", terms_.every},
-                               {"staging", store::staging_prefix(terms_.folder, terms_.attempt)}});
+                               {"staging", checkpoint::staging_prefix(terms_.attempt, client.repeat)},
+                               {"run_id", terms_.attempt.run_id}});
   if (client.steps && decision_) lines += line_of(*decision_);
   if (client.steps && fenced_) lines += fence_line();
   // First, so that the lead knows even if the rank fails right away.
@@ -140,6 +140,36 @@ void Clients::on_step(Client& client, int64_t step) {
   handlers_.news();
 }
 
+// Every rank arrives at the same count, since all take part in every save and hear of every commit.
+int Clients::next_repeat(int rank, int64_t step) const {
+  const auto is_taken = [&](int repeat) {
+    return committed_.contains({step, repeat}) ||
+           std::ranges::any_of(std::views::values(clients_), [&](const Client& one) {
+             return one.rank == rank && one.saving == step && one.repeat == repeat;
+           });
+  };
+  int repeat = 1;
+  while (is_taken(repeat)) ++repeat;
+  return repeat;
+}
+
+void Clients::on_saving(Client& client, int64_t step) {
+  const bool first = !pulse().saving;
+  client.saving = step;
+  for (const Client& other : std::views::values(clients_)) {
+    if (other.rank == client.rank) client.steps_made = std::max(client.steps_made, other.calls);
+  }
+  stir(client.rank);
+  if (first) handlers_.news();
+}
+
+void Clients::on_saved(Client& client, int64_t step, const Json& message) {
+  client.awaits = Awaits::kCommit;
+  handlers_.to_lead(protocol::Saved{step, client.rank, client.world, client.repeat, client.steps_made,
+                                    message.value("deferred", false), message.value("may_be_writing", false),
+                                    message.value("open_file", ""), message.value("loss_was_finite", false)});
+}
+
 void Clients::on_failed_save(const Client& client, const Json& message) {
   handlers_.to_lead(
       diagnose({.cause = cause::kCheckpoint,
@@ -147,7 +177,7 @@ void Clients::on_failed_save(const Client& client, const Json& message) {
                 .host = host_,
                 .detail = fmt::format("rank {} on {} could not save step {}: {}", client.rank, host_,
                                       client.saving.value_or(0), message.value("error", "")),
-                .log = terms_.folder.rank_log(client.rank).filename(),
+                .log = terms_.attempt.folder.rank_log(client.rank).filename(),
                 .step = client.saving},
                message.value("trace", "")));
 }
@@ -195,7 +225,7 @@ void Clients::decide(const protocol::Decision& decision) {
 }
 
 void Clients::answer(const protocol::Latest& latest) {
-  const Json path = latest.step ? Json(store::checkpoint_dir(terms_.folder, *latest.step).string()) : Json();
+  const Json path = latest.step ? Json(latest.path) : Json();
   for (Client& client : std::views::values(clients_)) {
     if (client.awaits != Awaits::kLatest) continue;
     client.awaits = Awaits::kNothing;
@@ -204,8 +234,11 @@ void Clients::answer(const protocol::Latest& latest) {
 }
 
 void Clients::answer(const protocol::Committed& committed) {
+  committed_.insert({committed.step, committed.repeat});
   for (Client& client : std::views::values(clients_)) {
-    if (client.awaits != Awaits::kCommit || client.saving != committed.step) continue;
+    if (client.awaits != Awaits::kCommit || client.saving != committed.step ||
+        client.repeat != committed.repeat)
+      continue;
     client.awaits = Awaits::kNothing;
     client.saving.reset();
     stir(client.rank);

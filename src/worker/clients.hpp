@@ -2,12 +2,13 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/acceptor.hpp"
+#include "checkpoint/staging.hpp"
 #include "protocol/messages.hpp"
-#include "store/run_folder.hpp"
 
 namespace run::worker {
 
@@ -15,8 +16,7 @@ namespace run::worker {
 class Clients {
  public:
   struct Terms {
-    store::RunFolder folder;
-    int attempt = 0;
+    store::AttemptRef attempt;
     int64_t every = 0;  // steps between checkpoints
   };
   struct Handlers {
@@ -63,6 +63,8 @@ class Clients {
     bool stirred = true;  // since the last tick
     Duration busy{};      // what is left of it
     std::optional<int64_t> saving;
+    int repeat = 0;          // of that step
+    int64_t steps_made = 0;  // by its rank, when the save began
     Awaits awaits = Awaits::kNothing;
   };
 
@@ -71,6 +73,9 @@ class Clients {
   void handle(Client& client, const Json& message);
   void greet(Client& client, const Json& hello);
   void on_step(Client& client, int64_t step);
+  int next_repeat(int rank, int64_t step) const;
+  void on_saving(Client& client, int64_t step);
+  void on_saved(Client& client, int64_t step, const Json& message);
   void on_failed_save(const Client& client, const Json& message);
   void stir(int rank);
 
@@ -91,6 +96,7 @@ class Clients {
   std::optional<protocol::Decision> decision_;
   std::optional<int64_t> first_step_;
   std::map<int, int64_t> steps_;  // by rank
+  std::set<checkpoint::SaveId> committed_;
 };
 
 }  // namespace run::worker

@@ -11,34 +11,41 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kAbortTimeout = 60s;   // for the workers to report their ranks gone
-constexpr Duration kReportTimeout = 10s;  // for them to report on a hang
+constexpr Duration kReportTimeout = 10s;  // for the workers to report on a hang
+constexpr Duration kFolderCheck = 1s;     // between two looks at the run folder
 constexpr Duration kEchoDelay = 2s;       // for a dying rank to be gone, after it has closed its sockets
 constexpr Duration kSignalSpread = 1s;    // for one of Slurm's signals to reach every node
 
 }  // namespace
 
 Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
-           protocol::Credentials credentials, const AttemptRef& attempt,
+           protocol::Credentials credentials, const store::AttemptRef& attempt,
            const std::optional<protocol::SupervisorAddress>& supervisor)
     : loop_(loop),
       timing_(config),
       host_(host_of(step)),
       hosts_(step.hosts.size()),
       resumable_(config.resumable()),
+      fails_on_nan_(config.text("recovery.on_nan") == "fail"),
+      folder_watch_(attempt.folder, attempt.run_id),
       crew_(loop, step, std::move(credentials), timing_,
             {[this](Member& member, const protocol::Message& message) {
                std::visit([&](const auto& one) { on(member, one); }, message);
              },
              [this](Member& member, const std::string& reason) { on_lost(member, reason); }}),
-      ledger_(loop, config, attempt,
-              {[this](const protocol::Message& message) { announce(message); },
-               [this](const Fault& fault) { fail(fault); }, [this] { watchdog_.excuse(); }}),
-      agreement_(loop, crew_, config, [this] { return ledger_.is_working() || sum_of_pulses().saving_step; }),
+      events_(background_, attempt),
+      metrics_(attempt),
+      checkpoints_(loop, background_, config, attempt, events_.log(),
+                   {[this](const protocol::Message& message) { announce(message); },
+                    [this](const Fault& fault) { fail(fault); }, [this] { watchdog_.excuse(); }}),
+      agreement_(loop, crew_, config,
+                 [this] { return checkpoints_.is_working() || sum_of_pulses().saving_step; }),
       watchdog_(timing_.limits),
       deadline_(loop.after(timing_.arrival, [this] { on_arrival_timeout(); })),
-      prepare_(read_for_nodes(attempt.folder, attempt.number)) {
-  if (step.step) ledger_.record([number = *step.step](store::LeadLog& log) { log.leading(number); });
+      prepare_(read_for_nodes(attempt.folder, attempt.number)),
+      background_(loop) {
+  watch_folder();
+  if (step.step) events_.record([number = *step.step](store::LeadLog& log) { log.leading(number); });
   if (!supervisor) return;
   uplink_.emplace(loop, *supervisor, attempt.number, timing_.heartbeat,
                   protocol::Link::Handlers{
@@ -82,13 +89,13 @@ void Lead::on(Member& member, const protocol::Arrive& arrival) {
   if (!crew_.roster().is_complete()) return;
   deadline_.reset();
   const int workers = crew_.size();
-  ledger_.record([workers, master = prepare_](store::LeadLog& log) {
+  events_.record([workers, master = prepare_](store::LeadLog& log) {
     log.arrived(workers, master.master_addr, master.master_port);
   });
   if (workers > 1)
     note("all {} workers have arrived; the master is {}:{}", workers, prepare_.master_addr,
          prepare_.master_port);
-  ledger_.pick_file([this](const std::string& file) {
+  checkpoints_.pick_file([this](const std::string& file) {
     prepare_.checkpoint = file;
     if (!aborted_) crew_.broadcast(prepare_);
   });
@@ -110,7 +117,7 @@ void Lead::on_arrival_timeout() {
 void Lead::on(Member& member, const protocol::Ready& /*ready*/) {
   if (std::exchange(member.ready, true) || ++ready_ < crew_.roster().expected() || aborted_) return;
   started_ = true;
-  ledger_.record([](store::LeadLog& log) { log.began(); });
+  events_.record([](store::LeadLog& log) { log.began(); });
   crew_.broadcast(protocol::Start{});
   tell_supervisor(protocol::Start{});
   ticker_ = loop_.after(timing_.tick, [this] { tick(); });
@@ -124,17 +131,44 @@ void Lead::on(Member& member, const protocol::Pulse& pulse) {
   add_pulse(seen_, {pulse.client, pulse.first_step, pulse.step});
   if (seen_.step) agreement_.note_step(*seen_.step);
   if (!news) return;
-  ledger_.note_progress(seen_, age_);
+  events_.note_progress(seen_, age_);
   tell_supervisor(seen_);
 }
 
-void Lead::on(Member& /*member*/, const protocol::Metrics& metrics) { ledger_.add_metrics(metrics.line); }
-
-void Lead::on(Member& member, const protocol::AskLatest& /*question*/) {
-  if (const auto latest = ledger_.find_latest()) crew_.send(member, *latest);
+void Lead::on(Member& /*member*/, const protocol::Metrics& metrics) {
+  background_.post([this, metrics] {
+    const Json values = Json::parse(metrics.line, nullptr, false);
+    if (!values.is_object()) return;
+    metrics_.add(values);
+    checkpoints_.note_metrics(values, metrics.loss_is_finite);
+  });
+  if (metrics.loss_is_finite != false || std::exchange(warned_of_nan_, true)) return;
+  const Json values = Json::parse(metrics.line, nullptr, false);
+  if (values.is_object() && values.value("step", Json()).is_number_integer()) on_nan(values.at("step"));
 }
 
-void Lead::on(Member& /*member*/, const protocol::Saved& saved) { ledger_.add(saved); }
+void Lead::on_nan(int64_t step) {
+  const Fault fault = divergence_at(step);
+  if (fails_on_nan_) return fail(fault);
+  warn("{}; the last checkpoint before it is kept", fault.detail);
+}
+
+// The ranks write to the folder by its path, so they must end at once if it has come to hold another run.
+void Lead::watch_folder() {
+  const auto in_place = std::make_shared<bool>(true);
+  background_.post([this, in_place] { *in_place = folder_watch_.holds_run(); },
+                   [this, in_place](const auto& /*error*/) {
+                     if (finishing_) return;
+                     if (!*in_place) return fail(store::folder_moved({prepare_.run_dir}));
+                     folder_timer_ = loop_.after(kFolderCheck, [this] { watch_folder(); });
+                   });
+}
+
+void Lead::on(Member& member, const protocol::AskLatest& /*question*/) {
+  if (const auto latest = checkpoints_.find_latest()) crew_.send(member, *latest);
+}
+
+void Lead::on(Member& /*member*/, const protocol::Saved& saved) { checkpoints_.add(saved); }
 
 protocol::Pulse Lead::sum_of_pulses() {
   protocol::Pulse all = seen_;
@@ -148,24 +182,25 @@ void Lead::tick() {
   tell_supervisor(seen_);
   crew_.tick();
   if (aborted_ || judge_ || finishing_) return;
-  ledger_.note_progress(seen_, age_);
+  events_.note_progress(seen_, age_);
   if (echo_) {
     if (age_ - echo_->second > std::max(kEchoDelay, timing_.tick) && crew_.silent_hosts().empty())
       settle(echo_->first);
     return;
   }
   const protocol::Pulse all = sum_of_pulses();
-  if (const auto straggler = ledger_.straggler(); straggler && all.finished) {
+  if (const auto straggler = checkpoints_.straggler(); straggler && all.finished) {
     return fail({.cause = cause::kCheckpoint,
                  .rank = all.finished,
                  .detail = fmt::format("rank {} exited while others wait for it in the checkpoint of step {}",
                                        *all.finished, straggler->step),
                  .hint = kEnterHint});
   }
-  if (stopping_since_ && age_ - *stopping_since_ > timing_.stop && !all.saving && !ledger_.is_working()) {
+  if (stopping_since_ && age_ - *stopping_since_ > timing_.stop && !all.saving &&
+      !checkpoints_.is_working()) {
     note("the program has not stopped in {}, and is killed; recovery.stop_timeout gives it longer",
          format_duration(timing_.stop));
-    ledger_.record([](store::LeadLog& log) { log.overdue(); });
+    events_.record([](store::LeadLog& log) { log.overdue(); });
     return abort(/*now=*/true);
   }
   watch_for_hang(all);
@@ -174,18 +209,18 @@ void Lead::tick() {
 void Lead::watch_for_hang(const protocol::Pulse& all) {
   // A lost node stalls the others too, and is the better explanation.
   if (!crew_.silent_hosts().empty()) return;
-  if (ledger_.is_working()) watchdog_.excuse();
+  if (checkpoints_.is_working()) watchdog_.excuse();
   if (all.saving_step &&
       Duration(all.quiet_ms.value_or(0)) > timing_.limits.hang.value_or(Duration::max()) / 3)
-    ledger_.measure_save(*all.saving_step);
+    checkpoints_.measure_saves();
   if (const auto overdue = watchdog_.tick(timing_.tick, all))
-    inspect([this, what = *overdue] { return describe_hang(what, reports_, ledger_.straggler()); });
+    inspect([this, what = *overdue] { return describe_hang(what, reports_, checkpoints_.straggler()); });
 }
 
 // No cause has turned up. The rank that a collective waited for in vain is still there to be looked at.
 void Lead::settle(const Fault& echo) {
   if (echo_in(echo) != EchoKind::kTimeOut) return fail(echo);
-  inspect([this, echo] { return explain_time_out(echo, reports_, ledger_.straggler()); });
+  inspect([this, echo] { return explain_time_out(echo, reports_, checkpoints_.straggler()); });
 }
 
 void Lead::inspect(std::function<Fault()> judge) {
@@ -251,7 +286,7 @@ void Lead::on(Member& member, const protocol::Abort& /*abort*/) {
 void Lead::stop(const std::string& reason) {
   if (stopping_since_ || aborted_ || finishing_) return;
   stopping_since_ = age_;
-  ledger_.record(
+  events_.record(
       [fault = Fault{.cause = cause::kInterrupted, .host = host_, .detail = reason, .step = seen_.step}](
           store::LeadLog& log) { log.fault(fault); });
   // Where Slurm signals the ranks too, they may have exited with 0 before they could be asked to.
@@ -293,7 +328,7 @@ void Lead::blame_own_node(const std::string& detail) {
 }
 
 void Lead::lose(const std::string& host, const std::string& detail) {
-  ledger_.note_lost(host);
+  events_.note_lost(host);
   fail(loss_of_node(host, detail));
 }
 
@@ -302,11 +337,11 @@ void Lead::fail(Fault fault) {
   if (aborted_ || judge_) return;
   failed_ = true;
   if (!fault.step) fault.step = seen_.step;
-  ledger_.record([fault](store::LeadLog& log) { log.fault(fault); });
+  events_.record([fault](store::LeadLog& log) { log.fault(fault); });
   note("{}", fault.detail);
   tell_supervisor(fault);
   // If it is this node that is cut off, a successor may start without our knowing.
-  abort(/*now=*/fault.cause == cause::kHang || fault.cause == cause::kNodeLost);
+  abort(/*now=*/has({cause::kHang, cause::kNodeLost, cause::kMoved}, fault.cause));
 }
 
 void Lead::abort(bool now) {
@@ -318,7 +353,7 @@ void Lead::abort(bool now) {
     deadline_ = loop_.after(kAbortTimeout, [this] {
       // Their ranks cannot be killed, as when a GPU or a file system is stuck.
       crew_.for_each([this](const Member& member) {
-        if (!member.done) ledger_.note_lost(member.arrival.host);
+        if (!member.done) events_.note_lost(member.arrival.host);
       });
       finish();
     });
@@ -340,7 +375,7 @@ void Lead::finish_if_done() {
   deadline_ = loop_.after(kSignalSpread, [this] {
     if (stray_signal_) {
       failed_ = true;
-      ledger_.record([fault = *stray_signal_](store::LeadLog& log) { log.fault(fault); });
+      events_.record([fault = *stray_signal_](store::LeadLog& log) { log.fault(fault); });
     }
     finish();
   });
@@ -350,11 +385,12 @@ void Lead::finish() {
   if (std::exchange(finishing_, true)) return;
   deadline_.reset();
   agreement_.end();
-  ledger_.note_progress(seen_, age_, /*last=*/true);
+  events_.note_progress(seen_, age_, /*last=*/true);
   protocol::Finish finish{.status = cut_short_ ? kExitInterrupted : 0};
   if (failed_)
     finish = {kExitFailed, /*keep_local=*/uplink_ && !lost_supervisor_ && resumable_.value_or(seen_.client)};
-  ledger_.close([this, finish] {
+  checkpoints_.close(/*exited_cleanly=*/!aborted_);
+  events_.close([this, finish] {
     tell_supervisor(finish);
     crew_.broadcast(finish);
   });

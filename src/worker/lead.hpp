@@ -4,9 +4,11 @@
 #include <vector>
 
 #include "worker/agreement.hpp"
+#include "worker/checkpointing.hpp"
 #include "worker/crew.hpp"
+#include "worker/event_writer.hpp"
 #include "worker/hang.hpp"
-#include "worker/ledger.hpp"
+#include "worker/metrics_writer.hpp"
 #include "worker/uplink.hpp"
 
 namespace run::worker {
@@ -16,7 +18,7 @@ namespace run::worker {
 class Lead {
  public:
   Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
-       protocol::Credentials credentials, const AttemptRef& attempt,
+       protocol::Credentials credentials, const store::AttemptRef& attempt,
        const std::optional<protocol::SupervisorAddress>& supervisor);
 
   Crew& crew() { return crew_; }
@@ -46,6 +48,8 @@ class Lead {
   void announce(const protocol::Message& message);
   void tell_supervisor(const protocol::Message& message);
 
+  void watch_folder();
+  void on_nan(int64_t step);
   void tick();
   protocol::Pulse sum_of_pulses();
   void watch_for_hang(const protocol::Pulse& all);
@@ -67,14 +71,19 @@ class Lead {
   std::string host_;
   size_t hosts_;
   std::optional<bool> resumable_;
+  bool fails_on_nan_;
+  store::FolderWatch folder_watch_;  // for the background thread
 
   Crew crew_;
-  Ledger ledger_;
+  EventWriter events_;
+  MetricsWriter metrics_;  // for the background thread
+  Checkpointing checkpoints_;
   Agreement agreement_;
   Watchdog watchdog_;
   std::optional<Uplink> uplink_;
   Loop::Handle deadline_;  // of whatever all workers are awaited for
   Loop::Handle ticker_;
+  Loop::Handle folder_timer_;
 
   protocol::Prepare prepare_;
   std::optional<protocol::Arrive> first_;  // whose settings the others must have too
@@ -101,6 +110,9 @@ class Lead {
   bool killing_ = false;  // aborted, and with no grace
   bool finishing_ = false;
   bool lost_supervisor_ = false;
+  bool warned_of_nan_ = false;
+
+  Background background_;  // last, so that its work is done before what that uses is gone
 };
 
 }  // namespace run::worker

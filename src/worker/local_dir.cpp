@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/file_tree.hpp"
 #include "protocol/auth.hpp"
 
 namespace run::worker {
@@ -31,10 +32,9 @@ LocalDir::LocalDir(const std::string& secret, const std::string& node, bool owne
 }
 
 LocalDir::~LocalDir() {
-  std::error_code ignored;
   if (!owned_) return;
-  fs::remove(marker(), ignored);
-  fs::remove_all(path_, ignored);
+  unlink(marker().c_str());
+  remove_tree(path_);
 }
 
 void LocalDir::mark_set_up() const { create_file(marker(), ""); }

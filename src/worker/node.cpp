@@ -112,6 +112,14 @@ void check_folder(const store::RunFolder& folder) {
                   "put run.root on a file system that every node has");
 }
 
+// PYTHONPATH cannot hold a path with a colon, so it reaches such a run folder through this link.
+fs::path link_to_run(const store::RunFolder& folder, const fs::path& local_dir) {
+  fs::path link = local_dir / ".run-dir";
+  if (symlink(folder.dir.c_str(), link.c_str()) != 0 && errno != EEXIST)
+    throw_errno("cannot create " + link.string());
+  return link;
+}
+
 }  // namespace
 
 Node::Node(const Config& config, const Layout& task, const protocol::Prepare& attempt,
@@ -129,16 +137,19 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
                   .gloo_interface = interface_for_gloo(task, attempt.master_addr),
                   .socket = socket,
                   .client_dir = config.uses_recipe() ? fs::path() : folder.client_dir(),
-                  .checkpoint = attempt.checkpoint};
+                  .checkpoint = attempt.checkpoint,
+                  .run_id = attempt.run_id};
   if (!attempt.program.empty()) site.kept[attempt.program] = attempt.program_copy;
   if (in_snapshot)
     std::tie(site.code, site.source, site.python_path) =
         std::tuple(folder.code(), attempt.snapshot_of, Strings{attempt.python_path});
+  if (contains(attempt.run_dir, ":")) site.python_run_dir = link_to_run(folder, local_dir);
   if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);
 
   config::check_required_env(config, env);  // a site may keep variables from its jobs
   Env inherited = in_snapshot ? with_real_python_path(env, attempt.snapshot_of) : env;
-  for (const char* name : {protocol::SupervisorAddress::kVariable, protocol::kConfigVariable})
+  for (const char* name :
+       {protocol::SupervisorAddress::kVariable, protocol::kConfigVariable, protocol::kRunIdVariable})
     inherited.erase(name);
   const int count = plan::ranks_per_task(config, task);
   for (int index = 0; index < count; ++index) {
@@ -163,7 +174,8 @@ protocol::Prepare read_for_nodes(const store::RunFolder& folder, int attempt) {
           .snapshot_of = info.snapshot_of.value_or(""),
           .python_path = info.snapshot_of ? join(python_roots(folder.code()), ":") : "",
           .program = info.program.value_or(""),
-          .program_copy = folder.program(info.program_copy())};
+          .program_copy = folder.program(info.program_copy()),
+          .run_id = info.run_id};
 }
 
 std::string master_address(const Config& config, const Layout& task, const Env& env) {

@@ -162,10 +162,15 @@ int64_t Ranks::output_bytes() const {
   return bytes;
 }
 
-bool Ranks::are_writing(const std::function<bool(const fs::path&)>& matches) const {
-  return std::ranges::any_of(ProcessTree::scan().descendants(getpid()), [&](const ProcessInfo& process) {
-    return std::ranges::any_of(files_being_written(process.pid), matches);
-  });
+std::vector<ProcessInfo> Ranks::unprepared_for(int signal) const {
+  const ProcessTree tree = ProcessTree::scan();
+  std::vector<ProcessInfo> found;
+  for (const Process& rank : running()) {
+    // Python always has a handler for SIGINT, which raises an exception wherever the program is.
+    std::ranges::copy_if(program_of(tree, rank.pid, signal), std::back_inserter(found),
+                         [&](const ProcessInfo& one) { return signal == SIGINT || !one.handles(signal); });
+  }
+  return found;
 }
 
 Fault Ranks::describe(const Process& process, const Exit& exit) const {

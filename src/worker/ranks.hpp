@@ -60,7 +60,8 @@ class Ranks {
   bool were_cut_short() const { return cut_short_; }
   bool are_gone() const { return phase_ == Phase::kGone; }
   int64_t output_bytes() const;
-  bool are_writing(const std::function<bool(const fs::path&)>& matches) const;
+  // The ranks' programs that the signal would end before they could finish a save.
+  std::vector<ProcessInfo> unprepared_for(int signal) const;
 
  private:
   enum class Phase : uint8_t { kRunning, kStopping, kHeld, kEnding, kKilling, kGone };

@@ -7,6 +7,9 @@
 
 namespace run::worker {
 
+// How long the lead waits for the workers to report their ranks gone, once it has aborted the attempt.
+constexpr Duration kAbortTimeout = std::chrono::seconds(60);
+
 // The times that the lead and its workers keep.
 struct Timing {
   explicit Timing(const config::Config& config)

@@ -4,9 +4,9 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/signals.hpp"
+#include "checkpoint/pattern.hpp"
 #include "config/training.hpp"
 #include "plan/setup.hpp"
-#include "store/checkpoint_files.hpp"
 #include "worker/clients.hpp"
 #include "worker/dialer.hpp"
 #include "worker/inspection.hpp"
@@ -15,7 +15,9 @@
 #include "worker/master_port.hpp"
 #include "worker/meeting.hpp"
 #include "worker/node.hpp"
+#include "worker/program.hpp"
 #include "worker/ranks.hpp"
+#include "worker/save_guard.hpp"
 
 namespace run::worker {
 namespace {
@@ -34,7 +36,8 @@ class Worker {
                  {[this](const protocol::Message& message) { tell(message); }, [this] { beat(); }}),
         ranks_(loop_, host_,
                {[this](const Fault& fault) { on_failure(fault); }, [this] { on_node_set_up(); },
-                [this] { on_ranks_gone(); }}) {}
+                [this] { on_ranks_gone(); }}),
+        guard_(loop_, [this] { return saves_under_way(); }) {}
 
   Result run() {
     const Loop::Handle watch = loop_.watch(signals_.fd(), [this] { on_signals(); });
@@ -50,7 +53,7 @@ class Worker {
 
  private:
   // The lead's own worker joins like any other, over a socket pair.
-  void lead(const AttemptRef& attempt) {
+  void lead(const store::AttemptRef& attempt) {
     Crew& crew =
         lead_.emplace(loop_, job_.config, job_.task, credentials_, attempt, job_.supervisor()).crew();
     if (job_.task.world_size > 1) crew.listen(lead_ports(job_.task));
@@ -113,7 +116,9 @@ class Worker {
   void on(const protocol::Prepare& attempt) {
     if (failed_) return;
     try {
-      folder_ = {attempt.run_dir};
+      const store::RunFolder folder{attempt.run_dir};
+      if (const auto glob = plan::checkpoint_glob(job_.config, attempt.run_id))
+        pattern_.emplace(folder, *glob);
       const auto supervisor = job_.supervisor();
       // Under a supervisor it lasts for the allocation, in which the node's number may change.
       const LocalDir& local =
@@ -124,7 +129,8 @@ class Worker {
                            job_.task.local_rank == 0, job_.env);
       const Node& node =
           node_.emplace(job_.config, job_.task, attempt, local.path(), clients_.address(), job_.env);
-      clients_.open({folder_, attempt.attempt, config::checkpoint_interval(job_.config).steps});
+      clients_.open(
+          {{folder, attempt.run_id, attempt.attempt}, config::checkpoint_interval(job_.config).steps});
       const auto& setup = node.setup();
       if (!setup || local.is_set_up()) return tell(protocol::Ready{});
       ranks_.set_up_node(setup->plan, node.cwd(), setup->log);
@@ -173,26 +179,61 @@ class Worker {
     if (!started_) return;
     pulse.finished = ranks_.one_that_finished();
     if (timing_.limits.silence) pulse.output = ranks_.output_bytes();
-    if (const auto glob = stopping_ ? plan::checkpoint_glob(job_.config) : std::nullopt)
-      pulse.saving |= ranks_.are_writing(
-          [&](const fs::path& file) { return store::belongs_to_checkpoint(folder_, *glob, file); });
+    if (stopping_since_ && pattern_) pulse.saving |= guard_.is_saving();
     tell(pulse);
+  }
+
+  Strings saves_under_way() const {
+    Strings saves;
+    if (const auto step = clients_.pulse().saving_step; step && !failed_)
+      saves.push_back(std::to_string(*step));
+    if (!pattern_) return saves;
+    for (const ProcessInfo& process : ProcessTree::scan().descendants(getpid())) {
+      for (const fs::path& file : files_being_written(process.pid)) {
+        if (pattern_->covers(file)) saves.push_back(file);
+      }
+    }
+    return saves;
+  }
+
+  int stop_signal() const { return signal_named(job_.config.text("recovery.stop_signal")); }
+
+  // A program may keep a matching file open for good, so the stop signal waits no longer than a hang may
+  // last.
+  Clock::time_point stop_deadline() const {
+    const auto& limit = timing_.limits.hang;
+    return limit && stopping_since_ ? *stopping_since_ + *limit : Clock::time_point::max();
   }
 
   void on(const protocol::Echo& /*echo*/) {
     std::tie(lead_answers_, lead_silent_) = std::pair(true, Duration::zero());
   }
 
-  void on(const protocol::Fence& /*fence*/) {
+  void on(const protocol::Fence& fence) {
     std::vector<int> running;
     for (const Ranks::Process& process : ranks_.running()) running.push_back(process.rank.value_or(0));
-    tell(clients_.fence(running));
+    protocol::Passed passed = clients_.fence(running);
+    if (fence.stop) {
+      if (!stopping_since_) stopping_since_ = Clock::now();
+      passed.saving = Clock::now() < stop_deadline() && guard_.is_saving() &&
+                      !ranks_.unprepared_for(stop_signal()).empty();
+      beat();
+    }
+    tell(passed);
   }
 
   void on(const protocol::Decision& decision) {
-    stopping_ |= decision.stop || decision.signal;
-    if (decision.signal) ranks_.ask_to_stop(signal_named(job_.config.text("recovery.stop_signal")));
+    if (!stopping_since_ && (decision.stop || decision.signal)) stopping_since_ = Clock::now();
+    if (decision.signal) send_stop_signal();
     clients_.decide(decision);
+  }
+
+  void send_stop_signal() {
+    const std::vector<ProcessInfo> unprepared = ranks_.unprepared_for(stop_signal());
+    if (unprepared.empty()) return ranks_.ask_to_stop(stop_signal());
+    // A save through the client has a new folder, so only the program's own files need it paused.
+    guard_.after_save(stop_deadline(), pattern_ ? unprepared : std::vector<ProcessInfo>(),
+                      [this] { ranks_.ask_to_stop(stop_signal()); });
   }
 
   void on(const protocol::Latest& latest) { clients_.answer(latest); }
@@ -209,7 +250,11 @@ class Worker {
 
   void on(const protocol::Abort& abort) {
     failed_ = true;
-    abort.now ? ranks_.kill() : ranks_.end();
+    guard_.cancel();
+    if (abort.now) return ranks_.kill();
+    // Another rank's failure must not cut the save of this one, which may be rewriting its only file.
+    ranks_.hold();
+    guard_.after_save(Clock::now() + kAbortTimeout * 3 / 4, {}, [this] { ranks_.end(); });
   }
 
   void on(const protocol::Finish& finish) {
@@ -291,18 +336,19 @@ class Worker {
   std::unique_ptr<Dialer> dialer_;
   std::unique_ptr<Link> link_;
   Loop::Handle timer_;
-  store::RunFolder folder_;
+  std::optional<checkpoint::Pattern> pattern_;
   std::optional<LocalDir> local_dir_;
   std::optional<Node> node_;
   Clients clients_;
   Ranks ranks_;  // after local_dir_, so that the ranks are gone before their folder
+  SaveGuard guard_;
   std::optional<Inspection> inspection_;
 
   Duration lead_silent_{};
   bool lead_answers_ = false;  // until it has, it may be held up by starting its own ranks
   bool arrived_ = false;
   bool started_ = false;
-  bool stopping_ = false;
+  std::optional<Clock::time_point> stopping_since_;
   bool failed_ = false;
   bool interrupted_ = false;
   bool lost_lead_ = false;

@@ -5,7 +5,7 @@
 #include "config/config.hpp"
 #include "layout/layout.hpp"
 #include "protocol/supervisor_address.hpp"
-#include "worker/ledger.hpp"
+#include "store/identity.hpp"
 
 namespace run::worker {
 
@@ -13,8 +13,8 @@ struct Assignment {
   config::Config config;
   layout::Layout task;
   Env env;
-  std::optional<int> supervised;      // the attempt's number, if a supervisor gave it
-  std::optional<AttemptRef> attempt;  // the lead must have it; the others learn it from the lead
+  std::optional<int> supervised;             // the attempt's number, if a supervisor gave it
+  std::optional<store::AttemptRef> attempt;  // the lead must have it; the others learn it from the lead
 
   std::optional<protocol::SupervisorAddress> supervisor() const;
 };

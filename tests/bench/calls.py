@@ -38,8 +38,8 @@ exec {shutil.which("srun")} "${{@:1:$#-4}}" sh -c 'exec {STRACE} -b execve "$@"'
 LOGS = re.compile(r"/logs/|/metrics\.jsonl|write\(\d+<[^>]*/events/lead-")
 
 # Seconds, calls in that time, and a margin. The supervisor asks Slurm once a minute, and srun may try again.
-# The lead lists the events every five seconds.
-BY_THE_CLOCK = {"controller": (60, 1, 1), "files": (5, 6, 0)}
+# The lead lists the events every five seconds, and looks at run.json every second.
+BY_THE_CLOCK = {"controller": (60, 1, 1), "files": (5, 11, 5)}
 
 
 def count(run: Path, nodes: int, ranks: int, steps: int) -> Counter[str]:

@@ -88,6 +88,15 @@ def json_lines(path):
     return [json.loads(line) for line in text.splitlines(keepends=True) if line.endswith("\n")]
 
 
+def run_id(folder):
+    return json.loads((folder / "run.json").read_text())["run_id"]
+
+
+def as_submitted(dry_run, folder):
+    """The script of a dry run, with the number and the id that a real submit has drawn."""
+    return dry_run.replace("run_N", folder.name).replace("RUN_ID", run_id(folder))
+
+
 def events(folder, name):
     files = sorted((folder / "events").glob("*.jsonl"))
     return [event for file in files for event in json_lines(file) if event["event"] == name]

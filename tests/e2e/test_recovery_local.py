@@ -296,9 +296,11 @@ def test_what_setup_job_leaves_running_outlives_a_restart(project):
 
 
 def test_a_cancel_ends_a_run_whose_commit_is_stuck(project):
-    text = (
-        "with run_client.checkpoint(1) as folder: os.mkfifo(folder / 'never-opens'); (home / 'left').touch()"
-    )
+    text = """
+with run_client.checkpoint(1) as folder, (folder / "w").open("w") as file:
+    file.truncate(2**43)  # it takes no space, and hours to hash
+    (home / "left").touch()
+"""
     process, folder = project.submit_in_background(project.python(text), "--local")
     wait_until((folder / "left").exists, "the commit is under way")
     project.run("cancel", folder)

@@ -7,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from support import RUN, events, wait_until
+from support import RUN, as_submitted, events, wait_until
 
 HELD = 'slurm.sbatch_args = ["--hold"]'
 
@@ -57,8 +57,8 @@ def test_editing_after_submit_does_not_change_a_queued_job(lab):
     assert f"relative output lands in {folder}/code\n" in result.stderr
     assert (folder / "code/out").exists()
     assert json.loads((folder / "run.json").read_text())["git"]["dirty"]
-    assert (folder / "job.sbatch").read_text() == lab.run("submit", config, "--dry-run").stdout.replace(
-        "run_N", "run_1"
+    assert (folder / "job.sbatch").read_text() == as_submitted(
+        lab.run("submit", config, "--dry-run").stdout, folder
     )
 
 

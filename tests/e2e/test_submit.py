@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 import tomllib
-from support import REPO, RUN, TINY_GPT
+from support import REPO, RUN, TINY_GPT, as_submitted
 
 BAD_INPUT = {
     "misspelt key": ("[resources]\nndoes = 2\n", "job.toml:2", "did you mean resources.nodes?"),
@@ -77,7 +77,7 @@ def test_a_dry_run_is_the_real_script_and_writes_nothing(project):
     assert project.files() == [project.dir / config]
     folder = project.submit(config, "--local")
     assert project.run("submit", config, "--dry-run").stdout == script
-    assert (folder / "job.sbatch").read_text() == script.replace("run_N", "run_1")
+    assert (folder / "job.sbatch").read_text() == as_submitted(script, folder)
 
 
 @pytest.mark.parametrize("config", sorted((REPO / "configs").rglob("*.toml")), ids=lambda path: path.name)

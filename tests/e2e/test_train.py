@@ -186,6 +186,7 @@ def test_a_diverged_model_fails_and_is_not_saved(project, log_every):
     ]
     result = project.run("submit", project.gpt(), *settings, "--local", status=1)
     assert "diverged" in result.stderr
+    assert project.why("last", "cause") == ("diverged",)
     assert not list(Path(result.stdout.strip()).glob("checkpoints/*"))
 
 

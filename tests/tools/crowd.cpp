@@ -8,8 +8,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/socket.hpp"
+#include "checkpoint/staging.hpp"
 #include "config/load.hpp"
-#include "store/checkpoints.hpp"
 #include "worker/dialer.hpp"
 #include "worker/meeting.hpp"
 #include "worker/timing.hpp"
@@ -45,7 +45,10 @@ class Crowd {
       send_from_all([](int) { return protocol::AskLatest{}; });
       await<protocol::Latest>(size_);
     });
-    replace_file(store::stage_checkpoint({attempt_.run_dir}, attempt_.attempt, 1) / "state", "x");
+    replace_file(
+        checkpoint::create_staging_dir({{attempt_.run_dir}, attempt_.run_id, attempt_.attempt}, {1}) /
+            "state",
+        "x");
     measure("checkpoint", [&] {
       send_from_all([&](int index) { return protocol::Saved{1, index, size_}; });
       await<protocol::Committed>(size_);

@@ -84,10 +84,10 @@ TEST(Clusters, AskForWhatTheirCentresWant) {
         config_of(fmt::format("extends = '{}'\nrun.command = ['python']\nresources.nodes = 2", base.string()),
                   {}, {{"HOME", home.path()}});
     config::check_rules(config, 2);
-    const std::string script = render_script(plan_job(config, {"/r", "/r/log", "/w"}));
+    const std::string script = render_script(plan_job(config, {"/r", "/r/log", "/w", "1f"}));
 
-    Strings expected{"--job-name=c", "--nodes=2",       "--no-requeue",
-                     "--chdir=/w",   "--output=/r/log", "--open-mode=append"};
+    Strings expected{"--job-name=c",    "--nodes=2",          "--no-requeue",       "--chdir=/w",
+                     "--output=/r/log", "--open-mode=append", "--comment=run_id:1f"};
     expected.insert(expected.end(), centre.sbatch.begin(), centre.sbatch.end());
     Strings directives;
     for (const std::string& line : split(script, '\n')) {

@@ -9,7 +9,8 @@ namespace run::plan {
 namespace {
 
 std::string script_of(const std::string& text) {
-  return render_script(plan_job(config_of(text), {"/runs/c/run_1", "/runs/c/run_1/logs/job.log", "/work"}));
+  return render_script(
+      plan_job(config_of(text), {"/runs/c/run_1", "/runs/c/run_1/logs/job.log", "/work", "1f2e"}));
 }
 
 TEST(Script, IsShortAndWhole) {
@@ -32,10 +33,13 @@ TEST(Script, IsShortAndWhole) {
 #SBATCH --chdir=/work
 #SBATCH --output=/runs/c/run_1/logs/job.log
 #SBATCH --open-mode=append
+#SBATCH --comment=run_id:1f2e
 #SBATCH --mail-type=END
 
 _run_dir=/runs/c/run_1
-exec "$_run_dir/bin/run" supervise "$_run_dir" -- \
+# If the run was deleted while this job waited, the folder may be another run's by now.
+grep -qsF 1f2e "$_run_dir/job.sbatch" || exit
+exec "$_run_dir/bin/run" supervise "$_run_dir" --run-id=1f2e -- \
   srun --nodes=2 --ntasks=8 --ntasks-per-node=4 --cpus-per-task=8 --export=ALL --kill-on-bad-exit=1 --wait=0 -ul \
   "$_run_dir/bin/run" worker "$_run_dir"
 )");

@@ -27,7 +27,7 @@ History history_of(const std::vector<Scene>& scenes, bool on_slurm = true) {
                                                              .batch = on_slurm,
                                                              .supervised = true,
                                                              .life = scene.life,
-                                                             .mark = {scene.checkpoint},
+                                                             .progress = {scene.checkpoint},
                                                              .began = scene.began,
                                                              .outcome = store::Outcome::kFailed});
     if (on_slurm) attempt.job_id = "1";
@@ -107,7 +107,7 @@ TEST(Policy, GoingBackAFileIsProgressUnlessItEndsAsBefore) {
   history.attempts[0].fault = {.cause = "exit", .host = "n1", .detail = "rank 0 on n1: NaN at step 105"};
   history.attempts[1].fault = {.cause = "exit", .host = "m2", .detail = "rank 3 on m2: NaN at step 107"};
   Situation newer_file = allocation();
-  newer_file.mark.file_time = 1;
+  newer_file.progress.file_time = 1;
   EXPECT_EQ(outcome(history, newer_file), "restart after 1s");
   history.attempts[0].fault = {.cause = "exit", .detail = "UnpicklingError"};
   EXPECT_EQ(outcome(history, newer_file), "restart");
@@ -152,7 +152,7 @@ TEST(Policy, OnlyWhatCanResumeIsRestarted) {
 TEST(Policy, AProgramTakenOnTrustNeedsNoCheckpointsInSight) {
   History history = history_of({{"time_limit"}, {"time_limit", "", 0, 1}});
   for (Attempt& attempt : history.attempts)
-    std::tie(attempt.mark, attempt.last_time) = std::pair(store::Mark{}, 60);
+    std::tie(attempt.progress, attempt.last_time) = std::pair(store::CheckpointProgress{}, 60);
   const Situation blind{{}, {"a", "b"}, true};
   EXPECT_EQ(outcome(history, blind, {true, true, 3, 2}), "requeue");
   EXPECT_EQ(outcome(history, blind, {true, true, 3, 2, std::chrono::minutes(2)}), "stopped");

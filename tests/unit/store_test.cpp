@@ -1,8 +1,8 @@
 #include <fcntl.h>
-#include "store/checkpoints.hpp"
+
+#include "checkpoint/verify.hpp"
 #include "store/events.hpp"
 #include "store/find.hpp"
-#include "store/rewind.hpp"
 #include "store/run_info.hpp"
 
 #include "store/programs.hpp"
@@ -91,7 +91,8 @@ TEST(RunFolder, Format1Opens) {
   EXPECT_EQ(read_history(folder).launches.at(0).job_id, "7");
   EXPECT_TRUE(read_history(folder).attempts.at(0).batch);
   EXPECT_EQ(read_history(folder).attempts.at(0).outcome, Outcome::kInterrupted);
-  EXPECT_EQ(newest_checkpoint(folder), 5);
+  EXPECT_EQ(checkpoint::newest_valid(folder.checkpoints()).value_or(checkpoint::Checkpoint{}).step, 5);
+  EXPECT_EQ(read_info(folder).run_id, "5fa631f1435b2bad");
 }
 
 TEST(RunFolder, ALaterFormatIsRefused) {
@@ -148,92 +149,6 @@ TEST(JsonLog, ATornLineCostsOnlyItself) {
   Json lines;
   for (const std::string& line : split(trim(read_file(path)), '\n')) lines.push_back(parse_line(line));
   EXPECT_EQ(to_line(lines), R"([{"a":1},null,{"a":3}])");
-}
-
-class Checkpoints : public testing::Test {
- protected:
-  void save(int64_t step, int attempt = 0) const {
-    replace_file(stage_checkpoint(folder, attempt, step) / "weights", "step " + std::to_string(step));
-    commit_checkpoint(folder, attempt, step, 2);
-  }
-
-  TempDir root;
-  RunFolder folder = make_run(root.path(), "a");
-};
-
-TEST_F(Checkpoints, OnlyTheNewestStay) {
-  stage_checkpoint(folder, 0, 99);
-  for (const int step : {10, 20, 30}) save(step);
-  EXPECT_THAT(list_dir(folder.checkpoints()), ElementsAre("last", "step-00000020", "step-00000030"));
-  EXPECT_EQ(read_file(folder.checkpoints() / "last/weights"), "step 30");
-}
-
-TEST_F(Checkpoints, AStagedOneIsNotResumedFrom) {
-  EXPECT_EQ(newest_checkpoint(folder), std::nullopt);
-  save(10);
-  replace_file(stage_checkpoint(folder, 0, 20) / "weights", "half");
-  EXPECT_EQ(newest_checkpoint(folder), 10);
-}
-
-TEST_F(Checkpoints, EveryKindOfDamageIsFound) {
-  save(10);
-  save(20);
-  const fs::path dir = checkpoint_dir(folder, 20);
-  replace_file(dir / "weights", "step 21");
-  EXPECT_EQ(find_damage(dir), "weights has the wrong hash");
-  replace_file(dir / "weights", "step");
-  EXPECT_EQ(find_damage(dir), "weights has the wrong size");
-  fs::remove(dir / "weights");
-  EXPECT_EQ(find_damage(dir), "weights is missing");
-  replace_file(dir / "manifest.json", "{");
-  EXPECT_EQ(find_damage(dir), "its manifest cannot be read");
-  EXPECT_EQ(newest_checkpoint(folder), 10);
-  save(20);
-  EXPECT_EQ(newest_checkpoint(folder), 20);
-  EXPECT_THAT(list_dir(folder.checkpoints()), testing::Contains(HasSubstr("step-00000020.damaged")));
-}
-
-TEST_F(Checkpoints, ALaterFormatIsNotTakenForDamage) {
-  save(10);
-  replace_file(checkpoint_dir(folder, 10) / "manifest.json", R"({"format": 2})");
-  EXPECT_THROW(newest_checkpoint(folder), Error);
-}
-
-TEST_F(Checkpoints, ASupersededAttemptCannotCommit) {
-  AttemptLog::claim(folder, read_history(folder), {});
-  AttemptLog::claim(folder, read_history(folder), {});
-  save(10, 1);
-  EXPECT_THROW(save(20, 0), Error);
-  EXPECT_EQ(newest_checkpoint(folder), 10);
-}
-
-TEST_F(Checkpoints, TheNewestWithALabelOutlastsPruning) {
-  for (const int64_t step : {10, 20, 30, 40, 50}) {
-    if (step <= 20) add_label(stage_checkpoint(folder, 0, step), "best");
-    save(step);
-  }
-  EXPECT_THAT(checkpoint_steps(folder.checkpoints()), ElementsAre(50, 40, 20));
-  EXPECT_EQ(fs::read_symlink(folder.checkpoints() / "best"), "step-00000020");
-  for (const char* bad : {"last", "", "a/b", "step-1", "12", ".."}) EXPECT_FALSE(is_label(bad)) << bad;
-}
-
-TEST_F(Checkpoints, ARewindKeepsAllAndIsUndoneUnlessKept) {
-  save(10);
-  save(20);
-  {
-    Revision undone(1);
-    rewind_to(folder, find_checkpoint(folder, "10"), undone);
-    EXPECT_EQ(newest_checkpoint(folder), 10);
-  }
-  EXPECT_THAT(checkpoint_steps(folder.checkpoints()), ElementsAre(20, 10));
-  Revision revision(1);
-  const fs::path kept = rewind_to(folder, find_checkpoint(folder, "step-00000010"), revision);
-  revision.keep();
-  for (const int64_t step : {11, 12, 13}) save(step);
-  EXPECT_EQ(find_damage(kept / "step-00000010"), std::nullopt);
-  EXPECT_EQ(find_checkpoint(folder, "20"), kept / "step-00000020");
-  EXPECT_THAT(error_of([&] { find_checkpoint(folder, "15"); }),
-              HasSubstr("checkpoints/ has steps 12, 13; checkpoints.before-1/ has steps 10, 20"));
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <bit>
 
+#include "checkpoint/receipts.hpp"
 #include "property.hpp"
-#include "store/parts.hpp"
 #include "store/safetensors.hpp"
 #include "support.hpp"
 
@@ -98,10 +98,10 @@ TEST(Parts, CoverAFileOnceAndMeetAtWholeBlocks) {
     uint64_t covered = 0;
     int writing = 0;
     for (int rank = 0; rank < ranks; ++rank) {
-      const Stretch stretch = stretch_of(size, rank, ranks, more_writers + 1);
-      RC_ASSERT(std::exchange(covered, stretch.end) == stretch.begin);
-      RC_ASSERT(stretch.end == size || stretch.end % (1 << 20) == 0);
-      writing += stretch.size() > 0 ? 1 : 0;
+      const ByteRange range = checkpoint::range_of_rank(size, rank, ranks, more_writers + 1);
+      RC_ASSERT(std::exchange(covered, range.end) == range.begin);
+      RC_ASSERT(range.end == size || range.end % (1 << 20) == 0);
+      writing += range.size() > 0 ? 1 : 0;
     }
     RC_ASSERT(covered == size && writing <= more_writers + 1);
   });
@@ -110,17 +110,17 @@ TEST(Parts, CoverAFileOnceAndMeetAtWholeBlocks) {
 TEST(Parts, AreEvenAndSpreadOverTheRanks) {
   constexpr uint64_t kPart = 100 << 20;
   for (int rank = 0; rank < 16; ++rank)
-    EXPECT_EQ(stretch_of(4 * kPart, rank, 16, 4).size(), rank % 4 == 0 ? kPart : 0);
+    EXPECT_EQ(checkpoint::range_of_rank(4 * kPart, rank, 16, 4).size(), rank % 4 == 0 ? kPart : 0);
 }
 
 TEST(Parts, ThatTheFileSystemHasLostAreFound) {
   const auto check = [](const std::function<void(const fs::path&)>& spoil) {
     const TempDir dir;
-    write_part(dir.path() / "f", 6, 3, "def");
-    write_part(dir.path() / "f", 6, 0, "abc");
+    checkpoint::write_part(dir.path() / "f", 6, 3, "def");
+    checkpoint::write_part(dir.path() / "f", 6, 0, "abc");
     spoil(dir.path());
     return error_of<Error>([&] {
-      check_parts(dir.path());
+      checkpoint::check_receipts(dir.path());
       EXPECT_THAT(list_dir(dir.path()), ElementsAre("f"));
       EXPECT_EQ(read_file(dir.path() / "f"), "abcdef");
     });

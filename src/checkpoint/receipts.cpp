@@ -1,4 +1,4 @@
-#include "store/parts.hpp"
+#include "checkpoint/receipts.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -11,7 +11,7 @@
 #include "base/json.hpp"
 #include "store/hash.hpp"
 
-namespace run::store {
+namespace run::checkpoint {
 namespace {
 
 constexpr uint64_t kBlock = uint64_t{1} << 20;
@@ -33,18 +33,13 @@ void write_durably(const fs::path& path, uint64_t offset, std::string_view bytes
 
 }  // namespace
 
-Stretch stretch_of(uint64_t file_size, int rank, int ranks, int writers) {
+ByteRange range_of_rank(uint64_t file_size, int rank, int ranks, int writers) {
   const auto count = static_cast<uint64_t>(std::min(ranks, writers));
   const auto start = [&](int of_rank) {
     const uint64_t writer = divide_up(static_cast<uint64_t>(of_rank) * count, static_cast<uint64_t>(ranks));
     return std::min(file_size, divide_up(divide_up(file_size, kBlock) * writer, count) * kBlock);
   };
   return {start(rank), start(rank + 1)};
-}
-
-void write_at(const Fd& file, uint64_t offset, std::string_view bytes, const fs::path& name) {
-  if (lseek(file.get(), static_cast<off_t>(offset), SEEK_SET) < 0 || !write_all(file.get(), bytes))
-    throw_errno("cannot write " + name.string());
 }
 
 void write_part(const fs::path& path, uint64_t file_size, uint64_t offset, std::string_view bytes) {
@@ -57,16 +52,16 @@ void write_part(const fs::path& path, uint64_t file_size, uint64_t offset, std::
                          {"file_size", file_size},
                          {"offset", offset},
                          {"size", bytes.size()},
-                         {"xxh3_128", hash_bytes(bytes)}}));
+                         {"xxh3_128", store::hash_bytes(bytes)}}));
 }
 
-void check_parts(const fs::path& dir) {
+void check_receipts(const fs::path& dir) {
   std::map<std::string, uint64_t> unseen;  // bytes, by file
   for (const std::string& name : list_dir(dir)) {
     if (!name.starts_with(kReceiptPrefix)) continue;
     const Json receipt = Json::parse(read_file(dir / name));
     const std::string file = receipt.at("file");
-    const Digest found = hash_file(dir / file, receipt.at("offset"), receipt.at("size"));
+    const store::Digest found = store::hash_file(dir / file, receipt.at("offset"), receipt.at("size"));
     if (found.hash != receipt.at("xxh3_128").get<std::string>()) throw_lost(file);
     unseen.try_emplace(file, receipt.at("file_size")).first->second -= found.size;
     fs::remove(dir / name);
@@ -76,4 +71,4 @@ void check_parts(const fs::path& dir) {
   }
 }
 
-}  // namespace run::store
+}  // namespace run::checkpoint

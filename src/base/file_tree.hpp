@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <optional>
+#include <vector>
+
+#include "base/files.hpp"
+
+// Work on a folder with all that is in it. Nothing here follows a symbolic link.
+namespace run {
+
+using FileInfo = struct stat;
+
+// Returns nothing if the path does not exist, and throws for any other failure.
+std::optional<FileInfo> examine(const fs::path& path);
+
+// In epoch seconds.
+double modification_time(const FileInfo& info);
+
+struct TreeEntry {
+  fs::path name;  // relative to the folder
+  FileInfo info{};
+};
+
+// Everything below the folder, sorted by name, with each subfolder before its contents.
+std::vector<TreeEntry> list_tree(const fs::path& dir);
+
+void create_link(const fs::path& target, const fs::path& link);
+
+enum class CopyMode : uint8_t { kBytes, kHardLinks };
+
+// Copies a file or a folder, and syncs the copy. Hard links are used only where the file system has them.
+// Pipes, sockets and devices are left out.
+void copy_tree(const fs::path& from, const fs::path& to, CopyMode mode);
+
+// Removes as much of a file or a folder as it can, and returns whether all is gone. It never enters a mount
+// point, since what is mounted there belongs to someone else.
+bool remove_tree(const fs::path& path) noexcept;
+
+}  // namespace run

@@ -1,0 +1,62 @@
+#include "checkpoint/best.hpp"
+
+#include <algorithm>
+
+#include "base/file_tree.hpp"
+#include "base/json.hpp"
+
+namespace run::checkpoint {
+namespace {
+
+constexpr const char* kBest = "best";
+constexpr size_t kMostValues = 100'000;  // for a metric that is logged at every step
+
+}  // namespace
+
+bool BestCheckpoint::add_value(int64_t step, double value) {
+  has_seen_value_ = true;
+  if (waiting_ && waiting_->step == step) {
+    const fs::path dir = waiting_->dir;
+    waiting_.reset();
+    return offer(dir, value);
+  }
+  if (values_.size() == kMostValues) values_.pop_front();
+  values_.push_back({step, value});
+  return false;
+}
+
+void BestCheckpoint::add_checkpoint(const Checkpoint& checkpoint) {
+  // A background save is committed after later steps have been logged.
+  const auto found = std::find_if(values_.rbegin(), values_.rend(),
+                                  [&](const Value& one) { return one.step <= checkpoint.step; });
+  waiting_ = {checkpoint.dir, checkpoint.step, std::nullopt};
+  if (found == values_.rend()) return;
+  const Value latest = *found;
+  values_.erase(values_.begin(), found.base());
+  waiting_->earlier_value = latest.value;
+  if (latest.step == checkpoint.step) settle();
+}
+
+void BestCheckpoint::settle() {
+  const auto waiting = std::exchange(waiting_, std::nullopt);
+  if (waiting && waiting->earlier_value) offer(waiting->dir, *waiting->earlier_value);
+}
+
+bool BestCheckpoint::offer(const fs::path& checkpoint, double value) const {
+  if (!examine(checkpoint)) return false;
+  // The newest checkpoint with the label is the best so far.
+  for (const Checkpoint& one : list_checkpoints(checkpoint.parent_path())) {
+    const auto text = read_file_if_there(label_file(one.dir, kBest));
+    if (!text) continue;
+    const Json label = Json::parse(*text, nullptr, false);
+    if (!label.is_object() || label.value("metric", "") != monitor_.metric) break;
+    const double best = label.at("value");
+    if (monitor_.higher_is_better ? value <= best : value >= best) return false;
+    break;
+  }
+  add_label(checkpoint, kBest,
+            to_pretty({{"format", kFormat}, {"metric", monitor_.metric}, {"value", value}}));
+  return true;
+}
+
+}  // namespace run::checkpoint

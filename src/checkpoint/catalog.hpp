@@ -1,0 +1,47 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "checkpoint/manifest.hpp"
+
+// The committed checkpoints in a folder such as checkpoints/: their names, their order and their labels.
+namespace run::checkpoint {
+
+constexpr std::string_view kStepPrefix = "step-";
+
+struct Checkpoint {
+  fs::path dir;
+  int64_t step = 0;
+  std::optional<Manifest> manifest;  // nothing if it is missing or not valid
+
+  int64_t sequence() const { return manifest ? manifest->sequence : 0; }
+  // "checkpoints/step-00000250"
+  std::string path_in_run() const { return dir.parent_path().filename() / dir.filename(); }
+};
+
+// "step-00000250"
+std::string name_of_step(int64_t step);
+
+// The name that a checkpoint takes when a later one has the same step: "step-00000250.earlier-7".
+std::string earlier_name(const Checkpoint& checkpoint);
+
+// The one that was committed last comes first, whatever its step and the clocks say.
+std::vector<Checkpoint> list_checkpoints(const fs::path& dir);
+
+// A label, such as "best", is a file in the checkpoint. The newest checkpoint that has it is not pruned, and
+// a link of that name leads there.
+bool is_label(std::string_view name);
+fs::path label_file(const fs::path& checkpoint, std::string_view label);
+void add_label(const fs::path& checkpoint, std::string_view label, std::string_view contents = "");
+std::set<std::string> labels_of(const fs::path& checkpoint);
+
+// Points `last` at the first of the checkpoints, and each label at the first one that has it.
+void update_links(const fs::path& dir, const std::vector<Checkpoint>& newest_first);
+
+// Renames a folder to one that is neither listed nor pruned, such as step-00000250.damaged-3f09a1, and
+// returns that.
+fs::path set_aside(const fs::path& dir, int64_t step, std::string_view why);
+
+}  // namespace run::checkpoint

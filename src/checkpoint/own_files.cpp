@@ -1,0 +1,155 @@
+#include "checkpoint/own_files.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <ranges>
+
+#include "base/file_tree.hpp"
+#include "base/log.hpp"
+#include "checkpoint/resume.hpp"
+#include "checkpoint/verify.hpp"
+
+namespace run::checkpoint {
+namespace {
+
+using store::CheckpointFile;
+using Files = std::vector<CheckpointFile>;
+
+struct SkippedFile {
+  CheckpointFile file;
+  std::string reason;
+  bool damaged = false;  // or else the program failed to load it
+};
+
+struct FileChoice {
+  std::optional<CheckpointFile> file;
+  std::vector<SkippedFile> skipped;
+};
+
+Files list_files(const Pattern& pattern, const store::History& history) {
+  for (const store::Attempt& attempt : history.attempts | std::views::reverse) {
+    if (attempt.files) return in_order_written(pattern.matches(), *attempt.files);
+  }
+  return in_order_written(pattern.matches(), {});
+}
+
+// An attempt that wrote a file of its own had loaded the one that it was given.
+const store::Attempt* attempt_that_failed_on_file(const CheckpointFile& file, const Files& now,
+                                                  std::span<const store::Attempt> attempts) {
+  const Files* after = &now;
+  for (const store::Attempt& attempt : attempts | std::views::reverse) {
+    if (!attempt.files) continue;
+    const bool wrote =
+        !after->empty() && std::ranges::find(*attempt.files, after->front()) == attempt.files->end();
+    if (attempt.resumed_file == file && !wrote && may_have_failed_to_load(attempt)) return &attempt;
+    after = &*attempt.files;
+  }
+  return nullptr;
+}
+
+FileChoice choose_file(const fs::path& run_dir, const Files& files,
+                       std::span<const store::Attempt> attempts) {
+  const bool by_trainer = std::ranges::any_of(
+      files, [&](const CheckpointFile& one) { return is_trainer_folder(run_dir / one.path); });
+  FileChoice choice;
+  for (const CheckpointFile& file : files) {
+    if (const auto damage = find_cut_short(run_dir / file.path, by_trainer)) {
+      choice.skipped.push_back({file, *damage, /*damaged=*/true});
+    } else if (const store::Attempt* failed = attempt_that_failed_on_file(file, files, attempts)) {
+      choice.skipped.push_back({file, describe_failed_load(*failed)});
+    } else {
+      choice.file = file;
+      return choice;
+    }
+  }
+  return std::ranges::all_of(choice.skipped, &SkippedFile::damaged) ? choice
+                                                                    : choose_file(run_dir, files, {});
+}
+
+// The copy that an earlier attempt made of this very file, if it is still there.
+std::optional<std::string> earlier_copy(const store::RunFolder& folder, const CheckpointFile& file,
+                                        const store::History& history) {
+  for (const store::Attempt& attempt : history.attempts) {
+    if (!attempt.files || std::ranges::find(*attempt.files, file) == attempt.files->end()) continue;
+    for (const store::PassedOver& one : attempt.passed_over) {
+      if (one.path == file.path && !one.kept_as.empty() && examine(folder.dir / one.kept_as))
+        return one.kept_as;
+    }
+  }
+  return std::nullopt;
+}
+
+// Returns where it is kept, relative to the run folder; empty if it holds nothing to keep.
+std::string keep_safe(const store::AttemptRef& attempt, const SkippedFile& skipped,
+                      const store::History& history) {
+  const store::RunFolder& folder = attempt.folder;
+  const fs::path source = fs::canonical(folder.dir / skipped.file.path);
+  if (!(is_dir(source) || is_file(source)) || fs::is_empty(source)) return "";
+  if (const auto copy = skipped.damaged ? std::nullopt : earlier_copy(folder, skipped.file, history))
+    return *copy;
+  const fs::path kept =
+      folder.set_aside().filename() / fmt::format("attempt-{}", attempt.number) / skipped.file.path;
+  fs::path dir = folder.dir;
+  for (const fs::path& part : kept.parent_path()) create_dir(dir /= part);
+  const fs::path target = folder.dir / kept;
+  const bool is_link = fs::is_symlink(folder.dir / skipped.file.path);
+  // A rename fails across file systems. The copy gets its name only once it is whole.
+  if (!skipped.damaged || is_link || rename(source.c_str(), target.c_str()) != 0) {
+    const fs::path draft = dir / ".partial";
+    remove_tree(draft);
+    remove_tree(target);
+    copy_tree(source, draft, CopyMode::kBytes);
+    rename_path(draft, target);
+    sync_path(dir);
+    if (skipped.damaged) remove_tree(folder.dir / skipped.file.path);
+  }
+  return kept;
+}
+
+}  // namespace
+
+Files in_order_written(Files files, const Files& before) {
+  std::map<CheckpointFile, size_t> places;
+  for (const CheckpointFile& file : before) places.emplace(file, places.size() + 1);
+  const auto place_of = [&](const CheckpointFile& file) {
+    const auto found = places.find(file);
+    return found == places.end() ? 0 : found->second;
+  };
+  std::ranges::sort(files, [&](const CheckpointFile& a, const CheckpointFile& b) {
+    if (place_of(a) != place_of(b)) return place_of(a) < place_of(b);
+    // Some file systems keep only whole seconds; then step-10 is newer than step-9.
+    return a.time != b.time ? a.time > b.time : strverscmp(a.path.c_str(), b.path.c_str()) > 0;
+  });
+  return files;
+}
+
+std::optional<CheckpointFile> newest_whole_file(const Pattern& pattern, const store::History& history) {
+  return choose_file(pattern.folder().dir, list_files(pattern, history), {}).file;
+}
+
+std::optional<CheckpointFile> find_resume_file(const store::AttemptRef& attempt, const Pattern& pattern,
+                                               const store::History& history, store::LeadLog& log) {
+  store::check_may_write(attempt);
+  const Files files = list_files(pattern, history);
+  const FileChoice choice = choose_file(attempt.folder.dir, files, history.attempts_since_resume());
+  for (const SkippedFile& one : choice.skipped) {
+    const std::string kept = keep_safe(attempt, one, history);
+    warn("skipping {}: {}{}", one.file.path, one.reason, kept.empty() ? "" : "; it is kept as " + kept);
+    log.passed_over({one.file.path, one.reason, kept});
+  }
+  log.found_files(files);
+  if (choice.file) {
+    log.resumed_file(*choice.file, /*fell_back=*/!std::ranges::all_of(choice.skipped, &SkippedFile::damaged));
+    note("resuming from {}", choice.file->path);
+  } else if (!files.empty() || history.has_had_checkpoint_file()) {
+    warn("no valid checkpoint is left, so the program starts from the beginning");
+    log.started_over();
+  } else if (std::ranges::any_of(history.attempts, &store::Attempt::began)) {
+    warn("nothing matches recovery.checkpoint_glob ({}), so the program starts from the beginning",
+         pattern.text());
+  }
+  return choice.file;
+}
+
+}  // namespace run::checkpoint

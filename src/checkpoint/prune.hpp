@@ -1,0 +1,20 @@
+#pragma once
+
+#include "checkpoint/catalog.hpp"
+
+namespace run::checkpoint {
+
+// The label of the last checkpoint before a loss that was not finite.
+constexpr const char* kBeforeNan = "before-nan";
+
+// Takes the labels of each checkpoint, newest first, and returns the positions of those that may go. The
+// first `keep` stay, and so does the newest with each label. With kBeforeNan the oldest stays too.
+std::vector<size_t> choose_to_prune(const std::vector<std::set<std::string>>& labels, size_t keep);
+
+// Deletes those checkpoints. One without a valid manifest is neither counted nor deleted.
+void prune(std::vector<Checkpoint> newest_first, size_t keep);
+
+// Deletes one checkpoint. It is renamed first, so that a half-deleted folder never looks like a checkpoint.
+void remove_checkpoint(const fs::path& dir);
+
+}  // namespace run::checkpoint

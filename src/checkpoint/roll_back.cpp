@@ -1,0 +1,98 @@
+#include "checkpoint/roll_back.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/file_tree.hpp"
+#include "checkpoint/verify.hpp"
+
+namespace run::checkpoint {
+namespace {
+
+using store::RunFolder;
+
+RunFolder draft_of(const RunFolder& folder) { return {folder.dir / ".rewind"}; }
+
+std::string choices(const RunFolder& folder) {
+  Strings places;
+  for (const std::string& name : list_dir(folder.dir)) {
+    if (!name.starts_with(folder.checkpoints().filename().string())) continue;
+    Strings steps;
+    for (const Checkpoint& one : list_checkpoints(folder.dir / name))
+      steps.insert(steps.begin(), std::to_string(one.step));
+    if (!steps.empty()) places.push_back(fmt::format("{}/ has steps {}", name, join(steps, ", ")));
+  }
+  return places.empty() ? "it has none at all" : join(places, "; ");
+}
+
+// In checkpoints/, or else in the latest of the folders that earlier resumes set aside.
+fs::path find_step(const RunFolder& folder, int64_t step) {
+  fs::path found = folder.checkpoints() / name_of_step(step);
+  if (is_dir(found)) return found;
+  const std::string prefix = folder.checkpoints().filename().string() + store::Revision::kMark;
+  std::optional<int64_t> latest;
+  for (const std::string& name : list_dir(folder.dir)) {
+    const auto number = store::number_after(prefix, name);
+    if (number <= latest || !is_dir(folder.dir / name / name_of_step(step))) continue;
+    latest = number;
+    found = folder.dir / name / name_of_step(step);
+  }
+  return found;
+}
+
+// The chosen checkpoint and its neighbours that were committed before it, newest first.
+std::vector<Checkpoint> chosen_and_earlier(const fs::path& checkpoint) {
+  std::vector<Checkpoint> all = list_checkpoints(checkpoint.parent_path());
+  if (const auto chosen = std::ranges::find(all, checkpoint, &Checkpoint::dir); chosen != all.end())
+    return {chosen, all.end()};
+  const auto manifest = read_manifest(checkpoint);
+  if (!manifest) throw Error(checkpoint.string() + " has no valid manifest");
+  std::erase_if(all, [&](const Checkpoint& one) { return one.sequence() >= manifest->sequence; });
+  all.insert(all.begin(), {checkpoint, manifest->step, manifest});
+  return all;
+}
+
+}  // namespace
+
+fs::path find_checkpoint(const RunFolder& folder, const std::string& name) {
+  const auto step = store::number_after(name.starts_with(kStepPrefix) ? kStepPrefix : "", name);
+  for (const fs::path& path :
+       {step ? find_step(folder, *step) : folder.checkpoints() / name, folder.dir / name, fs::path(name)}) {
+    if (name.empty() || !is_dir(path)) continue;
+    if (const auto damage = find_damage(path))
+      throw UsageError(fmt::format("{} is not a valid checkpoint: {}", path.string(), *damage),
+                       choices(folder));
+    return fs::canonical(path);
+  }
+  throw UsageError(fmt::format("{} has no checkpoint '{}'", folder.label(), name), choices(folder));
+}
+
+fs::path roll_back(const RunFolder& folder, const fs::path& checkpoint, store::Revision& revision) {
+  // The new folder is made whole first, so that the run is without checkpoints only between two renames.
+  const RunFolder draft = draft_of(folder);
+  remove_tree(draft.dir);
+  create_dir(draft.dir);
+  create_dir(draft.checkpoints());
+  std::vector<Checkpoint> kept = chosen_and_earlier(checkpoint);
+  for (Checkpoint& one : kept) {
+    fs::path copy = draft.checkpoints() / name_of_step(one.step);
+    if (examine(copy)) copy.replace_filename(earlier_name(one));
+    copy_tree(std::exchange(one.dir, copy), copy, CopyMode::kHardLinks);
+  }
+  update_links(draft.checkpoints(), kept);
+  fs::path before = revision.set_aside(folder.checkpoints());
+  finish_roll_back(folder);
+  return before;
+}
+
+void finish_roll_back(const RunFolder& folder) {
+  const RunFolder draft = draft_of(folder);
+  if (!examine(draft.checkpoints() / "last") || examine(folder.checkpoints())) return;
+  rename_path(draft.checkpoints(), folder.checkpoints());
+  remove_tree(draft.dir);
+  sync_path(folder.dir);
+}
+
+}  // namespace run::checkpoint

@@ -1,0 +1,34 @@
+#include "worker/event_writer.hpp"
+
+#include <algorithm>
+
+namespace run::worker {
+
+using namespace std::chrono_literals;
+
+EventWriter::EventWriter(Background& background, const store::AttemptRef& attempt)
+    : background_(background), log_(attempt.folder, attempt.number) {}
+
+void EventWriter::record(std::function<void(store::LeadLog&)> write) {
+  background_.post([this, write = std::move(write)] { write(log_); });
+}
+
+void EventWriter::note_lost(const std::string& host) {
+  if (lost_.insert(host).second) record([host](store::LeadLog& log) { log.lost(host); });
+}
+
+void EventWriter::note_progress(const protocol::Pulse& all, Duration age, bool last) {
+  if (all.client && !std::exchange(client_, true)) record([](store::LeadLog& log) { log.client(); });
+  const bool due = last || !noted_step_ || age - noted_at_ >= std::max<Duration>(1s, age / 100);
+  if (!all.step || all.step == noted_step_ || !due) return;
+  std::tie(noted_step_, noted_at_) = std::tie(all.step, age);
+  record([first = all.first_step.value_or(0), step = *all.step](store::LeadLog& log) {
+    log.progress(first, step);
+  });
+}
+
+void EventWriter::close(Loop::Callback then) {
+  background_.post([this] { log_.sync(); }, [then = std::move(then)](const auto& /*error*/) { then(); });
+}
+
+}  // namespace run::worker

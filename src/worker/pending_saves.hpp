@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "checkpoint/commit.hpp"
+#include "protocol/messages.hpp"
+#include "worker/hang.hpp"
+
+namespace run::worker {
+
+// The saves that some ranks have finished and others have not. Several may be under way at once.
+class PendingSaves {
+ public:
+  // Returns the save once every rank has finished its part.
+  std::optional<checkpoint::Save> add(const protocol::Saved& part);
+
+  // A rank that a save is waiting for.
+  std::optional<Straggler> straggler() const;
+
+  // Set if all ranks wait, but in different saves, so that none of those can ever be committed.
+  std::optional<Fault> find_deadlock() const;
+
+ private:
+  struct Parts {
+    checkpoint::Save save;
+    int world = 1;
+    std::set<int> ranks;
+    bool blocks_ranks = true;  // they can do nothing else until the commit
+  };
+
+  std::map<checkpoint::SaveId, Parts> saves_;
+};
+
+}  // namespace run::worker
