@@ -1,13 +1,15 @@
 """The programs in share/examples, unchanged, on two nodes with two ranks each."""
 
+import contextlib
 import json
 import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
-from support import REPO, events, wait_for_steps, wait_until
+from support import REPO, events, process_stat, wait_for_steps, wait_until
 
 pytestmark = pytest.mark.release
 
@@ -65,6 +67,47 @@ def test_the_client_example_survives_a_killed_rank_and_a_preemption(lab):
         for run in (folder, lab.submit(config, *settings, steps, "--wait"))
     )
     assert torch.equal(ours, theirs)
+
+
+def test_fsdp_with_async_save_is_preempted_killed_in_a_save_and_resumed_on_three_ranks(lab):
+    import torch
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    def weights(run):
+        dcp_to_torch_save(run / "checkpoints/last", lab.tmp / "state.pt")
+        return torch.load(lab.tmp / "state.pt")["model"]
+
+    def freeze_in_a_save():
+        """Stops rank 1, and lets it go on unless it has a shard open for writing."""
+        os.kill(rank, signal.SIGSTOP)
+        wait_until(lambda: process_stat(rank).state == "T", "the rank has stopped")
+        with contextlib.suppress(OSError):
+            if any(os.readlink(fd).endswith(".distcp") for fd in Path(f"/proc/{rank}/fd").iterdir()):
+                return True
+        os.kill(rank, signal.SIGCONT)
+        return False
+
+    config, *settings, _ = copy_example(lab, "fsdp")
+    settings += ["checkpoint.every=5", "params.width=1024", "resources.cpus_per_rank=1"]
+    folder = lab.submit(config, *settings, "params.steps=1000000")
+    wait_until(lambda: events(folder, "checkpoint"), "there is a checkpoint")
+    lab.preempt()
+    wait_for_steps(folder, attempt=1)
+    assert lab.why(folder, "cause") == ("preempted",)
+    assert lab.status(folder)["lost_steps"] == 0
+
+    rank = lab.ranks(folder)[1]
+    wait_until(freeze_in_a_save, "rank 1 is in the middle of a save")
+    os.kill(rank, signal.SIGKILL)
+    wait_for_steps(folder, attempt=2)
+    lab.run("stop", folder)
+    assert lab.why(folder, "cause", "rank", "passed_over") == ("signal", 1, [])
+
+    steps = f"params.steps={lab.status(folder)['checkpoint_step'] + 5}"
+    lab.run("resume", folder, steps, "resources.nodes=3", "--wait")
+    assert len(list(folder.glob("checkpoints/last/*.distcp"))) == 3
+    undisturbed = lab.submit(config, *settings, steps, "resources.nodes=1", "checkpoint.every=0", "--wait")
+    torch.testing.assert_close(weights(folder), weights(undisturbed), atol=1e-4, rtol=0)
 
 
 def test_lightning_saves_on_the_stop_signal_and_is_resumed(lab):
