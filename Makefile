@@ -9,6 +9,8 @@ PREFIX ?= $(HOME)/.local
 DIST ?= dist
 TORCH ?= 1
 PARTS ?= launch restart step scale calls snapshot seeing checkpoint goodput
+GPU_CHECKS ?= first recipe library
+LAST_RELEASE := e122bd0
 TEXT := $(or $(DATA),$(BUILD)/source.txt)
 TARGETS := run $(if $(filter 1,$(TORCH)),run-train)
 
@@ -20,8 +22,10 @@ CMAKE = PATH="$(ENV)/bin:$$PATH" cmake
 TRIPLE := $(shell uname -m)-conda-linux-gnu
 export RUN_TENSORBOARD := $(abspath $(RUN_ENV_DIR))/tensorboard
 PYTEST := PATH="$(TOOLS)/bin:$$PATH" pytest
+BUILD_RELEASE = PATH="$(ENV)/bin:$$PATH" tests/build-release $(LAST_RELEASE) "$(RUN_RELEASE)" "$(ENV)" $(JOBS)
 export RUN_ENVS := $(abspath $(RUN_ENV_DIR))
 export RUN_BUILD := $(abspath $(BUILD))
+export RUN_RELEASE := $(abspath $(BUILD))/release
 
 # $(call configure,FOLDER,OPTIONS) starts afresh whenever the environment or the options have changed.
 define configure
@@ -32,7 +36,7 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build install package demo chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-gpu test-aarch64 fuzz lint format bench docs deps clean env tools configure
+.PHONY: build install package demo chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-upgrade test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
@@ -50,10 +54,18 @@ demo: build $(BUILD)/source.txt
 test: configure tools
 	@tests/install-lab
 	@$(CMAKE) --build $(BUILD) -j $(JOBS)
+	@$(BUILD_RELEASE) run
 	$(BUILD)/tests/unit-tests --gtest_brief=1
 	$(BUILD)/tests/train-tests --gtest_brief=1
 	! grep -qw avx512f /proc/cpuinfo || ATEN_CPU_CAPABILITY=avx2 $(BUILD)/tests/train-tests --gtest_brief=1 --gtest_filter='Layers.*'
 	$(PYTEST) -n $(LABS) tests/e2e $(PYTEST_ARGS)
+
+# The release's own tests of its examples run against this build.
+test-upgrade: build tools
+	@tests/install-lab
+	@$(BUILD_RELEASE) run run-train
+	RUN_RELEASE_TRAINS=1 $(PYTEST) -n $(LABS) tests/e2e/test_upgrade.py $(PYTEST_ARGS)
+	cd "$(RUN_RELEASE)" && $(PYTEST) -n $(LABS) tests/e2e/test_examples.py tests/e2e/test_package.py -k 'test_examples or installed'
 
 chaos: build tools
 	@tests/install-lab
@@ -83,13 +95,23 @@ test-cuda-build: tools
 	for name in libtorch_cuda libnccl; do ldd build-cuda/bin/run-train | grep "$$name.so.* => /" || exit; done
 	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e -m 'train and not long'
 
-# Needs no conda: it builds against the PyTorch that python3 has.
-test-gpu: $(BUILD)/source.txt
-	cmake -S . -B build-gpu -DRUN_TORCH=ON -DRUN_CUDA=ON
-	cmake --build build-gpu -j $(JOBS) --target all probe
-	RUN_BUILD="$(abspath build-gpu)" python3 -m unittest discover -v -s tests/gpu -p 'check_*.py'
-	python3 tests/bench/checkpoint.py build-gpu resources.gpus_per_node=1
-	python3 tests/bench/step.py build-gpu "$(TEXT)" gpu
+# These need no conda and no network: they build against the PyTorch that python3 has. Each is a target of its
+# own, for machines that limit how long a command may take.
+test-gpu: test-gpu-build
+	$(MAKE) test-gpu-checks
+	$(MAKE) test-gpu-bench
+
+test-gpu-build: export PATH := $(PATH):$(CURDIR)/.deps/bin
+test-gpu-build:
+	cmake -S . -B build-gpu -G Ninja -DRUN_TORCH=ON -DRUN_CUDA=ON
+	cmake --build build-gpu -j $(JOBS) --target run run-train probe
+
+test-gpu-checks:
+	cd tests/gpu && RUN_BUILD="$(abspath build-gpu)" python3 -m unittest -v $(addprefix check_,$(GPU_CHECKS))
+
+test-gpu-bench: $(BUILD)/source.txt
+	$(if $(filter checkpoint,$(PARTS)),python3 tests/bench/checkpoint.py build-gpu resources.gpus_per_node=1)
+	$(if $(filter step,$(PARTS)),python3 tests/bench/step.py build-gpu "$(TEXT)" gpu)
 
 test-aarch64: env
 	PATH="$$PATH:$(ENV)/bin" tests/test-aarch64 "$(ENV)/include"
@@ -104,9 +126,10 @@ fuzz:
 	awk '{ printf "%s", $$0 >"build-fuzz/corpus/seed-" NR }' tests/fuzz/seeds.txt
 	cd build-fuzz && tests/fuzz-parsers corpus -max_total_time=$(or $(FUZZ_SECONDS),300) -max_len=512 -timeout=60 -malloc_limit_mb=256
 
-# Copies the libraries of `run` into .deps, to take along to a machine that cannot install them.
+# Copies Ninja and the libraries of `run` into .deps, to take along to a machine that cannot install them.
 deps: env
-	mkdir -p .deps/include .deps/lib
+	mkdir -p .deps/bin .deps/include .deps/lib
+	cp -L "$(ENV)/bin/ninja" .deps/bin
 	cd "$(ENV)/include" && cp -RL CLI fmt nlohmann toml++ xxhash.h psa mbedtls tf-psa-crypto zlib.h zconf.h "$(CURDIR)/.deps/include"
 	cp -L "$(ENV)/lib/libtfpsacrypto.a" "$(ENV)/lib/libz.a" .deps/lib
 

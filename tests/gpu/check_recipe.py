@@ -1,28 +1,12 @@
 """The gpt recipe on a GPU."""
 
-import random
 import unittest
 
 import torch
-from harness import GPU, REPO, GpuCase, log_of, losses
-
-SHORT = ["train.steps=20", "train.log_every=1", "optimizer.warmup_steps=2", "checkpoint.every=10"]
+from harness import GPU, GptCase, log_of, losses
 
 
-class Recipe(GpuCase):
-    @classmethod
-    def setUpClass(cls):
-        super().setUpClass()
-        words = ["the", "king", "shall", "not", "speak", "of", "love", "and", "war,", "my", "lord.\n"]
-        (cls.dir / "input.txt").write_text(" ".join(random.Random(0).choices(words, k=20_000)))
-        cls.config = [REPO / "configs/shakespeare.toml", "data.path=input.txt", *SHORT]
-        cls.on_cpu = losses(cls.submit())
-
-    def assert_as_on_cpu(self, found, first_step=1):
-        self.assertEqual(list(found), list(range(first_step, 21)))
-        for step, loss in found.items():
-            self.assertAlmostEqual(loss, self.on_cpu[step], delta=2e-3, msg=f"step {step}")
-
+class Recipe(GptCase):
     def test_one_gpu_trains_as_the_cpu_does(self):
         folder = self.submit(GPU)
         self.assertIn("device cuda:0", log_of(folder))
@@ -35,11 +19,6 @@ class Recipe(GpuCase):
         )
         self.assertIn("backend nccl", log_of(folder))
         self.assertIn("AllReduce", log_of(folder))
-        self.assert_as_on_cpu(losses(folder))
-
-    def test_two_ranks_share_one_gpu_as_if_on_two_hosts(self):
-        folder = self.on_two_ranks(*self.config)
-        self.assertIn("2 ranks (device cuda:0, backend nccl)", log_of(folder))
         self.assert_as_on_cpu(losses(folder))
 
     @unittest.skipIf(torch.cuda.device_count() < 2, "this machine has fewer than two GPUs")

@@ -1,10 +1,11 @@
-"""What the GPU checks share. `make test-gpu` runs them, with only the standard library and PyTorch.
+"""What the GPU checks share. `make test-gpu-checks` runs them, with only the standard library and PyTorch.
 
 Nothing skips for want of a GPU: on a machine without one, they fail.
 """
 
 import json
 import os
+import random
 import socket
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ REPO = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RUN_BUILD", REPO / "build"))
 PATIENCE = 240  # seconds
 GPU = "resources.gpus_per_node=1"
+SHORT = ["train.steps=20", "train.log_every=1", "optimizer.warmup_steps=2", "checkpoint.every=10"]
 
 
 def metrics(folder):
@@ -92,3 +94,20 @@ class GpuCase(unittest.TestCase):
         folder = self.finish(workers[0], status)
         self.finish(workers[1], status)
         return folder
+
+
+class GptCase(GpuCase):
+    """The gpt recipe, and its losses on the CPU to compare with."""
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        words = ["the", "king", "shall", "not", "speak", "of", "love", "and", "war,", "my", "lord.\n"]
+        (cls.dir / "input.txt").write_text(" ".join(random.Random(0).choices(words, k=20_000)))
+        cls.config = [REPO / "configs/shakespeare.toml", "data.path=input.txt", *SHORT]
+        cls.on_cpu = losses(cls.submit())
+
+    def assert_as_on_cpu(self, found, first_step=1):
+        self.assertEqual(list(found), list(range(first_step, 21)))
+        for step, loss in found.items():
+            self.assertAlmostEqual(loss, self.on_cpu[step], delta=2e-3, msg=f"step {step}")
