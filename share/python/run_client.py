@@ -314,19 +314,21 @@ class _RunSave(_Save):
 
     def find_writers(self) -> dict[str, object]:
         """Looks for a thread or a process that may outlive the block, and for a file that it has open."""
-        ours = (threading.current_thread(), threading.main_thread())
-        has_thread = any(
-            not (thread.daemon and thread in self.threads_before) and not isinstance(thread, _Commit)
-            for thread in threading.enumerate()
-            if thread not in ours
-        )
+        own = threading.current_thread()
+        others = [one for one in threading.enumerate() if one is not own and not isinstance(one, _Commit)]
+        threads = set(others) - {threading.main_thread()}
         children = list(_children(os.getpid()) - self.children_before)
-        if not has_thread and not children:
-            return {"deferred": ours[0] is not ours[1]}
-        for child in children:
-            children.extend(_children(child))
-        names = (_file_being_written(pid, self.folder.resolve()) for pid in [os.getpid(), *children])
-        return {"may_be_writing": True, "open_file": next(filter(None, names), "")}
+        facts: dict[str, object] = {
+            "deferred": any(not thread.daemon for thread in others),
+            "may_be_writing": bool(threads or children),
+        }
+        # Programs also leave a finished file open, so that alone is no sign of a writer.
+        if children or threads - self.threads_before:
+            for child in children:
+                children.extend(_children(child))
+            names = (_file_being_written(pid, self.folder.resolve()) for pid in [os.getpid(), *children])
+            facts["open_file"] = next(filter(None, names), "")
+        return facts
 
     def commit(self) -> None:
         with self.connection:
@@ -353,6 +355,10 @@ class _Commit(threading.Thread):
         try:
             for wait in self.save.waits:
                 wait()
+                # The wait method of a process returns its status, and raises nothing.
+                process = getattr(wait, "__self__", None)
+                if status := getattr(process, "returncode", None) or getattr(process, "exitcode", None):
+                    raise RuntimeError(f"the process that wrote the checkpoint exited with status {status}")
         except BaseException as error:  # PyTorch's CheckpointException is no Exception
             self.save.abandon(error)
             raise

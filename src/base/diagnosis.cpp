@@ -119,13 +119,20 @@ Fault diagnose(Fault fault, std::string_view output) {
 
 bool is_known_failure(const Fault& fault) { return symptom_in(fault.detail) != nullptr; }
 
-bool are_alike(const Fault& one, const Fault& other) {
-  const auto gist = [](const Fault& fault) {
+bool have_same_exception(const Fault& one, const Fault& other) {
+  const size_t at = one.detail.find(": ");
+  return at != std::string::npos && other.detail.ends_with(one.detail.substr(at));
+}
+
+bool are_of_one_kind(const Fault& one, const Fault& other) {
+  const auto kind = [](const Fault& fault) {
     std::string text = fault.host.empty() ? fault.detail : replace_all(fault.detail, fault.host, "");
+    // The exception's message follows the second colon, and may hold addresses and random names.
+    text.resize(std::min(text.size(), text.find(": ", text.find(": ") + 1)));
     std::erase_if(text, is_digit);
     return text;
   };
-  return gist(one) == gist(other);
+  return kind(one) == kind(other);
 }
 
 bool is_program_error(const Fault& fault) {
@@ -135,10 +142,10 @@ bool is_program_error(const Fault& fault) {
 
 Fault divergence_at(int64_t step) {
   return {.cause = cause::kDiverged,
-          .detail = fmt::format("the loss diverged: it is not finite from step {} on", step),
+          .detail = fmt::format("the loss diverged: it stopped being finite at step {}", step),
           .hint =
-              "`run resume --from before-nan` goes back to the last checkpoint before that; try a lower "
-              "learning rate",
+              "try a lower learning rate; if the run had a checkpoint before that step, `run resume --from "
+              "before-nan` goes back to it",
           .step = step};
 }
 

@@ -14,8 +14,11 @@ Fault diagnose(Fault fault, std::string_view output);
 // Whether the error is one whose cause is known, such as a missing package or a GPU that is out of memory.
 bool is_known_failure(const Fault& fault);
 
-// Whether the two are the same failure, on whatever rank, host and step.
-bool are_alike(const Fault& one, const Fault& other);
+// Whether both name an exception, and the same one with the same message.
+bool have_same_exception(const Fault& one, const Fault& other);
+
+// Whether both ended in the same way and with the same type of exception, on whatever rank, host and step.
+bool are_of_one_kind(const Fault& one, const Fault& other);
 
 // Whether the program failed or crashed by itself, and was not ended by another rank, its node or a signal.
 bool is_program_error(const Fault& fault);

@@ -54,6 +54,11 @@ std::optional<FileInfo> examine(const fs::path& path) {
   throw_errno("cannot examine " + path.string());
 }
 
+void check_not_dangling(const fs::path& path) {
+  if (examine(path) && !fs::exists(path))
+    throw Error(path.string() + " is a link to a folder that is not there", "mount or create that folder");
+}
+
 double modification_time(const FileInfo& info) {
   return static_cast<double>(info.st_mtim.tv_sec) + (static_cast<double>(info.st_mtim.tv_nsec) / 1e9);
 }
@@ -62,6 +67,13 @@ std::vector<TreeEntry> list_tree(const fs::path& dir) {
   std::vector<TreeEntry> entries;
   add_entries(dir, {}, entries);
   return entries;
+}
+
+std::optional<fs::path> first_file_in(const fs::path& dir) {
+  for (const auto& [name, info] : list_tree(dir)) {
+    if (!S_ISDIR(info.st_mode)) return name;
+  }
+  return std::nullopt;
 }
 
 void create_link(const fs::path& target, const fs::path& link) {

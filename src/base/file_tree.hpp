@@ -15,6 +15,9 @@ using FileInfo = struct stat;
 // Returns nothing if the path does not exist, and throws for any other failure.
 std::optional<FileInfo> examine(const fs::path& path);
 
+// Throws an Error if the path is a link to nothing, as it is while a file system is not mounted.
+void check_not_dangling(const fs::path& path);
+
 // In epoch seconds.
 double modification_time(const FileInfo& info);
 
@@ -25,6 +28,9 @@ struct TreeEntry {
 
 // Everything below the folder, sorted by name, with each subfolder before its contents.
 std::vector<TreeEntry> list_tree(const fs::path& dir);
+
+// The name of the first entry below the folder that is no folder itself, if there is one.
+std::optional<fs::path> first_file_in(const fs::path& dir);
 
 void create_link(const fs::path& target, const fs::path& link);
 

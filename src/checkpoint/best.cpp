@@ -14,35 +14,35 @@ constexpr size_t kMostValues = 100'000;  // for a metric that is logged at every
 }  // namespace
 
 bool BestCheckpoint::add_value(int64_t step, double value) {
-  has_seen_value_ = true;
   if (waiting_ && waiting_->step == step) {
     const fs::path dir = waiting_->dir;
     waiting_.reset();
-    return offer(dir, value);
+    return label_if_best(dir, value);
   }
   if (values_.size() == kMostValues) values_.pop_front();
   values_.push_back({step, value});
   return false;
 }
 
-void BestCheckpoint::add_checkpoint(const Checkpoint& checkpoint) {
+void BestCheckpoint::add_checkpoint(const Checkpoint& checkpoint, bool was_deferred) {
   // A background save is committed after later steps have been logged.
-  const auto found = std::find_if(values_.rbegin(), values_.rend(),
-                                  [&](const Value& one) { return one.step <= checkpoint.step; });
+  const auto found = std::find_if(values_.rbegin(), values_.rend(), [&](const Value& one) {
+    return !was_deferred || one.step <= checkpoint.step;
+  });
   waiting_ = {checkpoint.dir, checkpoint.step, std::nullopt};
   if (found == values_.rend()) return;
   const Value latest = *found;
   values_.erase(values_.begin(), found.base());
   waiting_->earlier_value = latest.value;
-  if (latest.step == checkpoint.step) settle();
+  if (latest.step == checkpoint.step) use_earlier_value();
 }
 
-void BestCheckpoint::settle() {
+void BestCheckpoint::use_earlier_value() {
   const auto waiting = std::exchange(waiting_, std::nullopt);
-  if (waiting && waiting->earlier_value) offer(waiting->dir, *waiting->earlier_value);
+  if (waiting && waiting->earlier_value) label_if_best(waiting->dir, *waiting->earlier_value);
 }
 
-bool BestCheckpoint::offer(const fs::path& checkpoint, double value) const {
+bool BestCheckpoint::label_if_best(const fs::path& checkpoint, double value) const {
   if (!examine(checkpoint)) return false;
   // The newest checkpoint with the label is the best so far.
   for (const Checkpoint& one : list_checkpoints(checkpoint.parent_path())) {

@@ -21,15 +21,14 @@ class BestCheckpoint {
 
   // Returns whether the label has moved.
   bool add_value(int64_t step, double value);
-  void add_checkpoint(const Checkpoint& checkpoint);
+  void add_checkpoint(const Checkpoint& checkpoint, bool was_deferred);
   // Stops waiting for a value of the newest checkpoint's own step.
-  void settle();
+  void use_earlier_value();
 
   const Monitor& monitor() const { return monitor_; }
-  bool has_seen_value() const { return has_seen_value_; }
 
  private:
-  bool offer(const fs::path& checkpoint, double value) const;
+  bool label_if_best(const fs::path& checkpoint, double value) const;
 
   struct Value {
     int64_t step;
@@ -42,9 +41,8 @@ class BestCheckpoint {
   };
 
   Monitor monitor_;
-  std::deque<Value> values_;  // that no checkpoint has been judged by
+  std::deque<Value> values_;  // not yet matched to a checkpoint
   std::optional<Waiting> waiting_;
-  bool has_seen_value_ = false;
 };
 
 }  // namespace run::checkpoint

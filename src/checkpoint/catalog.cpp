@@ -32,6 +32,7 @@ std::string earlier_name(const Checkpoint& checkpoint) {
 }
 
 std::vector<Checkpoint> list_checkpoints(const fs::path& dir) {
+  check_not_dangling(dir);
   std::vector<Checkpoint> all;
   for (const std::string& name : list_dir(dir)) {
     if (const auto step = step_in(name)) all.push_back({dir / name, *step, read_manifest(dir / name)});
@@ -91,7 +92,7 @@ void update_links(const fs::path& dir, const std::vector<Checkpoint>& newest_fir
   sync_path(dir);
 }
 
-fs::path set_aside(const fs::path& dir, int64_t step, std::string_view why) {
+fs::path rename_aside(const fs::path& dir, int64_t step, std::string_view why) {
   fs::path target = dir.parent_path() / fmt::format("{}.{}-{}", name_of_step(step), why, random_hex(3));
   rename_path(dir, target);
   return target;

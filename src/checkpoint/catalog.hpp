@@ -42,6 +42,6 @@ void update_links(const fs::path& dir, const std::vector<Checkpoint>& newest_fir
 
 // Renames a folder to one that is neither listed nor pruned, such as step-00000250.damaged-3f09a1, and
 // returns that.
-fs::path set_aside(const fs::path& dir, int64_t step, std::string_view why);
+fs::path rename_aside(const fs::path& dir, int64_t step, std::string_view why);
 
 }  // namespace run::checkpoint

@@ -1,21 +1,10 @@
 #pragma once
 
-#include <deque>
-
 #include "checkpoint/best.hpp"
+#include "checkpoint/late_writes.hpp"
 #include "checkpoint/resume.hpp"
-#include "checkpoint/staging.hpp"
 
 namespace run::checkpoint {
-
-// A save that every rank has finished, and what the ranks said about it.
-struct Save {
-  SaveId id;
-  int64_t steps_made = 0;        // in this attempt, before the save began
-  bool may_be_writing = false;   // a rank left a thread or a process running, and did not call commit_after
-  std::string open_file;         // a file of the save that such a rank still had open
-  bool loss_was_finite = false;  // when the save began
-};
 
 struct Retention {
   size_t keep = 1;
@@ -43,29 +32,25 @@ class Committer {
   void close(bool exited_cleanly);
 
  private:
-  bool refuse_unfinished(const Save& save, const fs::path& staging);
-  Checkpoint publish(const Save& save, const fs::path& staging);
-  bool is_ahead(const Checkpoint& committed, bool has_trained);
-  void withdraw_late_saves();
-  void keep_unfinished(int64_t step, const fs::path& dir, const std::string& reason);
-  void label_last_before_nan(int64_t step) const;
-  void link_and_prune(size_t keep) const;
+  void protect_earlier_work(const Save& save);
+  Checkpoint publish(const Save& save, const fs::path& staging, Manifest manifest);
+  bool is_progress(const Save& save, const Checkpoint& committed);
+  void link_and_prune(bool newest_may_be_unfinished) const;
 
   store::AttemptRef attempt_;
   fs::path dir_;
   size_t keep_;
   std::optional<BestCheckpoint> best_;
   store::LeadLog& log_;
+  LateWrites late_writes_;
 
   std::optional<ResumePoint> resumed_;
-  bool has_set_aside_ = false;
-  std::deque<Checkpoint> recent_;  // the last few commits, oldest first, which a late writer may yet change
+  std::vector<Skipped> to_set_aside_;  // at the first commit
+  std::optional<Checkpoint> newest_;   // of this attempt's commits
+  bool is_behind_ = false;             // it saved a lower step than the run had, without having resumed
   int64_t steps_at_commit_ = 0;
-  size_t new_checkpoints_ = 0;  // commits that came after more training
+  int64_t new_checkpoints_ = 0;  // commits that came after more training
   std::optional<int64_t> diverged_step_;
-
-  std::deque<std::pair<int64_t, fs::path>> unfinished_;  // the last few saves that had a late writer
-  bool warned_of_writer_ = false;
   bool warned_of_links_ = false;
 };
 

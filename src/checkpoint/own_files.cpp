@@ -1,5 +1,7 @@
 #include "checkpoint/own_files.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -7,8 +9,8 @@
 
 #include "base/file_tree.hpp"
 #include "base/log.hpp"
+#include "checkpoint/cut_short.hpp"
 #include "checkpoint/resume.hpp"
-#include "checkpoint/verify.hpp"
 
 namespace run::checkpoint {
 namespace {
@@ -50,14 +52,18 @@ const store::Attempt* attempt_that_failed_on_file(const CheckpointFile& file, co
 
 FileChoice choose_file(const fs::path& run_dir, const Files& files,
                        std::span<const store::Attempt> attempts) {
-  const bool by_trainer = std::ranges::any_of(
-      files, [&](const CheckpointFile& one) { return is_trainer_folder(run_dir / one.path); });
+  std::vector<fs::path> paths;
+  for (const CheckpointFile& file : files) paths.push_back(run_dir / file.path);
   FileChoice choice;
-  for (const CheckpointFile& file : files) {
-    if (const auto damage = find_cut_short(run_dir / file.path, by_trainer)) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    const CheckpointFile& file = files[i];
+    const auto older = std::span(paths).subspan(i + 1);
+    if (const auto damage = find_cut_short(paths[i], older)) {
       choice.skipped.push_back({file, *damage, /*damaged=*/true});
     } else if (const store::Attempt* failed = attempt_that_failed_on_file(file, files, attempts)) {
-      choice.skipped.push_back({file, describe_failed_load(*failed)});
+      const auto missing = find_missing_file(paths[i], older);
+      choice.skipped.push_back(
+          {file, (missing ? *missing + ", and " : "") + describe_failed_load(*failed), missing.has_value()});
     } else {
       choice.file = file;
       return choice;
@@ -81,10 +87,10 @@ std::optional<std::string> earlier_copy(const store::RunFolder& folder, const Ch
 }
 
 // Returns where it is kept, relative to the run folder; empty if it holds nothing to keep.
-std::string keep_safe(const store::AttemptRef& attempt, const SkippedFile& skipped,
-                      const store::History& history) {
+std::string move_or_copy_aside(const store::AttemptRef& attempt, const SkippedFile& skipped,
+                               const store::History& history) {
   const store::RunFolder& folder = attempt.folder;
-  const fs::path source = fs::canonical(folder.dir / skipped.file.path);
+  const fs::path source = fs::weakly_canonical(folder.dir / skipped.file.path);
   if (!(is_dir(source) || is_file(source)) || fs::is_empty(source)) return "";
   if (const auto copy = skipped.damaged ? std::nullopt : earlier_copy(folder, skipped.file, history))
     return *copy;
@@ -133,8 +139,12 @@ std::optional<CheckpointFile> find_resume_file(const store::AttemptRef& attempt,
   store::check_may_write(attempt);
   const Files files = list_files(pattern, history);
   const FileChoice choice = choose_file(attempt.folder.dir, files, history.attempts_since_resume());
-  for (const SkippedFile& one : choice.skipped) {
-    const std::string kept = keep_safe(attempt, one, history);
+  const bool has_run = std::ranges::any_of(history.attempts, &store::Attempt::began);
+  for (const SkippedFile& one : has_run ? choice.skipped : std::vector<SkippedFile>()) {
+    // Some programs refuse to save into a folder that exists. An empty one that is the only match stays,
+    // since the set-up may have made it for the program.
+    if (choice.file) rmdir((attempt.folder.dir / one.file.path).c_str());
+    const std::string kept = move_or_copy_aside(attempt, one, history);
     warn("skipping {}: {}{}", one.file.path, one.reason, kept.empty() ? "" : "; it is kept as " + kept);
     log.passed_over({one.file.path, one.reason, kept});
   }
@@ -142,10 +152,10 @@ std::optional<CheckpointFile> find_resume_file(const store::AttemptRef& attempt,
   if (choice.file) {
     log.resumed_file(*choice.file, /*fell_back=*/!std::ranges::all_of(choice.skipped, &SkippedFile::damaged));
     note("resuming from {}", choice.file->path);
-  } else if (!files.empty() || history.has_had_checkpoint_file()) {
+  } else if ((has_run && !files.empty()) || history.has_had_checkpoint_file()) {
     warn("no valid checkpoint is left, so the program starts from the beginning");
     log.started_over();
-  } else if (std::ranges::any_of(history.attempts, &store::Attempt::began)) {
+  } else if (has_run) {
     warn("nothing matches recovery.checkpoint_glob ({}), so the program starts from the beginning",
          pattern.text());
   }

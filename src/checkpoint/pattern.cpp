@@ -30,36 +30,44 @@ Strings names_for(const fs::path& dir, const fs::path& part) {
   return names;
 }
 
-// A folder's own time does not change when a file in it is rewritten.
-double last_written(const fs::path& path, const FileInfo& info) {
-  double time = modification_time(info);
-  if (!S_ISDIR(info.st_mode)) return time;
-  for (const TreeEntry& entry : list_tree(path)) time = std::max(time, modification_time(entry.info));
-  return time;
-}
-
-}  // namespace
-
-std::vector<store::CheckpointFile> Pattern::matches() const {
+// The paths that the pattern leads to, relative to the root. Those without a wildcard may not exist.
+std::vector<fs::path> expand(const fs::path& root, const fs::path& pattern) {
   std::vector<fs::path> paths(1);
   bool is_literal = true;
-  for (const fs::path& part : fs::path(text_).relative_path()) {
-    if (part.empty() || part == ".") continue;
+  for (const fs::path& part : pattern) {
     std::vector<fs::path> deeper;
     for (const fs::path& path : paths) {
-      const fs::path dir = folder_.dir / path;
-      if (is_literal && examine(dir) && !examine_target(dir))
-        throw Error(dir.string() + " is a link to a folder that is not there", "mount or create that folder");
-      for (const std::string& name : names_for(dir, part)) deeper.push_back(path / name);
+      if (is_literal) check_not_dangling(root / path);
+      for (const std::string& name : names_for(root / path, part)) deeper.push_back(path / name);
     }
     paths = std::move(deeper);
     is_literal &= !has_wildcard(part);
   }
+  return paths;
+}
+
+}  // namespace
+
+double last_written(const fs::path& path) {
+  const auto info = examine_target(path);
+  double time = info ? modification_time(*info) : 0;
+  for (const TreeEntry& entry : list_tree(path)) time = std::max(time, modification_time(entry.info));
+  return time;
+}
+
+Pattern::Pattern(store::RunFolder folder, std::string text)
+    : folder_(std::move(folder)), text_(std::move(text)) {
+  for (const fs::path& part : fs::path(text_).relative_path()) {
+    if (!part.empty() && part != ".") parts_ /= part;
+  }
+}
+
+std::vector<store::CheckpointFile> Pattern::matches() const {
   std::vector<store::CheckpointFile> files;
-  for (const fs::path& path : paths) {
+  for (const fs::path& path : expand(folder_.dir, parts_)) {
     const auto info = path.empty() || is_runs_own(path) ? std::nullopt : examine_target(folder_.dir / path);
     if (info && (S_ISDIR(info->st_mode) || !text_.ends_with('/')))
-      files.push_back({path, last_written(folder_.dir / path, *info)});
+      files.push_back({path, last_written(folder_.dir / path)});
   }
   return files;
 }
@@ -77,26 +85,34 @@ bool Pattern::is_runs_own(const fs::path& relative) const {
                       run.set_aside(), run.client_dir().parent_path(), run.environment(0).parent_path(),
                       run.profile(0).parent_path()}))
     return true;
-  if (top == run.code()) return path == top || has_wildcard(*fs::path(text_).relative_path().begin());
+  if (top == run.code()) return path == top || has_wildcard(*parts_.begin());
   if (path == run.checkpoints()) return examine(path / "last" / "manifest.json").has_value();
   return is_one_of(path, {run.logs(), run.tensorboard()}) ||
          (path.parent_path() == run.logs() && path.extension() == ".log");
 }
 
-bool Pattern::covers(const fs::path& file) const {
-  // The folders before the first wildcard may be links to another file system.
-  fs::path fixed;
-  fs::path rest;
-  const fs::path pattern = fs::path(text_).lexically_normal().relative_path();
-  for (const fs::path& part : pattern.has_filename() ? pattern : pattern.parent_path()) {
-    if (!rest.empty() && !has_wildcard(rest)) fixed /= std::exchange(rest, {});
-    rest /= part;
+std::vector<Pattern::Place> Pattern::places() const {
+  std::vector<Place> places{{{}, folder_.dir}};
+  try {
+    fs::path so_far;
+    for (const fs::path& part : parts_) {
+      for (const fs::path& path : expand(folder_.dir, so_far /= part)) {
+        if (fs::is_symlink(folder_.dir / path))
+          places.push_back({path, fs::weakly_canonical(folder_.dir / path)});
+      }
+    }
+  } catch (const std::exception&) {
+    return places;  // the program cannot write there either
   }
-  std::error_code unreadable;
-  const fs::path real = fs::weakly_canonical(folder_.dir / fixed, unreadable);
-  const fs::path below = file.lexically_relative(real);
-  return !unreadable && !below.empty() && *below.begin() != ".." && !is_runs_own(fixed / below) &&
-         fnmatch((rest.native() + "*").c_str(), below.c_str(), 0) == 0;
+  return places;
+}
+
+bool Pattern::covers(const std::vector<Place>& places, const fs::path& file) const {
+  return std::ranges::any_of(places, [&](const Place& place) {
+    if (!is_within(file, place.real)) return false;
+    const fs::path name = file == place.real ? place.name : place.name / file.lexically_relative(place.real);
+    return fnmatch((parts_.native() + "*").c_str(), name.c_str(), 0) == 0 && !is_runs_own(name);
+  });
 }
 
 }  // namespace run::checkpoint

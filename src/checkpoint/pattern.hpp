@@ -11,7 +11,7 @@ namespace run::checkpoint {
 class Pattern {
  public:
   // The text is relative to the run folder.
-  Pattern(store::RunFolder folder, std::string text) : folder_(std::move(folder)), text_(std::move(text)) {}
+  Pattern(store::RunFolder folder, std::string text);
 
   const store::RunFolder& folder() const { return folder_; }
   const std::string& text() const { return text_; }
@@ -20,14 +20,25 @@ class Pattern {
   // folder on the way cannot be read, so that this is never taken for "there is none".
   std::vector<store::CheckpointFile> matches() const;
 
+  // The run folder, and each link on the pattern's way that may lead out of it.
+  struct Place {
+    fs::path name;  // relative to the run folder
+    fs::path real;
+  };
+  std::vector<Place> places() const;
+
   // Whether a file, given by its real path, is a match, a part of one, or a draft of one with a suffix.
-  bool covers(const fs::path& file) const;
+  bool covers(const std::vector<Place>& places, const fs::path& file) const;
 
  private:
   bool is_runs_own(const fs::path& relative) const;
 
   store::RunFolder folder_;
   std::string text_;
+  fs::path parts_;  // the same, without empty parts
 };
+
+// When a file, or anything in a folder, was last written. A folder's own time does not show a rewrite.
+double last_written(const fs::path& path);
 
 }  // namespace run::checkpoint

@@ -1,6 +1,7 @@
 #include "checkpoint/prune.hpp"
 
 #include "base/file_tree.hpp"
+#include "checkpoint/divergence.hpp"
 #include "checkpoint/staging.hpp"
 
 namespace run::checkpoint {

@@ -4,11 +4,8 @@
 
 namespace run::checkpoint {
 
-// The label of the last checkpoint before a loss that was not finite.
-constexpr const char* kBeforeNan = "before-nan";
-
 // Takes the labels of each checkpoint, newest first, and returns the positions of those that may go. The
-// first `keep` stay, and so does the newest with each label. With kBeforeNan the oldest stays too.
+// first `keep` stay, and so does the newest with each label. With `before-nan` the oldest stays too.
 std::vector<size_t> choose_to_prune(const std::vector<std::set<std::string>>& labels, size_t keep);
 
 // Deletes those checkpoints. One without a valid manifest is neither counted nor deleted.

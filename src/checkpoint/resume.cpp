@@ -11,6 +11,13 @@
 namespace run::checkpoint {
 namespace {
 
+// A bug in the step after a checkpoint also ends the resumed attempt before its first step.
+bool also_struck_in_training(const store::Attempt& failed, std::span<const store::Attempt> attempts) {
+  return std::ranges::any_of(attempts, [&](const store::Attempt& other) {
+    return other.last_step && other.fault && failed.fault && have_same_exception(*other.fault, *failed.fault);
+  });
+}
+
 // Null if no attempt has failed on the checkpoint, or if one has shown that it loads.
 const store::Attempt* attempt_that_failed_on(const Checkpoint& checkpoint,
                                              std::span<const store::Attempt> attempts) {
@@ -19,7 +26,7 @@ const store::Attempt* attempt_that_failed_on(const Checkpoint& checkpoint,
     if (attempt.resumed_step != checkpoint.step || attempt.resumed_sequence != checkpoint.sequence())
       continue;
     if (attempt.last_step || attempt.saved_step) return nullptr;
-    if (may_have_failed_to_load(attempt)) failed = &attempt;
+    if (may_have_failed_to_load(attempt) && !also_struck_in_training(attempt, attempts)) failed = &attempt;
   }
   return failed;
 }
@@ -62,12 +69,15 @@ std::string describe_failed_load(const store::Attempt& attempt) {
                      attempt.fault.value_or(Fault{}).detail);
 }
 
-ResumePoint find_resume_point(const store::AttemptRef& attempt, const store::History& history,
+ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<int64_t> ignored_step,
                               store::LeadLog& log) {
   store::check_may_write(attempt);
   finish_roll_back(attempt.folder);
   const fs::path dir = attempt.folder.checkpoints();
-  ResumePoint point = choose_among(list_checkpoints(dir), history.attempts_since_resume());
+  const store::History history = store::read_history(attempt.folder);
+  std::vector<Checkpoint> all = list_checkpoints(dir);
+  std::erase_if(all, [&](const Checkpoint& one) { return one.step == ignored_step; });
+  ResumePoint point = choose_among(all, history.attempts_since_resume());
   for (const Skipped& one : point.skipped) {
     warn("skipping the {}checkpoint {}: {}", one.damaged ? "damaged " : "", one.checkpoint.dir.string(),
          one.reason);
@@ -95,12 +105,12 @@ fs::path set_aside(const Skipped& skipped, store::LeadLog& log) {
   const Checkpoint& checkpoint = skipped.checkpoint;
   if (!examine(checkpoint.dir)) return {};
   const Checkpoint moved{
-      set_aside(checkpoint.dir, checkpoint.step, skipped.damaged ? "damaged" : "passed-over")};
+      rename_aside(checkpoint.dir, checkpoint.step, skipped.damaged ? "damaged" : "passed-over")};
   log.passed_over({checkpoint.path_in_run(), skipped.reason, moved.path_in_run()});
   // The files that a late writer left in the staging folder are the rest of this checkpoint.
   if (!checkpoint.manifest || checkpoint.manifest->staging.empty()) return moved.dir;
   const fs::path staging = checkpoint.dir.parent_path() / checkpoint.manifest->staging;
-  if (!list_dir(staging).empty()) rename_path(staging, moved.dir / "written-late");
+  if (first_file_in(staging)) rename_path(staging, moved.dir / "written-late");
   return moved.dir;
 }
 

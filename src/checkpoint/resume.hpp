@@ -28,9 +28,11 @@ std::string describe_failed_load(const store::Attempt& attempt);
 // Takes the newest checkpoint that is not damaged, and that no attempt since the last `run resume` has failed
 // to load. If they have all failed to load, the fault is likely the program's, so it takes the newest again.
 //
+// Checkpoints of `ignored_step` are not considered.
+//
 // It records the choice, and each checkpoint that it passes over. If there is none to take, it sets those
 // aside at once. Otherwise they stay until the attempt commits, so that a later one can try them again.
-ResumePoint find_resume_point(const store::AttemptRef& attempt, const store::History& history,
+ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<int64_t> ignored_step,
                               store::LeadLog& log);
 
 // Moves the checkpoint out of the reach of commits and pruning, and records and returns where it went.

@@ -24,7 +24,7 @@ std::string choices(const RunFolder& folder) {
       steps.insert(steps.begin(), std::to_string(one.step));
     if (!steps.empty()) places.push_back(fmt::format("{}/ has steps {}", name, join(steps, ", ")));
   }
-  return places.empty() ? "it has none at all" : join(places, "; ");
+  return places.empty() ? "the run has no checkpoints" : join(places, "; ");
 }
 
 // In checkpoints/, or else in the latest of the folders that earlier resumes set aside.

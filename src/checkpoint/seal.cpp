@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/file_tree.hpp"
+#include "checkpoint/catalog.hpp"
 #include "checkpoint/receipts.hpp"
 #include "checkpoint/staging.hpp"
 
@@ -13,19 +14,42 @@ namespace {
 constexpr uintmax_t kLargestCopy = uintmax_t{64} << 20;
 constexpr mode_t kWritableByOthers = S_IWGRP | S_IWOTH;
 
-// `staging` is a canonical path.
-void settle_link(const fs::path& staging, const fs::path& link) {
+// Returns nothing for a link that leads nowhere. The program may have remembered the folder of an earlier
+// save, which has been renamed since.
+std::optional<fs::path> target_of(const fs::path& checkpoints, const fs::path& link) {
   std::error_code dangling;
-  const fs::path target = fs::canonical(link, dangling);
-  if (dangling) return;
+  fs::path target = fs::canonical(link, dangling);
+  if (!dangling) return target;
+  const fs::path named = fs::weakly_canonical(link.parent_path() / fs::read_symlink(link), dangling);
+  const auto step = dangling ? std::nullopt : step_of_staging_path(named.lexically_relative(checkpoints));
+  if (!step) return std::nullopt;
+  const fs::path within =
+      named.lexically_relative(checkpoints / *named.lexically_relative(checkpoints).begin());
+  target = fs::canonical(checkpoints / name_of_step(*step) / within, dangling);
+  return dangling ? std::nullopt : std::optional(target);
+}
+
+// A whole checkpoint comes without those that it links to in turn, or each would hold all before it.
+void link_files(const fs::path& from, const fs::path& to) {
+  copy_tree(from, to, CopyMode::kHardLinks);
+  if (!examine(from / kManifestName)) return;
+  for (const std::string& name : list_dir(to)) {
+    if (examine(to / name / kManifestName)) remove_tree(to / name);
+  }
+}
+
+// `staging` is a canonical path.
+void make_link_durable(const fs::path& staging, const fs::path& link) {
   const fs::path checkpoints = staging.parent_path();
+  const auto target = target_of(checkpoints, link);
+  if (!target) return;
   const fs::path draft = scratch_path(checkpoints);
-  if (is_within(target, staging)) {
-    create_link(target.lexically_relative(link.parent_path()), draft);
-  } else if (is_within(target, checkpoints) && target != checkpoints && target.parent_path() != checkpoints) {
-    copy_tree(target, draft, CopyMode::kHardLinks);
-  } else if (is_file(target) && fs::file_size(target) <= kLargestCopy) {
-    copy_tree(target, draft, CopyMode::kBytes);
+  if (is_within(*target, staging)) {
+    create_link(target->lexically_relative(link.parent_path()), draft);
+  } else if (is_within(*target, checkpoints) && target != checkpoints) {
+    link_files(*target, draft);
+  } else if (is_file(*target) && fs::file_size(*target) <= kLargestCopy) {
+    copy_tree(*target, draft, CopyMode::kBytes);
   } else {
     return;
   }
@@ -33,25 +57,34 @@ void settle_link(const fs::path& staging, const fs::path& link) {
   rename_path(draft, link);
 }
 
+// The program may rewrite the file in place under its other name.
+void break_hard_link(const fs::path& staging, const fs::path& file) {
+  const fs::path draft = scratch_path(staging.parent_path());
+  copy_tree(file, draft, CopyMode::kBytes);
+  rename_path(draft, file);
+}
+
 // The program's umask may let anyone change a file that the next attempt will unpickle.
-void protect(const fs::path& path, const FileInfo& info) {
+void remove_shared_write(const fs::path& path, const FileInfo& info) {
   if ((info.st_mode & kWritableByOthers) != 0 && (S_ISDIR(info.st_mode) || info.st_nlink == 1))
     chmod(path.c_str(), info.st_mode & ~kWritableByOthers);
 }
 
 }  // namespace
 
-SealedFiles seal(const fs::path& staging) {
+SealedFiles seal(const fs::path& staging, bool has_receipts) {
   if (examine(staging / kManifestName)) {
     throw Error(fmt::format("a checkpoint cannot hold a {} of its own", kManifestName),
                 "rename the file, or put it into a subfolder");
   }
-  check_receipts(staging);
+  if (has_receipts) check_receipts(staging);
   const fs::path dir = fs::canonical(staging);
-  for (const TreeEntry& entry : list_tree(dir)) {
-    if (S_ISLNK(entry.info.st_mode)) settle_link(dir, dir / entry.name);
+  for (const auto& [name, info] : list_tree(dir)) {
+    if (S_ISLNK(info.st_mode)) make_link_durable(dir, dir / name);
+    if (S_ISREG(info.st_mode) && info.st_nlink > 1 && static_cast<uintmax_t>(info.st_size) <= kLargestCopy)
+      break_hard_link(dir, dir / name);
   }
-  if (const auto info = examine(dir)) protect(dir, *info);
+  if (const auto info = examine(dir)) remove_shared_write(dir, *info);
   SealedFiles sealed;
   for (const auto& [name, info] : list_tree(dir)) {
     const fs::path path = dir / name;
@@ -60,9 +93,10 @@ SealedFiles seal(const fs::path& staging) {
     const bool leads_outside = S_ISLNK(info.st_mode) && is_file(path) && !is_within(fs::canonical(path), dir);
     if (leads_outside) sealed.outside_links.push_back(name);
     if (S_ISDIR(info.st_mode) || S_ISREG(info.st_mode)) {
-      protect(path, info);
+      remove_shared_write(path, info);
       sync_path(path);
     }
+    if (S_ISREG(info.st_mode)) sealed.written = std::max(sealed.written, modification_time(info));
     // The size is the one that was read, since NFS may remember an earlier one.
     if (S_ISREG(info.st_mode) || leads_outside) sealed.files[name] = store::hash_file(path);
   }

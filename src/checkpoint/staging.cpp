@@ -40,6 +40,13 @@ fs::path create_staging_dir(const store::AttemptRef& attempt, const SaveId& save
   return dir;
 }
 
+std::optional<int64_t> step_of_staging_path(const fs::path& path) {
+  for (const fs::path& part : path) {
+    if (part.native().starts_with(kPartialPrefix)) return parse_count(split(part.native(), '-').back());
+  }
+  return std::nullopt;
+}
+
 uintmax_t staged_amount(const store::AttemptRef& attempt) {
   uintmax_t amount = 0;
   for (const fs::path& dir : staging_dirs_of(attempt)) {

@@ -23,6 +23,9 @@ std::string staging_prefix(const store::AttemptRef& attempt, int repeat);
 fs::path staging_dir(const store::AttemptRef& attempt, const SaveId& save);
 fs::path create_staging_dir(const store::AttemptRef& attempt, const SaveId& save);
 
+// If the path is a staging folder or lies in one, the step that it was for.
+std::optional<int64_t> step_of_staging_path(const fs::path& path);
+
 // A number that changes as the attempt's staging folders fill.
 uintmax_t staged_amount(const store::AttemptRef& attempt);
 

@@ -14,17 +14,19 @@
 // is a line of JSON with a "type". Programs keep the client that they were built with, so both ends pass over
 // types and fields that they do not know.
 //
-//   hello {version, rank, world, steps, saving}  ->  welcome {every, staging, run_id}   opens every
-//   connection step {step}, alive, log {line, finite}       <-  fence, decision {call, checkpoint, stop}
+//   hello {version, rank, world, steps, saving}  ->  welcome {every, staging, run_id}
+//   step {step}, alive, log {line, finite}       <-  fence, decision {call, checkpoint, stop}
 //   latest                                       ->  latest {step, path}
-//   saving {step}, then saved {...}              ->  committed            or: failed {error, trace}
-//   busy {seconds}                                                        until the connection closes
+//   saving {step}, then saved {...}              ->  committed             or: failed {error, trace}
+//   busy {seconds}                                                         until the connection closes
+//
+// Every connection opens with hello.
 //
 // Each save has a connection of its own, and its folder is `staging` with the step appended. A client that
 // names the step in `saving` of its hello gets a folder that no other save of that step has. `saved` may say:
 //   deferred         the program goes on while it waits for the commit
-//   may_be_writing   the program left a thread or a process running that may still write
-//   open_file        a file of the save that is still open for writing
+//   may_be_writing   the program has another thread or a new process, which may still write
+//   open_file        a file of the save that is open for writing, if one of those began in the block
 //   loss_was_finite  the last loss that the rank had logged when the save began was finite
 //
 // A step costs no round trip. The rank sends it and then looks for a fence; the worker sends a fence and then

@@ -191,7 +191,7 @@ void LeadLog::checkpoint(int64_t step, bool advanced) {
   record(log_, "checkpoint", {{"step", step}, {"advanced", advanced}}, Urgency::kLater);
 }
 
-void LeadLog::saved_on_exit() { record(log_, "saved_on_exit", Json::object()); }
+void LeadLog::rewrote_once() { record(log_, "rewrote_once", Json::object()); }
 
 void LeadLog::fault(const Fault& fault) { record(log_, "fault", fault); }
 

@@ -87,7 +87,7 @@ class LeadLog {
   void progress(int64_t first, int64_t step);
   void loss(std::optional<int64_t> diverged_step);
   void checkpoint(int64_t step, bool advanced);
-  void saved_on_exit();
+  void rewrote_once();
   void fault(const Fault& fault);
   void lost(const std::string& host);
   void overdue();

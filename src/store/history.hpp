@@ -117,7 +117,7 @@ struct Attempt {
   std::vector<PassedOver> passed_over;
   bool started_over = false;             // from the beginning, although the run has had a checkpoint
   bool advanced = false;                 // its latest checkpoint holds training that no earlier one had
-  bool saved_on_exit = false;            // it rewrote `resumed_file` only once, as it ended
+  bool rewrote_once = false;             // it rewrote `resumed_file` only once, early on, and then failed
   std::optional<int64_t> diverged_step;  // the loss has not been finite since this step
   std::optional<int64_t> first_step;
   std::optional<int64_t> last_step;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "base/error.hpp"
 #include "store/history.hpp"
 #include "store/run_info.hpp"
@@ -27,6 +29,8 @@ bool FolderWatch::holds_run() {
   const fs::file_time_type written = fs::last_write_time(folder_.info(), error);
   if (!error && written == confirmed_) return true;
   if (!error && find_run_id(folder_) == run_id_) confirmed_ = written;
+  if (store::holds_run(folder_, run_id_)) return true;
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // an editor may be replacing run.json
   return store::holds_run(folder_, run_id_);
 }
 

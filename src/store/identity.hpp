@@ -21,7 +21,7 @@ std::optional<std::string> find_run_id(const RunFolder& folder);
 // False if the folder is gone or holds another run. A failure to read it proves neither, and gives true.
 bool holds_run(const RunFolder& folder, const std::string& run_id);
 
-// Throws an Error unless it does.
+// Throws an Error if the folder is gone or holds another run.
 void check_holds_run(const RunFolder& folder, const std::string& run_id);
 
 // Answers `holds_run` over and over, for the cost of one stat while run.json stays as it is.

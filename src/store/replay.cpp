@@ -69,7 +69,7 @@ void apply_progress(Attempt& attempt, const std::string& name, const Json& line)
 
 void apply_checkpoints(Attempt& attempt, const std::string& name, const Json& line) {
   attempt.started_over |= name == "started_over";
-  attempt.saved_on_exit |= name == "saved_on_exit";
+  attempt.rewrote_once |= name == "rewrote_once";
   if (name == "resumed") {
     attempt.asked_for_checkpoint = true;
     attempt.resumed_step = find_field<int64_t>(line, "step");

@@ -33,21 +33,52 @@ bool runs_in_another_folder(const slurm::JobState& job, const store::RunFolder& 
          (!run_id_of(job) || may_have_id(folder, store::find_run_id(other).value_or("")));
 }
 
+// An allocation that the user made carries nothing of ours, but its start time tells it from any other.
+bool is_same_allocation(const slurm::JobState& job, const store::Attempt& attempt) {
+  constexpr double kClockError = 60;  // between the controller and a node
+  if (!job.is_alive()) return true;
+  if (attempt.job_start) return job.start_time == attempt.job_start;
+  const bool is_requeued = job.restarts > attempt.life;
+  return is_requeued ||
+         (job.is_running() && static_cast<double>(job.start_time.value_or(0)) < attempt.time + kClockError);
+}
+
+// A site's wrapper of sbatch may submit a copy of the script, so the log file counts too.
+bool is_script_of(const slurm::JobState& job, const store::RunFolder& folder) {
+  const store::RunFolder named{fs::path(job.script).parent_path()};
+  std::error_code error;
+  const bool has_moved =
+      named.script() == job.script && named.job_log() == job.output && !fs::exists(named.script(), error);
+  return has_moved || fs::equivalent(job.script, folder.script(), error) || job.output == folder.job_log();
+}
+
 }  // namespace
 
 bool is_job_of(const slurm::JobState& job, const store::RunFolder& folder, const store::History& history) {
   const store::Launch* launch = history.current_launch();
   const store::Attempt* attempt = history.current_attempt();
-  // An allocation that the user made carries nothing of ours, but its start time tells it from any other.
-  if (attempt != nullptr && !attempt->batch)
-    return !attempt->job_start || !job.is_alive() || job.start_time == attempt->job_start;
+  if (attempt != nullptr && !attempt->batch) return is_same_allocation(job, *attempt);
   if (attempt == nullptr && (launch == nullptr || launch->local)) return true;
   if (runs_in_another_folder(job, folder)) return false;
   if (const auto run_id = run_id_of(job))
     return (launch != nullptr && launch->array_id == *run_id) || may_have_id(folder, *run_id);
-  return job.script == folder.script() ||
-         (launch != nullptr && !launch->array_script.empty() && job.script == launch->array_script) ||
-         job.output.ends_with("/logs/job.log");
+  const bool in_array = launch != nullptr && !launch->array_script.empty();
+  return is_script_of(job, folder) ||
+         (in_array && (job.script == launch->array_script ||
+                       is_within(job.output, fs::path(launch->array_script).parent_path())));
+}
+
+bool is_process_of(const store::Process& process, const store::RunFolder& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(fmt::format("/proc/{}/fd", process.pid), error), end;
+       !error && entry != end; entry.increment(error)) {
+    std::error_code closed;
+    const fs::path file = fs::read_symlink(entry->path(), closed);
+    if (file.parent_path().filename() == folder.events().filename() &&
+        file.filename().native().starts_with("attempt-"))
+      return fs::equivalent(file.parent_path(), folder.events(), closed);
+  }
+  return true;
 }
 
 std::optional<std::string> find_job_running(const slurm::Queue& queue, const fs::path& script,

@@ -45,14 +45,14 @@ Verdict attempt_verdict(const store::Attempt& attempt, const Probes& probes) {
 
 }  // namespace
 
-bool is_running_here(const store::Process& process) {
+bool is_running_here(const store::Process& process, const store::RunFolder& folder) {
   if (process.host != host_name())
     throw Error(fmt::format("process {} on {} cannot be seen from here", process.pid, process.host));
-  return process.runs_here();
+  return process.runs_here() && is_process_of(process, folder);
 }
 
 Probes real_probes(const store::RunFolder& folder, const Env& env) {
-  return {is_running_here,
+  return {[=](const store::Process& process) { return is_running_here(process, folder); },
           [=](const slurm::Job& job) {
             const slurm::JobState state = slurm::Controller(env).state(job);
             return is_job_of(state, folder, store::read_history(folder)) ? state : slurm::JobState();

@@ -20,7 +20,7 @@ struct Probes {
 Probes real_probes(const store::RunFolder& folder, const Env& env);
 
 // Throws an Error for a process on another machine.
-bool is_running_here(const store::Process& process);
+bool is_running_here(const store::Process& process, const store::RunFolder& folder);
 
 struct Occupant {
   std::string who;  // "job 1234 is still in the queue"

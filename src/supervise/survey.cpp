@@ -70,7 +70,8 @@ class Queues {
 };
 
 void check_run(Sighting& run, Queues& queues) {
-  Probes probes{is_running_here, [&](const slurm::Job& job) { return queues.state(job, run); },
+  Probes probes{[&](const store::Process& process) { return is_running_here(process, run.folder); },
+                [&](const slurm::Job& job) { return queues.state(job, run); },
                 [&] { return job_of_launch(queues.ask(""), run.folder, run.history); }};
   run.standing = standing_of(run.history, probes);
   if (!run.standing.vanished) return;

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "checkpoint/progress.hpp"
+#include "checkpoint/read_progress.hpp"
 #include "layout/hostlist.hpp"
 #include "plan/rank.hpp"
 #include "store/run_info.hpp"

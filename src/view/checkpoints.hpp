@@ -24,7 +24,7 @@ std::optional<int64_t> diverged_step(const store::History& history);
 // first.
 Strings describe_fall_backs(const store::History& history);
 
-// The same and the divergence, as the JSON fields that `status` and `why` share.
+// The JSON fields `passed_over`, `started_over` and `diverged_step`, which `status` and `why` share.
 Json fall_backs_json(const store::History& history);
 
 }  // namespace run::view

@@ -99,7 +99,10 @@ std::string describe_saved(const supervise::Sighting& run) {
   const NewestCheckpoint newest = newest_checkpoint(run.folder, run.history);
   const auto& name = newest.path;
   if (!newest.error.empty()) return "unknown: " + newest.error;
-  if (!name) return pattern_of(run.folder) ? "none: nothing matches recovery.checkpoint_glob" : "none";
+  if (!name)
+    return pattern_of(run.folder)
+               ? "none: nothing matches recovery.checkpoint_glob, or only what is cut short"
+               : "none";
   std::error_code error;
   const std::chrono::duration<double> age =
       fs::file_time_type::clock::now() - fs::last_write_time(run.folder.dir / *name, error);

@@ -29,12 +29,6 @@ protocol::Latest latest_of(const std::optional<checkpoint::Checkpoint>& checkpoi
   return checkpoint ? protocol::Latest{checkpoint->step, checkpoint->dir} : protocol::Latest{};
 }
 
-// Whether the files that the attempt before this one had are all gone, without anyone resuming the run.
-bool have_vanished(const checkpoint::Pattern& pattern, const store::History& history) {
-  const auto attempts = history.attempts_since_resume();
-  return attempts.size() >= 2 && attempts[attempts.size() - 2].resumed_file && pattern.matches().empty();
-}
-
 }  // namespace
 
 Checkpointing::Checkpointing(Loop& loop, Background& background, const config::Config& config,
@@ -50,7 +44,8 @@ Checkpointing::Checkpointing(Loop& loop, Background& background, const config::C
     pattern_.emplace(attempt.folder, *glob);
 }
 
-void Checkpointing::work(Background::Work work, const std::string& what, Loop::Callback then, int retries) {
+void Checkpointing::work(const Background::Work& work, const std::string& what, Loop::Callback then,
+                         int retries) {
   ++working_;
   background_.post(work, [=, this, then = std::move(then)](const std::optional<Error>& error) {
     if (error && retries > 0) {
@@ -77,8 +72,8 @@ void Checkpointing::pick_file(std::function<void(const std::string&)> then) {
   const auto path = std::make_shared<std::string>();
   const auto pick = [this, path, pattern = *pattern_, tries = std::make_shared<int>()] {
     const store::History history = store::read_history(attempt_.folder);
-    if ((*tries)++ < kReadRetries && have_vanished(pattern, history))
-      throw Error("the last attempt had some, and now nothing matches recovery.checkpoint_glob");
+    if ((*tries)++ < kReadRetries && history.has_had_checkpoint_file() && pattern.matches().empty())
+      throw Error("recovery.checkpoint_glob matched files earlier in this run, but matches nothing now");
     if (const auto file = checkpoint::find_resume_file(attempt_, pattern, history, log_))
       *path = attempt_.folder.dir / file->path;
   };
@@ -135,9 +130,16 @@ void Checkpointing::note_metrics(const Json& values, std::optional<bool> loss_is
   }
 }
 
+// A program that is killed from outside after a save has trained for that save. One that saves only once the
+// attempt is failing, or that fails by itself, may not have.
+void Checkpointing::note_fault(const Fault& fault) {
+  doubts_rewrite_ = rewrites_ && (is_program_error(fault) || !rewrites_->saw_any_save());
+}
+
 void Checkpointing::close(bool exited_cleanly) {
   retry_timer_.reset();
-  if (rewrites_ && rewrites_->saw_only_a_last_save()) background_.post([this] { log_.saved_on_exit(); });
+  if (doubts_rewrite_ && rewrites_ && rewrites_->saw_only_an_early_save())
+    background_.post([this] { log_.rewrote_once(); });
   background_.post([this, exited_cleanly] { committer_.close(exited_cleanly); });
 }
 

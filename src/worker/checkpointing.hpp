@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/background.hpp"
+#include "checkpoint/commit.hpp"
 #include "checkpoint/pattern.hpp"
 #include "config/config.hpp"
 #include "worker/pending_saves.hpp"
@@ -37,11 +38,12 @@ class Checkpointing {
   bool is_working() const { return working_ > 0; }
   std::optional<Straggler> straggler() const { return pending_.straggler(); }
 
+  void note_fault(const Fault& fault);
   // Removes unfinished saves. Call it once the ranks are gone.
   void close(bool exited_cleanly);
 
  private:
-  void work(Background::Work work, const std::string& what, Loop::Callback then, int retries = 0);
+  void work(const Background::Work& work, const std::string& what, Loop::Callback then, int retries = 0);
 
   Loop& loop_;
   Background& background_;
@@ -53,6 +55,7 @@ class Checkpointing {
   PendingSaves pending_;
   std::optional<RewriteWatch> rewrites_;
   Loop::Handle retry_timer_;
+  bool doubts_rewrite_ = false;
   bool asked_ = false;
   std::optional<protocol::Latest> latest_;
   int working_ = 0;

@@ -43,6 +43,7 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
       watchdog_(timing_.limits),
       deadline_(loop.after(timing_.arrival, [this] { on_arrival_timeout(); })),
       prepare_(read_for_nodes(attempt.folder, attempt.number)),
+      folder_thread_(loop),
       background_(loop) {
   watch_folder();
   if (step.step) events_.record([number = *step.step](store::LeadLog& log) { log.leading(number); });
@@ -150,18 +151,18 @@ void Lead::on(Member& /*member*/, const protocol::Metrics& metrics) {
 void Lead::on_nan(int64_t step) {
   const Fault fault = divergence_at(step);
   if (fails_on_nan_) return fail(fault);
-  warn("{}; the last checkpoint before it is kept", fault.detail);
+  warn("{}; {}", fault.detail, fault.hint);
 }
 
 // The ranks write to the folder by its path, so they must end at once if it has come to hold another run.
 void Lead::watch_folder() {
   const auto in_place = std::make_shared<bool>(true);
-  background_.post([this, in_place] { *in_place = folder_watch_.holds_run(); },
-                   [this, in_place](const auto& /*error*/) {
-                     if (finishing_) return;
-                     if (!*in_place) return fail(store::folder_moved({prepare_.run_dir}));
-                     folder_timer_ = loop_.after(kFolderCheck, [this] { watch_folder(); });
-                   });
+  folder_thread_.post([this, in_place] { *in_place = folder_watch_.holds_run(); },
+                      [this, in_place](const auto& /*error*/) {
+                        if (finishing_) return;
+                        if (!*in_place) return fail(store::folder_moved({prepare_.run_dir}));
+                        folder_timer_ = loop_.after(kFolderCheck, [this] { watch_folder(); });
+                      });
 }
 
 void Lead::on(Member& member, const protocol::AskLatest& /*question*/) {
@@ -296,7 +297,11 @@ void Lead::stop(const std::string& reason) {
   abort(/*now=*/false);
 }
 
-void Lead::on(Member& member, const protocol::Passed& passed) { agreement_.add(member, passed); }
+void Lead::on(Member& member, const protocol::Passed& passed) {
+  if (passed.saving && stopping_since_)
+    stopping_since_ = age_;  // the program's time to stop has yet to begin
+  agreement_.add(member, passed);
+}
 
 // Ending
 
@@ -337,6 +342,7 @@ void Lead::fail(Fault fault) {
   if (aborted_ || judge_) return;
   failed_ = true;
   if (!fault.step) fault.step = seen_.step;
+  checkpoints_.note_fault(fault);
   events_.record([fault](store::LeadLog& log) { log.fault(fault); });
   note("{}", fault.detail);
   tell_supervisor(fault);

@@ -72,7 +72,7 @@ class Lead {
   size_t hosts_;
   std::optional<bool> resumable_;
   bool fails_on_nan_;
-  store::FolderWatch folder_watch_;  // for the background thread
+  store::FolderWatch folder_watch_;  // for folder_thread_
 
   Crew crew_;
   EventWriter events_;
@@ -112,7 +112,9 @@ class Lead {
   bool lost_supervisor_ = false;
   bool warned_of_nan_ = false;
 
-  Background background_;  // last, so that its work is done before what that uses is gone
+  // These come last, so that their work is done before what it uses is gone.
+  Background folder_thread_;  // apart, so that a long commit does not delay it
+  Background background_;
 };
 
 }  // namespace run::worker

@@ -11,10 +11,10 @@ std::optional<checkpoint::Save> PendingSaves::add(const protocol::Saved& part) {
   Parts& parts = saves_[id];
   parts.world = part.world;
   parts.ranks.insert(part.rank);
-  parts.blocks_ranks &= !part.deferred && !part.may_be_writing;
   checkpoint::Save& save = parts.save;
   save.id = id;
   save.steps_made = std::max(save.steps_made, part.steps_made);
+  save.deferred |= part.deferred;
   save.may_be_writing |= part.may_be_writing;
   save.loss_was_finite |= part.loss_was_finite;
   if (save.open_file.empty()) save.open_file = part.open_file;
@@ -36,7 +36,7 @@ std::optional<Fault> PendingSaves::find_deadlock() const {
   const auto& [other_id, other] = *saves_.rbegin();
   int64_t blocked = 0;
   for (const Parts& parts : std::views::values(saves_))
-    blocked += parts.blocks_ranks ? std::ssize(parts.ranks) : 0;
+    blocked += parts.save.deferred ? 0 : std::ssize(parts.ranks);
   if (blocked < first.world) return std::nullopt;
   return Fault{.cause = cause::kCheckpoint,
                .detail = fmt::format("rank {} saves step {}, but rank {} step {}", *first.ranks.begin(),

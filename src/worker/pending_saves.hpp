@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "checkpoint/commit.hpp"
+#include "checkpoint/save.hpp"
 #include "protocol/messages.hpp"
 #include "worker/hang.hpp"
 
@@ -26,7 +26,6 @@ class PendingSaves {
     checkpoint::Save save;
     int world = 1;
     std::set<int> ranks;
-    bool blocks_ranks = true;  // they can do nothing else until the commit
   };
 
   std::map<checkpoint::SaveId, Parts> saves_;

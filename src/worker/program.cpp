@@ -65,6 +65,11 @@ std::vector<ProcessInfo> holding_up_trap(const ProcessTree& tree, const ProcessI
   return found;
 }
 
+// Python always has a handler for SIGINT, which raises an exception wherever the program is.
+bool is_ready_for(const ProcessInfo& process, int signal) {
+  return signal != SIGINT && process.handles(signal);
+}
+
 std::vector<fs::path> files_being_written(pid_t pid) {
   std::vector<fs::path> files;
   std::error_code error;

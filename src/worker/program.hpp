@@ -21,6 +21,9 @@ std::vector<ProcessInfo> program_of(const ProcessTree& tree, pid_t rank, int sig
 // A shell runs its trap only once its foreground command has ended. This is that command's program.
 std::vector<ProcessInfo> holding_up_trap(const ProcessTree& tree, const ProcessInfo& shell, int signal);
 
+// Whether the process has a handler that may let it finish a save.
+bool is_ready_for(const ProcessInfo& process, int signal);
+
 std::vector<fs::path> files_being_written(pid_t pid);
 
 // How many processes the kernel has killed for want of memory: in our control group, or else on the machine.

@@ -162,13 +162,12 @@ int64_t Ranks::output_bytes() const {
   return bytes;
 }
 
-std::vector<ProcessInfo> Ranks::unprepared_for(int signal) const {
+std::vector<ProcessInfo> Ranks::not_ready_for(int signal) const {
   const ProcessTree tree = ProcessTree::scan();
   std::vector<ProcessInfo> found;
   for (const Process& rank : running()) {
-    // Python always has a handler for SIGINT, which raises an exception wherever the program is.
     std::ranges::copy_if(program_of(tree, rank.pid, signal), std::back_inserter(found),
-                         [&](const ProcessInfo& one) { return signal == SIGINT || !one.handles(signal); });
+                         [&](const ProcessInfo& one) { return !is_ready_for(one, signal); });
   }
   return found;
 }

@@ -61,7 +61,7 @@ class Ranks {
   bool are_gone() const { return phase_ == Phase::kGone; }
   int64_t output_bytes() const;
   // The ranks' programs that the signal would end before they could finish a save.
-  std::vector<ProcessInfo> unprepared_for(int signal) const;
+  std::vector<ProcessInfo> not_ready_for(int signal) const;
 
  private:
   enum class Phase : uint8_t { kRunning, kStopping, kHeld, kEnding, kKilling, kGone };

@@ -13,7 +13,8 @@ namespace {
 constexpr uint32_t kWritten = IN_CLOSE_WRITE | IN_MOVED_TO;
 // inotify merges equal events that follow each other, so the opens are asked for to keep two saves apart.
 constexpr uint32_t kWatched = kWritten | IN_OPEN | IN_MOVED_FROM | IN_ONLYDIR;
-constexpr Duration kTimeToExit = std::chrono::seconds(30);
+constexpr Duration kTimeToStart =
+    std::chrono::minutes(10);  // after this, the program is taken to have trained
 
 }  // namespace
 
@@ -39,9 +40,13 @@ void RewriteWatch::read_events() {
   }
 }
 
-bool RewriteWatch::saw_only_a_last_save() {
+bool RewriteWatch::saw_any_save() {
   read_events();
-  return !writes_.empty() && Clock::now() - written_at_ < kTimeToExit &&
+  return !writes_.empty();
+}
+
+bool RewriteWatch::saw_only_an_early_save() {
+  return saw_any_save() && written_at_ - began_at_ < kTimeToStart &&
          std::ranges::all_of(writes_, [](const auto& file) { return file.second == 1; });
 }
 

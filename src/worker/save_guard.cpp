@@ -4,13 +4,15 @@
 #include <csignal>
 #include <thread>
 
+#include "base/log.hpp"
+
 namespace run::worker {
 namespace {
 
 constexpr Duration kBetweenFiles{500};
 constexpr Duration kBetweenLooks{20};
 
-// Null if the process has ended, or another has its id.
+// Nothing if the process has ended, or another has its id.
 std::optional<ProcessInfo> current_state(const ProcessInfo& process) {
   auto now = process_info(process.pid);
   return now && now->start_time == process.start_time ? now : std::nullopt;
@@ -44,12 +46,13 @@ bool SaveGuard::is_saving() {
   for (const std::string& one : before) {
     if (!has(open_, one)) closed_.insert(one);
   }
+  if (!open_.empty() && !seen_at_) note("waiting until {} has been written", open_.front());
   if (!open_.empty()) seen_at_ = Clock::now();
   return !open_.empty() || (seen_at_ && !saves_without_pause_ && Clock::now() - *seen_at_ < kBetweenFiles);
 }
 
-void SaveGuard::after_save(Clock::time_point deadline, std::vector<ProcessInfo> targets,
-                           Loop::Callback send) {
+void SaveGuard::after_save(Clock::time_point deadline, const std::vector<ProcessInfo>& targets,
+                           const Loop::Callback& send) {
   timer_.reset();
   if (Clock::now() >= deadline) return send();
   if (!is_saving()) {

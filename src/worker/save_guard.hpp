@@ -20,7 +20,8 @@ class SaveGuard {
 
   // Calls `send` once no save is under way, or at the deadline. The `targets` are paused from the last look
   // until then, so that they cannot begin another save in between. A later call replaces this one.
-  void after_save(Clock::time_point deadline, std::vector<ProcessInfo> targets, Loop::Callback send);
+  void after_save(Clock::time_point deadline, const std::vector<ProcessInfo>& targets,
+                  const Loop::Callback& send);
   void cancel() { timer_.reset(); }
 
  private:

@@ -4,7 +4,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/signals.hpp"
-#include "checkpoint/pattern.hpp"
 #include "config/training.hpp"
 #include "plan/setup.hpp"
 #include "worker/clients.hpp"
@@ -15,7 +14,7 @@
 #include "worker/master_port.hpp"
 #include "worker/meeting.hpp"
 #include "worker/node.hpp"
-#include "worker/program.hpp"
+#include "worker/open_saves.hpp"
 #include "worker/ranks.hpp"
 #include "worker/save_guard.hpp"
 
@@ -118,7 +117,7 @@ class Worker {
     try {
       const store::RunFolder folder{attempt.run_dir};
       if (const auto glob = plan::checkpoint_glob(job_.config, attempt.run_id))
-        pattern_.emplace(folder, *glob);
+        open_saves_.emplace(checkpoint::Pattern(folder, *glob), job_.task.rank == 0);
       const auto supervisor = job_.supervisor();
       // Under a supervisor it lasts for the allocation, in which the node's number may change.
       const LocalDir& local =
@@ -179,20 +178,22 @@ class Worker {
     if (!started_) return;
     pulse.finished = ranks_.one_that_finished();
     if (timing_.limits.silence) pulse.output = ranks_.output_bytes();
-    if (stopping_since_ && pattern_) pulse.saving |= guard_.is_saving();
+    if (stopping_since_ && open_saves_)
+      pulse.saving |= guard_.is_saving() || !open_saves_->files(std::nullopt).empty();
     tell(pulse);
   }
 
-  Strings saves_under_way() const {
-    Strings saves;
-    if (const auto step = clients_.pulse().saving_step; step && !failed_)
-      saves.push_back(std::to_string(*step));
-    if (!pattern_) return saves;
-    for (const ProcessInfo& process : ProcessTree::scan().descendants(getpid())) {
-      for (const fs::path& file : files_being_written(process.pid)) {
-        if (pattern_->covers(file)) saves.push_back(file);
-      }
-    }
+  // Until the stop signal has been sent, only the saves that it would cut short count.
+  Strings saves_under_way() {
+    const bool before_signal = !signal_sent_ && !failed_;
+    Strings saves = open_saves_
+                        ? open_saves_->files(before_signal ? std::optional(stop_signal()) : std::nullopt)
+                        : Strings();
+    if (!before_signal || ranks_.not_ready_for(stop_signal()).empty()) return saves;
+    if (const auto step = clients_.pulse().saving_step)
+      saves.push_back(fmt::format("the checkpoint of step {}", *step));
+    if (const auto folder = open_saves_ ? open_saves_->unfinished_folder() : std::nullopt)
+      saves.push_back(*folder);
     return saves;
   }
 
@@ -215,8 +216,7 @@ class Worker {
     protocol::Passed passed = clients_.fence(running);
     if (fence.stop) {
       if (!stopping_since_) stopping_since_ = Clock::now();
-      passed.saving = Clock::now() < stop_deadline() && guard_.is_saving() &&
-                      !ranks_.unprepared_for(stop_signal()).empty();
+      passed.saving = passed.calls == 0 && Clock::now() < stop_deadline() && guard_.is_saving();
       beat();
     }
     tell(passed);
@@ -229,11 +229,12 @@ class Worker {
   }
 
   void send_stop_signal() {
-    const std::vector<ProcessInfo> unprepared = ranks_.unprepared_for(stop_signal());
-    if (unprepared.empty()) return ranks_.ask_to_stop(stop_signal());
     // A save through the client has a new folder, so only the program's own files need it paused.
-    guard_.after_save(stop_deadline(), pattern_ ? unprepared : std::vector<ProcessInfo>(),
-                      [this] { ranks_.ask_to_stop(stop_signal()); });
+    const auto targets = open_saves_ ? ranks_.not_ready_for(stop_signal()) : std::vector<ProcessInfo>();
+    guard_.after_save(stop_deadline(), targets, [this] {
+      signal_sent_ = true;
+      ranks_.ask_to_stop(stop_signal());
+    });
   }
 
   void on(const protocol::Latest& latest) { clients_.answer(latest); }
@@ -336,7 +337,7 @@ class Worker {
   std::unique_ptr<Dialer> dialer_;
   std::unique_ptr<Link> link_;
   Loop::Handle timer_;
-  std::optional<checkpoint::Pattern> pattern_;
+  std::optional<OpenSaves> open_saves_;
   std::optional<LocalDir> local_dir_;
   std::optional<Node> node_;
   Clients clients_;
@@ -349,6 +350,7 @@ class Worker {
   bool arrived_ = false;
   bool started_ = false;
   std::optional<Clock::time_point> stopping_since_;
+  bool signal_sent_ = false;
   bool failed_ = false;
   bool interrupted_ = false;
   bool lost_lead_ = false;

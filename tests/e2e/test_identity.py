@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from support import (
@@ -95,6 +96,7 @@ def test_another_job_with_the_runs_number_is_left_alone(lab, stranger):
     config = lab.command(HOLD)
     folder = lab.submit(config, 'slurm.sbatch_args=["--hold"]')
     lab.call("scancel", lab.job_of(folder))
+    (lab.dir / "logs").mkdir()
     if stranger == "another run":
         job = lab.job_of(lab.submit(config))
     else:
@@ -103,7 +105,7 @@ def test_another_job_with_the_runs_number_is_left_alone(lab, stranger):
             if stranger == "wrapped"
             else [lab.write("#!/bin/sh\nsleep 1000", "job.sbatch")]
         )
-        job = lab.call("sbatch", "--parsable", "--job-name=job", *script).stdout.strip()
+        job = lab.call("sbatch", "--parsable", "--job-name=job", "-o", "logs/job.log", *script).stdout.strip()
     lab.wait_for_state(job, "RUNNING")
     give_job_number(folder, job)
     assert lab.status(folder)["state"] == "failed"
@@ -112,6 +114,26 @@ def test_another_job_with_the_runs_number_is_left_alone(lab, stranger):
     (folder / "go").touch()
     lab.run("resume", folder, "slurm.sbatch_args=[]", "--wait")
     assert lab.state(job) == "RUNNING"
+
+
+def test_after_slurm_has_lost_its_state_the_job_that_gets_the_number_is_left_alone(own_lab):
+    folder = own_lab.submit(own_lab.command(HOLD), 'slurm.sbatch_args=["--hold"]')
+    own_lab.operate("halt")
+    for file in Path(f"/tmp/slurm-lab-{own_lab.cluster['LAB']}/state").glob("job_state*"):
+        file.unlink()
+    own_lab.operate("revive")
+    job = own_lab.call("sbatch", "--parsable", "--hold", "--wrap=true").stdout.strip()
+    assert job == own_lab.job_of(folder)
+    assert "already ended" in own_lab.run("cancel", folder).stderr
+    assert own_lab.state(job) == "PENDING"
+
+
+def test_cancelling_a_copy_of_a_local_run_leaves_the_original_alone(project):
+    process, folder = project.submit_in_background(project.command(HOLD), "--local")
+    wait_for_ranks(folder, 1)
+    assert "already ended" in project.run("cancel", shutil.copytree(folder, project.dir / "copy")).stderr
+    (folder / "go").touch()
+    project.finish(process)
 
 
 def test_a_job_with_a_comment_of_the_users_is_still_the_runs(lab):

@@ -36,9 +36,11 @@ time.sleep(1000)
 """
 
 
-@pytest.mark.parametrize("signal", ["TERM", "INT"])
-def test_a_stop_waits_until_a_program_without_a_handler_has_closed_its_file(project, signal):
-    settings = [f"recovery.stop_signal={signal}", "recovery.stop_timeout=500ms", "--local"]
+@pytest.mark.parametrize(
+    "setting", ["recovery.stop_signal=TERM", "recovery.stop_signal=INT", 'launch.wrapper=["timeout", "1000"]']
+)
+def test_a_stop_waits_until_a_program_without_a_handler_has_closed_its_file(project, setting):
+    settings = [setting, "recovery.stop_timeout=500ms", "--local"]
     process, folder = project.submit_in_background(program(project, SLOW_SAVE), *settings)
     wait_until((folder / "writing").exists, "the save has begun")
     stop = project.start(RUN, "stop", folder)
@@ -88,6 +90,22 @@ while True:
     assert (folder / "ckpt/ckpt.pt").read_text() == "whole"
 
 
+def test_a_stop_waits_between_the_files_of_a_folder_but_not_for_a_log(project):
+    text = """
+(ckpt / "1").mkdir(parents=True)
+log = open(ckpt / "1/train.log", "a")
+(home / "writing").touch()
+while not list(home.glob("events/request-*")): time.sleep(0.01); os.utime(ckpt / "1")
+for name in ("model", "optimizer"): time.sleep(1); save(f"1/{name}", name)
+time.sleep(1000)
+"""
+    process, folder = project.submit_in_background(program(project, text), "--local")
+    wait_until((folder / "writing").exists, "the save has begun")
+    project.run("stop", folder)
+    project.finish(process, 1)
+    assert (folder / "ckpt/1/optimizer").read_text() == "optimizer"
+
+
 def test_a_file_that_is_never_closed_holds_a_stop_for_no_longer_than_a_hang(project):
     process, folder = project.submit_in_background(
         program(project, SLOW_SAVE), "recovery.hang_timeout=1s", "--local"
@@ -125,9 +143,33 @@ def test_a_folder_that_cannot_be_read_for_a_moment_is_waited_for(project, target
 
 @pytest.mark.parametrize("state", ["'same'", "time.time()"], ids=["same bytes", "other bytes"])
 def test_rewriting_a_file_on_the_way_out_is_no_progress(project, state):
-    config = program(project, f"try: 1 / 0\nfinally: save('last.pt', {state})")
+    config = program(project, f"try: open(os.urandom(8).hex())\nfinally: save('last.pt', {state})")
     folder = project.submit(config, "recovery.max_restarts=2", "--local", status=1)
     assert project.status(folder)["attempts"] == 3
+
+
+def test_rewriting_a_file_each_time_another_rank_is_killed_is_no_progress(project):
+    text = """
+import signal
+if rank == 1: wait_for(f"ready-{attempt}"); os.kill(os.getpid(), 9)
+signal.signal(signal.SIGTERM, lambda *_: (save("last.pt", time.time()), sys.exit()))
+(home / f"ready-{attempt}").touch(); time.sleep(1000)
+"""
+    settings = ["resources.ranks_per_node=2", "recovery.max_restarts=1", "--local"]
+    assert project.status(project.submit(program(project, text), *settings, status=1))["attempts"] == 2
+
+
+@pytest.mark.parametrize("files", [0, 1])
+def test_a_program_that_refuses_to_save_over_a_folder_gets_past_its_half_written_one(project, files):
+    text = f"""
+if given: (Path(given) / "optimizer").read_text()
+for step in range(int(Path(given).name) + 1 if given else 1, 3):
+    time.sleep(0.02); (ckpt / str(step)).mkdir(parents=True)
+    for number, name in enumerate(["model", "optimizer"]):
+        if (attempt, step, number) == (0, 2, {files}): os.kill(os.getpid(), 9)
+        save(f"{{step}}/{{name}}", step)
+"""
+    assert project.status(project.submit(program(project, text), "--local"))["attempts"] == 2 + files
 
 
 @pytest.mark.parametrize("name", ["last.pt", "last/model.pt"], ids=["file", "folder"])

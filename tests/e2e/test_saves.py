@@ -115,10 +115,14 @@ def test_a_stop_waits_for_a_background_save(project, loop):
     assert steps(folder) == [1]
 
 
-def test_a_background_save_that_fails_is_not_committed(project):
-    text = "save(1)\nwith run_client.checkpoint(2) as folder: run_client.commit_after(lambda: 1 / 0)"
+@pytest.mark.parametrize(
+    ("done", "said"), [("lambda: 1 / 0", "ZeroDivisionError"), ("Popen('false').wait", "RuntimeError")]
+)
+def test_a_background_save_that_fails_is_not_committed(project, done, said):
+    text = "from subprocess import Popen\nsave(1)\n"
+    text += f"with run_client.checkpoint(2) as folder: run_client.commit_after({done})"
     folder = project.submit(program(project, text), "recovery.max_restarts=0", "--local", status=1)
-    assert "could not save step 2: ZeroDivisionError" in project.why(folder)["detail"]
+    assert f"could not save step 2: {said}" in project.why(folder)["detail"]
     assert names(folder) == ["last", "step-00000001"]
 
 
@@ -126,6 +130,8 @@ LATE_WRITERS = {
     "nothing yet": "later(lambda: write(folder / 'w0'))",
     "an open file": "file = (folder / 'w0').open('w'); later(lambda: (file.write('2'), file.close()))",
     "a second file": "write(folder / 'index'); later(lambda: write(folder / 'w0'))",
+    "a file that keeps its size": "write(folder / 'w0', '0'); file = (folder / 'w0').open('r+'); "
+    "queue.put(lambda: (wait_for('left'), file.write('2'), file.close(), (home / 'written').touch()))",
     "a process": "subprocess.Popen(['sh', '-c', f'sleep 1; echo 2; touch {home}/written'], stdout=out())",
 }
 
@@ -134,7 +140,10 @@ LATE_WRITERS = {
 def test_a_save_that_outlives_its_block_is_never_resumed_from(project, writer):
     text = f"""
 import subprocess
-def write(path): path.parent.mkdir(exist_ok=True); path.write_text("2")
+from queue import Queue
+queue = Queue()
+threading.Thread(target=lambda: queue.get()(), daemon=True).start()
+def write(path, text="2"): path.parent.mkdir(exist_ok=True); path.write_text(text)
 def out(): return (folder / "w0").open("w")
 def later(work):
     threading.Thread(target=lambda: (wait_for("left"), work(), (home / "written").touch())).start()
@@ -175,10 +184,10 @@ def test_links_odd_names_and_special_files_are_resumed(project):
     text = r"""
 import socket
 if folder := run_client.latest_checkpoint():
-    for name in ("own", "sub/up", "frozen", "scratch", "caf\udce9", "a\nb"):
+    for name in ("own", "sub/up", "frozen", "base", "all/w0", "hard", "scratch", "caf\udce9", "a\nb"):
         print((folder / name).read_text())
     sys.exit()
-save(1, "frozen")
+with run_client.checkpoint(1) as first: (first / "w0").write_text("frozen")
 with run_client.checkpoint(2) as folder:
     for name in ("w", "caf\udce9", "a\nb"): (folder / name).write_text("w")
     (folder / "sub").mkdir()
@@ -186,16 +195,20 @@ with run_client.checkpoint(2) as folder:
     (folder / "own").symlink_to(folder / "w")
     (folder / "sub/up").symlink_to(f"../../{folder.name}/w")
     (folder / "frozen").symlink_to(run_client.latest_checkpoint() / "w0")
+    (folder / "base").symlink_to(first / "w0")
+    (folder / "all").symlink_to("../step-00000001")
+    (folder / ".receipt-1").touch()
+    os.link(home / "scratch", folder / "hard")
     (folder / "scratch").symlink_to(home / "scratch")
     for name, target in [("dangling", "/nowhere"), ("loop", "loop"), ("root", "/"), ("zero", "/dev/zero")]:
         (folder / name).symlink_to(target)
     os.mkfifo(folder / "pipe")
     os.chdir(folder); socket.socket(socket.AF_UNIX).bind("socket")
-(home / "scratch").unlink()
+(home / "scratch").write_text("changed")
 sys.exit(1)
 """
     folder = project.submit(program(project, text), "checkpoint.keep=1", "--local")
-    assert rank_log(folder).split() == ["w", "w", "frozen", "scratch", "w", "w"]
+    assert rank_log(folder).split() == ["w"] * 2 + ["frozen"] * 3 + ["scratch"] * 2 + ["w"] * 2
     assert steps(folder) == [2]
     project.run("resume", "--from", "2", "--local")
 
@@ -231,7 +244,7 @@ def test_step_numbers_that_start_again_are_resumed_and_pruned_in_commit_order(pr
     text = f"""
 done = int(load() or 0)
 if done < 6:
-    run_client.step({numbers}[done]); save({numbers}[done], str(done + 1)); sys.exit(1)
+    run_client.step(1); run_client.step({numbers}[done]); save({numbers}[done], str(done + 1)); sys.exit(1)
 """
     folder = project.submit(program(project, text), "checkpoint.keep=2", "recovery.max_restarts=1", "--local")
     assert project.status(folder)["attempts"] == 7
@@ -241,13 +254,56 @@ if done < 6:
 
 @pytest.mark.parametrize(
     "text",
-    ["load(); save(7, str(attempt))", "load()\nfor step in (1, 2): run_client.step(step); save(step)"],
-    ids=["saves on its way out", "ignores what it loads"],
+    [
+        "load(); save(7, str(attempt))",
+        "load()\nfor step in (1, 2): run_client.step(step); save(step)",
+        "load(); run_client.step(7); save(7, str(attempt))",
+        "save(0); load(); run_client.step(7); save(7)",
+    ],
+    ids=["saves on its way out", "ignores what it loads", "repeats its last step", "saves before it loads"],
 )
 def test_saving_the_same_state_again_does_not_renew_the_budget(project, text):
     config = program(project, text + "\nsys.exit(1)")
     folder = project.submit(config, "recovery.max_restarts=1", "--local", status=1)
     assert project.status(folder)["attempts"] == 2
+
+
+def test_a_save_before_the_program_has_asked_costs_no_checkpoint(project):
+    text = """
+save(0)
+if attempt < 2: print(load())
+if attempt < 2: save(50); sys.exit(1)
+for step in (1, 2, 3): save(step)
+"""
+    folder = project.submit(program(project, text), "checkpoint.keep=1", "--local")
+    assert rank_log(folder).split() == ["0", "50"]
+    assert (folder / "checkpoints/before-restart/w0").read_text() == "50"
+    assert "without having asked" in job_log(folder)
+
+
+def test_a_finished_file_left_open_and_a_write_after_the_block_cost_no_checkpoint(project):
+    text = """
+from concurrent.futures import ThreadPoolExecutor
+print(load())
+if attempt == 0:
+    with run_client.checkpoint(1) as folder: (folder / "w0").write_text("1")
+    (folder / "samples").mkdir(parents=True); (folder / "samples/a").touch()
+if attempt == 1:
+    pool = ThreadPoolExecutor(); pool.submit(int).result()
+    with run_client.checkpoint(2) as folder: file = (folder / "w0").open("w"); file.write("2"); file.flush()
+if attempt < 2: os.kill(os.getpid(), 9)
+"""
+    assert rank_log(project.submit(program(project, text), "--local")).split() == ["None", "1", "2"]
+
+
+def test_a_bug_right_after_a_checkpoint_is_not_blamed_on_it(project):
+    text = """
+for step in range(int(load() or 0) + 1, 9):
+    if step == 3: raise KeyError("bug")
+    run_client.step(step); save(step)
+"""
+    folder = project.submit(program(project, text), "recovery.max_restarts=2", "--local", status=1)
+    assert (project.status(folder)["attempts"], project.status(folder)["passed_over"]) == (3, [])
 
 
 NAN = """
@@ -279,10 +335,10 @@ def test_on_nan_fail_ends_the_run_without_a_restart(project):
     assert (folder / "checkpoints/before-nan/w0").read_text() == "20"
 
 
-@pytest.mark.parametrize("order", ["log(); save(step)", "save(step); log()"])
+@pytest.mark.parametrize("order", ["log(); save(step)", "save(step); log()", "log(100); save(step)"])
 def test_keep_best_keeps_the_best_by_the_monitor_across_restarts(project, order):
     text = f"""
-def log(): run_client.log(step, accuracy=-abs(step - 2))
+def log(scale=1): run_client.log(step * scale, accuracy=-abs(step - 2))
 for step in range(int(load() or 0) + 1, 7):
     {order}
     if step == 3: sys.exit(1)

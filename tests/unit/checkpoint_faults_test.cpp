@@ -1,7 +1,7 @@
 // Whatever happens to a commit, the next attempt resumes from the newest acknowledged checkpoint or a newer
 // one.
 
-#include <map>
+#include <fstream>
 
 #include "checkpoint/verify.hpp"
 #include "checkpoint_support.hpp"
@@ -32,12 +32,19 @@ class Model {
   }
 
   // These return false if the operation threw, which ends an attempt.
-  bool commit(size_t index) {
+  bool commit(size_t index, bool is_written_late = false) {
     const auto [save, weights] = open_.at(index);
     open_.erase(open_.begin() + static_cast<ptrdiff_t>(index));
     allowed_.insert(weights);
     if (!survives([&] { run_.committer->commit(save); })) return false;
-    allowed_ = {weights};
+    if (is_written_late && save.may_be_writing) {
+      // The stream does not go through the faulty disk.
+      std::ofstream(staging_dir(run_.attempt, save.id) / "shards/1") << "late";
+      allowed_.erase(weights);
+      late_.insert(weights);
+    } else {
+      allowed_ = {weights};
+    }
     return true;
   }
   bool log(int64_t step, int value) {
@@ -64,6 +71,7 @@ class Model {
     if (!allowed_.contains(weights)) return "it resumed from '" + weights + "'";
     allowed_ = {weights};
     for (const Checkpoint& one : list_checkpoints(run_.folder.checkpoints())) {
+      if (late_.contains(read_file(one.dir / "weights"))) continue;
       if (const auto damage = find_damage(one.dir)) return one.dir.string() + ": " + *damage;
       if (read_file(one.dir / "link") != read_file(one.dir / "shards/0")) return "two saves are mixed";
     }
@@ -82,6 +90,7 @@ class Model {
 
   TestRun run_;
   int serial_ = 0;
+  std::set<std::string> late_;  // which no resume may take
   std::vector<std::pair<Save, std::string>> open_;
   std::set<std::string> allowed_{""};  // the last acknowledged save, and those that may have followed it
 };
@@ -122,14 +131,15 @@ bool act_at_random(Model& model) {
   const auto below = [](int limit) { return *rc::gen::resize(100, rc::gen::inRange(0, limit)); };
   const int action = below(10);
   if (action < 4 || (action < 8 && model.open_saves() == 0)) {
-    model.begin_save(below(4), below(4) == 0);
+    model.begin_save(below(4), below(3) == 0);
     return true;
   }
   if (action == 9) model.restart();
   const Kind kind = below(2) == 0 ? Kind::kCrash : Kind::kError;
   const FaultyDisk disk(kind, below(3) == 0 ? below(150) : INT32_MAX);
   bool goes_on = false;
-  if (action < 8) goes_on = model.commit(static_cast<size_t>(below(static_cast<int>(model.open_saves()))));
+  if (action < 8)
+    goes_on = model.commit(static_cast<size_t>(below(static_cast<int>(model.open_saves()))), below(2) == 0);
   if (action == 8) goes_on = below(4) > 0 ? model.log(below(4), below(100)) : (model.close(), false);
   if (action == 9) goes_on = model.ask_for_checkpoint();
   return goes_on && !(kind == Kind::kCrash && disk.has_struck());

@@ -1,4 +1,6 @@
 #include "base/file_tree.hpp"
+#include "checkpoint/cut_short.hpp"
+#include "checkpoint/divergence.hpp"
 #include "checkpoint/own_files.hpp"
 #include "checkpoint/progress.hpp"
 #include "checkpoint/prune.hpp"
@@ -76,11 +78,27 @@ TEST(Verify, EveryKindOfDamageIsFoundAndTheDamagedOneIsKept) {
   fs::remove(dir / "weights");
   EXPECT_EQ(find_damage(dir), "weights is missing");
   replace_file(dir / "manifest.json", "{");
-  EXPECT_EQ(find_damage(dir), "its manifest cannot be read");
+  EXPECT_EQ(find_damage(dir), "its manifest is not valid");
   EXPECT_EQ(run.resume(), "10");
   run.save(20);
   EXPECT_EQ(run.resume(), "20");
   EXPECT_THAT(list_dir(run.folder.checkpoints()), Contains(HasSubstr("step-00000020.damaged")));
+}
+
+TEST(Verify, StorageThatIsAwayIsNeitherDamageNorAFreshStart) {
+  TestRun run;
+  const fs::path base = run.root.write("base.bin", "");
+  fs::resize_file(base, uintmax_t{65} << 20);
+  const Save save = run.stage(10);
+  create_link(base, staging_dir(run.attempt, save.id) / "base");
+  run.committer->commit(save);
+  rename_path(base, run.root.path() / "away");
+  EXPECT_THAT(error_of<Error>([&] { run.resume(); }), HasSubstr("which is not there"));
+  rename_path(run.root.path() / "away", base);
+  EXPECT_EQ(run.resume(), "10");
+  rename_path(run.folder.checkpoints(), run.root.path() / "away");
+  create_link("unmounted", run.folder.checkpoints());
+  EXPECT_THAT(error_of<Error>([&] { run.resume(); }), HasSubstr("is not there"));
 }
 
 TEST(Verify, ALaterFormatIsNotTakenForDamage) {
@@ -142,8 +160,32 @@ TEST(Progress, ACheckpointIsAheadOnlyAfterTrainingThatMakesUpForAFallBack) {
   EXPECT_EQ(run.resume(), "90");
   run.save(100);
   EXPECT_FALSE(run.last_attempt().advanced);
-  run.save(10);
+  for (const int step : {10, 20}) run.save(step);
   EXPECT_TRUE(run.last_attempt().advanced);
+}
+
+TEST(Progress, TheSameStepAgainCountsOnlyAfterAnEpochAndNotForEver) {
+  store::Attempt again{.progress = {20},
+                       .resumed_step = 20,
+                       .advanced = true,
+                       .first_step = 20,
+                       .saved_step = 20,
+                       .fault = load_error()};
+  EXPECT_FALSE(made_progress(std::vector(2, again), {20}));
+  again.first_step = 1;
+  EXPECT_TRUE(made_progress(std::vector(2, again), {20}));
+  EXPECT_FALSE(made_progress(std::vector(12, again), {20}));
+}
+
+TEST(Progress, TrainingAgainWhatWasPrunedAfterTheBestIsNone) {
+  TestRun run({1});
+  add_label(create_staging_dir(run.attempt, {5, 1}), "best");
+  for (const int step : {5, 10, 15, 20}) run.save(step);
+  run.resume();
+  run.log->fault(load_error());
+  EXPECT_EQ(run.resume(), "5");
+  for (const int step : {10, 15, 20}) run.save(step);
+  EXPECT_FALSE(run.last_attempt().advanced);
 }
 
 TEST(Prune, KeepsTheNewestWithEachLabelAndTheFirstBeforeANan) {
@@ -239,11 +281,16 @@ TEST(Pattern, CoversPartsAndDraftsAlsoBehindALink) {
   create_dir(run.root.path() / "scratch");
   create_link(run.root.path() / "scratch", run.folder.dir / "ckpt");
   const Pattern pattern(run.folder, "ckpt/step-*.pt");
+  const auto covers = [&](const char* text, const fs::path& file) {
+    const Pattern one(run.folder, text);
+    return one.covers(one.places(), file);
+  };
+  EXPECT_TRUE(covers("*/last.pt", run.root.path() / "scratch/last.pt"));
   for (const char* name : {"step-1.pt", "step-1.pt.tmp", "step-1.pt/shard"})
-    EXPECT_TRUE(pattern.covers(run.root.path() / "scratch" / name)) << name;
-  EXPECT_FALSE(pattern.covers(run.root.path() / "scratch/train.log"));
-  EXPECT_TRUE(Pattern(run.folder, "*").covers(run.folder.dir / "model.pt"));
-  EXPECT_FALSE(Pattern(run.folder, "*").covers(run.folder.rank_log(0)));
+    EXPECT_TRUE(covers("ckpt/step-*.pt", run.root.path() / "scratch" / name)) << name;
+  EXPECT_FALSE(covers("ckpt/step-*.pt", run.root.path() / "scratch/train.log"));
+  EXPECT_TRUE(covers("*", run.folder.dir / "model.pt"));
+  EXPECT_FALSE(covers("*", run.folder.rank_log(0)));
   fs::remove(run.root.path() / "scratch");
   EXPECT_THAT(error_of<Error>([&] { pattern.matches(); }), HasSubstr("not there"));
 }
@@ -258,8 +305,19 @@ TEST(OwnFiles, WhatWasWrittenSinceTheLastAttemptIsNewerWhateverItsTime) {
 TEST(OwnFiles, AFolderNamedLikeTheTrainersNeedNotBeOne) {
   const TempDir dir;
   dir.write("checkpoint-5/optimizer.bin", "x");
-  EXPECT_EQ(find_cut_short(dir.path() / "checkpoint-5", false), std::nullopt);
-  EXPECT_EQ(find_cut_short(dir.path() / "checkpoint-5", true), "it has no trainer_state.json");
+  dir.write("checkpoint-5/training_args.bin", "x");
+  const std::vector older{dir.write("checkpoint-4/optimizer.bin", "x").parent_path()};
+  EXPECT_EQ(find_cut_short(dir.path() / "checkpoint-5", {}), std::nullopt);
+  EXPECT_EQ(find_cut_short(dir.path() / "checkpoint-5", older), std::nullopt);
+  dir.write("checkpoint-4/trainer_state.json", "{}");
+  EXPECT_EQ(find_cut_short(dir.path() / "checkpoint-5", older), "it has no trainer_state.json");
+}
+
+TEST(OwnFiles, TheOnlyMatchingFolderIsNotGivenUpForOneCutFile) {
+  const TempDir dir;
+  dir.write("out/epoch_7.pt", "PK\3\4 and no more");
+  EXPECT_EQ(find_cut_short(dir.path() / "out", {}), std::nullopt);
+  EXPECT_EQ(find_cut_short(dir.path() / "out", std::vector{dir.path() / "older"}), "epoch_7.pt is cut short");
 }
 
 }  // namespace

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <cstdint>
+
 namespace run {
 
 // While it lives, the file operations of this thread fail from a chosen one on. The linker sends the calls of
 // our own code through it; see tests/CMakeLists.txt.
 class FaultyDisk {
  public:
-  enum class Kind {
+  enum class Kind : uint8_t {
     kError,  // one operation fails with EIO
     kCrash,  // that one and all later ones fail, so the disk stays as a killed process would leave it
   };
