@@ -49,7 +49,8 @@ class Program:
         else:
             for folder in folders:
                 (folder / "finish").touch()
-            self.lab.run("resume", target, "--wait")
+            # The kill may have cut the program's newest file, and going back one takes a restart.
+            self.lab.run("resume", target, "recovery.max_restarts=1", "--wait")
             for folder in folders:
                 check_result(folder)
         for folder in folders:
