@@ -28,7 +28,10 @@ bool FolderWatch::holds_run() {
   std::error_code error;
   const fs::file_time_type written = fs::last_write_time(folder_.info(), error);
   if (!error && written == confirmed_) return true;
-  if (!error && find_run_id(folder_) == run_id_) confirmed_ = written;
+  if (!error && find_run_id(folder_) == run_id_) {
+    confirmed_ = written;
+    return true;
+  }
   if (store::holds_run(folder_, run_id_)) return true;
   std::this_thread::sleep_for(std::chrono::milliseconds(200));  // an editor may be replacing run.json
   return store::holds_run(folder_, run_id_);

@@ -223,6 +223,14 @@ class Project:
         self.wait_for_no_processes()
         return self.status(folder)
 
+    def stop_during_a_slow_save(self, folder):
+        """Stops a run whose save waits for the file `go`, and lets it go only after a short stop_timeout."""
+        stop = self.start(RUN, "stop", folder)
+        wait_until(lambda: events(folder, "stopping"), "the stop has begun")
+        self.call("sleep", "1.5")  # so that the time-out has passed
+        (folder / "go").touch()
+        self.finish(stop)
+
     def ranks(self, folder):
         """The process id of each rank: the eldest process that has its variables."""
         found = {}

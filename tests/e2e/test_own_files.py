@@ -43,11 +43,7 @@ def test_a_stop_waits_until_a_program_without_a_handler_has_closed_its_file(proj
     settings = [setting, "recovery.stop_timeout=500ms", "--local"]
     process, folder = project.submit_in_background(program(project, SLOW_SAVE), *settings)
     wait_until((folder / "writing").exists, "the save has begun")
-    stop = project.start(RUN, "stop", folder)
-    wait_until(lambda: events(folder, "stopping"), "the stop has begun")
-    project.call("sleep", "1.5")  # so that the time-out has passed
-    (folder / "go").touch()
-    project.finish(stop)
+    project.stop_during_a_slow_save(folder)
     project.finish(process, 1)
     assert (folder / "ckpt/ckpt.pt").read_text() == "first half, second half"
 

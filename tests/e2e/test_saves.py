@@ -106,11 +106,7 @@ def test_a_stop_waits_for_a_background_save(project, loop):
         program(project, BACKGROUND + text), "recovery.stop_timeout=500ms", "--local"
     )
     wait_until((folder / "saving").exists, "the save has begun")
-    stop = project.start(RUN, "stop", folder)
-    wait_until(lambda: events(folder, "stopping"), "the stop has begun")
-    project.call("sleep", "1.5")  # so that the time-out has passed
-    (folder / "go").touch()
-    project.finish(stop)
+    project.stop_during_a_slow_save(folder)
     project.finish(process, 1)
     assert steps(folder) == [1]
 
