@@ -40,6 +40,11 @@ std::optional<ProcessInfo> process_info(pid_t pid) {
                      static_cast<uint64_t>(number(kIgnored))};
 }
 
+std::optional<ProcessInfo> current_state(const ProcessInfo& process) {
+  auto now = process_info(process.pid);
+  return now && now->start_time == process.start_time ? now : std::nullopt;
+}
+
 ProcessTree ProcessTree::scan() {
   std::vector<ProcessInfo> all;
   for (const std::string& name : list_dir("/proc")) {

@@ -26,6 +26,9 @@ struct ProcessInfo {
 // Nothing if the process is gone.
 std::optional<ProcessInfo> process_info(pid_t pid);
 
+// Looks at the process again. Returns nothing if it is gone, or if another now has its id.
+std::optional<ProcessInfo> current_state(const ProcessInfo& process);
+
 // A file of /proc/PID; empty if it cannot be read.
 std::string process_file(pid_t pid, const std::string& name);
 

@@ -105,8 +105,7 @@ void Ranks::ask_to_stop(int signal) {
 }
 
 void Ranks::ask(const ProcessInfo& process, int signal) {
-  const auto now = process_info(process.pid);
-  if (!now || now->start_time != process.start_time) return;
+  if (!current_state(process)) return;
   asked_.emplace_back(process.pid, process_stamp(process.pid));
   ::kill(process.pid, signal);
 }

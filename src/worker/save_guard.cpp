@@ -12,12 +12,6 @@ namespace {
 constexpr Duration kBetweenFiles{500};
 constexpr Duration kBetweenLooks{20};
 
-// Nothing if the process has ended, or another has its id.
-std::optional<ProcessInfo> current_state(const ProcessInfo& process) {
-  auto now = process_info(process.pid);
-  return now && now->start_time == process.start_time ? now : std::nullopt;
-}
-
 void signal_each(const std::vector<ProcessInfo>& processes, int signal) {
   for (const ProcessInfo& process : processes) {
     if (current_state(process)) kill(process.pid, signal);
