@@ -23,6 +23,8 @@ constexpr auto kKeys = std::to_array<Key>({
    .help = "Where run folders go; every node must see it. The default is in the current folder."},
   {.name = "run.command", .type = kCommand,
    .help = "The program of each rank: a list of arguments, or text for `bash -eo pipefail`. Default: `run-train`."},
+  {.name = "run.framework", .type = kText, .fallback = "none", .choices = "none|auto|transformers|lightning",
+   .help = "Makes an unchanged Hugging Face Trainer or Lightning script [report, save and resume](frameworks.md). `auto` is whichever it uses."},
   {.name = "run.snapshot", .type = kBool,
    .help = "Runs from a copy of the code as it was at submit. Default: for a job of your own program in a git work tree."},
   {.name = "run.snapshot_file_limit", .type = kSize, .fallback = "10M",
