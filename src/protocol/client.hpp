@@ -19,8 +19,12 @@
 //   latest                                       ->  latest {step, path}
 //   saving {step}, then saved {...}              ->  committed             or: failed {error, trace}
 //   busy {seconds}                                                         until the connection closes
+//   last_step {step}
 //
 // Every connection opens with hello.
+//
+// With last_step, rank 0 names the step at which training will end, so that progress and time left can be
+// shown. It may come on any connection, and again with another value.
 //
 // Each save has a connection of its own, and its folder is `staging` with the step appended. A client that
 // names the step in `saving` of its hello gets a folder that no other save of that step has. `saved` may say:

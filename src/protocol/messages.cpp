@@ -20,6 +20,7 @@ auto members(Pulse& m) {
                   m.finished);
 }
 auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite); }
+auto members(LastStep& m) { return std::tie(m.step); }
 auto members(Fence& m) { return std::tie(m.stop); }
 auto members(Passed& m) { return std::tie(m.calls, m.idle, m.saving); }
 auto members(Decision& m) { return std::tie(m.call, m.checkpoint, m.stop, m.signal); }

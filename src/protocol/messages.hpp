@@ -62,6 +62,11 @@ struct Metrics {
   std::optional<bool> loss_is_finite;  // if the line has the training loss
 };
 
+// The step at which the program says that training will end.
+struct LastStep {
+  int64_t step = 0;
+};
+
 // Agreeing on a step: all get Fence, and hold their ranks at their next step. Each answers Passed, and all
 // get the Decision.
 
@@ -151,7 +156,7 @@ struct Finish {
 
 using Message =
     std::variant<Arrive, Prepare, Ready, Start, Pulse, Echo, Metrics, Fence, Passed, Decision, AskLatest,
-                 Latest, Saved, Committed, Inspect, Report, Stop, Fault, Abort, Done, Finish>;
+                 Latest, Saved, Committed, Inspect, Report, Stop, Fault, Abort, Done, Finish, LastStep>;
 
 std::string encode(const Message& message);
 

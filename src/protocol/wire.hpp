@@ -10,7 +10,7 @@
 
 namespace run::protocol {
 
-constexpr int kVersion = 4;
+constexpr int kVersion = 5;
 constexpr size_t kMaxGreetingBytes = 1024;  // until the peer has proved itself
 constexpr size_t kMaxFrameBytes = size_t{1} << 20;
 

@@ -178,8 +178,14 @@ void LeadLog::started_over() { record(log_, "started_over", Json::object()); }
 
 void LeadLog::progress(int64_t first, int64_t step) {
   Json fields{{"first", first}, {"step", step}};
+  if (last_step_) fields["last_step"] = *last_step_;
   if (diverged_step_) fields["diverged_step"] = *diverged_step_;
   record(log_, "progress", fields, Urgency::kLater);
+}
+
+void LeadLog::last_step(int64_t step) {
+  last_step_ = step;
+  record(log_, "last_step", {{"last_step", step}}, Urgency::kLater);
 }
 
 void LeadLog::loss(std::optional<int64_t> diverged_step) {

@@ -85,6 +85,7 @@ class LeadLog {
   void passed_over(const PassedOver& checkpoint);
   void started_over();
   void progress(int64_t first, int64_t step);
+  void last_step(int64_t step);
   void loss(std::optional<int64_t> diverged_step);
   void checkpoint(int64_t step, bool advanced);
   void rewrote_once();
@@ -95,7 +96,9 @@ class LeadLog {
 
  private:
   JsonLog log_;
-  std::optional<int64_t> diverged_step_;  // repeated with the progress, for readers of only the file's end
+  // These two are repeated with the progress, for readers of only the file's end.
+  std::optional<int64_t> last_step_;
+  std::optional<int64_t> diverged_step_;
 };
 
 // request-N.jsonl, by `run stop` or `run cancel`.

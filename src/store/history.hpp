@@ -121,6 +121,7 @@ struct Attempt {
   std::optional<int64_t> diverged_step;  // the loss has not been finite since this step
   std::optional<int64_t> first_step;
   std::optional<int64_t> last_step;
+  std::optional<int64_t> planned_last_step;  // where the program has said that training will end
   std::optional<int64_t> saved_step;
   std::vector<std::pair<int64_t, double>> saves;  // step and time; see Depth
   std::optional<double> began_time;

@@ -63,6 +63,8 @@ void apply_progress(Attempt& attempt, const std::string& name, const Json& line)
     attempt.last_step = line.at("step").get<int64_t>();
     if (!attempt.first_step_time) attempt.first_step_time = line.at("time").get<double>();
   }
+  if (name == "progress" || name == "last_step")
+    attempt.planned_last_step = find_field<int64_t>(line, "last_step");
   if (name == "progress" || name == "loss")
     attempt.diverged_step = find_field<int64_t>(line, "diverged_step");
 }

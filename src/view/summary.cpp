@@ -29,17 +29,31 @@ std::optional<int64_t> latest_step(const store::History& history, const Json& me
   return logged;
 }
 
-void add_progress(Summary& summary, const config::Glance& config) {
+std::optional<int64_t> configured_last_step(const config::Glance& config) {
   for (const char* key : {"train.steps", "params.steps", "params.max_steps"}) {
     const Json steps = config.value(key);
-    if (!steps.is_number() || steps < 1 || steps > 1e15) continue;
-    summary.last_step = steps.get<int64_t>();
-    if (summary.step) summary.progress = static_cast<double>(*summary.step) / steps.get<double>();
-    break;
+    if (steps.is_number() && steps >= 1 && steps <= 1e15) return steps.get<int64_t>();
   }
+  return std::nullopt;
+}
+
+// What the program has said since the run was last submitted or resumed. A resume may have moved the end.
+std::optional<int64_t> planned_last_step(const store::History& history) {
+  if (history.current_attempt() == nullptr) return std::nullopt;
+  for (const store::Attempt& attempt : history.attempts_since_resume() | std::views::reverse) {
+    if (attempt.planned_last_step) return attempt.planned_last_step;
+  }
+  return std::nullopt;
+}
+
+void add_progress(Summary& summary, const config::Glance& config) {
+  const auto planned = planned_last_step(summary.run->history);
+  summary.last_step = planned ? planned : configured_last_step(config);
+  if (summary.step && summary.last_step)
+    summary.progress = static_cast<double>(*summary.step) / static_cast<double>(*summary.last_step);
   const Json epochs = config.value("train.epochs");
   const double epoch = summary.metric("epoch").value_or(0);
-  if (epochs.is_number() && epoch / epochs.get<double>() > summary.progress.value_or(0)) {
+  if (!planned && epochs.is_number() && epoch / epochs.get<double>() > summary.progress.value_or(0)) {
     summary.progress = epoch / epochs.get<double>();
     summary.last_step.reset();
   }

@@ -17,6 +17,11 @@ void EventWriter::note_lost(const std::string& host) {
   if (lost_.insert(host).second) record([host](store::LeadLog& log) { log.lost(host); });
 }
 
+void EventWriter::note_last_step(int64_t step) {
+  if (step > 0 && std::exchange(last_step_, step) != step)
+    record([step](store::LeadLog& log) { log.last_step(step); });
+}
+
 void EventWriter::note_progress(const protocol::Pulse& all, Duration age, bool last) {
   if (all.client && !std::exchange(client_, true)) record([](store::LeadLog& log) { log.client(); });
   const bool due = last || !noted_step_ || age - noted_at_ >= std::max<Duration>(1s, age / 100);

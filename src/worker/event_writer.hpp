@@ -20,6 +20,7 @@ class EventWriter {
 
   void record(std::function<void(store::LeadLog&)> write);
   void note_lost(const std::string& host);
+  void note_last_step(int64_t step);
   // Progress is recorded less often as the attempt grows old, unless this is the `last` time.
   void note_progress(const protocol::Pulse& all, Duration age, bool last = false);
 
@@ -31,6 +32,7 @@ class EventWriter {
   store::LeadLog log_;
   std::set<std::string> lost_;
   bool client_ = false;
+  std::optional<int64_t> last_step_;
   std::optional<int64_t> noted_step_;
   Duration noted_at_{};
 };

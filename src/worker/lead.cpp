@@ -148,6 +148,8 @@ void Lead::on(Member& /*member*/, const protocol::Metrics& metrics) {
   if (values.is_object() && values.value("step", Json()).is_number_integer()) on_nan(values.at("step"));
 }
 
+void Lead::on(Member& /*member*/, const protocol::LastStep& last) { events_.note_last_step(last.step); }
+
 void Lead::on_nan(int64_t step) {
   const Fault fault = divergence_at(step);
   if (fails_on_nan_) return fail(fault);

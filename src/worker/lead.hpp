@@ -31,6 +31,7 @@ class Lead {
   void on(Member& member, const protocol::Ready& ready);
   void on(Member& member, const protocol::Pulse& pulse);
   void on(Member& member, const protocol::Metrics& metrics);
+  void on(Member& member, const protocol::LastStep& last);
   void on(Member& member, const protocol::Passed& passed);
   void on(Member& member, const protocol::AskLatest& question);
   void on(Member& member, const protocol::Saved& saved);

@@ -227,3 +227,25 @@ def test_a_local_run_whose_processes_were_killed_is_not_running(project):
         subprocess.run(["kill", f"-{number}", *map(str, pids)], capture_output=True)
     project.wait_for_no_processes()
     assert [row["state"] for row in project.rows("ls")] == ["failed"]
+
+
+def test_the_program_may_say_where_training_ends(project):
+    config = project.python(
+        """
+with run_client._Connection() as connection:
+    for last in [1000, 40] if rank == 0 else [7]:
+        connection.send("last_step", step=last)
+for step in range(1, 11):
+    run_client.step(step)
+while not (home / "go").exists():
+    time.sleep(0.01)
+""",
+        "params.steps = 20\nresources.ranks_per_node = 2",
+    )
+    process, folder = project.submit_in_background(config, "--local")
+    wait_until(lambda: project.status(folder)["step"] == 10, "the steps are shown")
+    for row in project.status(folder), *project.rows("ls"):
+        assert (row["last_step"], row["progress"]) == (40, 0.25)
+    assert project.status(folder)["seconds_left"] > 0
+    (folder / "go").touch()
+    project.finish(process)
