@@ -150,5 +150,5 @@ for step in (1, 2):
 
 
 def test_a_program_that_only_logs_is_not_taken_for_hung(project):
-    config = project.python("for step in range(40): run_client.log(step); time.sleep(0.1)")
-    assert project.status(project.submit(config, "recovery.start_timeout=2s", "--local"))["attempts"] == 1
+    config = project.python("for step in range(120): run_client.log(step); time.sleep(0.1)")
+    assert project.status(project.submit(config, "recovery.start_timeout=10s", "--local"))["attempts"] == 1

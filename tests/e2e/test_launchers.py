@@ -126,7 +126,7 @@ def test_a_model_of_ones_own(project):
     config = project.command(
         [str(BUILD / "tests/own-model")], "resources.ranks_per_node = 2\noptimizer.lr = 0.05\nmodel.power = 1"
     )
-    slow_start = ["model.delay=4", "recovery.start_timeout=2s", "recovery.max_restarts=0"]
+    slow_start = ["model.delay=24", "recovery.start_timeout=20s", "recovery.max_restarts=0"]
     log = project.submit(config, *slow_start, "--local") / "logs/rank-0.log"
     assert float(log.read_text().rpartition("slope ")[2]) == pytest.approx(3, abs=0.01)
 
