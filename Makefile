@@ -69,7 +69,8 @@ test-upgrade: build tools
 
 chaos: build tools
 	@tests/install-lab
-	"$(TOOLS)/bin/python" tests/e2e/chaos.py --faults $(or $(FAULTS),200) --seed $(or $(SEED),0) --labs $(LABS)
+	"$(TOOLS)/bin/python" tests/e2e/chaos.py --faults $(or $(FAULTS),200) --seed $(or $(SEED),0) --labs $(LABS) \
+	  $(if $(PROGRAMS),--programs $(PROGRAMS))
 
 test-reference: build tools
 	@tests/install-lab

@@ -50,3 +50,27 @@ constexpr std::string_view @name@ = R"template(@text@)template";
 ]])
   target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
 endfunction()
+
+# Compiles the matching files under FOLDER in, as run::templates::NAME from "templates/NAME.hpp": pairs of a
+# relative path and its text. They are sorted by path.
+function(run_embed_folder target folder pattern name)
+  set(root ${PROJECT_SOURCE_DIR}/${folder})
+  file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${root} ${root}/${pattern})
+  set(pairs "")
+  foreach(path ${paths})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${root}/${path})
+    file(READ ${root}/${path} text)
+    string(APPEND pairs "{\"${path}\", R\"template(${text})template\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/templates/${name}.hpp @ONLY CONTENT [[
+#pragma once
+#include <array>
+#include <string_view>
+#include <utility>
+namespace run::templates {
+constexpr auto @name@ = std::to_array<std::pair<std::string_view, std::string_view>>({
+@pairs@});
+}
+]])
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()

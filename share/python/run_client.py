@@ -1,5 +1,10 @@
 """Lets a training program checkpoint, stop and resume under `run`.
 
+    for step, batch in run_client.loop(loader, steps=10_000, model=model, optimizer=optimizer):
+        ...
+
+Or, for a program that saves and loads by itself:
+
     if folder := run_client.latest_checkpoint():
         first = load(folder) + 1
     for step in range(first, last + 1):
@@ -20,6 +25,7 @@ it finds no checkpoint and asks for none. It needs Python 3.8 and nothing else.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import math
 import operator
@@ -32,17 +38,30 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
-__all__ = ["Now", "busy", "checkpoint", "commit_after", "latest_checkpoint", "log", "step"]
+__all__ = [
+    "Now",
+    "alive",
+    "busy",
+    "checkpoint",
+    "commit_after",
+    "last_step",
+    "latest_checkpoint",
+    "log",
+    "loop",
+    "step",
+]
 
 _VERSION = 1  # of the messages, which src/protocol/client.hpp describes
 _SOCKET = os.environ.get("RUN_SOCKET", "")
 _LONGEST_LINE = 100_000
 _LOSS_NAMES = ("loss", "train_loss", "train/loss", "loss/train", "training_loss")
+
+_Batch = TypeVar("_Batch")
 
 
 class Now(NamedTuple):
@@ -192,6 +211,21 @@ def step(step: SupportsIndex) -> Now:
             _state.is_rank = True
             _state.stepper = _Stepper()
         return _state.stepper.step(number)
+
+
+def alive() -> None:
+    """Says that work goes on between two steps, such as the next batch of an evaluation."""
+    with _state.lock:
+        if _state.stepper:
+            _state.stepper.send("alive")
+
+
+def last_step(step: SupportsIndex) -> None:
+    """Names the step at which training will end, so that `run` can show the progress and the time left."""
+    number = _step_number(step)
+    if _SOCKET and _place()[0] == 0:
+        with _Connection() as connection:
+            connection.send("last_step", step=number)
 
 
 def _plain(value: Any) -> object:
@@ -446,6 +480,57 @@ def busy(duration: str | float | timedelta) -> Iterator[None]:
     with _Connection() as connection:
         connection.send("busy", seconds=min(seconds, 1e9))
         yield
+
+
+def _set_epoch(loader: Any, epoch: int) -> None:
+    """A DistributedSampler gives every epoch the same order unless it is told the epoch."""
+    batch_sampler = getattr(loader, "batch_sampler", None)
+    parts = [
+        getattr(owner, name, None) for owner in (loader, batch_sampler) for name in ("sampler", "dataset")
+    ]
+    for part in [loader] if hasattr(loader, "set_epoch") else [batch_sampler, *parts]:
+        if hasattr(part, "set_epoch"):
+            part.set_epoch(epoch)
+
+
+def _check_epoch(epoch: int, batches: int) -> None:
+    if batches == 0:
+        remedy = "; give it something that can be iterated again, such as a DataLoader" if epoch else ""
+        raise ValueError(f"the loader of run_client.loop has no batch for epoch {epoch + 1}{remedy}")
+
+
+def _plain_batches(loader: Iterable[_Batch], epochs: int | None) -> Iterator[_Batch]:
+    for epoch in itertools.islice(itertools.count(), epochs):
+        _set_epoch(loader, epoch)
+        batches = 0
+        for batch in loader:
+            batches += 1
+            yield batch
+        _check_epoch(epoch, batches)
+
+
+def loop(
+    loader: Iterable[_Batch], /, *, steps: int | None = None, epochs: int | None = None, **objects: Any
+) -> Iterator[tuple[int, _Batch]]:
+    """Gives each step's number, from 1, and its batch, until `steps` or `epochs` is reached; by default one epoch.
+
+    Under `run` it also saves and restores the objects, each rank's random state and the position in the data.
+    On a stop it saves and exits the program. An object needs state_dict and load_state_dict; None is left out.
+    """
+    objects = {name: one for name, one in objects.items() if one is not None}
+    for name, one in objects.items():
+        if not hasattr(one, "state_dict") or not hasattr(one, "load_state_dict"):
+            raise TypeError(
+                f"run_client.loop cannot save {name}: a {type(one).__name__} lacks state_dict or load_state_dict"
+            )
+    steps, epochs = (None if limit is None else _step_number(limit) for limit in (steps, epochs))
+    if steps is None and epochs is None:
+        epochs = 1
+    if not _SOCKET:
+        return enumerate(itertools.islice(_plain_batches(loader, epochs), steps), start=1)
+    from run_frameworks.loop import run_loop  # `run` puts it beside this file
+
+    return run_loop(loader, steps, epochs, objects)
 
 
 if _SOCKET:

@@ -151,7 +151,7 @@ void keep_programs(const store::RunFolder& folder, const config::Config& config,
   if (config.uses_recipe() && !is_file(folder.program("run-train")))
     store::keep_program(folder, find_trainer(config, env), "run-train", peer);
   store::keep_program(folder, "/proc/self/exe", "run", peer);
-  if (!config.uses_recipe()) store::keep_client(folder);
+  if (!config.uses_recipe()) store::keep_client(folder, peer);
 }
 
 }  // namespace run::cli

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/load.hpp"
 #include "plan/placeholders.hpp"
 #include "plan/setup.hpp"
 
@@ -125,6 +126,16 @@ std::string python_path(const Site& site, const Env& env) {
   return join(entries, ":");
 }
 
+// What share/python/run_frameworks reads.
+void add_framework(const Config& config, const Site& site, Env& env) {
+  if (const auto limit = config.limit("recovery.hang_timeout"))
+    env["RUN_HANG_SECONDS"] = std::to_string(std::chrono::ceil<std::chrono::seconds>(*limit).count());
+  env.erase("RUN_FRAMEWORK");
+  if (config.text("run.framework") == "none") return;
+  env["RUN_FRAMEWORK"] = config.text("run.framework");
+  env["PYTHONPATH"] = (site.client_dir / "run_frameworks/startup").string() + ":" + env["PYTHONPATH"];
+}
+
 Env environment(const Config& config, const Layout& place, const Site& site, Env env) {
   const std::string thread_count = std::to_string(threads(config, place, site, env));
   if (config.has("resources.cpus_per_rank")) env.erase("OMP_NUM_THREADS");
@@ -158,6 +169,7 @@ Env environment(const Config& config, const Layout& place, const Site& site, Env
   if (!site.code.empty()) env["PYTHONPATH"] = python_path(site, env);
   const auto paths = lookup(env, "PYTHONPATH");
   if (!site.client_dir.empty()) env["PYTHONPATH"] = (paths ? *paths + ":" : "") + site.client_dir.string();
+  if (!site.client_dir.empty()) add_framework(config, site, env);
   if (!site.python_run_dir.empty() && env.contains("PYTHONPATH"))
     env["PYTHONPATH"] = replace_all(env["PYTHONPATH"], site.run_dir.native(), site.python_run_dir.native());
   return env;
@@ -194,6 +206,15 @@ Rank plan_rank(const Config& config, const Layout& place, const Site& site, Env 
   std::ranges::move(command(config, site, placeholders, resume_args(config, place, site)),
                     std::back_inserter(rank.argv));
   return rank;
+}
+
+Strings future_command(const Config& config, const std::filesystem::path& run_dir) {
+  const Site site{.run_dir = run_dir, .local_dir = "LOCAL_DIR", .trainer = "run-train", .run_id = "RUN_ID"};
+  const Placeholders placeholders = placeholders_for(config, {.master_addr = "MASTER_ADDR"}, site);
+  Strings words = filled_list(config, "launch.wrapper", placeholders);
+  std::ranges::move(command(config::with_values(config, {{kRankSetup, nullptr}}), site, placeholders, {}),
+                    std::back_inserter(words));
+  return words;
 }
 
 Rank plan_node_setup(const Config& config, const Layout& place, const Site& site, Env inherited) {

@@ -30,7 +30,7 @@ struct Site {
   std::string gloo_interface;  // empty if Gloo's own choice will do
 
   std::string socket;                // where the ranks reach their worker
-  std::filesystem::path client_dir;  // holds run_client.py
+  std::filesystem::path client_dir;  // holds run_client.py and run_frameworks/
   std::filesystem::path checkpoint;  // the file of recovery.checkpoint_glob to resume from, or empty
   std::string run_id;
   std::filesystem::path python_run_dir;  // stands for run_dir in PYTHONPATH, unless it is empty
@@ -52,6 +52,9 @@ Placeholders placeholders_for(const config::Config& config, const layout::Layout
 
 // The program and environment of the rank at `place`.
 Rank plan_rank(const config::Config& config, const layout::Layout& place, const Site& site, Env inherited);
+
+// The command of rank 0 in a run that does not exist yet, for people to read.
+Strings future_command(const config::Config& config, const std::filesystem::path& run_dir);
 
 // The program for setup.node, in the environment of the node's first rank.
 Rank plan_node_setup(const config::Config& config, const layout::Layout& place, const Site& site,

@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/units.hpp"
-#include "templates/run_client.py.hpp"
+#include "templates/python_files.hpp"
 
 namespace run::store {
 namespace {
@@ -73,10 +73,18 @@ void keep_program(const RunFolder& folder, const fs::path& source, const std::st
   rename_path(draft, target);
 }
 
-void keep_client(const RunFolder& folder) {
+void keep_client(const RunFolder& folder, const std::optional<RunFolder>& peer) {
   create_dir(folder.client_dir().parent_path());
   create_dir(folder.client_dir());
-  replace_file(folder.client_dir() / "run_client.py", templates::run_client_py);
+  for (const auto& [name, text] : templates::python_files) {
+    const fs::path file = folder.client_dir() / name;
+    if (read_file_if_there(file) == text) continue;
+    create_dir(file.parent_path());
+    // Runs share the files, which saves time and a quota of files.
+    const fs::path theirs = peer.value_or(folder).client_dir() / name;
+    if (read_file_if_there(theirs) != text || link(theirs.c_str(), file.c_str()) != 0)
+      replace_file(file, text);
+  }
 }
 
 }  // namespace run::store

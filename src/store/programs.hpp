@@ -13,6 +13,6 @@ void keep_program(const RunFolder& folder, const fs::path& source, const std::st
                   const std::optional<RunFolder>& peer = std::nullopt);
 
 // Gives the run this version of run_client.py.
-void keep_client(const RunFolder& folder);
+void keep_client(const RunFolder& folder, const std::optional<RunFolder>& peer = std::nullopt);
 
 }  // namespace run::store

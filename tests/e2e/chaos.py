@@ -1,4 +1,4 @@
-"""chaos.py [--faults N] [--seed S] [--labs L]: throws seeded random faults at runs on the lab.
+"""chaos.py [--faults N] [--seed S] [--labs L] [--programs P ...]: throws seeded random faults at runs on the lab.
 
 Every run must complete with the weights of an undisturbed one, bit for bit, leave no process behind, and
 load no damaged checkpoint. The seed fixes each run's program, shape, faults and delays; the machine's timing
@@ -22,9 +22,22 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import OWN_FILES, Lab, Project, check_result, events, process_stat, running_cluster, wait_until
+from support import (
+    OWN_FILES,
+    Lab,
+    Project,
+    check_result,
+    events,
+    process_stat,
+    running_cluster,
+    training_script,
+    wait_until,
+)
 
 FAULTS_PER_RUN = 7
+SCRIPTS = ["trainer", "lightning", "ddp", "fsdp"]  # in scripts/
+PROGRAMS = ["client", "gpt", "files", *SCRIPTS]
+SCRIPT_ARGS = ["--epochs=100", "--pause=0.2"]
 TIMES = ["recovery.heartbeat_timeout=5s", "recovery.hang_timeout=8s", "recovery.start_timeout=40s"]
 TIMES += ["recovery.stop_timeout=8s", "launch.timeout=20s", "recovery.max_restarts=20"]
 GPT = [
@@ -48,18 +61,31 @@ def undisturbed_gpt():
         return weights_of(project.submit(project.gpt(), *GPT, "resources.ranks_per_node=2", "--local"))
 
 
+@functools.cache
+def undisturbed_script(kind):
+    with tempfile.TemporaryDirectory() as scratch:
+        project = Project(Path(scratch))
+        config = training_script(project, kind, SCRIPT_ARGS[0])
+        return (project.submit(config, "resources.ranks_per_node=2", "--local") / "final.txt").read_text()
+
+
 class Trial:
     """One run on a cluster of its own, and the faults that it meets."""
 
-    def __init__(self, lab, seed):
+    def __init__(self, lab, seed, program):
         self.lab = lab
         self.random = random.Random(seed)
-        self.program = ["client", "gpt", "files"][seed % 3]
+        self.program = program
         self.damaged = []  # steps, each with the first attempt that could load it
         self.met = []
         settings = [*TIMES, "resources.nodes=2", f"resources.spare_nodes={self.random.choice([0, 1])}"]
         if self.program == "gpt":
             config, more = lab.gpt(), GPT
+        elif self.program in SCRIPTS:
+            config = training_script(lab, self.program, *SCRIPT_ARGS)
+            # Until a script reaches its training, only these two say that it resumes and that it hangs.
+            more = ["recovery.restart=true", "recovery.silence_timeout=90s", "recovery.start_timeout=90s"]
+            more += ["checkpoint.every=7"]
         else:
             config, more = lab.toy(self.program), ["resources.ranks_per_node=2", "recovery.restart=true"]
             more += [f"launch.tasks={self.random.choice(['per-rank', 'per-node'])}"]
@@ -120,6 +146,11 @@ class Trial:
             self.lab.operate(step, node)
         self.lab.call("scontrol", "update", f"NodeName={node}", "State=RESUME", status=None)
 
+    def wait_for_checkpoint(self):
+        saves = lambda: set(self.folder.glob("c*/step-*"))  # noqa: E731
+        before = saves()
+        wait_until(lambda: saves() - before or self.has_ended(), "there is a new checkpoint")
+
     # The faults. Each returns whether it has found something to strike.
 
     def rank_exits(self):
@@ -166,9 +197,7 @@ class Trial:
 
     def time_is_up(self):
         # Two allocations with no checkpoint would rightly end the run.
-        saves = lambda: set(self.folder.glob("c*/step-*"))  # noqa: E731
-        before = saves()
-        wait_until(lambda: saves() - before or self.has_ended(), "there is a new checkpoint")
+        self.wait_for_checkpoint()
         return self.lab.call("scancel", "-s", "USR1", self.job(), status=None).returncode == 0
 
     def run_is_stopped_and_resumed(self):
@@ -186,7 +215,7 @@ class Trial:
             for pid in ranks:
                 os.kill(pid, signal.SIGSTOP)
             newest = max(self.folder.glob(pattern), key=lambda path: int(path.stem[5:]))
-            file = newest if newest.is_file() else max(newest.glob("[!m]*"))
+            file = newest if newest.is_file() else max(filter(Path.is_file, newest.glob("[!m]*")))
             data = file.read_bytes()
             file.write_bytes(data[:-2] + bytes([b ^ 1 for b in data[-2:-1]]) + data[-1:])
             self.damaged.append((int(newest.stem[5:]), self.attempts()))
@@ -210,6 +239,8 @@ class Trial:
     def strike(self, fault):
         """As the attempt starts, in its midst, or in a save. Then waits for the next attempt."""
         moment = self.random.choice(["starting", "training", "saving"])
+        if moment != "starting" and self.program in SCRIPTS:
+            self.wait_for_checkpoint()
         if moment != "starting":
             self.any_rank(0)
             self.pause(2 if self.program == "gpt" else 1)
@@ -240,9 +271,15 @@ class Trial:
         else:
             (self.folder / "finish").touch()
             self.lab.run("wait", self.folder)
-            check_result(self.folder)
+            self.check_final_weights()
         self.lab.wait_for_no_processes()
         self.check_loads()
+
+    def check_final_weights(self):
+        if self.program in SCRIPTS:
+            assert (self.folder / "final.txt").read_text() == undisturbed_script(self.program)
+        else:
+            check_result(self.folder)
 
     def check_loads(self):
         """toy.py says if it is handed a damaged checkpoint. Files of its own are for it to check."""
@@ -253,13 +290,13 @@ class Trial:
             assert step not in [e["step"] for e in map(json.loads, lines) if e["event"] == "resumed"]
 
 
-def try_run(seed, faults):
+def try_run(seed, program, faults):
     """Returns the faults that the run met, or None if it did not hold up."""
     root = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
     with running_cluster(f"chaos{os.getpid()}x{seed}") as cluster:
         lab = Lab(root, cluster)
         try:
-            trial = Trial(lab, seed)
+            trial = Trial(lab, seed, program)
             trial.play(faults)
         except Exception:
             shutil.copy(f"/tmp/slurm-lab-{cluster['LAB']}/slurmctld.log", root)
@@ -284,8 +321,10 @@ def main():
     parser.add_argument("--faults", type=int, default=200, help="at least so many")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--labs", type=int, default=3, help="clusters at a time")
+    parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS)
     args = parser.parse_args()
-    undisturbed_gpt()
+    if "gpt" in args.programs:
+        undisturbed_gpt()
 
     lock, shuffler = threading.Lock(), random.Random(args.seed)
     deck, met, failed, seeds = [], [], [], iter(range(args.seed * 1000, sys.maxsize))
@@ -296,7 +335,7 @@ def main():
                 while len(deck) < FAULTS_PER_RUN:
                     deck.extend(shuffler.sample(Trial.FAULTS, len(Trial.FAULTS)))
                 seed, faults = next(seeds), [deck.pop(0) for _ in range(min(FAULTS_PER_RUN, args.faults))]
-            result = try_run(seed, faults)
+            result = try_run(seed, args.programs[seed % len(args.programs)], faults)
             failed.append(seed) if result is None else met.extend(result)
 
     with ThreadPoolExecutor(args.labs) as pool:

@@ -157,6 +157,16 @@ def rank_env(folder, rank):
     return dict(line.split("=", 1) for line in lines if "=" in line)
 
 
+def training_script(project, kind, *args):
+    """The config of one of the scripts in scripts/: trainer, lightning, or a loop with ddp or fsdp."""
+    shutil.copytree(REPO / "tests/e2e/scripts", project.dir, dirs_exist_ok=True)
+    script = (
+        [f"with_{kind}.py"] if kind in ("trainer", "lightning") else ["with_loop.py", f"--variant={kind}"]
+    )
+    command = json.dumps([sys.executable, *script, "--out={run_dir}", *args])
+    return project.write(f'run = {{command = {command}, framework = "auto"}}\nresources.cpus_per_rank = 1')
+
+
 def sample_text(length):
     words = ["the", "king", "shall", "not", "speak", "of", "love", "and", "war,", "my", "lord.\n", "é"]
     return " ".join(random.Random(0).choices(words, k=length))[:length]
