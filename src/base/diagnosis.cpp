@@ -30,9 +30,53 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"illegal memory access|device-side assert|misaligned address|unspecified launch failure", kMaybe,
      "a GPU kernel failed, most often over an index out of range; CUDA_LAUNCH_BLOCKING=1 in [env] shows "
      "which"},
+    {"insufficient shared memory|killed by signal: bus error|unable to allocate shared memory|unable to "
+     "write to file </torch_",
+     kNone,
+     "the data loaders ran out of shared memory: use fewer workers or a lower prefetch_factor, or give a "
+     "container the node's /dev/shm"},
     {"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing|unexpected pos ", kNone,
      "the disk or your quota is full: free some space or lower checkpoint.keep, then resume; the older "
      "checkpoints are whole"},
+    {"too many open files|received 0 items of ancdata", kNone,
+     "the program ran out of file descriptors, as data loaders often do: put `ulimit -n hard` in setup.rank, "
+     "or call torch.multiprocessing.set_sharing_strategy(\"file_system\")"},
+    {"dataloader worker (pid", kNone,
+     "a data loader's worker died, most often for lack of memory: raise resources.memory, or use fewer "
+     "workers; with num_workers=0 its own error shows"},
+    {"dataloader timed out", kNone,
+     "a data loader's worker was slower than the loader's `timeout`: check the file system that holds the "
+     "data, or raise it"},
+    {"cannot re-initialize cuda in forked subprocess", kNone,
+     "a data loader's worker used the GPU: keep the dataset on the CPU, or pass "
+     "multiprocessing_context=\"spawn\""},
+    {"expected to have finished reduction|were not used in producing the loss", kNone,
+     "some parameters got no gradient: freeze them, or have DDP look for them, with "
+     "strategy=\"ddp_find_unused_parameters_true\" in Lightning or ddp_find_unused_parameters=True in "
+     "Trainer"},
+    {"does not match the world size|in lightning, but the|but your machine only has", kNone,
+     "Lightning's devices and num_nodes differ from [resources]: make them match, or leave them out and set "
+     "run.framework = \"auto\""},
+    {"no valid checkpoint found in output directory", kNone,
+     "resume_from_checkpoint=True needs a checkpoint, which a new run lacks: drop it, since run.framework = "
+     "\"auto\" resumes by itself"},
+    {"already exists and is not empty", kNone,
+     "the script refuses an output folder that is in use, as it is after a restart: pass its "
+     "--overwrite_output_dir"},
+    {"weights only load failed", kNone,
+     "torch.load refuses a checkpoint that holds other objects than tensors: if the file is your own, load "
+     "it with weights_only=False"},
+    {"couldn't connect to 'https://huggingface|localentrynotfounderror|offlinemodeisenabled", kNone,
+     "the node cannot reach the Hugging Face Hub: download the files on a login node first, and set "
+     "HF_HUB_OFFLINE = \"1\" in [env]"},
+    {"gatedrepoerror|access a gated repo", kNone,
+     "that model needs your Hugging Face token: export HF_TOKEN before you submit"},
+    {"no api key configured|api_key not configured|run initialization has timed out", kNone,
+     "Weights & Biases cannot be reached from the node: set WANDB_MODE = \"offline\" in [env], or use `run "
+     "export`"},
+    {"mismatched input '=' expecting", kNone,
+     "Hydra takes a value with = in it only in quotes: write \"ckpt_path='{checkpoint}'\" in "
+     "recovery.resume_args"},
     {"op.preamble.length|collective mismatch", kNone,
      "the ranks made different collective calls: each must make the same ones, and callbacks must decide "
      "alike"},

@@ -4,14 +4,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "cli/code.hpp"
 #include "cli/new_run.hpp"
+#include "plan/program.hpp"
 #include "plan/script.hpp"
+#include "slurm/cluster.hpp"
 #include "slurm/library.hpp"
 #include "slurm/sbatch.hpp"
+#include "supervise/program_source.hpp"
 
 namespace run::cli {
 namespace {
@@ -31,6 +35,20 @@ std::string file_system_of(const fs::path& path) {
     std::tie(type, longest) = std::pair(fields[2], fields[1].size());
   }
   return type;
+}
+
+slurm::Answer try_submitting(const config::Config& config, const Strings& options, const Env& env) {
+  const plan::Job job = future_job(config);
+  const fs::path script = fs::temp_directory_path() / ("run-doctor-" + random_hex(6));
+  create_file(script, plan::render_script(job), 0600);
+  slurm::Answer answer =
+      slurm::test_submit(script, slurm::submission_env(env, plan::names_of(job.sbatch)), options);
+  unlink(script.c_str());
+  return answer;
+}
+
+std::string on_one_line(const slurm::Answer& answer) {
+  return replace_all(replace_all(answer.message, "sbatch: ", ""), "\n", "; ");
 }
 
 }  // namespace
@@ -103,28 +121,35 @@ Finding check_command(const config::Config& config, const Env& env) {
 }
 
 Finding check_resumes(const config::Config& config) {
-  const auto script_has = [&](std::string_view text) {
-    return std::ranges::any_of(command_words(config), [&](const std::string& word) {
-      return (word.ends_with(".py") || word.ends_with(".sh")) &&
-             contains(tail_of(word, 0, size_t{1} << 20), text);
-    });
-  };
-  const bool is_told = script_has("RUN_DIR") || std::ranges::any_of(config.settings(), [](const auto& entry) {
-                         return !entry.first.starts_with("recovery.") &&
-                                contains(lower(to_line(entry.second.value)), "run_dir");
-                       });
+  const std::string source = supervise::read_program_source(config, ".");
+  const bool is_told =
+      contains(source, "RUN_DIR") || std::ranges::any_of(config.settings(), [](const auto& entry) {
+        return !entry.first.starts_with("recovery.") &&
+               contains(lower(to_line(entry.second.value)), "run_dir");
+      });
   if (config.has("recovery.checkpoint_glob") && !is_told) {
     return {"recovery", Severity::kWarning,
             "recovery.checkpoint_glob looks in {run_dir}, but nothing tells the program to save there",
             "put {run_dir} into run.command, as in --out {run_dir}/ckpt"};
   }
+  if (plan::framework_in(source) && !plan::is_expected_to_resume(config, source) &&
+      config.resumable() != false) {
+    return {"recovery", Severity::kWarning,
+            fmt::format("the program trains with {}, which run can save, stop and resume at the right sample",
+                        plan::framework_in(source).value_or("")),
+            R"(set run.framework = "auto"; the script needs no change)"};
+  }
   if (config.resumable() == true) return {"recovery", Severity::kOk, "the program is restarted and requeued"};
   if (config.resumable() == false)
     return {"recovery", Severity::kOk, "recovery.restart is false, so a fault ends the run"};
-  if (script_has("run_client"))
-    return {"recovery", Severity::kOk, "the program uses run_client, so it is restarted and requeued"};
+  if (plan::is_expected_to_resume(config, source)) {
+    return {"recovery", Severity::kOk,
+            fmt::format("the program uses {}, so it is restarted and requeued",
+                        contains(source, "run_client") ? "run_client" : "a framework that run attaches to")};
+  }
   return {"recovery", Severity::kWarning,
-          "unless the program uses run_client or run::train, a fault or the time limit ends the run",
+          "unless the program uses run_client, run::train or run.framework, a fault or the time limit ends "
+          "the run",
           "use one of those, or set recovery.checkpoint_glob and recovery.resume_args"};
 }
 
@@ -136,14 +161,26 @@ Finding check_libslurm(const Env& env) {
           "if there is one, name it in RUN_LIBSLURM"};
 }
 
+std::optional<Finding> check_queue_limit(const config::Config& config, int64_t points, const Env& env) {
+  const auto try_array = [&](int64_t size) {
+    return try_submitting(config, {fmt::format("--array=0-{}", size - 1)}, env);
+  };
+  const int64_t size = std::min(points, slurm::read_array_limit(""));
+  const slurm::Answer answer = try_array(size);
+  if (!answer.refused || !contains_any(answer.message, {"MaxSubmit", "GrpSubmit"})) return std::nullopt;
+  const auto fits = [&](int one) { return !try_array(one).refused; };
+  const auto sizes = std::views::iota(1, static_cast<int>(size));
+  const int64_t room = std::ranges::partition_point(sizes, fits) - sizes.begin();
+  return Finding{
+      "sweep", Severity::kProblem,
+      fmt::format("the sweep has {}, but Slurm would queue only {} more of your jobs now: {}",
+                  count_of(points, "point"), room, on_one_line(answer)),
+      "split the sweep, or choose a slurm.qos with a higher limit; `sacctmgr show qos` lists them"};
+}
+
 Finding check_with_sbatch(const config::Config& config, const Env& env) {
-  const plan::Job job = future_job(config);
-  const fs::path script = fs::temp_directory_path() / ("run-doctor-" + random_hex(6));
-  create_file(script, plan::render_script(job), 0600);
-  const slurm::Answer answer =
-      slurm::test_submit(script, slurm::submission_env(env, plan::names_of(job.sbatch)));
-  unlink(script.c_str());
-  const std::string said = replace_all(replace_all(answer.message, "sbatch: ", ""), "\n", "; ");
+  const slurm::Answer answer = try_submitting(config, {}, env);
+  const std::string said = on_one_line(answer);
   if (answer.refused)
     return {"sbatch", Severity::kProblem, "it would refuse the job: " + said,
             "change [resources] or [slurm]; `run submit --dry-run` shows what it asks for"};

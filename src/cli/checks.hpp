@@ -18,4 +18,8 @@ advise::Finding check_with_sbatch(const config::Config& config, const Env& env);
 // Nothing after Ctrl-C, which cancels it.
 std::optional<advise::Finding> check_live(const config::Config& config, const Invocation& invocation);
 
+// A problem if a limit of the user's QOS or account has no room for a job array of so many points.
+std::optional<advise::Finding> check_queue_limit(const config::Config& config, int64_t points,
+                                                 const Env& env);
+
 }  // namespace run::cli

@@ -1,6 +1,7 @@
 #include "cli/code.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -8,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/signals.hpp"
+#include "plan/program.hpp"
 #include "store/git.hpp"
 #include "store/programs.hpp"
 #include "store/snapshot.hpp"
@@ -24,6 +26,8 @@ bool mentions(const Fd& file, std::string_view text) {
   return false;
 }
 
+bool is_binary(const fs::path& path) { return read_file(path, 4) == "\177ELF"; }
+
 // A binary that the user builds, and so may rebuild, and that works from another folder. One that finds its
 // libraries by $ORIGIN does not, and neither does the interpreter of a virtual environment.
 bool is_own_binary(const std::string& word, const fs::path& cwd) {
@@ -31,7 +35,7 @@ bool is_own_binary(const std::string& word, const fs::path& cwd) {
   if (!contains(word, "/") || !is_file(path) || path.filename().string().starts_with("python")) return false;
   const bool in_project =
       is_within(fs::canonical(path), store::find_project(cwd, current_env()).value_or(cwd));
-  return in_project && read_file(path, 4) == "\177ELF" && !mentions(open_file(path, O_RDONLY), "$ORIGIN");
+  return in_project && is_binary(path) && !binary_mentions(path, "$ORIGIN");
 }
 
 // Warns if a word of the command is a path that will not mean in the snapshot what it means here.
@@ -115,6 +119,30 @@ void explain_snapshot(const store::RunFolder& folder, const config::Config& conf
   for (const std::string& word : command_words(config)) {
     if (word != info.program) check_path(word.substr(word.find('=') + 1), folder, info);
   }
+}
+
+void warn_of_unfrozen_code(const store::RunFolder& folder, const config::Config& config,
+                           const store::RunInfo& info) {
+  if (config.find<bool>("run.snapshot") == false) return;
+  Strings live;
+  for (const std::string& script : plan::scripts_named_in(plan::command_text(config))) {
+    const fs::path used = info.work_dir(folder) / script;
+    if (is_file(used) && !is_within(fs::canonical(used), fs::canonical(folder.dir))) live.push_back(script);
+  }
+  for (const std::string& link : info.links) {
+    const bool is_code = link.ends_with(".py") || is_file(folder.code() / link / "__init__.py");
+    if (is_code && !has(live, link)) live.push_back(link);
+  }
+  if (live.empty()) return;
+  warn("{} is not frozen, so later edits reach the job when it starts or restarts; {}", abridge(live, 5),
+       info.snapshot_of
+           ? "only what is in the work tree and not ignored by git is copied"
+           : "submit from a git work tree, or set run.snapshot to true, or to false to accept this");
+}
+
+bool binary_mentions(const fs::path& path, std::string_view text) {
+  return is_file(path) && access(path.c_str(), R_OK) == 0 && is_binary(path) &&
+         mentions(open_file(path, O_RDONLY), text);
 }
 
 }  // namespace run::cli

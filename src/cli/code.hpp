@@ -26,4 +26,11 @@ void freeze_program(const store::RunFolder& folder, const config::Config& config
 void explain_snapshot(const store::RunFolder& folder, const config::Config& config,
                       const store::RunInfo& info);
 
+// Warns of the program's code that a job will take as it is then, and not as it is now.
+void warn_of_unfrozen_code(const store::RunFolder& folder, const config::Config& config,
+                           const store::RunInfo& info);
+
+// False if the file is no compiled program.
+bool binary_mentions(const fs::path& path, std::string_view text);
+
 }  // namespace run::cli

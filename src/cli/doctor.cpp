@@ -9,7 +9,8 @@
 #include "cli/checks.hpp"
 #include "cli/commands.hpp"
 #include "cli/new_run.hpp"
-#include "config/load.hpp"
+#include "cli/program_arguments.hpp"
+#include "cli/program_checks.hpp"
 #include "plan/doubts.hpp"
 #include "plan/job.hpp"
 #include "slurm/controller.hpp"
@@ -82,12 +83,20 @@ class Findings {
   int problems_ = 0;
 };
 
-// Of a sweep, a point for each different request to Slurm. None if the config is wrong.
-std::vector<config::Config> check_file(const DoctorOptions& options, Findings& findings, const Env& env) {
+struct Checked {
+  std::vector<config::Config> configs;  // of a sweep, a point for each different request to Slurm
+  int64_t points = 0;
+};
+
+// The result is empty if the config is wrong.
+Checked check_file(const DoctorOptions& options, Findings& findings, const Invocation& invocation) {
+  const Env& env = invocation.env;
   std::vector<config::Config> configs;
+  int64_t points = 0;
   std::vector<plan::Options> requests;
   findings.attempt("config", [&] {
-    const config::Sweep sweep = config::load_sweep(options.file, options.overrides, env);
+    const config::Sweep sweep = load_with_arguments(options.file, options.overrides, invocation);
+    points = std::ssize(sweep.points);
     for (const config::Config& config : sweep.points) check_config(config, world_size(config, {}));
     findings.add(
         {"config", Severity::kOk,
@@ -103,13 +112,16 @@ std::vector<config::Config> check_file(const DoctorOptions& options, Findings& f
       requests.push_back(request);
       configs.push_back(config);
     }
+    for (const std::string& warning : check_program(sweep, env))
+      findings.add({"config", Severity::kWarning, warning});
     findings.add(check_resumes(configs.front()));
     findings.add(check_root(configs.front()));
   });
-  return configs;
+  return {configs, points};
 }
 
-void check_cluster(const std::vector<config::Config>& configs, Findings& findings, const Env& env) {
+void check_cluster(const Checked& checked, Findings& findings, const Env& env) {
+  const std::vector<config::Config>& configs = checked.configs;
   if (!find_program("sbatch", env))
     return findings.add({"Slurm", Severity::kProblem, "there is no sbatch on PATH",
                          "go to a login node, or load Slurm's module; `run submit --local` needs none"});
@@ -131,6 +143,8 @@ void check_cluster(const std::vector<config::Config>& configs, Findings& finding
     const advise::Finding verdict = check_with_sbatch(config, env);
     if (verdict.severity != Severity::kOk || findings.problems() == before) findings.add(verdict);
   }
+  if (configs.empty() || checked.points < 2) return;
+  if (const auto finding = check_queue_limit(configs.front(), checked.points, env)) findings.add(*finding);
 }
 
 int examine(DoctorOptions options, const Invocation& invocation) {
@@ -141,14 +155,13 @@ int examine(DoctorOptions options, const Invocation& invocation) {
     throw UsageError("there is no config.toml here to check",
                      "name the config, or write one with `run init`");
   Findings findings(options.json, invocation.env);
-  const auto configs =
-      options.file.empty() ? std::vector<config::Config>() : check_file(options, findings, invocation.env);
-  check_cluster(configs, findings, invocation.env);
+  const Checked checked = options.file.empty() ? Checked() : check_file(options, findings, invocation);
+  check_cluster(checked, findings, invocation.env);
   if (options.file.empty()) note("that is the cluster alone; `run doctor CONFIG` checks a config against it");
   if (options.live && findings.problems() > 0)
     note("no job was tried, since it would meet the same problems");
   if (options.live && findings.problems() == 0) {
-    const auto finding = check_live(configs.front(), invocation);
+    const auto finding = check_live(checked.configs.front(), invocation);
     if (!finding) return kExitInterrupted;
     findings.add(*finding);
   }

@@ -1,9 +1,12 @@
 #include "cli/dry_run.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/new_run.hpp"
 #include "plan/array.hpp"
+#include "plan/rank.hpp"
 #include "plan/script.hpp"
 #include "slurm/cluster.hpp"
 
@@ -38,6 +41,11 @@ int dry_run(const config::Sweep& sweep, bool gated, const Env& env) {
   } catch (const UsageError& error) {
     warn("{}", error.what());
   }
+  const config::Config& first = sweep.points.front();
+  const fs::path runs = fs::path(first.text("run.root")) / first.text("run.name");
+  Strings command = plan::future_command(first, sweep.keys.empty() ? runs / "run_N" : runs / "sweep_N/run_0");
+  std::ranges::transform(command, command.begin(), shell_quote);
+  note("each rank{} runs: {}", sweep.keys.empty() ? "" : " of run_0", join(command, " "));
   if (sweep.keys.empty()) {
     write_stdout(plan::render_script(future_job(sweep.points.front()), gated));
     return 0;

@@ -4,6 +4,8 @@
 #include "cli/commands.hpp"
 #include "cli/dry_run.hpp"
 #include "cli/new_run.hpp"
+#include "cli/program_arguments.hpp"
+#include "cli/program_checks.hpp"
 #include "cli/work.hpp"
 #include "config/load.hpp"
 
@@ -19,11 +21,12 @@ struct SubmitOptions {
 
 int submit(const SubmitOptions& options, const Invocation& invocation) {
   const Env& env = invocation.env;
-  config::Sweep sweep = config::load_sweep(options.file, options.overrides, env);
+  config::Sweep sweep = load_with_arguments(options.file, options.overrides, invocation);
   const bool is_sweep = !sweep.keys.empty();
   if (options.launch.local && !is_sweep && sweep.points.front().has("launch.node_rank") && !options.dry_run)
     return work(sweep.points.front(), {}, invocation);
   check_configs(sweep.points, options.launch);
+  for (const std::string& warning : check_program(sweep, env)) warn("{}", warning);
   if (options.dry_run) return dry_run(sweep, !options.launch.after.empty(), env);
   for (config::Config& config : sweep.points) {
     check_can_launch(config, options.launch, env);
@@ -50,6 +53,7 @@ int submit(const SubmitOptions& options, const Invocation& invocation) {
     made->keep();
     const Ready& first = launching.runs.front();
     explain_snapshot(first.folder, first.config, store::read_info(first.folder));
+    if (making.job) warn_of_unfrozen_code(first.folder, first.config, store::read_info(first.folder));
   };
   return launch(launching, env, signals);
 }
@@ -64,9 +68,10 @@ Subcommand add_submit(CLI::App& app) {
   parser->add_flag("--dry-run", options->dry_run,
                    "Print the sbatch script, with run_N for the folder; write nothing");
   add_launch_flags(*parser, options->launch);
-  add_examples(*parser, {"run submit gpt.toml resources.nodes=4 --follow",
-                         "run submit gpt.toml 'sweep.optimizer.lr=[1e-3, 3e-4]'",
-                         "run submit evaluate.toml --after gpt"});
+  add_examples(*parser,
+               {"run submit gpt.toml resources.nodes=4 --follow",
+                "run submit gpt.toml 'sweep.optimizer.lr=[1e-3, 3e-4]'",
+                "run submit evaluate.toml --after gpt", "run submit job.toml -- --words --for=your-program"});
   return {parser, [options](const Invocation& invocation) { return submit(*options, invocation); }};
 }
 

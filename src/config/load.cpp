@@ -86,6 +86,15 @@ void add_file(Settings& settings, const fs::path& file, const Env& env, Strings 
   for (auto& [name, setting] : own) lay_over(settings, name, std::move(setting));
 }
 
+std::string suggest_override(const Settings& settings, const std::string& name, bool recipe) {
+  if (settings.contains("params." + name)) return "did you mean params." + name + "?";
+  std::string hint = suggest_key(name);
+  if (recipe) return hint;
+  if (contains_any(hint, {"mean optimizer.", "mean model.", "mean data."}))
+    hint = "values of your own go in [params]";
+  return hint + (hint.ends_with('?') ? " A" : "; a") + "rguments for your program go after --";
+}
+
 void add_overrides(Settings& settings, const Strings& overrides) {
   const bool recipe =
       !settings.contains("run.command") &&
@@ -101,7 +110,7 @@ void add_overrides(Settings& settings, const Strings& overrides) {
     if (name == "extends")
       reject_at(origin, "extends works only in a file", "put it on the config's first line");
     const Key* key = find_key(name, recipe);
-    if (key == nullptr) reject_at(origin, "unknown key " + name, suggest_key(name));
+    if (key == nullptr) reject_at(origin, "unknown key " + name, suggest_override(settings, name, recipe));
     lay_over(settings, name, {read_argument(*key, std::string_view(text).substr(equals + 1)), origin});
   }
 }

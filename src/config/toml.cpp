@@ -150,7 +150,10 @@ std::string to_toml(const Config& config) {
       text += toml_name(name) + " = " + toml_value(value) + "\n";
     }
   }
-  return std::string(kFrozenHeader) + text;
+  const char* about_code =
+      config.uses_recipe() ? ""
+                           : "# It holds no code: for the run's own, submit it from the snapshot in code/.\n";
+  return std::string(kFrozenHeader) + about_code + text;
 }
 
 }  // namespace run::config

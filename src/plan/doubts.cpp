@@ -22,11 +22,17 @@ void near_placeholders(const Config& config, const std::string& key, const std::
     if (pieces[i - 1].ends_with('$') || name.size() > 100 || std::ranges::find(known, name) != known.end())
       continue;
     const auto near = std::ranges::find_if(known, [&](const std::string& one) {
-      return edit_distance(name, one) == 1 || one == "params." + name;
+      return edit_distance(lower(name), lower(one)) <= 1 || one == "params." + name;
     });
-    if (near != known.end())
+    const bool is_word = pieces[i].size() > name.size() && !name.empty() && !is_digit(name.front()) &&
+                         std::ranges::all_of(name, is_word_char);
+    if (near != known.end()) {
       doubts.push_back(
           fmt::format("{} has {{{}}}, which is left as it is; did you mean {{{}}}?", key, name, *near));
+    } else if (is_word && key.starts_with("env.")) {
+      doubts.push_back(
+          fmt::format("{} has {{{}}}, which is no placeholder, and is left as it is", key, name));
+    }
   }
 }
 
@@ -36,8 +42,8 @@ Strings doubts(const Config& config) {
   Strings doubts;
   for (const auto& [key, setting] : config.settings()) {
     const std::string text = config::plain_text(setting.value);
-    if (key == "run.command" || key == "launch.wrapper" || key.starts_with("env.") ||
-        key.starts_with("setup.")) {
+    if (key == "run.command" || key == "launch.wrapper" || key == "notify.command" ||
+        key.starts_with("recovery.") || key.starts_with("env.") || key.starts_with("setup.")) {
       near_placeholders(config, key, text, doubts);
     }
     if (key.starts_with("env.") && (text.starts_with('$') || contains(text, ":$"))) {

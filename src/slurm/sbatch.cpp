@@ -112,8 +112,10 @@ Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings opt
   }
 }
 
-Answer test_submit(const fs::path& script, const Env& env) {
-  const Output output = capture({"sbatch", "--test-only", script}, env, std::chrono::seconds(30));
+Answer test_submit(const fs::path& script, const Env& env, Strings options) {
+  options.insert(options.begin(), {"sbatch", "--test-only"});
+  options.push_back(script);
+  const Output output = capture(options, env, std::chrono::seconds(30));
   return {.refused = !output.exit.ok(),
           .message = output.timed_out ? "sbatch did not answer" : std::string(trim(output.err))};
 }

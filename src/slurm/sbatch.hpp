@@ -29,6 +29,6 @@ Env submission_env(Env env, const Strings& options);
 Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings options = {});
 
 // Asks whether Slurm would take the job. The answer names none.
-Answer test_submit(const fs::path& script, const Env& env);
+Answer test_submit(const fs::path& script, const Env& env, Strings options = {});
 
 }  // namespace run::slurm

@@ -7,16 +7,12 @@ namespace run::store {
 namespace {
 
 // The entries that a git command prints, with -z, for the tree less `skipped`.
-Strings ask_git(const fs::path& tree, const fs::path& skipped, Env env, const Strings& arguments) {
-  // Set in git's hooks, these would point every command at the outer repository.
-  for (const char* name : {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}) env.erase(name);
-  Strings argv{"git", "--no-optional-locks", "-C", tree};
-  argv.insert(argv.end(), arguments.begin(), arguments.end());
-  argv.emplace_back("-z");
-  if (skipped != tree && is_within(skipped, tree)) {
-    argv.insert(argv.end(), {"--", ":(exclude,literal)" + skipped.lexically_relative(tree).string()});
-  }
-  const Output output = capture(argv, env, std::chrono::minutes(10));
+Strings ask_git(const fs::path& tree, const fs::path& skipped, const Env& env, Strings arguments) {
+  arguments.emplace_back("-z");
+  if (skipped != tree && is_within(skipped, tree))
+    arguments.insert(arguments.end(),
+                     {"--", ":(exclude,literal)" + skipped.lexically_relative(tree).string()});
+  const Output output = run_git(tree, arguments, env);
   if (!output.exit.ok()) throw Error("git " + output.exit.describe() + ": " + std::string(trim(output.err)));
   Strings entries = split(output.out, '\0');
   std::erase(entries, "");
@@ -24,6 +20,14 @@ Strings ask_git(const fs::path& tree, const fs::path& skipped, Env env, const St
 }
 
 }  // namespace
+
+Output run_git(const fs::path& tree, const Strings& arguments, Env env) {
+  // Set in git's hooks, these would point every command at the outer repository.
+  for (const char* name : {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}) env.erase(name);
+  Strings argv{"git", "--no-optional-locks", "-C", tree};
+  argv.insert(argv.end(), arguments.begin(), arguments.end());
+  return capture(argv, env, std::chrono::minutes(10));
+}
 
 std::optional<fs::path> find_work_tree(const fs::path& dir) {
   if (is_file(dir / ".git/HEAD") || is_file(dir / ".git")) return dir;

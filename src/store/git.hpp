@@ -5,8 +5,12 @@
 #include "base/env.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/process.hpp"
 
 namespace run::store {
+
+// Runs git in the work tree, whatever repository the environment names.
+Output run_git(const fs::path& tree, const Strings& arguments, Env env);
 
 // The top of the git work tree that the folder is in.
 std::optional<fs::path> find_work_tree(const fs::path& dir);

@@ -20,6 +20,8 @@ struct RunFolder {
   fs::path script() const { return dir / "job.sbatch"; }
   fs::path info() const { return dir / "run.json"; }
   fs::path program(const std::string& name) const { return dir / "bin" / name; }
+  // run_frameworks writes this when it cannot attach to the program.
+  fs::path not_attached() const { return dir / "not-attached.txt"; }
   fs::path client_dir() const { return dir / "bin" / "python"; }
   fs::path events() const { return dir / "events"; }
   fs::path metrics() const { return dir / "metrics.jsonl"; }

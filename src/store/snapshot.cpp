@@ -13,6 +13,7 @@
 #include "base/error.hpp"
 #include "base/file_tree.hpp"
 #include "base/signals.hpp"
+#include "store/frozen_git.hpp"
 #include "store/git.hpp"
 #include "store/run_folder.hpp"
 
@@ -116,6 +117,11 @@ class Snapshot {
       const std::string dir = without_slash(child(top, listed));
       if (!is_skipped(dir) && !is_done(dir)) make_dir(dir);
     }
+    Strings links;
+    for (const std::string& link : links_) {
+      if (link.starts_with(child(top, ""))) links.push_back(link.substr(child(top, "").size()));
+    }
+    freeze_repository(source(top), target_ / top, links, env_);
   }
 
   // Whether copying the folder would take more than the limit. It looks no further than it must.

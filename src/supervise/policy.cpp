@@ -128,10 +128,14 @@ std::optional<store::Verdict> final_verdict(const store::History& history, const
   if (rules.resumable == false)
     return end(State::kFailed, "it is not restarted, since recovery.restart is false");
   // Until its ranks have run, any program can start again at no cost.
-  if (has_worked && !is_resumable(history, rules)) {
-    return end(State::kFailed,
-               "it is not restarted, since it would begin at its first step again; see run_client, "
-               "recovery.checkpoint_glob or recovery.restart");
+  // Neither does it cost anything if the cluster ends a program that is still on its way to the client.
+  const bool was_interrupted =
+      stop == cause::kPreempted || (last.fault && last.fault->cause == cause::kNodeLost);
+  if (has_worked && !is_resumable(history, rules) && !(was_interrupted && situation.expects_client)) {
+    return end(
+        State::kFailed,
+        "it is not restarted, since it would begin at its first step again; see run.framework, run_client, "
+        "recovery.checkpoint_glob or recovery.restart");
   }
   if (!stop.empty() && !situation.own_job) return end(State::kStopped, detail);
   return std::nullopt;

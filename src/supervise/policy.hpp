@@ -24,11 +24,12 @@ struct Rules {
 // What the history cannot tell.
 struct Situation {
   store::CheckpointProgress progress;
-  Strings nodes;            // that the allocation has now; none outside Slurm
-  bool own_job = false;     // so it can go back to the queue
-  bool requeued = false;    // Slurm has done that already
-  bool can_restart = true;  // within this allocation
-  bool can_replace = true;  // the cluster has other nodes for those that are left out
+  Strings nodes;                // that the allocation has now; none outside Slurm
+  bool own_job = false;         // so it can go back to the queue
+  bool requeued = false;        // Slurm has done that already
+  bool can_restart = true;      // within this allocation
+  bool can_replace = true;      // the cluster has other nodes for those that are left out
+  bool expects_client = false;  // the program's source shows that it will use the client
 };
 
 struct Decision {

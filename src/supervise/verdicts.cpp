@@ -1,4 +1,5 @@
 #include "supervise/verdicts.hpp"
+#include "supervise/program_source.hpp"
 
 #include <algorithm>
 
@@ -118,7 +119,8 @@ Decision judge(const Context& run, const store::History& history, const std::opt
                       .nodes = job && job->is_running() ? hosts_in(job->nodes) : Strings(),
                       .own_job = run.allocation.batch,
                       .requeued = job && job->restarts > run.allocation.life,
-                      .can_restart = can_restart};
+                      .can_restart = can_restart,
+                      .expects_client = !is_resumable(history, rules) && expects_client(run)};
   Decision decision = decide(history, rules, situation);
   if (decision.verdict.action != store::Action::kRequeue || decision.left_out.empty()) return decision;
   const Strings excluded = exclusions_for(run, decision.left_out);

@@ -88,6 +88,18 @@ Strings python_roots(const fs::path& code) {
   return roots;
 }
 
+// `uv run` installs the project that it finds into the project's environment. In a snapshot, that would point
+// the user's own environment at the snapshot's code.
+bool uv_would_change_users_environment(const fs::path& code, const fs::path& cwd, const Env& env) {
+  const fs::path name = lookup(env, "UV_PROJECT_ENVIRONMENT").value_or(".venv");
+  std::error_code error;
+  for (fs::path dir = cwd; is_within(dir, code); dir = dir.parent_path()) {
+    const fs::path real = fs::canonical(dir / name, error);
+    if (!error && !is_within(real, fs::canonical(code))) return true;
+  }
+  return false;
+}
+
 // The snapshot can stand in only for entries that are seen to lead into its source, links or not.
 Env with_real_python_path(Env env, const fs::path& source) {
   Strings entries = split(lookup(env, "PYTHONPATH").value_or(""), ':');
@@ -148,6 +160,8 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
 
   config::check_required_env(config, env);  // a site may keep variables from its jobs
   Env inherited = in_snapshot ? with_real_python_path(env, attempt.snapshot_of) : env;
+  if (in_snapshot && uv_would_change_users_environment(folder.code(), cwd_, env))
+    inherited.emplace("UV_NO_SYNC", "1");
   for (const char* name :
        {protocol::SupervisorAddress::kVariable, protocol::kConfigVariable, protocol::kRunIdVariable})
     inherited.erase(name);

@@ -17,12 +17,19 @@ bool is_shell(const ProcessInfo& process) {
 }
 
 // These start a program and read its output, and pass no signal on.
-bool is_launcher(const ProcessInfo& process) { return has({"conda", "mamba", "time"}, process.name); }
+bool is_launcher(const ProcessInfo& process) { return has({"conda", "time"}, process.name); }
+
+// These pass TERM on, but kill the program a few seconds later. They rename themselves to "mamba run ...".
+bool is_impatient_launcher(const ProcessInfo& process) {
+  return process.name.starts_with("mamba") || process.name.starts_with("micromamba");
+}
 
 std::vector<ProcessInfo> search(const ProcessTree& tree, const ProcessInfo& process, int signal,
                                 const WaitsForChild& waits) {
   const bool handles = process.handles(signal);
-  if (!is_shell(process) && (handles || !(is_launcher(process) || waits(process.pid)))) return {process};
+  const bool is_wrapper = is_shell(process) || is_impatient_launcher(process) ||
+                          (!handles && (is_launcher(process) || waits(process.pid)));
+  if (!is_wrapper) return {process};
   std::vector<ProcessInfo> below;
   for (const ProcessInfo& child : tree.children(process.pid))
     std::ranges::move(search(tree, child, signal, waits), std::back_inserter(below));
@@ -30,6 +37,7 @@ std::vector<ProcessInfo> search(const ProcessTree& tree, const ProcessInfo& proc
   std::vector<ProcessInfo> ready = below;
   std::erase_if(ready, [&](const ProcessInfo& one) { return !one.handles(signal); });
   if (!ready.empty()) return ready;
+  if (is_impatient_launcher(process) && !below.empty()) return below;
   if (handles) return {process};  // a script with a trap
   below.insert(below.begin(), process);
   return below;

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "config/config.hpp"
+
+// What can be told about a user's program from the text of its command and its scripts, without running it.
+namespace run::plan {
+
+// run.command as one text; empty for a built-in recipe.
+std::string command_text(const config::Config& config);
+
+// The files that a command or a shell script may start: train.py, go.sh, and pkg/train.py for -m pkg.train.
+Strings scripts_named_in(std::string_view text);
+
+// The value of run.framework that fits a program, if it seems to train with one of those frameworks.
+std::optional<std::string> framework_in(std::string_view source);
+
+// Whether the program will tell `run` that it can be resumed, once it has got far enough.
+bool is_expected_to_resume(const config::Config& config, std::string_view source);
+
+}  // namespace run::plan
