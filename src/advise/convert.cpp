@@ -1,63 +1,58 @@
 #include "advise/convert.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <ranges>
 
-#include "advise/request.hpp"
+#include "advise/command.hpp"
+#include "advise/recovery.hpp"
 #include "advise/set_up.hpp"
+#include "advise/training_line.hpp"
 #include "base/error.hpp"
 
 namespace run::advise {
 namespace {
 
-// The commands of a statement: what stands between its ;, && and line breaks, less the keywords.
-std::vector<Words> commands_in(const std::string& statement) {
-  std::vector<Words> commands(1);
-  for (const Word& word : shell_words(statement)) {
-    if (word.is_operator && has({";", "&&", "&", ";;"}, word.text)) {
-      if (word.text == "&" && !commands.back().empty()) commands.back().push_back(word);
-      commands.emplace_back();
-    } else if (!commands.back().empty() ||
-               !has({"if", "then", "else", "while", "until", "do", "!", "{"}, word.raw)) {
-      commands.back().push_back(word);
-    }
-  }
-  std::erase_if(commands, [](const Words& words) { return words.empty(); });
-  return commands;
-}
-
-bool is_compound(const std::string& statement) {
-  const Words words = shell_words(statement);
-  return has({"if", "for", "while", "until", "case", "function", "{"}, words.front().raw) ||
-         words.front().raw.ends_with("()") || (words.size() > 1 && words[1].raw == "()");
-}
-
 class Converter {
  public:
-  Converter(const std::string& script, const std::filesystem::path& file, std::filesystem::path cwd)
-      : file_(file), cwd_(std::move(cwd)), request_(draft_, leftovers_) {
+  Converter(const std::string& text, const std::filesystem::path& file) {
     draft_.set("run.name", name_like(file.stem().string()));
-    request_.read_directives(script);
-    statements_ = shell_statements(
-        request_.is_array() ? replace_all(script, "SLURM_ARRAY_TASK_ID", kTaskVariable) : script, file);
+    draft_.set_framework();
+    draft_.remark("", fmt::format("From {}. Check this with `run doctor`, and start it with `run submit`.",
+                                  file.filename().string()));
+    check_interpreter(split(text, '\n').front());
+    directives_ = convert_directives(text, draft_, unconverted_);
+    const std::vector<Statement> statements = shell_statements(
+        directives_.is_array ? replace_all(text, "SLURM_ARRAY_TASK_ID", kTaskVariable) : text, file);
+    const Variables from_slurm(directives_.allocation.variables());
+    auto divided = divide_at_training(statements, from_slurm, unconverted_.not_converted);
+    if (!divided) {
+      throw UsageError(file.string() + " has no line that starts a program with srun, torchrun or python",
+                       "put srun before the line that trains, or start from `run init`");
+    }
+    script_ = std::move(*divided);
+    for (auto* part : {&script_.before, &script_.after})
+      requeues_itself_ |= take_requeue_lines(*part, file.filename(), unconverted_);
+    for (const Statement& statement : script_.before)
+      std::ranges::move(variables_set(statement.text), std::back_inserter(set_by_script_));
   }
 
-  Conversion convert() {
-    const size_t index = find_launch();
-    request_.read_launch(launch_, statements_[index].line, variables_);
-    write_command(statements_[index].line);
-    for (const Statement& later : statements_ | std::views::drop(index + 1)) leave_behind(later);
-    SetUp set_up(draft_, leftovers_, shell_text(launch_.command), cwd_);
-    for (size_t earlier = index; earlier-- > 0;) set_up.add_before(statements_[earlier]);
-    if (const auto& folder = request_.folder()) set_up.add_before({1, "cd " + shell_quote(*folder)});
-    if (request_.is_array()) set_up.add_before({1, fmt::format("export {}={{params.task}}", kTaskVariable)});
-    set_up.write();
-    write_recovery();
-    Conversion result{"", listed(leftovers_.not_converted), listed(leftovers_.not_needed)};
-    draft_.remark("", fmt::format("From {}. Check this with `run doctor`, and start it with `run submit`.",
-                                  file_.filename().string()));
+  Conversion convert(const std::filesystem::path& cwd) {
+    const LaunchLine& launch = script_.launch;
+    const size_t line = script_.training.line;
+    const bool chooses_gpus = has(set_by_script_, "CUDA_VISIBLE_DEVICES") ||
+                              contains(script_.training.text, "CUDA_VISIBLE_DEVICES");
+    const ConvertedResources resources =
+        convert_resources(directives_, launch, line, chooses_gpus, draft_, unconverted_);
+    const ConvertedCommand command = convert_command(launch, line, set_by_script_, draft_, unconverted_);
+    std::vector<Statement> kept = write_set_up(command, cwd);
+    kept.push_back({line, command.text});
+    for (const Statement& statement : kept) check_inputs(statement, resources.allocation);
+    check_launch_variables(resources.ranks);
+    for (const Statement& statement : script_.after) leave_out(statement);
+
+    Conversion result{.before = resources.before, .after = resources.after};
+    result.question = convert_recovery(directives_, launch, requeues_itself_, draft_, unconverted_);
+    result.not_converted = unconverted_.not_converted.list();
+    result.not_needed = unconverted_.not_needed.list();
     if (!result.not_converted.empty())
       draft_.remark("", "Not converted:\n  " + join(result.not_converted, "\n  "));
     result.config = draft_.toml();
@@ -65,117 +60,104 @@ class Converter {
   }
 
  private:
-  static Strings listed(const std::multimap<size_t, std::string>& lines) {
-    Strings list;
-    for (const auto& [line, text] : lines) list.push_back(fmt::format("line {}: {}", line, text));
-    return list;
+  void check_interpreter(const std::string& first_line) {
+    if (!first_line.starts_with("#!")) return;
+    const Words words = shell_words(first_line.substr(2));
+    const auto has_word = [&](const Strings& names) {
+      return std::ranges::any_of(words,
+                                 [&](const Word& word) { return has(names, program_name(word.text)); });
+    };
+    if (!has_word({"bash", "sh"})) {
+      unconverted_.not_converted.add({1, first_line},
+                                     "the script was read as bash, which now runs its lines");
+    } else if (has_word({"-l", "--login", "-el", "-le"})) {
+      unconverted_.not_converted.add(
+          {1, first_line}, "setup.job is no login shell; source there what the job needs of your profile");
+    }
   }
 
-  // Makes the likeliest command a statement of its own, and returns its index.
-  size_t find_launch() {
-    std::optional<std::pair<size_t, size_t>> best;
-    Variables variables;
-    for (size_t index = 0; index < statements_.size(); ++index) {
-      if (const auto assignment = assignment_in(statements_[index].text)) {
-        variables[assignment->name] = assignment->is_array() ? "" : assignment->value();
-        continue;
+  std::vector<Statement> write_set_up(const ConvertedCommand& command, const std::filesystem::path& cwd) {
+    const LaunchLine& launch = script_.launch;
+    std::vector<Statement> statements = script_.before;
+    statements.insert(statements.end(), command.shared_values.begin(), command.shared_values.end());
+    if (const auto& folder = directives_.folder)
+      statements.insert(statements.begin(), {folder->line, "cd " + shell_quote(folder->text)});
+    if (directives_.is_array)
+      draft_.append("setup.job", fmt::format("export {}={{params.task}}", kTaskVariable));
+    if (launch.launcher && launch.launcher->is_kept() && !has(set_by_script_, "OMP_NUM_THREADS"))
+      draft_.set("env.OMP_NUM_THREADS", "1",
+                 "else each process of " + launch.launcher->name + " would take all CPUs");
+    SetUpNeeds needs{command.text, script_.training.text, {"OMP_NUM_THREADS"}, cwd};
+    if (!launch.srun) needs.overwritten.emplace_back("CUDA_VISIBLE_DEVICES");
+    return convert_set_up(statements, needs, draft_, unconverted_);
+  }
+
+  // Lists a kept statement that reads something which a run does not have, or has with another value.
+  void check_inputs(const Statement& statement, const Allocation& allocation) {
+    if (!function_in(statement.text) &&
+        (uses_arguments(statement.text) || calls(statement.text, {"getopts", "shift"}))) {
+      unconverted_.not_converted.add(
+          statement, "a run has no arguments of the script's: put them in [params], and use {params.NAME}");
+    }
+    auto before = directives_.allocation.variables();
+    auto after = allocation.variables();
+    for (const std::string& name : variables_read(statement.text)) {
+      const bool task_count_was_implied = before[name].empty() && name != "SLURM_CPUS_PER_TASK";
+      if (name.starts_with("SLURM_ARRAY_")) {
+        unconverted_.not_converted.add(statement,
+                                       fmt::format("${} is not the same in a run; see [sweep]", name));
+      } else if (before[name] != after[name] && !task_count_was_implied) {
+        const auto shown = [](const std::string& value) { return value.empty() ? "not set" : value; };
+        unconverted_.not_converted.add(statement, fmt::format("${} was {}, and is now {}", name,
+                                                              shown(before[name]), shown(after[name])));
       }
-      const std::vector<Words> commands = commands_in(statements_[index].text);
-      for (size_t part = 0; part < commands.size(); ++part) {
-        LaunchLine line = read_launch_line(commands[part], variables);
-        if (line.likelihood() == 0 || (best && line.likelihood() < launch_.likelihood())) continue;
-        std::tie(best, launch_, variables_) = std::tuple(std::pair(index, part), std::move(line), variables);
+    }
+  }
+
+  // Lists the variables by which the script steered srun, torchrun or its program's number of ranks.
+  void check_launch_variables(int64_t ranks) {
+    const auto world_size = script_.variables.value_of({.raw = "$WORLD_SIZE"});
+    for (const Statement& statement : script_.before) {
+      for (const std::string& name : variables_set(statement.text)) {
+        const bool steers = name.starts_with("PET_") || has({"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES",
+                                                             "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE"},
+                                                            name);
+        if (steers) {
+          unconverted_.not_converted.add(statement, "[resources] decides the number of ranks; check it");
+        } else if (name == "WORLD_SIZE" && !script_.launch.launcher && world_size != std::to_string(ranks)) {
+          unconverted_.not_converted.add(
+              statement, fmt::format("run sets it to {}, the number of ranks that it starts", ranks));
+        }
       }
     }
-    if (!best) {
-      throw UsageError(file_.string() + " has no line that starts a program with srun, torchrun or python",
-                       "put srun before the line that trains, or start from `run init`");
-    }
-    const auto [index, part] = *best;
-    const Statement whole = statements_[index];
-    if (is_compound(whole.text)) {
-      leftovers_.give_up(whole, whole.text.starts_with("for")
-                                    ? "only the training command in it was taken; make the loop a [sweep], "
-                                      "and its variable a placeholder"
-                                    : "only the training command in it was taken");
-      return index;
-    }
-    std::vector<Statement> parts;
-    for (const Words& command : commands_in(whole.text)) parts.push_back({whole.line, shell_text(command)});
-    const auto place = statements_.erase(statements_.begin() + static_cast<ptrdiff_t>(index));
-    statements_.insert(place, parts.begin(), parts.end());
-    return index + part;
   }
 
-  void write_command(size_t line) {
-    const Words& words = launch_.command;
-    const std::string text = shell_text(words);
-    Strings texts;
-    for (const Word& word : words) texts.push_back(word.text);
-    const bool plain = std::ranges::all_of(words, &Word::literal) && !assigned_in(words.front());
-    draft_.set("run.command", plain ? Json(texts) : Json(text));
-    leftovers_.check_arguments({line, text});
-    if (launch_.launcher.empty() && (contains(text, "torchrun ") || contains(text, "accelerate launch"))) {
-      leftovers_.not_converted.emplace(
-          line, "the launcher inside the command's quotes (take it out, and set resources.ranks_per_node)");
-    }
-    if (!launch_.rest.empty() && launch_.rest.front().text == "||") {
-      leftovers_.not_needed.emplace(line, shell_text(launch_.rest) + " (run sees to a program that fails)");
-    } else if (!launch_.rest.empty() && launch_.rest.front().text != "&") {
-      const bool only_logs = launch_.rest.front().text != "<" && (!contains(shell_text(launch_.rest), "|") ||
-                                                                  contains(shell_text(launch_.rest), "tee"));
-      (only_logs ? leftovers_.not_needed : leftovers_.not_converted)
-          .emplace(line, shell_text(launch_.rest) + " (output goes to the run folder)");
-    }
-    for (const std::string& word : texts) {
-      const std::string option = word.starts_with("--") ? split(word, '=').front() : "";
-      if (contains(option, "resume")) resume_option_ = option;
-      const auto mentions = [&](const char* part) { return contains(option, part); };
-      const bool is_place = mentions("dir") || mentions("path") || option == "--out" || option == "--output";
-      if (is_place && !mentions("resume") &&
-          (mentions("out") || mentions("save") || mentions("ckpt") || mentions("checkpoint")))
-        output_option_ = option;
-    }
-  }
-
-  void leave_behind(const Statement& statement) {
-    const std::string program = shell_words(statement.text).front().text;
-    if (is_requeue_hack(statement.text)) {
-      leftovers_.skip(statement, "run requeues a resumable program");
-    } else if (has({"wait", "exit", "echo", "date"}, program) || contains(statement.text, "=$!") ||
-               contains(statement.text, "=$?")) {
-      leftovers_.skip(statement, "run watches the program, and records its end");
+  void leave_out(const Statement& statement) {
+    const Words words = shell_words(statement.text);
+    const auto assignment = assignment_in(statement.text);
+    const bool only_reports = has({"wait", "exit", "echo", "date"}, words[0].text) &&
+                              std::ranges::none_of(words, &Word::is_operator);
+    if (only_reports || (assignment && has({"$!", "$?"}, assignment->value))) {
+      unconverted_.not_needed.add(statement, "run watches the program, and records its end");
     } else {
-      leftovers_.give_up(statement,
-                         "it follows the training: use notify.command, or a second run with --after");
+      unconverted_.not_converted.add(
+          statement, "it follows the training: use notify.command, or a second run with --after");
     }
   }
 
-  void write_recovery() {
-    const bool requeues_itself = std::ranges::any_of(statements_, is_requeue_hack, &Statement::text);
-    if (!requeues_itself && !request_.is_requeued())
-      return draft_.suggest_recovery(resume_option_, output_option_);
-    draft_.set("recovery.restart", true, "the script was requeued, so the program finds its own checkpoints");
-    draft_.suggest("recovery.stop_signal", "USR1", "if it saves on that, and not on TERM");
-  }
-
-  std::filesystem::path file_;
-  std::filesystem::path cwd_;
   Draft draft_;
-  Leftovers leftovers_;
-  Request request_;
-  std::vector<Statement> statements_;
-  LaunchLine launch_;
-  Variables variables_;  // as they stand at the launch
-  std::string resume_option_ = "--resume";
-  std::string output_option_;
+  UnconvertedLines unconverted_;
+  Directives directives_;
+  DividedScript script_;
+  Strings set_by_script_;  // the variables, before the training
+  bool requeues_itself_ = false;
 };
 
 }  // namespace
 
 Conversion convert_script(const std::string& script, const std::filesystem::path& file,
                           const std::filesystem::path& cwd) {
-  return Converter(script, file, cwd).convert();
+  return Converter(script, file).convert(cwd);
 }
 
 }  // namespace run::advise

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "config/keys.hpp"
 #include "config/toml.hpp"
@@ -40,6 +41,15 @@ std::string as_comment(const std::string& text) {
   return "# " + replace_all(printable(text), "\n", "\n# ") + "\n";
 }
 
+bool is_placeholder(const std::string& name) {
+  if (!contains(name, ".")) return has({"run_dir", "run_id", "local_dir"}, name);
+  const auto in_table = [&](const config::Key& key) {
+    return config::table_of(key.name) == config::table_of(name);
+  };
+  return std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '.' || c == '-'; }) &&
+         !name.starts_with("sweep.") && std::ranges::any_of(config::keys(), in_table);
+}
+
 }  // namespace
 
 Draft::Entry& Draft::entry(const std::string& key) {
@@ -59,10 +69,14 @@ void Draft::append(const std::string& list, const std::string& item) { entry(lis
 
 void Draft::remark(const std::string& table, const std::string& text) { remarks_.emplace_back(table, text); }
 
+void Draft::set_framework() {
+  set("run.framework", "auto", "a Trainer or Lightning script reports, saves and resumes by itself");
+}
+
 void Draft::suggest_recovery(const std::string& resume_option, const std::string& output_option) {
   remark("recovery",
          "To be restarted after a fault, a preemption or the time limit, the program must be resumable.\n"
-         "Either it uses run_client, or " +
+         "A Trainer or Lightning script is, and so is a program that uses run_client. Any other is if\n" +
              (output_option.empty() ? "it saves under {run_dir}"
                                     : "you give it " + output_option + " {run_dir}/ckpt") +
              " and you fill in these two:");
@@ -96,6 +110,17 @@ std::string Draft::toml() const {
     if (!body.empty()) text += fmt::format("\n[{}]\n{}", table, body);
   }
   return text;
+}
+
+std::string without_placeholders(std::string_view text) {
+  const Strings parts = split(text, '{');
+  std::string escaped = parts.front();
+  for (const std::string& part : parts | std::views::drop(1)) {
+    const std::string name = part.substr(0, part.find('}'));
+    const bool is_filled = name != part && !escaped.ends_with('$') && is_placeholder(name);
+    escaped += is_filled ? "{{" + name + "}" + part.substr(name.size()) : "{" + part;
+  }
+  return escaped;
 }
 
 std::string name_like(std::string_view text) {

@@ -18,6 +18,8 @@ class Draft {
   // A comment under the table's name, or with "" at the top.
   void remark(const std::string& table, const std::string& text);
 
+  // For a program of the user's own.
+  void set_framework();
   // Suggests the keys by which a program that saves by itself is restarted.
   void suggest_recovery(const std::string& resume_option = "--resume", const std::string& output_option = "");
 
@@ -36,6 +38,9 @@ class Draft {
   std::vector<Entry> entries_;
   std::vector<std::pair<std::string, std::string>> remarks_;
 };
+
+// Escapes what a config would fill in, such as {run_id}, so that the text stays as it is.
+std::string without_placeholders(std::string_view text);
 
 // A run.name that is as near to the text as a folder's name can be.
 std::string name_like(std::string_view text);

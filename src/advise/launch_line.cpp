@@ -1,213 +1,230 @@
 #include "advise/launch_line.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace run::advise {
 namespace {
 
-// Options whose value may be the next word. Any other of srun's has it after an =, or has none.
-bool srun_takes_value(const std::string& name) {
-  return has({"nodes",
-              "ntasks",
-              "ntasks-per-node",
-              "cpus-per-task",
-              "gpus",
-              "gpus-per-node",
-              "gpus-per-task",
-              "gres",
-              "time",
-              "mem",
-              "mem-per-cpu",
-              "mem-per-gpu",
-              "partition",
-              "account",
-              "job-name",
-              "jobid",
-              "output",
-              "error",
-              "nodelist",
-              "exclude",
-              "constraint",
-              "chdir",
-              "cpu-bind",
-              "cpu_bind",
-              "gpu-bind",
-              "distribution",
-              "mpi",
-              "export",
-              "wait",
-              "hint",
-              "environment",
-              "container-image",
-              "container-mounts",
-              "container-workdir",
-              "container-name",
-              "-m",
-              "-W"},
-             name);
-}
+constexpr int kDeepestShell = 3;
 
-bool launcher_takes_value(const std::string& name) {
-  return !has({"standalone", "no-python", "run-path", "module", "-m", "use-env", "multi-gpu", "use-deepspeed",
-               "use-fsdp", "cpu", "same-network", "no-local-rank", "no-ssh", "debug", "virtual-local-rank",
-               "allow-run-as-root", "oversubscribe"},
-              name);
-}
+LaunchLine read_at_depth(Words words, const Variables& variables, int depth);
 
-std::string program_in(const Word& word) { return word.text.substr(word.text.rfind('/') + 1); }
-
-bool starts_option(const Word& word) {
-  return !word.is_operator && word.text.size() > 1 && word.text.starts_with('-');
-}
-
-template <typename Read, typename TakesValue>
-plan::Options take_options(Words& words, size_t at, const Read& read, const TakesValue& takes_value) {
-  plan::Options options;
-  const auto take = [&] {
-    std::string text = words[at].text;
-    words.erase(words.begin() + static_cast<ptrdiff_t>(at));
-    return text;
-  };
-  while (at < words.size() && starts_option(words[at])) {
-    const std::string text = take();
-    if (text == "--") break;
-    plan::Option& option = options.emplace_back(read(text));
-    if (!option.value && takes_value(option.name) && at < words.size()) option.value = take();
-  }
-  return options;
-}
-
-plan::Option read_launcher_option(const std::string& text) {
-  plan::Option option = text.starts_with("--") ? plan::read_option(text) : plan::Option{text};
-  std::ranges::replace(option.name, '_', '-');
-  return option;
-}
-
-Words with_variables_opened(const Words& words, const Variables& variables, int depth = 3) {
-  Words opened;
-  for (const Word& word : words) {
-    const auto found = variables.find(variable_in(word.raw).value_or(""));
-    const Words inner = found != variables.end() ? shell_words(found->second) : Words();
-    const bool is_part =
-        inner.size() > 1 || (inner.size() == 1 && (inner[0].text == "torchrun" || is_python(inner[0].text)));
-    if (!is_part) opened.push_back(word);
-    for (const Word& part : inner) {
-      if (is_part && part.raw != "\n") opened.push_back(part);
-    }
-  }
-  return depth > 1 ? with_variables_opened(opened, variables, depth - 1) : opened;
-}
-
-// The launcher that starts at this word, and how many words name it.
-std::pair<std::string, size_t> launcher_at(const Words& words, size_t at) {
-  const std::string name = program_in(words[at]);
-  const auto text = [&](size_t index) { return index < words.size() ? words[index].text : ""; };
-  if (name.starts_with("torchrun") || has({"deepspeed", "mpirun", "mpiexec"}, name)) return {name, 1};
-  if (name == "accelerate" && text(at + 1) == "launch") return {"accelerate launch", 2};
-  const size_t flags = text(at + 1) == "-u" ? 1 : 0;
-  const std::string module = is_python(name) && text(at + flags + 1) == "-m" ? text(at + flags + 2) : "";
-  return has({"torch.distributed.run", "torch.distributed.launch"}, module)
-             ? std::pair(module, flags + 3)
-             : std::pair(std::string(), size_t{0});
-}
-
-void take_launcher(LaunchLine& line) {
-  Words& words = line.command;
-  for (size_t at = 0; at < words.size() && !words[at].text.ends_with(".py"); ++at) {
-    const auto [name, length] = launcher_at(words, at);
-    if (length == 0) continue;
-    // The Python that stands beside the launcher.
-    Word python = words[at];
-    if (!is_python(python.text)) {
-      python.raw = replace_all(python.raw, program_in(python), "python");
-      python.text = shell_words(python.raw).front().text;
-    }
-    const auto place = [&] { return words.begin() + static_cast<ptrdiff_t>(at); };
-    words.erase(place(), place() + static_cast<ptrdiff_t>(length));
-    line.launcher = name;
-    line.launcher_options = take_options(words, at, read_launcher_option, launcher_takes_value);
-    bool needs_python = !name.starts_with("mpi");
-    for (const plan::Option& option : line.launcher_options) {
-      if (has({"nproc-per-node", "num-gpus"}, option.name)) line.processes = option.value;
-      if (has({"-m", "module"}, option.name)) words.insert(place(), {"-m", "-m"});
-      needs_python = needs_python && option.name != "no-python";
-    }
-    if (needs_python) words.insert(place(), python);
-    return;
-  }
-}
-
-}  // namespace
-
-std::optional<std::string> variable_in(std::string_view word) {
-  if (!word.starts_with('$')) return std::nullopt;
-  const std::string_view name =
-      word.starts_with("${") && word.ends_with('}') ? word.substr(2, word.size() - 3) : word.substr(1);
-  return !name.empty() && std::ranges::all_of(name, is_word_char) ? std::optional(std::string(name))
-                                                                  : std::nullopt;
-}
-
-std::optional<std::string> assigned_in(const Word& word) {
-  const std::string name = word.raw.substr(0, word.raw.find('='));
-  const bool is_name = !name.empty() && name != word.raw && std::ranges::all_of(name, is_word_char);
-  return is_name ? std::optional(name) : std::nullopt;
-}
-
-int LaunchLine::likelihood() const {
-  const auto last_command = std::find_if(command.rbegin(), command.rend(), [](const Word& word) {
-                              return word.is_operator && has({";", "&&"}, word.text);
-                            }).base();
-  const auto program =
-      std::find_if(last_command, command.end(), [](const Word& word) { return !assigned_in(word); });
-  if (program == command.end() ||
-      has({"echo", "printf", "which", "export", "module", "source", "."}, program->text))
-    return 0;
-  const auto any = [&](const auto& test) {
-    return std::ranges::any_of(command, [&](const Word& word) { return test(word.text); });
-  };
-  const bool python = any(is_python) && !any([](const std::string& text) {
-                        return has({"-c", "pip", "venv", "--version"}, text);
-                      });
-  const int kind = (launcher.empty() ? 0 : 8) + (has_srun ? 3 : 0) + (python ? 2 : 0) +
-                   (program->text.starts_with("./") ? 1 : 0);
-  return kind + (kind > 0 && any([](const std::string& text) { return contains(text, "train"); }) ? 2 : 0);
-}
-
-LaunchLine read_launch_line(Words words, const Variables& variables) {
-  LaunchLine line;
-  words = with_variables_opened(words, variables);
-  const auto cut_at_operator = [&] {
-    const auto sign = std::ranges::find_if(words, &Word::is_operator);
-    line.rest.insert(line.rest.begin(), sign, words.end());
-    words.erase(sign, words.end());
-  };
-  cut_at_operator();
-  size_t at = 0;
-  while (at < words.size()) {
-    const auto place = words.begin() + static_cast<ptrdiff_t>(at);
-    const std::string name = program_in(*place);
-    const bool in_shell = has({"bash", "sh"}, name) && at + 3 == words.size() && words[at + 1].text == "-c";
-    Words inner =
-        in_shell ? with_variables_opened(shell_words(trim(words[at + 2].text)), variables) : Words();
-    if (assigned_in(*place)) {
-      ++at;
-    } else if (has({"time", "exec", "nohup", "srun"}, name)) {
-      words.erase(place);
-      line.has_srun |= name == "srun";
-      if (name == "srun") line.srun = take_options(words, at, plan::read_option, srun_takes_value);
-    } else if (in_shell) {
-      // Lines before the last are left in front of it.
-      while (!inner.empty() && inner.back().text == ";") inner.pop_back();
-      words.erase(place, words.end());
-      words.insert(words.end(), inner.begin(), inner.end());
+// Arguments may follow a redirection, as in `train >log --fast`.
+Words take_rest(Words& words) {
+  Words command;
+  Words rest;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (!word->is_operator) {
+      command.push_back(*word);
+    } else if (contains_any(word->text, {"<", ">"}) && word + 1 != words.end()) {
+      rest.insert(rest.end(), {*word, *(word + 1)});
+      ++word;
+    } else {
+      rest.insert(rest.end(), word, words.end());
       break;
+    }
+  }
+  words = std::move(command);
+  return rest;
+}
+
+// The text that `bash -c` is given. The job script's own shell expands some of it first. Each such expansion
+// whose value is unknown is replaced by a numbered variable, so that it can be put back.
+class ShellArgument {
+ public:
+  ShellArgument(const Word& word, const Variables& variables) {
+    for (const Piece& piece : variables.fill_in(word.raw)) {
+      text_ += piece.is_expansion ? stand_in(outer_.size()) : piece.text;
+      if (piece.is_expansion) outer_.push_back(piece.text);
+    }
+  }
+
+  const std::string& text() const { return text_; }
+
+  static bool has_outer_expansion(const std::string& text) { return contains(text, kStandIn); }
+
+  std::string restore(std::string text, const std::string& escape = "") const {
+    for (size_t i = 0; i < outer_.size(); ++i) text = replace_all(text, escape + stand_in(i), outer_[i]);
+    return text;
+  }
+
+  // The word that gives `bash -c` this text.
+  Word quote(std::string text) const {
+    if (!has_outer_expansion(text)) return shell_words(shell_quote(text)).front();
+    for (const std::string special : {"\\", "\"", "$", "`"})
+      text = replace_all(text, special, "\\" + special);
+    return shell_words('"' + restore(text, "\\") + '"').front();
+  }
+
+ private:
+  static constexpr const char* kStandIn = "RUN_OUTER_";
+  static std::string stand_in(size_t number) { return fmt::format("${{{}{}}}", kStandIn, number); }
+
+  std::string text_;
+  Strings outer_;
+};
+
+// Whether the command may just as well run in each rank as once on each node.
+bool only_prepares_shell(const Command& command) {
+  const std::string text = shell_text(command.words);
+  const bool sets_place = std::ranges::any_of(variables_set(text), [](const std::string& name) {
+    return is_rank_variable(name) && !name.starts_with("MASTER_");
+  });
+  return !sets_place && std::ranges::none_of(command.words, &Word::is_operator) &&
+         (assignment_in(text) || contains(text, "conda activate") || contains(text, "mamba activate") ||
+          calls(text, {"source", ".", "export", "unset", "cd", "module", "set", "ulimit", "echo"}));
+}
+
+// The commands of a `bash -c`, with the likeliest one read as a launch line.
+struct InnerScript {
+  std::vector<Command> commands;
+  size_t index = 0;
+  LaunchLine line;
+
+  InnerScript(const std::string& text, Variables variables, int depth) : commands(commands_in(text)) {
+    for (size_t i = 0; i < commands.size(); ++i) {
+      LaunchLine candidate = read_at_depth(commands[i].words, variables, depth + 1);
+      if (candidate.likelihood() >= line.likelihood())
+        std::tie(index, line) = std::tuple(i, std::move(candidate));
+      variables.follow(shell_text(commands[i].words));
+    }
+  }
+
+  // Why it cannot run once for each rank. It is empty if it can.
+  std::string check_for_each_rank() const {
+    for (size_t i = 0; i < commands.size(); ++i) {
+      if (i != index && !only_prepares_shell(commands[i]))
+        return "`" + shell_text(commands[i].words) + "` would then run once for each rank";
+    }
+    return line.rest.empty() ? "" : "`" + shell_text(line.rest) + "` would then apply to each rank";
+  }
+
+  std::string text() const {
+    Strings parts;
+    for (size_t i = 0; i < commands.size(); ++i) {
+      parts.push_back(shell_text(i == index ? line.command : commands[i].words));
+      if (i == index && !line.rest.empty()) parts.push_back(shell_text(line.rest));
+      if (i + 1 < commands.size() || commands[i].separator == "&") parts.push_back(commands[i].separator);
+    }
+    return join(parts, " ");
+  }
+};
+
+// Whether the words from this one on are like `bash -c TEXT`, `bash -l -c TEXT` or `eval TEXT`.
+bool starts_shell(const Words& words, size_t at) {
+  const std::string name = program_name(words[at].text);
+  const size_t last = words.size() - 1;
+  if (name == "eval" && at + 1 == last) return true;
+  const bool has_flag =
+      at + 2 <= last && words[last - 1].text.starts_with('-') && words[last - 1].text.ends_with('c');
+  return has({"bash", "sh"}, name) && has_flag;
+}
+
+// Reads the shell that starts at `at`, and whose text is the command's last word.
+void read_shell(LaunchLine& line, size_t at, const Variables& variables, int depth) {
+  Words& words = line.command;
+  const ShellArgument argument(words.back(), variables);
+  InnerScript inner(argument.text(), variables, depth);
+  line.is_in_shell = true;
+  line.runs_python = inner.line.runs_python;
+  line.launcher = inner.line.launcher;
+  if (inner.commands.empty()) return;
+
+  const bool is_plain = at == 0 && (words.size() == 2 || (words.size() == 3 && words[1].text == "-c"));
+  const bool can_unwrap = is_plain && inner.commands.size() == 1 && inner.commands[0].separator != "&" &&
+                          !is_compound(argument.text()) && !ShellArgument::has_outer_expansion(inner.text());
+  if (line.launcher) {
+    std::string& reason = line.launcher->kept_because;
+    if (reason.empty())
+      reason = check_wrapper({words.begin(), words.begin() + static_cast<ptrdiff_t>(at)}, variables);
+    if (reason.empty() && !can_unwrap) reason = inner.check_for_each_rank();
+    if (reason.empty() && inner.line.srun && !can_unwrap) reason = "srun starts it from inside a shell";
+    reason = argument.restore(reason);
+    for (WrittenOption& option : line.launcher->options.options) option.text = argument.restore(option.text);
+    if (line.launcher->is_kept()) return;
+  }
+  if (can_unwrap && !(line.srun && inner.line.srun)) {
+    line.was_in_shell = !inner.line.srun;
+    line.is_in_shell = inner.line.is_in_shell;
+    line.program = inner.line.program;
+    if (inner.line.srun) line.srun = inner.line.srun;
+    line.rest.insert(line.rest.begin(), inner.line.rest.begin(), inner.line.rest.end());
+    words = inner.line.command;
+  } else if (line.launcher) {
+    words.back() = argument.quote(inner.text());
+  }
+}
+
+// Takes srun and its options off the command, and returns the index of the program.
+size_t take_srun(LaunchLine& line, const Variables& variables) {
+  Words& words = line.command;
+  size_t at = 0;
+  for (open_lists(words, at, variables); at < words.size(); open_lists(words, at, variables)) {
+    const std::string name = variables.value_of(words[at]).value_or("");
+    const bool has_options = at + 1 < words.size() && words[at + 1].text.starts_with('-');
+    const bool is_srun = program_name(name) == "srun" && !line.srun;
+    if (assigned_in(words[at])) {
+      ++at;
+    } else if (is_srun || (has({"time", "exec", "nohup"}, name) && !has_options)) {
+      words.erase(words.begin() + static_cast<ptrdiff_t>(at));
+      if (is_srun) line.srun = take_options(words, at, kSlurmOptions, variables);
     } else {
       break;
     }
   }
+  return at;
+}
+
+std::string as_far_as_known(const Word& word, const Variables& variables) {
+  std::string text;
+  for (const Piece& piece : variables.fill_in(word.raw)) text += piece.text;
+  return text;
+}
+
+LaunchLine read_at_depth(Words words, const Variables& variables, int depth) {
+  LaunchLine line;
+  line.rest = take_rest(words);
   line.command = std::move(words);
-  take_launcher(line);
+  const size_t first = take_srun(line, variables);
+  if (first == line.command.size()) return line;
+  line.program = as_far_as_known(line.command[first], variables);
+  if (has({"echo", "printf", "which", "export", "module", "source", ".", "pip", "pip3", "type"},
+          line.program)) {
+    line.program.clear();
+    return line;
+  }
+  // Wrappers such as `apptainer exec` may stand before the launcher. All after the script is its arguments.
+  for (size_t at = first; at < line.command.size(); open_lists(line.command, ++at, variables)) {
+    if (depth < kDeepestShell && starts_shell(line.command, at)) {
+      read_shell(line, at, variables, depth);
+      break;
+    }
+    line.launcher = take_launcher(line.command, at, variables);
+    const std::string text = as_far_as_known(line.command[at], variables);
+    line.runs_python = is_python(text);
+    if (line.launcher || line.runs_python || text.ends_with(".py") || text.ends_with(".sh")) break;
+  }
   return line;
+}
+
+}  // namespace
+
+int LaunchLine::likelihood() const {
+  if (program.empty()) return 0;
+  const std::string text = shell_text(command);
+  const bool is_tool =
+      std::ranges::any_of(
+          command, [](const Word& word) { return has({"pip", "venv", "--version", "-V"}, word.text); }) ||
+      (command.size() > 1 && is_python(program) && command[1].text == "-c");
+  const int kind = (launcher && !is_tool ? 8 : 0) + (srun ? 3 : 0) + (runs_python && !is_tool ? 2 : 0) +
+                   (program.starts_with("./") ? 1 : 0);
+  return kind + (kind > 0 && contains(text, "train") ? 2 : 0);
+}
+
+LaunchLine read_launch_line(Words words, const Variables& variables) {
+  return read_at_depth(std::move(words), variables, 0);
 }
 
 }  // namespace run::advise

@@ -1,142 +1,236 @@
 #include "advise/set_up.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <deque>
 #include <ranges>
 
-#include "advise/launch_line.hpp"
+#include "advise/command.hpp"
 #include "base/files.hpp"
 
 namespace run::advise {
 namespace {
 
-bool looks_for_checkpoint(const std::string& text) {
-  return contains_any(lower(text), {"resume", "ckpt", "checkpoint", "latest"}) &&
-         contains_any(text, {" -f ", " -e ", " -d ", " -n ", " -s ", " -z ", "ls ", "find "});
-}
-
 // A line of set-up that fails ends the run, which a test that comes out false never did.
-std::string harmless(const std::string& text) {
+std::string allowed_to_fail(const Statement& statement) {
+  const std::string& text = statement.text;
   const bool tests = text.starts_with('[') || text.starts_with("test ") ||
                      (assignment_in(text) && looks_for_checkpoint(text));
-  return tests && !contains(text, "||") ? shell_text(shell_words(text)) + " || true" : text;
+  const Words words = shell_words(text);
+  const bool can_append = !contains(text, "||") && !contains(text, "<<") && !words.back().is_operator;
+  return tests && can_append && !statement.must_succeed ? shell_text(words) + " || true" : text;
 }
+
+// As in `set -euo pipefail` or `set -x`, but not in `set -a` or `set -- a b`.
+bool only_sets_strictness(const Words& words) {
+  return words[0].text == "set" && std::ranges::all_of(words | std::views::drop(1), [](const Word& word) {
+           return has({"pipefail", "errexit", "nounset", "xtrace"}, word.text) ||
+                  (word.text != "--" && word.text.find_first_not_of("+-euxvoE") == std::string::npos);
+         });
+}
+
+bool changes_folder(const std::string& text) { return calls(text, {"cd", "pushd", "popd"}); }
+
+bool have_common_item(const Strings& some, const Strings& others) {
+  return std::ranges::find_first_of(some, others) != some.end();
+}
+
+// It takes the statements from the last to the first, so that it knows what is used later.
+class SetUpConverter {
+ public:
+  SetUpConverter(const std::vector<Statement>& statements, const SetUpNeeds& needs, Draft& draft,
+                 UnconvertedLines& unconverted)
+      : statements_(statements),
+        needs_(needs),
+        draft_(draft),
+        unconverted_(unconverted),
+        rank_code_(needs.command),
+        removed_code_(needs.launch_line) {}
+
+  std::vector<Statement> convert() {
+    for (const Statement& statement : statements_ | std::views::reverse) add(statement);
+    pass_folder_to_ranks();
+    pass_variables_to_ranks();
+    for (const std::string& line : job_) draft_.append("setup.job", without_placeholders(line));
+    for (const std::string& line : rank_) draft_.append("setup.rank", without_placeholders(line));
+    return kept_;
+  }
+
+ private:
+  template <typename Test>
+  bool any_job_line(const Test& test) const {
+    return std::ranges::any_of(job_, test);
+  }
+
+  bool job_mentions(const std::string& name) const {
+    return any_job_line([&](const std::string& line) {
+      const Words words = shell_words(line);
+      return uses_variable(line, name) || std::ranges::find(words, name, &Word::text) != words.end() ||
+             contains(line, name + "+=");
+    });
+  }
+
+  void keep(const Statement& statement, std::string text) {
+    kept_.push_back(statement);
+    job_.push_front(std::move(text));
+  }
+
+  void drop(const Statement& statement, const std::string& reason) {
+    removed_code_ += "\n" + statement.text;
+    unconverted_.not_needed.add(statement, reason);
+  }
+
+  void add(const Statement& statement) {
+    const std::string& text = statement.text;
+    const Words words = shell_words(text);
+    const bool is_simple = std::ranges::none_of(words, &Word::is_operator);
+    if (only_sets_strictness(words))
+      return unconverted_.not_needed.add(statement, "a line of set-up that fails ends the run");
+    if (words[0].text == "echo" && is_simple && contains(text, "$") && variables_set(text).empty())
+      return unconverted_.not_needed.add(statement, "it only prints");
+    if (words[0].text == "cd" && words.size() > 1 &&
+        (is_simple || (words.size() > 2 && words[2].text == "||")))
+      return add_cd(statement, words[1]);
+    if (can_move_to_ranks(text)) {
+      kept_.push_back(statement);
+      rank_code_ += "\n" + text;
+      return rank_.push_front(allowed_to_fail(statement));
+    }
+    if (const auto assignment = assignment_in(text)) return add_assignment(statement, *assignment);
+    keep(statement, allowed_to_fail(statement));
+  }
+
+  // setup.job runs once in an allocation, but each restart has to look for the checkpoint again.
+  bool can_move_to_ranks(const std::string& text) const {
+    const Strings names = variables_set(text);
+    if (!looks_for_checkpoint(text) || !have_common_item(names, variables_read(rank_code_))) return false;
+    const bool has_effects =
+        function_in(text) || contains(replace_all(text, ">/dev/null", ""), " >") ||
+        calls(text, {"rm", "mv", "cp", "mkdir", "rsync", "touch", "srun", "python", "exit", "cd"});
+    return !has_effects && !any_job_line([&](const std::string& later) {
+      return have_common_item(names, variables_read(later)) ||
+             have_common_item(names, variables_set(later)) ||
+             have_common_item(variables_read(text), variables_set(later)) || changes_folder(later);
+    });
+  }
+
+  void add_assignment(const Statement& statement, const Assignment& assignment) {
+    const std::string& name = assignment.name;
+    if (is_rank_variable(name)) return add_rank_variable(statement, assignment);
+    const bool is_used =
+        uses_variable(rank_code_, name) || job_mentions(name) || any_job_line(runs_unseen_code);
+    // A program may read an exported variable, unless that only held a part of the command line.
+    const bool holds_command = launcher_named_in(assignment.value) || has({"CMD", "PROGRAM"}, name);
+    const bool may_be_exported =
+        assignment.exported || name.ends_with("PATH") || uses_variable(assignment.value, name);
+    if (!is_used && uses_variable(removed_code_, name) && (holds_command || !may_be_exported) &&
+        !exports_all())
+      return drop(statement, "only what was converted used it");
+    if (is_used || !can_move_to_env(assignment)) return keep(statement, allowed_to_fail(statement));
+    draft_.set("env." + name, without_placeholders(shell_words(assignment.value).front().text));
+  }
+
+  bool exports_all() const {
+    return std::ranges::any_of(statements_, [](const Statement& one) {
+      return one.text.starts_with("set ") && !only_sets_strictness(shell_words(one.text));
+    });
+  }
+
+  // [env] applies after setup.job, so no later line may read or set the variable.
+  bool can_move_to_env(const Assignment& assignment) const {
+    const Words value = shell_words(assignment.value);
+    const auto mentions = [&](const Statement& one) { return has(variables_set(one.text), assignment.name); };
+    return has({"NCCL", "GLOO", "TORCH", "OMP", "FI", "PYTORCH", "WANDB"},
+               split(assignment.name, '_').front()) &&
+           assignment.exported && !assignment.appends && value.size() == 1 && value[0].literal &&
+           std::ranges::count_if(statements_, mentions) == 1 && !any_job_line([](const std::string& later) {
+             return !assignment_in(later) || contains(later, "$(");
+           });
+  }
+
+  void add_rank_variable(const Statement& statement, const Assignment& assignment) {
+    const Pieces value = pieces_of(assignment.value);
+    if (assignment.name == "MASTER_ADDR" && value.size() > 1 && !value.back().is_expansion) {
+      unconverted_.not_converted.add(
+          statement, fmt::format(R"(to use that network, set launch.master_addr = "{{first_host}}{}")",
+                                 value.back().text));
+    } else if (!job_mentions(assignment.name)) {
+      drop(statement, "run sets it");
+    }
+    // It is not exported, since a worker that found RANK would think that torchrun had started it.
+    if (job_mentions(assignment.name)) keep(statement, assignment.name + "=" + assignment.value);
+  }
+
+  // Only a relative path leads into the snapshot.
+  void add_cd(const Statement& statement, const Word& folder) {
+    const fs::path& cwd = needs_.cwd;
+    const std::string text = replace_all(replace_all(folder.text, "${SLURM_SUBMIT_DIR}", cwd.string()),
+                                         "$SLURM_SUBMIT_DIR", cwd.string());
+    const bool is_first = &*std::ranges::find_if(statements_, changes_folder, &Statement::text) == &statement;
+    const bool is_certain = text.find_first_of("$`~*") == std::string::npos && text != "-";
+    const fs::path target = (cwd / text).lexically_normal();
+    const std::string relative = target.lexically_relative(cwd);
+    const bool is_inside = is_certain && is_within(target, cwd) && (is_first || !text.starts_with('/'));
+    if (is_inside && is_first && (relative == "." || relative == "./"))
+      return unconverted_.not_needed.add(statement, "the program starts in the folder that you submit from");
+    if (!is_inside) {
+      unconverted_.not_converted.add(
+          statement,
+          "it is kept, but may lead past the snapshot of your code; better submit from there, and remove it");
+    }
+    keep(statement, "builtin cd " + (is_inside ? shell_quote(relative) : folder.raw));
+  }
+
+  void pass_folder_to_ranks() {
+    if (std::ranges::none_of(kept_, changes_folder, &Statement::text)) return;
+    job_.emplace_back(R"(export RUN_WORK_DIR="$PWD")");
+    rank_.emplace_front(R"(cd "$RUN_WORK_DIR")");
+  }
+
+  // A rank's bash is another process than the job script's, and so has only what is exported.
+  void pass_variables_to_ranks() {
+    const auto is_set = [&](const std::string& name) {
+      return any_job_line([&](const std::string& line) { return has(variables_set(line), name); });
+    };
+    Strings to_export;
+    Strings to_declare;
+    std::ranges::copy_if(needs_.overwritten, std::back_inserter(to_declare), is_set);
+    for (const std::string& name : variables_read(rank_code_)) {
+      const auto sources = [](const std::string& line) { return calls(line, {"source", ".", "eval"}); };
+      const bool is_inherited =
+          name.starts_with("SLURM_") || has({"HOME", "USER", "PWD"}, name) || is_rank_variable(name);
+      if (is_inherited || !(is_set(name) || any_job_line(sources))) continue;
+      if (contains(rank_code_, name + "[") ||
+          any_job_line([&](const std::string& line) { return contains(line, name + "=("); })) {
+        to_declare.push_back(name);
+      } else if (!any_job_line(
+                     [&](const std::string& line) { return line.starts_with("export " + name + "="); })) {
+        to_export.push_back(name);
+      }
+    }
+    if (!to_export.empty()) job_.push_back("export " + join(to_export, " "));
+    if (to_declare.empty()) return;
+    // bash cannot export an array, but it can export the text that declares one.
+    job_.push_back(
+        fmt::format(R"sh(export RUN_VARIABLES="$(declare -p {} 2>/dev/null)")sh", join(to_declare, " ")));
+    rank_.emplace_front(R"(eval "$RUN_VARIABLES")");
+  }
+
+  const std::vector<Statement>& statements_;
+  const SetUpNeeds& needs_;
+  Draft& draft_;
+  UnconvertedLines& unconverted_;
+  std::string rank_code_;     // all the bash that runs in a rank
+  std::string removed_code_;  // the bash that the config no longer has
+  std::deque<std::string> job_;
+  std::deque<std::string> rank_;
+  std::vector<Statement> kept_;
+};
 
 }  // namespace
 
-std::optional<Assignment> assignment_in(const std::string& statement) {
-  const Words words = shell_words(statement);
-  const bool exported = words.size() == 2 && words.front().text == "export";
-  const auto name = words.size() == 1 || exported ? assigned_in(words.back()) : std::nullopt;
-  return name ? std::optional(Assignment{*name, words.back(), exported}) : std::nullopt;
-}
-
-bool is_requeue_hack(const std::string& statement) {
-  return contains(statement, "scontrol requeue") ||
-         (contains(statement, "sbatch ") && contains(statement, "$0"));
-}
-
-bool SetUp::job_uses(const std::string& name) const {
-  return std::ranges::any_of(job_, [&](const std::string& line) {
-    const Words words = shell_words(line);
-    return uses_variable(line, name) ||
-           (words.front().text == "export" && std::ranges::find(words, name, &Word::text) != words.end());
-  });
-}
-
-Strings SetUp::set_for_ranks(const Words& words) const {
-  Strings names;
-  for (const Word& word : words) {
-    const auto name = assigned_in(word);
-    if (name && uses_variable(for_ranks_, *name) && !has(names, *name)) names.push_back(*name);
-  }
-  return names;
-}
-
-void SetUp::add_for_ranks(const std::string& line) {
-  for_ranks_ += "\n" + line;
-  rank_.push_back(line);
-}
-
-void SetUp::add_before(const Statement& statement) {
-  const std::string& text = statement.text;
-  const Words words = shell_words(text);
-  const std::string& program = words.front().text;
-  const bool simple = std::ranges::none_of(words, &Word::is_operator);
-  if (is_requeue_hack(text) || (program == "trap" && !contains(text, "EXIT")))
-    return leftovers_.skip(statement, "run stops and requeues a resumable program");
-  if (program == "trap")
-    return leftovers_.give_up(statement, "use notify.command for what is to follow the run");
-  if (program == "set" && simple)
-    return leftovers_.skip(statement, "a line of set-up that fails ends the run");
-  if (program == "echo" && simple && contains(text, "$")) return leftovers_.skip(statement, "it only prints");
-  if (!contains(split(text, '\n').front(), "()"))
-    leftovers_.check_arguments(statement);  // a function has its own
-  if (program == "cd" && words.size() >= 2 && (simple || (words.size() > 2 && words[2].text == "||")))
-    return add_cd(statement, words[1]);
-
-  // setup.job runs once in an allocation, and a restart must look again.
-  const Strings names = set_for_ranks(words);
-  if (!names.empty() && looks_for_checkpoint(text)) {
-    add_for_ranks(harmless(text));
-    if (std::ranges::none_of(names, [&](const std::string& name) { return job_uses(name); })) return;
-  }
-  if (const auto assignment = assignment_in(text)) return add_assignment(statement, *assignment);
-  for (const std::string& name : names) {
-    if (!contains(text, "export " + name)) job_.push_back("export " + name);
-  }
-  job_.push_back(harmless(text));
-}
-
-void SetUp::add_assignment(const Statement& statement, const Assignment& assignment) {
-  const std::string& name = assignment.name;
-  if (has({"MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE"},
-          name))
-    return leftovers_.skip(statement, "run sets it");
-  const bool ranks_use_it = uses_variable(for_ranks_, name);
-  const bool is_used = ranks_use_it || job_uses(name);
-  // One that the environment has already is exported anyway.
-  const bool reaches_programs = assignment.exported || uses_variable(assignment.word.raw, name) ||
-                                name.ends_with("PATH") || has({"HOME", "TMPDIR", "LANG"}, name);
-  if (!is_used && (!reaches_programs || has({"LAUNCHER", "CMD", "PROGRAM", "SCRIPT_ARGS"}, name)))
-    return leftovers_.skip(statement, "nothing uses it any more");
-  const bool for_libraries =
-      has({"NCCL", "GLOO", "TORCH", "OMP", "FI", "PYTORCH", "WANDB"}, split(name, '_').front());
-  if (for_libraries && assignment.exported && assignment.word.literal && !is_used && !has(in_env_, name)) {
-    in_env_.push_back(name);
-    return draft_.set("env." + name, assignment.value());
-  }
-  if (assignment.is_array()) {  // bash cannot export one
-    if (ranks_use_it) add_for_ranks(statement.text);
-    if (job_uses(name)) job_.push_back(statement.text);
-    return;
-  }
-  job_.push_back((ranks_use_it && !assignment.exported ? "export " : "") + harmless(statement.text));
-}
-
-// Only a relative path leads into the snapshot.
-void SetUp::add_cd(const Statement& statement, const Word& folder) {
-  const std::string text = replace_all(replace_all(folder.text, "${SLURM_SUBMIT_DIR}", cwd_.string()),
-                                       "$SLURM_SUBMIT_DIR", cwd_.string());
-  const fs::path target = (cwd_ / text).lexically_normal();
-  const bool is_inside = text.find_first_of("$`~") == std::string::npos && is_within(target, cwd_);
-  const std::string relative = target.lexically_relative(cwd_);
-  if (is_inside && (relative == "." || relative == "./"))
-    return leftovers_.skip(statement, "the program starts in the folder that you submit from");
-  if (!is_inside)
-    leftovers_.give_up(
-        statement,
-        "it is kept, but leads past the snapshot of your code; better submit from there, and remove it");
-  job_.push_back(fmt::format(R"(builtin cd {} && export RUN_WORK_DIR="$PWD")",
-                             is_inside ? shell_quote(relative) : folder.raw));
-  changes_folder_ = true;
-}
-
-void SetUp::write() {
-  if (changes_folder_) rank_.emplace_back(R"(cd "$RUN_WORK_DIR")");
-  for (const std::string& line : job_ | std::views::reverse) draft_.append("setup.job", line);
-  for (const std::string& line : rank_ | std::views::reverse) draft_.append("setup.rank", line);
+std::vector<Statement> convert_set_up(const std::vector<Statement>& statements, const SetUpNeeds& needs,
+                                      Draft& draft, UnconvertedLines& unconverted) {
+  return SetUpConverter(statements, needs, draft, unconverted).convert();
 }
 
 }  // namespace run::advise

@@ -57,6 +57,7 @@ std::string starter_config(const Surroundings& here) {
   draft.set("run.name", name_like(here.folder));
   draft.set("run.command", Json::array({"python", here.script.empty() ? "train.py" : here.script}),
             "without torchrun; {run_dir} is the run's own folder");
+  if (!has(here.already_set, "run.framework")) draft.set_framework();
   if (here.has_scratch && !has(here.already_set, "run.root"))
     draft.suggest("run.root", "$SCRATCH/runs", "in place of ./runs");
   draft.set("resources.nodes", 1);

@@ -59,10 +59,21 @@ advise::Conversion convert_file(const std::string& file) {
   return advise::convert_script(script, file, fs::current_path());
 }
 
+void tell_of_size(const advise::JobSize& before, const advise::JobSize& after) {
+  const auto row = [](const char* name, const advise::JobSize& size) {
+    return fmt::format("\n  {:<6} {:>8} {:>8} {:>8} {:>8}", name, size.nodes, size.ranks, size.cpus,
+                       size.gpus);
+  };
+  note("the job in all:{}{}{}", row("", {"nodes", "ranks", "CPUs", "GPUs"}), row("script", before),
+       row("config", after));
+}
+
 void tell_of(const advise::Conversion& conversion) {
+  tell_of_size(conversion.before, conversion.after);
   if (!conversion.not_needed.empty())
     note("left out, and not needed:\n  {}", join(conversion.not_needed, "\n  "));
   if (!conversion.not_converted.empty()) warn("not converted:\n  {}", join(conversion.not_converted, "\n  "));
+  if (!conversion.question.empty()) note("{}", conversion.question);
 }
 
 void tell_what_follows(const fs::path& file, const Env& env) {
@@ -90,19 +101,17 @@ int write_config(const InitOptions& options, const Env& env) {
         is_file(file) ? "to convert it: run init --from " + shell_quote(file.string()) : "end it in .toml");
   }
   if (file != "-" && !options.force && fs::exists(fs::symlink_status(file))) throw taken();
-  const advise::Conversion result = options.from.empty()
-                                        ? advise::Conversion{advise::starter_config(look_around(env))}
-                                        : convert_file(options.from);
+  const auto conversion = options.from.empty() ? std::nullopt : std::optional(convert_file(options.from));
+  const std::string text = conversion ? conversion->config : advise::starter_config(look_around(env));
   if (file == "-") {
-    write_stdout(result.config);
-    tell_of(result);
-    return 0;
+    write_stdout(text);
+  } else {
+    if (options.force) replace_file(file, text);
+    if (!options.force && !create_file(file, text)) throw taken();
+    write_stdout(fs::absolute(file).lexically_normal().string() + "\n");
   }
-  if (options.force) replace_file(file, result.config);
-  if (!options.force && !create_file(file, result.config)) throw taken();
-  write_stdout(fs::absolute(file).lexically_normal().string() + "\n");
-  tell_of(result);
-  tell_what_follows(file, env);
+  if (conversion) tell_of(*conversion);
+  if (file != "-") tell_what_follows(file, env);
   return 0;
 }
 

@@ -92,7 +92,8 @@ void terminal_text(std::string_view text) {
 }
 
 void launch_line(std::string_view text) {
-  advise::read_launch_line(advise::shell_words(text), {{"X", std::string(text)}}).likelihood();
+  const advise::Variables variables({{"X", std::string(text)}});
+  advise::read_launch_line(advise::shell_words(text), variables).likelihood();
 }
 
 void partitions(std::string_view text) {

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "advise/allocation.hpp"
+#include "advise/draft.hpp"
+#include "advise/unconverted_lines.hpp"
+
+namespace run::advise {
+
+// Stands for SLURM_ARRAY_TASK_ID, which in a sweep is not the script's number.
+constexpr const char* kTaskVariable = "RUN_ARRAY_TASK";
+
+// What a script's #SBATCH lines say that can be converted only together with the rest of it.
+struct Directives {
+  Allocation allocation;
+  bool is_array = false;
+  bool is_exclusive = false;
+  std::optional<Statement> folder;  // the value of --chdir, and its line
+  std::optional<Statement> signal;  // the value of --signal, and its line
+  std::optional<size_t> requeue_line;
+};
+
+// Writes all other directives to the draft.
+Directives convert_directives(const std::string& script, Draft& draft, UnconvertedLines& unconverted);
+
+// Writes those of srun's options that are no counts to the draft, and returns the counts.
+Allocation convert_srun_options(const OptionList& srun, size_t line, Draft& draft,
+                                UnconvertedLines& unconverted);
+
+}  // namespace run::advise
