@@ -7,9 +7,8 @@ namespace run::advise {
 namespace {
 
 bool differs_in_a_rank(const std::string& expansion, const Strings& set_by_script) {
-  const bool runs_command = contains(replace_all(expansion, "$((", ""), "$(") || contains(expansion, "`");
   if (expansion.starts_with('<') || expansion.starts_with('>') || contains(expansion, "[@]")) return false;
-  if (runs_command) return !looks_for_checkpoint(expansion);
+  if (runs_command(expansion)) return !looks_for_checkpoint(expansion);
   return expansion == "$$" || std::ranges::any_of(variables_read(expansion), [&](const std::string& name) {
            return has({"RANDOM", "SECONDS", "HOSTNAME", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID",
                        "SLURMD_NODENAME"},

@@ -99,6 +99,11 @@ class Converter {
       unconverted_.not_converted.add(
           statement, "a run has no arguments of the script's: put them in [params], and use {params.NAME}");
     }
+    if (calls(statement.text, {"srun"}) && allocation.tasks() != directives_.allocation.tasks()) {
+      unconverted_.not_converted.add(
+          statement, fmt::format("srun now starts {} by default, and not {}",
+                                 count_of(allocation.tasks(), "task"), directives_.allocation.tasks()));
+    }
     auto before = directives_.allocation.variables();
     auto after = allocation.variables();
     for (const std::string& name : variables_read(statement.text)) {

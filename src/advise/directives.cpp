@@ -82,6 +82,9 @@ class DirectiveReader {
         read_line(text);
       }
     }
+    if (host_list_ && !directives_.allocation.given("nodes"))
+      unconverted_.not_converted.add(*host_list_,
+                                     "without --nodes, it decided their number; check resources.nodes");
     return directives_;
   }
 
@@ -96,8 +99,8 @@ class DirectiveReader {
     Words words = directive_words(text.substr(kMark.size()));
     const OptionList list = take_options(words, 0, kSlurmOptions, {});
     for (const WrittenOption& option : list.options) take(option);
-    if (list.unclear_word || !words.empty())
-      give_up(text, "init does not know " + (list.unclear_word ? *list.unclear_word : words.front().raw) +
+    if (!words.empty())
+      give_up(text, "init does not know " + words.front().raw +
                         " as an option; add what is missing to slurm.sbatch_args");
   }
 
@@ -142,6 +145,7 @@ class DirectiveReader {
       read ? draft_.set(key, *read) : give_up(option.text, "its value is not understood; see " + key);
     };
     if (take_count(option) || (name == "array" && take_array(value))) return;
+    if (name == "nodelist" && contains_any(value, {",", "[", "/"})) host_list_ = {line_, option.text};
     if (name == "job-name") return draft_.set("run.name", name_like(value));
     if (name == "time") return set_if_valid("resources.time", time_from(value));
     if (name == "mem") return set_if_valid("resources.memory", size_from(value));
@@ -167,6 +171,7 @@ class DirectiveReader {
   Draft& draft_;
   UnconvertedLines& unconverted_;
   Directives directives_;
+  std::optional<Statement> host_list_;  // a --nodelist that may name several
   size_t line_ = 0;
 };
 

@@ -83,10 +83,11 @@ class OptionReader {
           list_.unclear_word = words_[at_].raw;
         break;
       }
-      const std::string text = take().raw;
+      const Word word = take();
       if (start.text == "--" && start.is_whole) break;
       const bool is_long = start.text.starts_with("--") || look_up(known_, start.text.substr(1), false);
-      is_long ? read_long(start, text) : read_letters(start, text);
+      is_long ? read_long(start, word.raw) : read_letters(start, word.raw);
+      if (list_.unclear_word) words_.insert(words_.begin() + static_cast<ptrdiff_t>(at_), word);
     }
     return list_;
   }

@@ -213,6 +213,9 @@ LaunchLine read_at_depth(Words words, const Variables& variables, int depth) {
 
 int LaunchLine::likelihood() const {
   if (program.empty()) return 0;
+  // Scripts often start these on each node, before or after the training.
+  if (has({"hostname", "nvidia-smi", "rocm-smi", "mkdir", "cp", "tar", "rsync", "rm", "ls", "date"}, program))
+    return srun ? 1 : 0;
   const std::string text = shell_text(command);
   const bool is_tool =
       std::ranges::any_of(

@@ -25,6 +25,15 @@ bool is_still_open(std::string_view before, std::string_view open, std::string_v
   return at != std::string_view::npos && !contains(before.substr(at), close);
 }
 
+bool ends_in_arithmetic(std::string_view text) {
+  int depth = 0;
+  for (size_t at = text.find("(("); at < text.size();) {
+    depth += text[at] == '(' ? 1 : text[at] == ')' ? -1 : 0;
+    at = depth > 0 ? at + 1 : text.find("((", at);
+  }
+  return depth > 0;
+}
+
 void add_once(Strings& names, const std::string& name) {
   if (!name.empty() && !has(names, name)) names.push_back(name);
 }
@@ -33,9 +42,9 @@ void add_once(Strings& names, const std::string& name) {
 
 Strings variables_read(std::string_view text) {
   Strings names;
-  for_each_name(text, [&](std::string_view before, const std::string& name, std::string_view after) {
+  for_each_name(text, [&](std::string_view before, const std::string& name, std::string_view /*after*/) {
     // Arithmetic and an array's index need no $.
-    const bool computes = (contains(before, "((") && contains(after, "))")) || text.starts_with("let ") ||
+    const bool computes = ends_in_arithmetic(before) || text.starts_with("let ") ||
                           (is_still_open(before, "${", "}") && is_still_open(before, "[", "]"));
     if (computes || before.ends_with('$') || before.ends_with("${") || before.ends_with("${#") ||
         before.ends_with("${!"))

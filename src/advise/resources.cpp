@@ -30,16 +30,17 @@ class ResourceConverter {
     write_ranks(ranks_per_node(ranks));
     write_gpus();
     write_cpus();
-    const bool keeps_launcher = launch_.launcher && launch_.launcher->is_kept();
+
     result_.before.nodes = as_text(job_.fixed_nodes(), "any");
     result_.after.nodes = as_text(nodes_);
-    result_.before.ranks = as_text(keeps_launcher ? std::nullopt : ranks);
-    result_.after.ranks = keeps_launcher ? "unknown" : as_text(result_.ranks);
+    result_.before.ranks = as_text(keeps_launcher() ? std::nullopt : ranks);
+    result_.after.ranks = keeps_launcher() ? "unknown" : as_text(result_.ranks);
     list_differences(ranks);
     return result_;
   }
 
  private:
+  bool keeps_launcher() const { return launch_.launcher && launch_.launcher->is_kept(); }
   bool replaces_launcher() const { return launch_.launcher && !launch_.launcher->is_kept(); }
   bool starts_on_each_node() const {
     return launch_.srun || (replaces_launcher() && launch_.launcher->is_mpi());
@@ -183,7 +184,8 @@ class ResourceConverter {
     // A program that is started once can use only one node, wherever Slurm had put the job.
     if (job_.fixed_nodes() || (starts_on_each_node() && (job_.tasks() > 1 || job_.gpus() > 8)))
       compare("nodes", job_.fixed_nodes() ? before.nodes : "as many as Slurm chose", after.nodes, "nodes");
-    compare("ranks", as_text(ranks), as_text(result_.ranks), "ranks_per_node");
+    if (launch_.srun || !keeps_launcher())
+      compare("ranks", as_text(ranks), as_text(result_.ranks), "ranks_per_node");
     compare("CPUs", before.cpus, after.cpus, "cpus_per_rank");
     compare("GPUs", before.gpus, after.gpus, "gpus_per_node");
     if (nodes_ > 1 && !starts_on_each_node())

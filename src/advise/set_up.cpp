@@ -120,8 +120,9 @@ class SetUpConverter {
         uses_variable(rank_code_, name) || job_mentions(name) || any_job_line(runs_unseen_code);
     // A program may read an exported variable, unless that only held a part of the command line.
     const bool holds_command = launcher_named_in(assignment.value) || has({"CMD", "PROGRAM"}, name);
-    const bool may_be_exported =
-        assignment.exported || name.ends_with("PATH") || uses_variable(assignment.value, name);
+    const bool may_be_exported = assignment.exported || name.ends_with("PATH") ||
+                                 has({"CUDA", "OMP", "NCCL", "SLURM"}, split(name, '_').front()) ||
+                                 uses_variable(assignment.value, name);
     if (!is_used && uses_variable(removed_code_, name) && (holds_command || !may_be_exported) &&
         !exports_all())
       return drop(statement, "only what was converted used it");

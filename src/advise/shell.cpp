@@ -200,6 +200,8 @@ bool calls(std::string_view statement, const Strings& programs) {
   return false;
 }
 
+bool runs_command(std::string_view text) { return contains_any(replace_all(text, "$((", ""), {"$(", "`"}); }
+
 std::string program_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 bool is_python(const std::string& word) {

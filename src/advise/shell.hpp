@@ -58,6 +58,9 @@ std::optional<std::string> function_in(std::string_view statement);
 // Whether one of these programs is started anywhere in the statement.
 bool calls(std::string_view statement, const Strings& programs);
 
+// Whether the text has $(command) or `command`.
+bool runs_command(std::string_view text);
+
 // The last part of a path.
 std::string program_name(const std::string& path);
 

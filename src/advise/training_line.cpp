@@ -50,12 +50,12 @@ std::vector<Candidate> find_candidates(const std::vector<Statement>& statements,
 // training.
 void list_other_trainings(const std::vector<Candidate>& candidates, const Candidate& chosen,
                           const std::vector<Statement>& statements, LineNotes& not_converted) {
-  constexpr int kLikeTraining = 4;
   for (const Candidate& other : candidates) {
     if (&other == &chosen) return;
-    if (!other.in_background &&
-        other.launch.likelihood() < std::min(kLikeTraining, chosen.launch.likelihood()))
-      continue;
+    const LaunchLine& launch = other.launch;
+    const bool may_train =
+        launch.runs_python || launch.launcher || launch.likelihood() == chosen.launch.likelihood();
+    if (!may_train && !other.in_background) continue;
     const Statement& statement = statements[other.statement];
     if (other.statement == chosen.statement && is_compound(statement.text)) continue;
     not_converted.add(

@@ -51,6 +51,7 @@ void Variables::follow(const std::string& statement) {
     forget(name);
     if (function_in(statement)) set_by_functions_.push_back(name);
   }
+  if (calls(statement, {"cd", "pushd", "popd", "source", ".", "module", "conda"})) forget_commands();
   if (!runs_unseen_code(statement)) return;
   arrays_.clear();
   std::erase_if(scalars_, [](const auto& variable) { return !variable.first.starts_with("SLURM_"); });
@@ -87,6 +88,15 @@ void Variables::forget(const std::string& name) {
   std::erase_if(arrays_, [&](const auto& array) {
     return array.first == name || uses_variable(shell_text(array.second), name);
   });
+}
+
+// A value that holds a command's output, as in $(pwd), would come out differently if the command ran now.
+void Variables::forget_commands() {
+  const auto has_command = [](const Piece& piece) { return piece.is_expansion && runs_command(piece.text); };
+  forget("PWD");
+  std::erase_if(scalars_,
+                [&](const auto& variable) { return std::ranges::any_of(variable.second, has_command); });
+  std::erase_if(arrays_, [](const auto& array) { return runs_command(shell_text(array.second)); });
 }
 
 std::optional<std::string> Variables::compute(std::string_view expression) const {

@@ -30,6 +30,7 @@ class Variables {
  private:
   void assign(const Assignment& assignment);
   void forget(const std::string& name);
+  void forget_commands();
   Pieces fill_in(const Piece& expansion) const;
   std::optional<std::string> compute(std::string_view expression) const;
 
