@@ -39,6 +39,7 @@ def test_init_fits_the_cluster_and_its_config_runs(lab):
     assert lab.run("init", env=env).stdout == f"{lab.dir}/config.toml\n"
     text = (lab.dir / "config.toml").read_text()
     config = tomllib.loads(text)
+    assert config["run"]["framework"] == "auto"
     assert config["slurm"] == {"partition": "train", "account": "vision"}
     assert config["resources"] == {"nodes": 1, "gpus_per_node": 1, "cpus_per_rank": 2, "time": "4h"}
     assert "urgent: 4 nodes with 8 CPUs, 15G, 4 GPUs; up to 1h" in text and len(text.splitlines()) < 35
@@ -65,8 +66,10 @@ def test_a_script_that_looks_for_its_checkpoint_does_so_at_each_restart(project)
     script = (
         '#SBATCH --requeue\nFILE=last.pt\nMORE=\n[ -f $FILE ] && MORE="--resume $FILE"\npython train.py $MORE'
     )
-    project.run("init", "--from", project.write(script, "job.sh"))
-    assert project.status(project.submit("job.toml", "--local"))["attempts"] == 2
+    assert (
+        "set recovery.restart = true" in project.run("init", "--from", project.write(script, "job.sh")).stderr
+    )
+    assert project.status(project.submit("job.toml", "recovery.restart=true", "--local"))["attempts"] == 2
 
 
 def test_doctor_warns_of_a_pattern_that_the_program_is_not_told_of(project):
@@ -102,10 +105,10 @@ def test_a_script_becomes_a_job_that_runs_and_resumes(lab):
 def test_a_scripts_array_becomes_a_sweep(project):
     script = "#SBATCH --array=1-5:2%2\nRATES=(a b c d e f)\npython -c 'import sys'\n"
     script += "python train.py ${RATES[$SLURM_ARRAY_TASK_ID]}\n"
-    project.write("import sys; print(sys.argv[1])", "train.py")
+    project.write("import os, sys; print(sys.argv[1], os.environ['SLURM_ARRAY_TASK_ID'])", "train.py")
     project.run("init", "--from", project.write(script, "job.sh"))
     folders = project.run("submit", "job.toml", "--local").stdout.split()
-    assert [rank_log(Path(folder)) for folder in folders] == ["b\n", "d\n", "f\n"]
+    assert [rank_log(Path(folder)) for folder in folders] == ["b 1\n", "d 3\n", "f 5\n"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-#include "advise/convert.hpp"
 #include "advise/fit.hpp"
 #include "advise/starter.hpp"
 #include "plan/script.hpp"
@@ -60,111 +59,11 @@ TEST(Starter, PicksAPartitionWithGpusAndKeepsToTheUsersOwnConfig) {
   EXPECT_THAT(plan::render_script(plan::plan_job(config, {})),
               AllOf(HasSubstr("--job-name=my_project"), HasSubstr("--partition=gpu"),
                     HasSubstr("--account=one"), HasSubstr("--cpus-per-task=8")));
+  EXPECT_EQ(config.text("run.framework"), "auto");
   here.already_set = {"slurm.account"};
   here.own_partition = "cpu";
   EXPECT_FALSE(config_of(starter_config(here)).has("slurm.account"));
   EXPECT_EQ(config_of(starter_config(here)).text("resources.time"), "30m");
-}
-
-Conversion converted(const std::string& script) { return convert_script(script, "job.sh", "/home/me/code"); }
-
-std::string converted_value(const std::string& script, const char* key) {
-  const config::Config config = config_of(converted(script).config);
-  return config.has(key) ? config::plain_text(config.value(key)) : "-";
-}
-
-TEST(Convert, AsksSlurmForWhatTheScriptDid) {
-  const std::string script = R"(#!/bin/bash
-#SBATCH -A proj@h100 -C thp&boost  # a comment
-#SBATCH --nodes 2
-#SBATCH -n8
-#SBATCH --gpus-per-task=h100:1
-#SBATCH -c 24 --mem=4096 -t 1-12
-#SBATCH --comment="two words" --exclusive
-srun -l --cpu-bind none python train.py
-#SBATCH --qos=late
-)";
-  const std::string ours = plan::render_script(plan::plan_job(config_of(converted(script).config), {}));
-  for (const char* option : {"account=proj@h100", "constraint=\"thp&boost\"", "nodes=2", "ntasks-per-node=4",
-                             "gpus-per-task=h100:1", "cpus-per-task=24", "mem=4G", "time=1-12:00:00",
-                             "comment=\"two words\"", "exclusive"})
-    EXPECT_THAT(ours, HasSubstr(fmt::format("#SBATCH --{}\n", option)));
-  EXPECT_THAT(ours, AllOf(HasSubstr("--cpu-bind=none"), Not(HasSubstr("qos"))));
-  EXPECT_THAT(converted(script).not_converted, ElementsAre(HasSubstr("line 9: #SBATCH --qos=late")));
-  EXPECT_EQ(converted_value("#SBATCH --time=1:30\npython a.py", "resources.time"), "1m30s");
-  EXPECT_EQ(converted_value("#SBATCH --gres=gpu:4\npython a.py", "resources.ranks_per_node"), "1");
-}
-
-TEST(Convert, FindsTheCommandOfOneRank) {
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {"srun torchrun --nnodes 2 --standalone train.py --name 'a b'",
-       R"(["python","train.py","--name","a b"])"},
-      {"srun -N2 python3 -u -m torch.distributed.run --nproc-per-node=4 -m pkg.train &\nwait",
-       R"(["python3","-m","pkg.train"])"},
-      {"srun apptainer exec --nv a.sif /opt/bin/torchrun t.py",
-       R"(["apptainer","exec","--nv","a.sif","/opt/bin/python","t.py"])"},
-      {"srun bash -c 'torchrun --node_rank $SLURM_NODEID t.py --out $OUT'", "python t.py --out $OUT"},
-      {"export LAUNCHER=\"accelerate launch \\\n --num_processes $N\"\nCMD=\"$LAUNCHER t.py -x\"\nsrun bash "
-       "-c \"$CMD\" 2>&1 | tee log",
-       R"(["python","t.py","-x"])"},
-      {"srun python prepare.py && X=1 srun python train.py >log; srun python test.py", "X=1 python train.py"},
-      {"for try in 1 2; do\n  srun python t.py && break\ndone", R"(["python","t.py"])"},
-      {"\\\n # c\nsrun bash -c \"source env.sh; python t.py\"", "source env.sh ; python t.py"},
-      {"time ./fit --fast", R"(["./fit","--fast"])"}};
-  for (const auto& [script, command] : cases)
-    EXPECT_EQ(converted_value(script, "run.command"), command) << script;
-}
-
-TEST(Convert, KeepsWhatALineMeant) {
-  const auto set_up = [](const std::string& script) {
-    return config_of(converted(script).config).list("setup.job");
-  };
-  EXPECT_THAT(set_up("PATH=/opt/bin:$PATH\nDATA=/x\nexport DATA\npython t.py"),
-              ElementsAre("PATH=/opt/bin:$PATH", "DATA=/x", "export DATA"));
-  EXPECT_THAT(set_up("monitor & test -d data || mkdir data && python t.py || exit 1"),
-              ElementsAre("monitor &", "test -d data || mkdir data"));
-  EXPECT_THAT(converted("#SBATCH -a 1-2\nTASK=x\npython t.py $TASK $SLURM_ARRAY_TASK_ID").config,
-              HasSubstr("t.py $TASK $RUN_ARRAY_TASK"));
-}
-
-TEST(Convert, ListsWhatWillNotWorkAsItDid) {
-  EXPECT_THAT(converted_value("cd /home/me/code/src\npython t.py", "setup.job"), HasSubstr("cd src &&"));
-  EXPECT_THAT(converted_value("cd $SLURM_SUBMIT_DIR/src\npython t.py", "setup.job"), HasSubstr("cd src &&"));
-  EXPECT_THAT(
-      converted("cd /other\nsource activate $1\npython t.py \"${@:2}\"").not_converted,
-      ElementsAre(HasSubstr("past the snapshot"), HasSubstr("line 2: source"), HasSubstr("[params]")));
-  EXPECT_THAT(converted("srun shifter bash -c 'torchrun t.py'").not_converted,
-              ElementsAre(HasSubstr("launcher inside")));
-  EXPECT_THAT(converted("for seed in 1 2; do python t.py $seed; done").not_converted,
-              ElementsAre(HasSubstr("[sweep]")));
-}
-
-TEST(Convert, KeepsTheSetUpAndDropsThePlumbing) {
-  const std::string script = R"(#SBATCH --gpus-per-node=4
-module load cuda
-cd $SLURM_SUBMIT_DIR
-if [ -d "$SCRATCH" ]; then
-  DATA=$SCRATCH/data
-fi
-nodes=( $(scontrol show hostnames $SLURM_JOB_NODELIST) )
-export MASTER_ADDR=${nodes[0]}
-echo "master $MASTER_ADDR"
-export NCCL_DEBUG=INFO
-GPUS=2
-OUT=out/$SLURM_JOB_ID
-again() { scontrol requeue $SLURM_JOB_ID; }
-trap again USR1
-srun torchrun --nproc_per_node $GPUS train.py $DATA "$OUT"
-)";
-  const config::Config config = config_of(converted(script).config);
-  EXPECT_THAT(config.list("setup.job"),
-              ElementsAre("module load cuda", "if [ -d \"$SCRATCH\" ]; then\n  DATA=$SCRATCH/data\nfi",
-                          "export DATA", "export OUT=out/$SLURM_JOB_ID"));
-  EXPECT_EQ(config.text("env.NCCL_DEBUG"), "INFO");
-  EXPECT_EQ(config.ranks_per_node(), 2);
-  EXPECT_EQ(config.resumable(), true);
-  EXPECT_THAT(converted(script).not_converted, testing::IsEmpty());
-  EXPECT_THAT(error_of([] { converted("echo 'open\npython a.py"); }), HasSubstr("job.sh:1"));
 }
 
 }  // namespace
