@@ -1,6 +1,7 @@
 #include "advise/arithmetic.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/text.hpp"
 

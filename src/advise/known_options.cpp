@@ -63,13 +63,6 @@ KnownStart known_start(const Word& word, const Variables& variables) {
   return start;
 }
 
-// As in $HOME/bin/python or $NAME.py.
-bool ends_like_a_file(const Word& word, const Variables& variables) {
-  const Pieces pieces = variables.fill_in(word.raw);
-  return !pieces.empty() && !pieces.back().is_expansion &&
-         contains_any(pieces.back().text, {"/", ".py", ".sh"});
-}
-
 class OptionReader {
  public:
   OptionReader(Words& words, size_t at, const KnownOptions& known, const Variables& variables)
@@ -79,8 +72,9 @@ class OptionReader {
     while (!list_.unclear_word && has_next()) {
       const KnownStart start = known_start(words_[at_], variables_);
       if (!start.text.starts_with('-')) {
-        if (start.text.empty() && !ends_like_a_file(words_[at_], variables_))
-          list_.unclear_word = words_[at_].raw;
+        // $HOME/bin/python and $NAME.py are no options, whatever they start with.
+        const bool is_file = contains_any(variables_.known_end(words_[at_]), {"/", ".py", ".sh"});
+        if (start.text.empty() && !is_file) list_.unclear_word = words_[at_].raw;
         break;
       }
       const Word word = take();

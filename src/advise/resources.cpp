@@ -151,7 +151,7 @@ class ResourceConverter {
     const int64_t tasks = tasks_per_node_ * nodes_;
     const Count of_job = job_.given("cpus-per-task");
     const Count of_step = step_.given("cpus-per-task");
-    if (const Count each = job_.given("cpus-per-gpu"); each && !of_job && !of_step) {
+    if (const Count each = job_.given("cpus-per-gpu"); each && job_.gpus() > 0 && !of_job && !of_step) {
       result_.before.cpus = as_text(*each * job_.gpus());
       result_.after.cpus = as_text(*each * gpus_per_node_ * nodes_);
       return;

@@ -159,9 +159,11 @@ std::vector<Statement> shell_statements(const std::string& script, const std::st
 
 std::vector<Command> commands_in(std::string_view statement) {
   std::vector<Command> commands(1);
+  bool in_test = false;  // && is a part of [[ a && b ]]
   for (const Word& word : shell_words(statement)) {
     Words& words = commands.back().words;
-    if (word.is_operator && has({";", "&&", "&", ";;"}, word.text)) {
+    in_test = word.raw == "[[" || (in_test && word.raw != "]]");
+    if (word.is_operator && !in_test && has({";", "&&", "&", ";;"}, word.text)) {
       commands.back().separator = word.text;
       commands.emplace_back();
     } else if (word.raw == "{" && function_in(shell_text(words))) {

@@ -160,6 +160,15 @@ std::optional<std::string> Variables::value_of(const Word& word) const {
   return is_split ? std::nullopt : text_of(pieces);
 }
 
+std::string Variables::known_end(const Word& word) const {
+  Pieces pieces = fill_in(word.raw);
+  if (!pieces.empty() && pieces.back().is_expansion) {
+    const auto found = scalars_.find(inside_of(pieces.back().text));
+    if (found != scalars_.end()) pieces = found->second;
+  }
+  return pieces.empty() || pieces.back().is_expansion ? "" : pieces.back().text;
+}
+
 std::optional<Words> Variables::words_of(const Word& word) const {
   const Pieces written = pieces_of(word.raw);
   if (written.size() != 1 || !written.front().is_expansion) return std::nullopt;

@@ -24,6 +24,9 @@ class Variables {
   // The words of the list that this word stands for, as $OPTIONS or "${options[@]}" may.
   std::optional<Words> words_of(const Word& word) const;
 
+  // The text that the word certainly ends with; it may be empty.
+  std::string known_end(const Word& word) const;
+
   // The word with what is known filled in, so that only unknown expansions remain.
   Pieces fill_in(std::string_view raw_word) const;
 

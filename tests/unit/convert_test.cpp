@@ -62,6 +62,7 @@ TEST(Convert, FindsTheCommandOfOneRank) {
       {"srun conda run -n deepspeed python t.py", R"(["conda","run","-n","deepspeed","python","t.py"])"},
       {"python t.py\nsrun hostname", R"(["python","t.py"])"},
       {"python a.py\nexit\npython train.py", R"(["python","a.py"])"},
+      {"FILE=$CODE/t.py\ntorchrun $FILE", "python $FILE"},
       {"time ./fit --fast", R"(["./fit","--fast"])"}};
   for (const auto& [script, command] : cases)
     EXPECT_EQ(converted_value(script, "run.command"), command) << script;
@@ -73,6 +74,7 @@ TEST(Convert, KeepsWhatALineMeant) {
   };
   EXPECT_THAT(set_up("PATH=/opt/bin:$PATH\nDATA=/x\nexport DATA\npython t.py"),
               ElementsAre("PATH=/opt/bin:$PATH", "DATA=/x", "export DATA"));
+  EXPECT_THAT(set_up("[[ -d a && -d b ]] && python t.py"), ElementsAre("[[ -d a && -d b ]]"));
   EXPECT_THAT(set_up("monitor & test -d data || mkdir data && python t.py || exit 1"),
               ElementsAre("monitor &", "test -d data || mkdir data"));
   EXPECT_THAT(converted("#SBATCH -a 1-2\nTASK=x\npython t.py $TASK $SLURM_ARRAY_TASK_ID").config,
@@ -129,6 +131,7 @@ TEST(Convert, KeepsTheNodesRanksCpusAndGpus) {
       {"#SBATCH --gpus=8 --gpus-per-node=4 --ntasks-per-gpu=1 --cpus-per-gpu=3\nsrun python t.py",
        "2 8 24 8"},
       {"#SBATCH --nodes=2 --tasks-per 3 --gres=gpu:a100:3,nvme:10\nsrun python t.py", "2 6 default 6"},
+      {"#SBATCH -N3 --ntasks-per-node=8 --cpus-per-gpu=6 --exclusive\nsrun python t.py", "3 24 all 0"},
       {two_nodes + "srun -n $((SLURM_NNODES * (1 + 3))) -c2 python t.py", "2 8 16 8"},
       {two_nodes + "N=$SLURM_GPUS_ON_NODE\nsrun torchrun --nnodes=2:2 --nproc_per_node $N t.py", "2 8 16 8"},
       {two_nodes + "srun torchrun --nnodes $SLURM_NNODES --nproc-per-node=gpu t.py", "2 8 16 8"},
