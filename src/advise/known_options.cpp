@@ -40,7 +40,7 @@ std::optional<OptionKind> look_up(const KnownOptions& known, const std::string& 
   std::vector<OptionKind> longer;
   for (const bool takes_value : {true, false}) {
     for (const std::string& entry : split(takes_value ? known.with_value : known.without_value, ' ')) {
-      const OptionKind kind{split(entry, ':').back(), takes_value};
+      OptionKind kind{split(entry, ':').back(), takes_value};
       if (is_letter ? entry.starts_with(wanted + ":") : kind.name == wanted) return kind;
       if (!is_letter && wanted.size() > 2 && kind.name.starts_with(wanted)) longer.push_back(kind);
     }

@@ -16,6 +16,7 @@ class ResourceConverter {
       : job_(directives.allocation),
         is_exclusive_(directives.is_exclusive),
         launch_(launch),
+        replaced_(launch.launcher && !launch.launcher->is_kept() ? &*launch.launcher : nullptr),
         line_(line),
         chooses_gpus_(chooses_gpus),
         draft_(draft),
@@ -26,7 +27,7 @@ class ResourceConverter {
 
   ConvertedResources convert() {
     const Count tasks = started_tasks();
-    const Count ranks = replaces_launcher() ? launcher_ranks(tasks) : tasks;
+    const Count ranks = replaced_ ? launcher_ranks(tasks) : tasks;
     write_ranks(ranks_per_node(ranks));
     write_gpus();
     write_cpus();
@@ -41,10 +42,9 @@ class ResourceConverter {
 
  private:
   bool keeps_launcher() const { return launch_.launcher && launch_.launcher->is_kept(); }
-  bool replaces_launcher() const { return launch_.launcher && !launch_.launcher->is_kept(); }
-  bool starts_on_each_node() const {
-    return launch_.srun || (replaces_launcher() && launch_.launcher->is_mpi());
-  }
+  // Such as torchrun, of which one runs on each node.
+  bool replaces_node_launcher() const { return replaced_ && !replaced_->is_mpi(); }
+  bool starts_on_each_node() const { return launch_.srun || (replaced_ && replaced_->is_mpi()); }
 
   void give_up(const std::string& what, const std::string& reason) {
     unconverted_.not_converted.add({line_, what}, reason);
@@ -65,7 +65,7 @@ class ResourceConverter {
 
   // The value of an option of the launcher, or `otherwise` if it was not given.
   Count launcher_count(const Strings& names, Count otherwise) const {
-    const WrittenOption* option = launch_.launcher->options.find(names);
+    const WrittenOption* option = replaced_->options.find(names);
     if (!option) return otherwise;
     const std::string value = option->value.value_or("");
     if (value == "gpu" || value == "auto") return visible_gpus();
@@ -81,10 +81,10 @@ class ResourceConverter {
 
   // The processes that the launcher started on one node.
   Count launcher_processes() const {
-    const std::string& name = launch_.launcher->name;
+    const std::string& name = replaced_->name;
     if (name == "deepspeed") return launcher_count({"num-gpus"}, visible_gpus());
     if (name.starts_with("torch")) return launcher_count({"nproc-per-node"}, 1);
-    if (launch_.launcher->is_mpi()) return launcher_count({"npernode", "ppn"}, std::nullopt);
+    if (replaced_->is_mpi()) return launcher_count({"npernode", "ppn"}, std::nullopt);
     const Count all = launcher_count({"num-processes"}, std::nullopt);
     const Count machines = launcher_count({"num-machines"}, 1);
     return all && machines && *all >= *machines ? Count(*all / *machines) : std::nullopt;
@@ -92,7 +92,7 @@ class ResourceConverter {
 
   // The size of the one group that the launchers made together.
   Count launcher_ranks(Count launchers) {
-    const Launcher& launcher = *launch_.launcher;
+    const Launcher& launcher = *replaced_;
     const Count each = launcher_processes();
     if (launcher.is_mpi()) {
       const Count by_node = each ? Count(*each * nodes_) : std::nullopt;
@@ -112,15 +112,14 @@ class ResourceConverter {
 
   // Where the script's number is unknown, this is the likeliest one.
   int64_t ranks_per_node(Count ranks) const {
-    const bool spawns = replaces_launcher() && !launch_.launcher->is_mpi();
-    if (spawns) return launcher_processes().value_or(std::max<int64_t>(gpus_per_node_, 1));
+    if (replaces_node_launcher()) return launcher_processes().value_or(std::max<int64_t>(gpus_per_node_, 1));
     if (!starts_on_each_node()) return 1;
     return ranks ? divide_up(*ranks, nodes_)
                  : step_.given("ntasks-per-node").value_or(divide_up(job_.tasks(), job_.nodes()));
   }
 
   void write_ranks(int64_t per_node) {
-    const bool one_task = replaces_launcher() && !launch_.launcher->is_mpi();
+    const bool one_task = replaces_node_launcher();
     ranks_per_node_ = per_node;
     tasks_per_node_ = one_task ? 1 : per_node;
     result_.ranks = per_node * nodes_;
@@ -202,6 +201,7 @@ class ResourceConverter {
   const Allocation& job_;
   bool is_exclusive_;
   const LaunchLine& launch_;
+  const Launcher* replaced_;  // the launcher that was taken out, if there is one
   size_t line_;
   bool chooses_gpus_;
   Draft& draft_;
