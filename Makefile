@@ -20,7 +20,6 @@ PACKAGER := $(abspath $(RUN_ENV_DIR))/package
 TOOLS := $(abspath $(RUN_ENV_DIR))/tools
 CMAKE = PATH="$(ENV)/bin:$$PATH" cmake
 TRIPLE := $(shell uname -m)-conda-linux-gnu
-export RUN_TENSORBOARD := $(abspath $(RUN_ENV_DIR))/tensorboard
 PYTEST := PATH="$(TOOLS)/bin:$$PATH" pytest
 BUILD_RELEASE = PATH="$(ENV)/bin:$$PATH" tests/build-release $(LAST_RELEASE) "$(RUN_RELEASE)" "$(ENV)" $(JOBS)
 export RUN_ENVS := $(abspath $(RUN_ENV_DIR))
@@ -36,7 +35,7 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build install package demo chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-upgrade test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint format bench docs deps clean env tools configure
+.PHONY: build install package demo chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
@@ -66,6 +65,11 @@ test-upgrade: build tools
 	@$(BUILD_RELEASE) run run-train
 	RUN_RELEASE_TRAINS=1 $(PYTEST) -n $(LABS) tests/e2e/test_upgrade.py $(PYTEST_ARGS)
 	cd "$(RUN_RELEASE)" && $(PYTEST) -n $(LABS) tests/e2e/test_examples.py tests/e2e/test_package.py -k 'test_examples or installed'
+
+# pip builds the committed code from scratch, which takes minutes.
+test-pip: tools
+	@tests/install-lab
+	$(PYTEST) tests/e2e/pip_from_git.py $(PYTEST_ARGS)
 
 chaos: build tools
 	@tests/install-lab
@@ -175,7 +179,7 @@ env:
 
 tools:
 	@envs/create "$(TOOLS)" envs/tools.txt
-	@envs/create "$(RUN_TENSORBOARD)" envs/tensorboard.txt
+	@envs/create "$(RUN_ENVS)/trackers" envs/trackers.txt
 
 configure: env
 	$(call configure,$(BUILD),$(if $(filter 1,$(TORCH)),-DRUN_TORCH=ON -DRUN_CUDA=$(CUDA),-DRUN_TORCH=OFF))

@@ -15,6 +15,7 @@
 #include "plan/setup.hpp"
 #include "store/programs.hpp"
 #include "store/snapshot.hpp"
+#include "worker/metrics_follower.hpp"
 
 namespace run::cli {
 namespace {
@@ -77,6 +78,7 @@ fs::path find_trainer(const config::Config& config, const Env& env) {
 void check_config(const config::Config& config, int64_t world_size) {
   config::check_rules(config, world_size);
   plan::check_ranks(config);
+  worker::check_metrics_settings(config);
   future_job(config);
 }
 

@@ -116,6 +116,13 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "recovery.on_nan", .type = kText, .fallback = "warn", .choices = "warn|fail",
    .help = "Whether a loss that is [not finite](recovery.md#a-loss-that-is-not-finite) is reported, or also ends the run."},
 
+  {.name = "metrics.from_log", .type = kList,
+   .help = "Reads steps and metrics [from the program's output](metrics.md#from-the-log): `[\"iter {step}: loss {loss}\"]`."},
+  {.name = "metrics.log_rank", .type = kInteger, .min = 0, .max = 1e9,
+   .help = "The rank whose output `from_log` reads. Default: rank 0, or the last rank if only its output matches."},
+  {.name = "metrics.from_tensorboard", .type = kText,
+   .help = "Reads them [from the event files](metrics.md#from-tensorboard-files) that the program writes under this folder: `\"{run_dir}/tb\"`."},
+
   {.name = "notify.command", .type = kCommand,
    .help = "Runs once when the run [ends](recovery.md#being-told), with `RUN_STATE` and `RUN_REASON` set."},
 
@@ -191,7 +198,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "train.force_collectives", .type = kBool, .scope = kTrain, .fallback = "false",
    .help = "Uses NCCL or Gloo even with one rank, to check an installation."},
   {.name = "train.tensorboard", .type = kBool, .scope = kTrain, .fallback = "true",
-   .help = "Writes the metrics to `tensorboard/` too."},
+   .help = "Writes the metrics to `tensorboard/` too, for any kind of program."},
   {.name = "train.print_config", .type = kBool, .scope = kTrain, .fallback = "false",
    .help = "Prints every setting at the start."},
   {.name = "train.profile_steps", .type = kInteger, .scope = kTrain, .fallback = "0", .min = 0, .max = kMaxSteps,

@@ -63,6 +63,7 @@ std::string_view Placeholders::name_at(std::string_view text) const {
   if (end == text.end() || *end != '}') return {};
   const std::string_view name(text.begin() + 1, end);
   const bool in_our_table = contains(name, ".") && !name.starts_with("sweep.") &&
+                            !name.starts_with("metrics.") &&
                             std::ranges::any_of(config::keys(), [&](const config::Key& known) {
                               return config::table_of(known.name) == config::table_of(name);
                             });

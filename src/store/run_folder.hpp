@@ -11,6 +11,8 @@ namespace run::store {
 constexpr std::string_view kRunPrefix = "run_";
 constexpr std::string_view kSweepPrefix = "sweep_";
 constexpr const char* kSweepFile = "sweep.json";
+// The TensorBoard files that `run` writes start with this, and those of a program do not.
+constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.attempt-";
 
 // Names everything in a run folder.
 struct RunFolder {
@@ -33,6 +35,7 @@ struct RunFolder {
   fs::path set_aside() const { return dir / "set-aside"; }
   fs::path node_log(int node) const { return logs() / ("node-" + std::to_string(node) + ".log"); }
   fs::path tensorboard() const { return dir / "tensorboard"; }
+  fs::path exports() const { return dir / "exports.json"; }
   fs::path profile(int attempt) const { return dir / "profile" / attempt_file(attempt); }
   fs::path environment(int attempt) const { return dir / "environment" / attempt_file(attempt); }
   fs::path code() const { return dir / "code"; }

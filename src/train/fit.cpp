@@ -53,7 +53,7 @@ int64_t Fit::run() {
   runner_.model().train();
   tell(&Callback::on_start);
   if (now_.step < last && !training_.done) {
-    if (session.is_main()) session.impl().metrics.start_at(now_.step + 1);
+    if (session.is_main()) session.impl().metrics_writer.start_at(now_.step + 1);
     checkpoints_.reserve(now_);
     updates_.begin(data_, now_, last);
   }

@@ -79,15 +79,8 @@ class Scope {
     const train::Attempt& attempt = attempt_.emplace(request, argv, place_, world, lasting_store_.get(), env);
 
     const config::Config settings = config::with_seed(request.config, attempt.seed());
-    Session::Impl impl{settings,
-                       Config(settings),
-                       place_,
-                       attempt.folder(),
-                       attempt.number(),
-                       world,
-                       hosts_,
-                       worker,
-                       {attempt.folder(), attempt.number(), settings.flag("train.tensorboard")}};
+    Session::Impl impl{settings, Config(settings), place_, attempt.folder(), attempt.number(),
+                       world,    hosts_,           worker};
     Session session(impl);
     train::report_environment(session);
     if (settings.flag("train.print_config"))

@@ -40,7 +40,18 @@ void Session::print(std::string_view line, On on) const {
 }
 
 void Session::log(int64_t step, const Metrics& metrics) const {
-  if (is_main()) impl_->metrics.add(step, metrics);
+  if (!is_main()) return;
+  metrics::Row row{step, epoch_seconds()};
+  for (const char* first : {"loss", "val_loss"}) {
+    if (metrics.contains(first)) row.values.emplace_back(first, metrics.at(first));
+  }
+  for (const auto& [name, value] : metrics) {
+    if (name.empty() || metrics::is_reserved(name))
+      throw Error("a metric cannot be named '" + name + "'", "rename it");
+    metrics::set_value(row.values, name, value);
+  }
+  impl_->metrics_writer.add(metrics::line_of(row));
+  if (impl_->metrics_writer.is_superseded()) throw Error("a later attempt has taken over this run");
 }
 
 void Session::save(const fs::path& name, const std::function<void(const fs::path&)>& write, On on) const {

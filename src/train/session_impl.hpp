@@ -2,10 +2,10 @@
 
 #include "config/config.hpp"
 #include "layout/layout.hpp"
+#include "metrics/writer.hpp"
 #include "protocol/client.hpp"
 #include "run/session.hpp"
 #include "store/identity.hpp"
-#include "train/metrics_log.hpp"
 
 namespace run {
 namespace train {
@@ -31,9 +31,10 @@ struct Session::Impl {
   Group world;
   std::vector<train::Host> hosts;                  // in the order of their first ranks
   std::optional<protocol::ClientIdentity> worker;  // if one started this rank
-  train::MetricsLog metrics;
   bool has_fitted = false;
   std::string run_id = store::find_run_id(folder).value_or("");
+  // Only the main rank writes.
+  metrics::Writer metrics_writer{{folder, run_id, attempt}, settings.flag("train.tensorboard")};
   std::optional<Group> node;  // made when it is first asked for
 };
 

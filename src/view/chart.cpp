@@ -50,11 +50,11 @@ class Canvas {
 
 }  // namespace
 
-Strings render_chart(const store::Curve& curve, size_t width, size_t height, const Style& style) {
+Strings render_chart(const metrics::Curve& curve, size_t width, size_t height, const Style& style) {
   constexpr size_t kLeastColumns = 10;
   const auto& points = curve.points;
   if (points.size() < 2 || height < 2) return {};
-  const auto [low, high] = std::ranges::minmax(points, {}, &store::CurvePoint::value);
+  const auto [low, high] = std::ranges::minmax(points, {}, &metrics::CurvePoint::value);
   const std::string top = fmt::format("{:.4g}", high.value);
   const std::string bottom = fmt::format("{:.4g}", low.value);
   const size_t margin = std::max(top.size(), bottom.size());
@@ -65,10 +65,10 @@ Strings render_chart(const store::Curve& curve, size_t width, size_t height, con
 
   // A loss that falls steeply at first would leave the rest flat.
   const bool logarithmic = low.value > 0 && high.value > 20 * low.value;
-  const auto across = [&](const store::CurvePoint& point) {
+  const auto across = [&](const metrics::CurvePoint& point) {
     return std::clamp((point.step - points.front().step) / steps, 0.0, 1.0);
   };
-  const auto up = [&](const store::CurvePoint& point) {
+  const auto up = [&](const metrics::CurvePoint& point) {
     if (logarithmic)
       return (std::log(point.value) - std::log(low.value)) / (std::log(high.value) - std::log(low.value));
     return range > 0 ? (point.value - low.value) / range : 0.5;

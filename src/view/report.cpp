@@ -10,7 +10,7 @@
 #include "base/version.hpp"
 #include "config/glance.hpp"
 #include "plan/template.hpp"
-#include "store/metrics.hpp"
+#include "metrics/readers.hpp"
 #include "templates/report.css.hpp"
 #include "templates/report.html.hpp"
 #include "templates/report.js.hpp"
@@ -50,9 +50,9 @@ Json without_secrets(Json settings) {
 // Six digits are more than a chart can show, and a third of the bytes.
 double rounded(double value) { return std::strtod(fmt::format("{:.6g}", value).c_str(), nullptr); }
 
-Json curves_json(const std::vector<store::Curve>& curves) {
+Json curves_json(const std::vector<metrics::Curve>& curves) {
   Json list = Json::array();
-  for (const store::Curve& curve : curves) {
+  for (const metrics::Curve& curve : curves) {
     Json points = Json::array();
     for (const auto& [step, value, low, high] : curve.points) {
       if (!std::isfinite(value)) continue;
@@ -99,7 +99,7 @@ TimelineFacts facts_of(const supervise::Sighting& run, const Json& settings) {
 Json run_json(const Summary& summary, size_t points, size_t log_lines) {
   const supervise::Sighting& run = *summary.run;
   const Json settings = config::Glance(run.folder.config()).all();
-  store::Curves curves = store::read_curves(run.folder, points);
+  metrics::Curves curves = metrics::read_curves(run.folder, points);
   TimelineFacts facts = facts_of(run, settings);
   facts.first_metric_times = std::move(curves.first_times);
   const Timeline timeline = timeline_of(run.history, facts);

@@ -26,7 +26,7 @@ struct Pace {
 
 Pace pace_of(const Summary& summary) {
   const auto& [folder, history, standing] = *summary.run;
-  Pace pace{store::steps_per_second(folder)};
+  Pace pace{metrics::steps_per_second(folder)};
   const store::Attempt* attempt = history.current_attempt();
   if (!pace.steps_per_second && attempt != nullptr && attempt->first_step && attempt->last_step &&
       attempt->began_time && attempt->last_step > attempt->first_step &&
@@ -110,8 +110,8 @@ std::string describe_saved(const supervise::Sighting& run) {
 }
 
 // The loss, by whatever name; else the first metric.
-const store::Curve* curve_to_show(const std::vector<store::Curve>& curves) {
-  const auto merit = [](const store::Curve& curve) {
+const metrics::Curve* curve_to_show(const std::vector<metrics::Curve>& curves) {
+  const auto merit = [](const metrics::Curve& curve) {
     return std::tuple(curve.points.size() > 1, curve.name == "loss", contains(curve.name, "loss"),
                       contains(curve.name, "train"));
   };
@@ -177,9 +177,9 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
     rows.add("step", std::to_string(*summary.step) +
                          (summary.last_step ? fmt::format(" of {}", *summary.last_step) : ""));
   rows.add("speed", describe_speed(summary, pace));
-  const store::Curves curves =
-      chart_height > 0 ? store::sample_curves(folder, 2 * rows.room()) : store::Curves();
-  if (const store::Curve* curve = curve_to_show(curves.curves))
+  const metrics::Curves curves =
+      chart_height > 0 ? metrics::sample_curves(folder, 2 * rows.room()) : metrics::Curves();
+  if (const metrics::Curve* curve = curve_to_show(curves.curves))
     rows.add_painted(one_line(curve->name),
                      render_chart(*curve, std::min<size_t>(rows.room(), 100), chart_height, style));
   rows.add_painted("metrics", describe_metrics(summary.metrics, style.width ? rows.room() : SIZE_MAX));

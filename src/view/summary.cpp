@@ -10,8 +10,8 @@
 #include "base/parallel.hpp"
 #include "config/glance.hpp"
 #include "config/keys.hpp"
+#include "metrics/readers.hpp"
 #include "slurm/reasons.hpp"
-#include "store/metrics.hpp"
 #include "view/checkpoints.hpp"
 
 namespace run::view {
@@ -68,7 +68,7 @@ Summary summary_of(const supervise::Sighting& run, const Interest& interest) {
   const auto [wanted, reach] = !interest.metric.empty() ? Search{{interest.metric}, INT64_MAX}
                                : interest.validation    ? Search{{"loss", "val_loss"}, 2 << 20}
                                                         : Search{{"loss"}, 64 << 10};
-  summary.metrics = store::latest_metrics(run.folder, wanted, reach, interest.all_metrics);
+  summary.metrics = metrics::latest_metrics(run.folder, wanted, reach, interest.all_metrics);
   summary.step = latest_step(run.history, summary.metrics);
   const config::Glance config(run.folder.config());
   add_progress(summary, config);

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/signals.hpp"
+#include "config/load.hpp"
 #include "worker/node.hpp"
 
 namespace run::worker {
@@ -34,7 +35,7 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
              },
              [this](Member& member, const std::string& reason) { on_lost(member, reason); }}),
       events_(background_, attempt),
-      metrics_(attempt),
+      metrics_(attempt, config::with_training_defaults(config).flag("train.tensorboard")),
       checkpoints_(loop, background_, config, attempt, events_.log(),
                    {[this](const protocol::Message& message) { announce(message); },
                     [this](const Fault& fault) { fail(fault); }, [this] { watchdog_.excuse(); }}),
@@ -43,6 +44,8 @@ Lead::Lead(Loop& loop, const config::Config& config, const layout::Layout& step,
       watchdog_(timing_.limits),
       deadline_(loop.after(timing_.arrival, [this] { on_arrival_timeout(); })),
       prepare_(read_for_nodes(attempt.folder, attempt.number)),
+      follower_(loop, background_, config, prepare_, step.world_size * plan::ranks_per_task(config, step),
+                [this](const metrics::Update& update) { on_followed(update); }),
       folder_thread_(loop),
       background_(loop) {
   watch_folder();
@@ -96,9 +99,11 @@ void Lead::on(Member& member, const protocol::Arrive& arrival) {
   if (workers > 1)
     note("all {} workers have arrived; the master is {}:{}", workers, prepare_.master_addr,
          prepare_.master_port);
-  checkpoints_.pick_file([this](const std::string& file) {
-    prepare_.checkpoint = file;
-    if (!aborted_) crew_.broadcast(prepare_);
+  follower_.start([this] {
+    checkpoints_.pick_file([this](const std::string& file) {
+      prepare_.checkpoint = file;
+      if (!aborted_) crew_.broadcast(prepare_);
+    });
   });
 }
 
@@ -137,18 +142,38 @@ void Lead::on(Member& member, const protocol::Pulse& pulse) {
 }
 
 void Lead::on(Member& /*member*/, const protocol::Metrics& metrics) {
-  background_.post([this, metrics] {
-    const Json values = Json::parse(metrics.line, nullptr, false);
-    if (!values.is_object()) return;
-    metrics_.add(values);
-    checkpoints_.note_metrics(values, metrics.loss_is_finite);
-  });
-  if (metrics.loss_is_finite != false || std::exchange(warned_of_nan_, true)) return;
-  const Json values = Json::parse(metrics.line, nullptr, false);
-  if (values.is_object() && values.value("step", Json()).is_number_integer()) on_nan(values.at("step"));
+  const Json line = Json::parse(metrics.line, nullptr, false);
+  if (line.is_object() && line.value("step", Json()).is_number_integer())
+    record_metrics(line, metrics.loss_is_finite);
 }
 
 void Lead::on(Member& /*member*/, const protocol::LastStep& last) { events_.note_last_step(last.step); }
+
+void Lead::on_followed(const metrics::Update& update) {
+  if (update.progress.last_step) events_.note_last_step(*update.progress.last_step);
+  for (const metrics::Row& row : update.rows)
+    record_metrics(metrics::line_of(row), metrics::loss_is_finite(row));
+  if (update.advanced) events_.note_progress(with_followed_steps(seen_), age_);
+}
+
+// These steps show progress and hangs. They have no part in a stop, since the program does not listen to us.
+protocol::Pulse Lead::with_followed_steps(protocol::Pulse pulse) const {
+  if (pulse.step) return pulse;
+  pulse.first_step = follower_.progress().first_step;
+  pulse.step = follower_.progress().step;
+  if (const auto quiet = follower_.quiet(); quiet && !stopping_since_) pulse.quiet_ms = quiet->count();
+  return pulse;
+}
+
+void Lead::record_metrics(const Json& line, std::optional<bool> loss_is_finite) {
+  const int64_t step = line.at("step");
+  background_.post([=, this, is_first = !std::exchange(has_metrics_, true)] {
+    if (is_first) metrics_.start_at(step);
+    metrics_.add(line);
+    checkpoints_.note_metrics(line, loss_is_finite);
+  });
+  if (loss_is_finite == false && !std::exchange(warned_of_nan_, true)) on_nan(step);
+}
 
 void Lead::on_nan(int64_t step) {
   const Fault fault = divergence_at(step);
@@ -185,7 +210,7 @@ void Lead::tick() {
   tell_supervisor(seen_);
   crew_.tick();
   if (aborted_ || judge_ || finishing_) return;
-  events_.note_progress(seen_, age_);
+  events_.note_progress(with_followed_steps(seen_), age_);
   if (echo_) {
     if (age_ - echo_->second > std::max(kEchoDelay, timing_.tick) && crew_.silent_hosts().empty())
       settle(echo_->first);
@@ -206,7 +231,7 @@ void Lead::tick() {
     events_.record([](store::LeadLog& log) { log.overdue(); });
     return abort(/*now=*/true);
   }
-  watch_for_hang(all);
+  watch_for_hang(with_followed_steps(all));
 }
 
 void Lead::watch_for_hang(const protocol::Pulse& all) {
@@ -393,7 +418,11 @@ void Lead::finish() {
   if (std::exchange(finishing_, true)) return;
   deadline_.reset();
   agreement_.end();
-  events_.note_progress(seen_, age_, /*last=*/true);
+  follower_.close(/*finished=*/!aborted_ && !cut_short_, [this] { announce_finish(); });
+}
+
+void Lead::announce_finish() {
+  events_.note_progress(with_followed_steps(seen_), age_, /*last=*/true);
   protocol::Finish finish{.status = cut_short_ ? kExitInterrupted : 0};
   if (failed_)
     finish = {kExitFailed, /*keep_local=*/uplink_ && !lost_supervisor_ && resumable_.value_or(seen_.client)};

@@ -3,12 +3,13 @@
 #include <optional>
 #include <vector>
 
+#include "metrics/writer.hpp"
 #include "worker/agreement.hpp"
 #include "worker/checkpointing.hpp"
 #include "worker/crew.hpp"
 #include "worker/event_writer.hpp"
 #include "worker/hang.hpp"
-#include "worker/metrics_writer.hpp"
+#include "worker/metrics_follower.hpp"
 #include "worker/uplink.hpp"
 
 namespace run::worker {
@@ -50,7 +51,10 @@ class Lead {
   void tell_supervisor(const protocol::Message& message);
 
   void watch_folder();
+  void on_followed(const metrics::Update& update);
+  void record_metrics(const Json& line, std::optional<bool> loss_is_finite);
   void on_nan(int64_t step);
+  protocol::Pulse with_followed_steps(protocol::Pulse pulse) const;
   void tick();
   protocol::Pulse sum_of_pulses();
   void watch_for_hang(const protocol::Pulse& all);
@@ -66,6 +70,7 @@ class Lead {
   void abort(bool now);
   void finish_if_done();
   void finish();
+  void announce_finish();
 
   Loop& loop_;
   Timing timing_;
@@ -77,7 +82,7 @@ class Lead {
 
   Crew crew_;
   EventWriter events_;
-  MetricsWriter metrics_;  // for the background thread
+  metrics::Writer metrics_;  // for the background thread
   Checkpointing checkpoints_;
   Agreement agreement_;
   Watchdog watchdog_;
@@ -87,6 +92,7 @@ class Lead {
   Loop::Handle folder_timer_;
 
   protocol::Prepare prepare_;
+  MetricsFollower follower_;
   std::optional<protocol::Arrive> first_;  // whose settings the others must have too
   int ready_ = 0;
   int done_ = 0;
@@ -111,6 +117,7 @@ class Lead {
   bool killing_ = false;  // aborted, and with no grace
   bool finishing_ = false;
   bool lost_supervisor_ = false;
+  bool has_metrics_ = false;
   bool warned_of_nan_ = false;
 
   // These come last, so that their work is done before what it uses is gone.

@@ -19,6 +19,10 @@ struct Timing {
         limits{config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
                config.limit("recovery.silence_timeout")},
         tick(std::min(heartbeat, stop) / 5) {
+    // A pattern with a mistake finds no first step either, so only silence for that long counts as a hang.
+    if (!limits.silence &&
+        (!config.list("metrics.from_log").empty() || config.has("metrics.from_tensorboard")))
+      limits.silence = limits.start;
     for (const auto& limit : {limits.hang, limits.start, limits.silence})
       tick = std::min(tick, limit.value_or(heartbeat) / 5);
     tick = std::max(tick, Duration(20));

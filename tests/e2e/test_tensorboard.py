@@ -1,34 +1,13 @@
-"""run::train's event files, as TensorBoard's own server shows them."""
-
-import json
-import os
-import re
-import signal
-import urllib.request
-from pathlib import Path
+"""A run's event files, as TensorBoard's own server shows them."""
 
 import pytest
-from conftest import unavailable
 from support import metrics, wait_until
-
-pytestmark = pytest.mark.train
-
-
-def curves_at(address):
-    def get(path):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{address}data/plugin/scalars/{path}", timeout=60) as answer:
-            return json.load(answer)
-
-    tags = get("tags").get("tensorboard", [])
-    return {tag: [point[1:] for point in get(f"scalars?run=tensorboard&tag={tag}")] for tag in tags}
+from trackers import tensorboard
 
 
+@pytest.mark.train
 @pytest.mark.parametrize("in_rust", ["true", "false"])
 def test_it_shows_the_metrics_but_not_those_that_were_trained_again(project, in_rust):
-    tensorboard = Path(os.environ.get("RUN_TENSORBOARD", "")) / "bin/tensorboard"
-    if not tensorboard.exists():
-        unavailable("RUN_TENSORBOARD does not name the environment of envs/tensorboard.txt")
     config = project.probe(
         "train = {steps = 300, log_every = 20}\ncheckpoint.every = 100\nparams.test = true"
     )
@@ -42,20 +21,17 @@ def test_it_shows_the_metrics_but_not_those_that_were_trained_again(project, in_
             expected.setdefault(name, []).append([line["step"], pytest.approx(line[name], rel=1e-6)])
     assert [step for step, _ in expected["loss"]] == list(range(20, 201, 20))
 
-    server = project.start(
-        tensorboard, "--logdir", folder, "--host=127.0.0.1", "--port=0", f"--load_fast={in_rust}"
-    )
-    try:
-        address = next(
-            found[0] for line in server.stderr if (found := re.search(r"http://127.0.0.1:\d+/", line))
+    with tensorboard(project, folder, in_rust) as shown:
+        wait_until(
+            lambda: shown().get("tensorboard", {}).get("test_loss", [[0]])[-1][0] == 200, "it has read all"
         )
-        wait_until(lambda: curves_at(address).get("test_loss", [[0]])[-1][0] == 200, "it has read all")
-        curves = curves_at(address)
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-    assert curves == expected
+        assert shown() == {"tensorboard": expected}
 
 
-def test_it_can_be_turned_off(project):
-    folder = project.submit(project.probe("train = {steps = 1, tensorboard = false}"), "--local")
+@pytest.mark.parametrize("language", [pytest.param("c++", marks=pytest.mark.train), "python"])
+def test_it_can_be_turned_off(project, language):
+    config = (
+        project.probe("train.steps = 1") if language == "c++" else project.python("run_client.log(1, loss=2)")
+    )
+    folder = project.submit(config, "train.tensorboard=false", "--local")
     assert metrics(folder) and not (folder / "tensorboard").exists()

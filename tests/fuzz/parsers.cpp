@@ -13,6 +13,8 @@
 #include "config/encoding.hpp"
 #include "config/toml.hpp"
 #include "layout/hostlist.hpp"
+#include "metrics/event_file.hpp"
+#include "metrics/log_pattern.hpp"
 #include "plan/placeholders.hpp"
 #include "protocol/wire.hpp"
 #include "slurm/cluster.hpp"
@@ -100,15 +102,26 @@ void partitions(std::string_view text) {
   for (const slurm::Partition& partition : slurm::read_partitions(std::string(text))) partition.describe();
 }
 
+// A pattern, and a line to match.
+void log_pattern(std::string_view text) {
+  const Strings lines = split(text, '\n');
+  if (const auto sample = metrics::LogPattern(lines.front()).match(lines.back()))
+    require(sample->step.value_or(0) >= 0);
+}
+
+void event_file(std::string_view bytes) {
+  for (const metrics::Row& row : metrics::take_scalars(bytes)) require(row.step >= 0);
+}
+
 }  // namespace
 }  // namespace run
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace run;
-  constexpr std::array kParsers{hosts,         counts,       units,     message,     handshake,
-                                toml,          placeholders, sbatch,    safetensors, safetensors_header,
-                                terminal_text, launch_line,  partitions};
+  constexpr std::array kParsers{hosts,         counts,       units,      message,     handshake,
+                                toml,          placeholders, sbatch,     safetensors, safetensors_header,
+                                terminal_text, launch_line,  partitions, log_pattern, event_file};
   static const char* const kOnly = std::getenv("PARSERS");  // the first bytes to try
   if (size == 0 || (kOnly != nullptr && !contains(kOnly, {data, 1}))) return -1;
   try {

@@ -58,6 +58,7 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
                                   Prepare{"/r", 5, "m", 6, "c"},
                                   Pulse{true, 1, 2, 3, true, true, 4, 5},
                                   Pulse{},
+                                  LastStep{9},
                                   Passed{7, 3},
                                   Decision{8, true, true, true},
                                   Report{{{1, "h", 2, 3, true, true, "s"}, {}}},

@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "metrics/readers.hpp"
 #include "store/json_log.hpp"
-#include "store/metrics.hpp"
 #include "support.hpp"
 #include "view/chart.hpp"
 #include "view/logs.hpp"
@@ -38,7 +38,7 @@ TEST(Terminal, ANarrowTableLosesItsSpareColumnsFirst) {
 
 TEST(Chart, FitsItsRoomWhateverTheValues) {
   for (const double top : {1.0, 2.0, 1e9, -3.0, 1.7e308}) {
-    const store::Curve curve{"loss", {{0, top}, {5, 1}, {9, 1}}, 0, 9};
+    const metrics::Curve curve{"loss", {{0, top}, {5, 1}, {9, 1}}, 0, 9};
     for (const size_t width : {30UL, 200UL}) {
       const Strings lines = render_chart(curve, width, 4, {.unicode = true});
       EXPECT_EQ(lines.size(), 5);
@@ -89,14 +89,14 @@ TEST(Metrics, LaterLinesHoldAndTornOnesDoNotCount) {
 {"step":4,"time":24,"loss":null,"attempt":1}
 {"step":5,"time":25,"loss":0.)");
   const store::RunFolder folder{dir.path()};
-  const store::Curves curves = store::read_curves(folder, 100);
+  const metrics::Curves curves = metrics::read_curves(folder, 100);
   ASSERT_EQ(curves.curves.size(), 2);
   EXPECT_THAT(curves.curves[0].points,
               ElementsAre(testing::FieldsAre(1, 9, 9, 9), testing::FieldsAre(2, 6, 6, 6)));
   EXPECT_EQ(curves.curves[0].not_finite, 1);
   EXPECT_THAT(curves.first_times, ElementsAre(std::pair(0, 10.0), std::pair(1, 20.0)));
-  EXPECT_EQ(store::steps_per_second(folder), 0.5);
-  EXPECT_EQ(to_line(store::latest_metrics(folder, {}, 1000)),
+  EXPECT_EQ(metrics::steps_per_second(folder), 0.5);
+  EXPECT_EQ(to_line(metrics::latest_metrics(folder, {}, 1000)),
             R"({"step":4,"time":24,"loss":null,"rare":4,"attempt":1,"note":"a\"b"})");
 }
 
@@ -105,8 +105,8 @@ TEST(Metrics, StepsThatARewindUndidAreGone) {
   dir.write("metrics.jsonl", R"({"step":10,"val_loss":3,"attempt":0}
 {"step":100,"val_loss":1,"attempt":0}
 {"step":21,"loss":2,"attempt":1})");
-  EXPECT_EQ(store::read_curves({dir.path()}, 100).curves.at(1).last_step, 10);
-  EXPECT_EQ(store::latest_metrics({dir.path()}, {}, 1000).at("val_loss"), 3);
+  EXPECT_EQ(metrics::read_curves({dir.path()}, 100).curves.at(1).last_step, 10);
+  EXPECT_EQ(metrics::latest_metrics({dir.path()}, {}, 1000).at("val_loss"), 3);
 }
 
 TEST(Metrics, ALongFileKeepsItsPeaksAndItsRareValues) {
@@ -116,12 +116,12 @@ TEST(Metrics, ALongFileKeepsItsPeaksAndItsRareValues) {
     text += fmt::format("{{\"step\":{},\"loss\":{}}}\n", step, step == 7777 ? 99 : 1);
   dir.write("metrics.jsonl", text);
   const store::RunFolder folder{dir.path()};
-  const store::Curve loss = store::read_curves(folder, 100).curves.at(0);
+  const metrics::Curve loss = metrics::read_curves(folder, 100).curves.at(0);
   EXPECT_THAT(loss.points.size(), AllOf(testing::Gt(49), testing::Le(100)));
-  EXPECT_EQ(std::ranges::max(loss.points, {}, &store::CurvePoint::high).high, 99);
-  EXPECT_EQ(store::sample_curves(folder, 100).curves.at(0).last_step, 20'000);
-  EXPECT_FALSE(store::latest_metrics(folder, {"rare"}, 100'000).contains("rare"));
-  EXPECT_EQ(to_line(store::latest_metrics(folder, {"rare"}, INT64_MAX)),
+  EXPECT_EQ(std::ranges::max(loss.points, {}, &metrics::CurvePoint::high).high, 99);
+  EXPECT_EQ(metrics::sample_curves(folder, 100).curves.at(0).last_step, 20'000);
+  EXPECT_FALSE(metrics::latest_metrics(folder, {"rare"}, 100'000).contains("rare"));
+  EXPECT_EQ(to_line(metrics::latest_metrics(folder, {"rare"}, INT64_MAX)),
             R"({"step":20000,"rare":4,"loss":1})");
 }
 

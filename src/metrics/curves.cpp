@@ -1,9 +1,10 @@
 #include <ranges>
 
-#include "store/metrics.hpp"
-#include "store/metrics_lines.hpp"
+#include "metrics/lines.hpp"
+#include "metrics/readers.hpp"
+#include "metrics/sample.hpp"
 
-namespace run::store {
+namespace run::metrics {
 namespace {
 
 // Takes a metric's values, the last first, and keeps them in stretches of steps that widen as more come.
@@ -85,7 +86,7 @@ class CurveReader {
       result_.first_times[static_cast<int>(*attempt)] = *time;
     if (rewinds_.have_undone(line_)) return;
     for (const auto& [name, value] : line_.fields()) {
-      if (!value || name == "step" || name == "time" || name == "attempt") continue;
+      if (!value || is_reserved(name)) continue;
       auto maker = std::ranges::find(makers_, name, &CurveMaker::name);
       if (maker == makers_.end()) {
         if (makers_.size() == kMostCurves) continue;
@@ -104,14 +105,14 @@ class CurveReader {
 
 }  // namespace
 
-Curves read_curves(const RunFolder& folder, size_t points) {
+Curves read_curves(const store::RunFolder& folder, size_t points) {
   const MetricsFile file(folder);
   CurveReader reader(points);
   reader.read(file, 0, file.size());
   return reader.finish();
 }
 
-Curves sample_curves(const RunFolder& folder, size_t points) {
+Curves sample_curves(const store::RunFolder& folder, size_t points) {
   constexpr off_t kSamples = 128;
   const MetricsFile file(folder);
   if (file.size() <= kSamples * kMetricsTail) return read_curves(folder, points);
@@ -123,4 +124,4 @@ Curves sample_curves(const RunFolder& folder, size_t points) {
   return reader.finish();
 }
 
-}  // namespace run::store
+}  // namespace run::metrics

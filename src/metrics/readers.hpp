@@ -10,11 +10,12 @@
 
 // Reading metrics.jsonl, which may have millions of lines. Torn lines are passed over, and where a restart
 // has repeated steps, the later lines hold.
-namespace run::store {
+namespace run::metrics {
 
 // The latest value of each metric in the file's last few thousand bytes, or else only in its last line. The
 // `wanted` ones are looked for as far back as `reach`.
-Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach, bool all_recent = true);
+Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t reach,
+                    bool all_recent = true);
 
 // The values that were logged in a stretch of steps.
 struct CurvePoint {
@@ -39,12 +40,12 @@ struct Curves {
 };
 
 // Reads every line. No curve has more than `points`.
-Curves read_curves(const RunFolder& folder, size_t points);
+Curves read_curves(const store::RunFolder& folder, size_t points);
 
 // Reads only samples of a large file.
-Curves sample_curves(const RunFolder& folder, size_t points);
+Curves sample_curves(const store::RunFolder& folder, size_t points);
 
 // Over the newest attempt's last lines.
-std::optional<double> steps_per_second(const RunFolder& folder);
+std::optional<double> steps_per_second(const store::RunFolder& folder);
 
-}  // namespace run::store
+}  // namespace run::metrics

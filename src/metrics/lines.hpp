@@ -12,7 +12,7 @@
 #include "store/run_folder.hpp"
 
 // The lines of metrics.jsonl, from the last to the first.
-namespace run::store {
+namespace run::metrics {
 
 constexpr off_t kMetricsTail = 8192;
 constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
@@ -25,7 +25,7 @@ inline size_t last_newline(std::string_view text) {
 
 class MetricsFile {
  public:
-  explicit MetricsFile(const RunFolder& folder)
+  explicit MetricsFile(const store::RunFolder& folder)
       : file_(open(folder.metrics().c_str(), O_RDONLY | O_CLOEXEC)), size_(file_ ? size_of(file_) : 0) {}
 
   off_t size() const { return size_; }
@@ -66,12 +66,12 @@ class MetricsLine {
   // False if the text is not a JSON object.
   bool read(std::string_view text) {
     fields_.clear();
-    const auto add = [&](std::string_view name, const FlatValue& value) {
+    const auto add = [&](std::string_view name, const store::FlatValue& value) {
       fields_.push_back({name, number_in(value)});
     };
-    if (scan_flat_json(text, add)) return true;
+    if (store::scan_flat_json(text, add)) return true;
     fields_.clear();
-    json_ = parse_line(text);
+    json_ = store::parse_line(text);
     if (json_.is_null()) return false;
     for (auto item = json_.cbegin(); item != json_.cend(); ++item) {
       fields_.push_back({item.key(), item->is_null() ? std::optional(kNotANumber) : std::nullopt});
@@ -89,7 +89,7 @@ class MetricsLine {
   }
 
  private:
-  static std::optional<double> number_in(const FlatValue& value) {
+  static std::optional<double> number_in(const store::FlatValue& value) {
     if (const auto* number = std::get_if<double>(&value)) return *number;
     if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<double>(*whole);
     return std::holds_alternative<std::nullptr_t>(value) ? std::optional(kNotANumber) : std::nullopt;
@@ -116,4 +116,4 @@ class Rewinds {
   double limit_ = HUGE_VAL;
 };
 
-}  // namespace run::store
+}  // namespace run::metrics

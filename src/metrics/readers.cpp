@@ -1,13 +1,13 @@
-#include "store/metrics.hpp"
+#include "metrics/readers.hpp"
 
 #include <algorithm>
 #include <ranges>
 
-#include "store/metrics_lines.hpp"
+#include "metrics/lines.hpp"
 
-namespace run::store {
+namespace run::metrics {
 
-Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach, bool all_recent) {
+Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t reach, bool all_recent) {
   const MetricsFile file(folder);
   MetricsLine line;
   Rewinds rewinds;
@@ -25,7 +25,7 @@ Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach,
     };
     if (of_use && line.read(text) && !rewinds.have_undone(line) &&
         std::ranges::any_of(line.fields(), is_news)) {
-      newest_first.push_back(parse_line(text));
+      newest_first.push_back(store::parse_line(text));
       for (const MetricsLine::Field& field : line.fields()) {
         seen.emplace_back(field.name);
         std::erase(missing, field.name);
@@ -44,7 +44,7 @@ Json latest_metrics(const RunFolder& folder, const Strings& wanted, off_t reach,
   return metrics;
 }
 
-std::optional<double> steps_per_second(const RunFolder& folder) {
+std::optional<double> steps_per_second(const store::RunFolder& folder) {
   struct Moment {
     double step;
     double time;
@@ -66,4 +66,4 @@ std::optional<double> steps_per_second(const RunFolder& folder) {
   return (moments.front().step - moments.back().step) / (moments.front().time - moments.back().time);
 }
 
-}  // namespace run::store
+}  // namespace run::metrics
