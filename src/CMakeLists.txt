@@ -28,7 +28,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(run ${cli_sources})
 run_expose_headers(run cli PRIVATE)
 target_link_libraries(run PRIVATE run_worker run_view run_advise deps::cli11)
-foreach(file templates/all_reduce.py templates/manual.roff share/completions/run.bash
+foreach(file templates/all_reduce.py templates/export.py templates/manual.roff share/completions/run.bash
              share/completions/run.zsh share/completions/run.fish)
   run_embed(run ${file})
 endforeach()

@@ -24,6 +24,7 @@ Subcommand add_logs(CLI::App& app);
 Subcommand add_watch(CLI::App& app);
 Subcommand add_why(CLI::App& app);
 Subcommand add_report(CLI::App& app);
+Subcommand add_export(CLI::App& app);
 Subcommand add_wait(CLI::App& app);
 Subcommand add_stop(CLI::App& app);
 Subcommand add_cancel(CLI::App& app);

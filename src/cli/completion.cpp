@@ -85,9 +85,10 @@ void offer_values(Offers& offers, const CLI::Option& option, const Env& env) {
   if (type == "RUN") offer_runs(offers, env);
   if (type == "KEY=VALUE" || type == "KEY") offer_keys(offers, type == "KEY" ? "" : "=");
   if (has({"FILE", "SCRIPT", "DIR", "DIR|CONFIG", "CHECKPOINT"}, type)) offers.add_files();
-  for (const std::string& word : type == "STATE"   ? store::state_names()
-                                 : type == "SHELL" ? Strings{"bash", "zsh", "fish"}
-                                                   : Strings())
+  for (const std::string& word : type == "STATE"    ? store::state_names()
+                                 : type == "SHELL"  ? Strings{"bash", "zsh", "fish"}
+                                 : type == "FORMAT" ? Strings{"wandb", "mlflow", "tensorboard", "csv"}
+                                                    : Strings())
     offers.add(word);
 }
 

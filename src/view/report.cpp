@@ -9,43 +9,18 @@
 #include "base/parallel.hpp"
 #include "base/version.hpp"
 #include "config/glance.hpp"
-#include "plan/template.hpp"
 #include "metrics/readers.hpp"
+#include "plan/template.hpp"
 #include "templates/report.css.hpp"
 #include "templates/report.html.hpp"
 #include "templates/report.js.hpp"
 #include "view/checkpoints.hpp"
 #include "view/logs.hpp"
+#include "view/secrets.hpp"
 #include "view/timeline.hpp"
 
 namespace run::view {
 namespace {
-
-// "HF_TOKEN", "env.WANDB_API_KEY", "--hf-token"
-bool names_a_secret(std::string_view name) {
-  const size_t start = name.find_last_of("._-") + 1;
-  return has({"TOKEN", "KEY", "APIKEY", "SECRET", "PASSWORD", "PASSWD"}, upper(name.substr(start)));
-}
-
-// Whether such a name is given a value in it, as in a line of bash or among arguments.
-bool sets_a_secret(const Json& value) {
-  std::string text = to_line(value);
-  std::ranges::replace_if(text, [](char c) { return !is_word_char(c) && c != '-' && c != '='; }, ' ');
-  return std::ranges::any_of(split(text, ' '), [](std::string_view word) {
-    return (word.starts_with("--") || contains(word, "=")) && names_a_secret(word.substr(0, word.find('=')));
-  });
-}
-
-// A report gets passed around.
-Json without_secrets(Json settings) {
-  if (settings.is_null()) return Json::object();
-  for (const auto& item : settings.items()) {
-    if ((names_a_secret(item.key()) && item.value().is_string()) || sets_a_secret(item.value()) ||
-        item.key() == "notify.command")
-      item.value() = "(not shown)";
-  }
-  return settings;
-}
 
 // Six digits are more than a chart can show, and a third of the bytes.
 double rounded(double value) { return std::strtod(fmt::format("{:.6g}", value).c_str(), nullptr); }

@@ -1,6 +1,7 @@
 """The programs in share/examples, unchanged, on two nodes with two ranks each."""
 
 import contextlib
+import csv
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import REPO, events, process_stat, wait_for_steps, wait_until
+from support import REPO, events, metrics, process_stat, wait_for_steps, wait_until
 
 pytestmark = pytest.mark.release
 
@@ -127,3 +128,25 @@ def test_lightning_saves_on_the_stop_signal_and_is_resumed(lab):
     result = json.loads((folder / "result.json").read_text())
     assert result["steps"] == saved + 10
     assert result["weight"] == pytest.approx([2, -3, 0.5], abs=1e-3)
+
+
+def test_a_loop_that_only_prints_its_loss_shows_a_curve_and_survives_a_preemption(lab):
+    config, *settings, _ = copy_example(lab, "own-loop")
+    folder = lab.submit(config, *settings, "params.max_steps=100000000")
+    wait_for_steps(folder, attempt=0, count=25)
+    lab.preempt()
+    wait_for_steps(folder, attempt=1, count=5)
+    status = lab.status(folder)
+    assert (status["state"], status["last_step"]) == ("running", 100_000_000)
+    assert status["progress"] > 0 and status["seconds_left"] > 0
+    lab.run("stop", folder)
+
+    assert lab.why(folder, "cause") == ("preempted",)
+    assert not events(folder, "client")
+    resumed_at = next(line["step"] for line in metrics(folder) if line["attempt"] == 1)
+    assert resumed_at >= 200 and resumed_at % 100 == 0
+    rows = list(csv.DictReader(lab.run("export", folder, "--to=csv").stdout.splitlines()))
+    assert [int(row["step"]) for row in rows] == list(range(0, lab.status(folder)["step"] + 1, 10))
+    assert float(rows[-1]["loss"] or rows[-2]["loss"]) < float(rows[0]["loss"])
+    (report,) = lab.rows("report", folder)
+    assert {curve["name"] for curve in report["runs"][0]["curves"]} == {"loss", "val_loss", "step_ms"}

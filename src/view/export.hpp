@@ -1,0 +1,28 @@
+#pragma once
+
+#include "metrics/sample.hpp"
+#include "supervise/survey.hpp"
+
+// What `run export` sends, in each of its formats.
+namespace run::view {
+
+struct ExportedRun {
+  Json header;  // templates/export.py lists its fields
+  std::vector<metrics::Row> rows;
+
+  std::string text(const char* field) const { return header.at(field); }
+};
+
+// `swept` are the keys that differ between the points of its sweep.
+ExportedRun read_for_export(const supervise::Sighting& run, const Strings& swept);
+
+// One table for all runs, with a column for each metric.
+std::string to_csv(const std::vector<ExportedRun>& runs);
+
+// A TensorBoard event file. The file of a run that has only gone on starts with its earlier one.
+std::string to_event_file(const ExportedRun& run);
+
+// The input of templates/export.py: the header, and then a line for each step.
+std::string to_json_lines(const ExportedRun& run);
+
+}  // namespace run::view
