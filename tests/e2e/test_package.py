@@ -3,10 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
+import trackers
 from support import BUILD, REPO, RUN, check_result, metrics
 
 pytestmark = [pytest.mark.train, pytest.mark.tooling]
@@ -26,6 +29,24 @@ def check_trains(lab, run, recipe):
     if recipe:
         folder = Path(lab.call(run, "submit", lab.gpt(), "resources.nodes=2", "--wait").stdout.strip())
         assert metrics(folder)[-1]["loss"] < metrics(folder)[0]["loss"]
+
+
+def pip_install(lab, source):
+    """Returns a new virtual environment that has only this package."""
+    venv = lab.tmp / "venv"
+    lab.call(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = [trackers.program("pip"), "--python", venv / "bin/python", "--disable-pip-version-check"]
+    as_the_user("env", f"RUN_ENV_DIR={ENVS}", *pip, "install", "--no-index", source, cwd=lab.tmp)
+    return venv
+
+
+def check_wheel_works(lab, venv):
+    check_trains(lab, venv / "bin/run", recipe=False)
+    script = lab.write("import run_client\nprint(run_client.step(1).stop + '')", "typed.py")
+    lab.call(venv / "bin/python", "-c", "import run_client")
+    mypy = [sys.executable, "-m", "mypy", "--python-executable", venv / "bin/python"]
+    assert 'Unsupported operand types for + ("bool" and "str")' in lab.call(*mypy, script, status=1).stdout
+    assert (venv / "share/man/man1/run.1").is_file()
 
 
 def test_the_example_builds_against_the_installed_package(project):
@@ -50,7 +71,7 @@ def test_the_example_builds_against_the_installed_package(project):
 
 
 @pytest.mark.long
-def test_the_tarball_and_the_conda_packages_train(lab):
+def test_the_tarball_the_wheel_and_the_conda_packages_train(lab):
     dist = lab.tmp / "dist"
     as_the_user(
         "make", "-o", "build", "package", "CUDA=0", f"BUILD={BUILD}", f"DIST={dist}", f"RUN_ENV_DIR={ENVS}"
@@ -60,6 +81,13 @@ def test_the_tarball_and_the_conda_packages_train(lab):
         tarball.extract("run", lab.home, filter="data")
     assert (lab.home / "run").read_bytes() == RUN.read_bytes()
     check_trains(lab, lab.home / "run", recipe=False)
+
+    (wheel,) = dist.glob("run-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert len([name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]) == 1
+    check_wheel_works(lab, pip_install(lab, wheel))
+    lab.call(Path(sys.prefix, "bin/uv"), "tool", "install", "--offline", "--python", sys.executable, wheel)
+    assert (lab.home / ".local/bin/run").read_bytes() == RUN.read_bytes()
 
     prefix = lab.tmp / "env"
     conda = shutil.which("micromamba") or "conda"
