@@ -78,6 +78,15 @@ def mlflow_name(name: str) -> str:
     return "/".join(re.sub(r"^\.\.|^\.?$", "_", part) for part in parts)
 
 
+def mlflow_metric_names(rows: list[Row]) -> dict[str, str]:
+    """MLflow's file store cannot have the file "loss" beside the folder of "loss/aux"."""
+    names = {name: mlflow_name(name) for name in {name for row in rows for name in row.values}}
+    folders = tuple(f"{name}/" for name in names.values())
+    return {
+        ours: name.replace("/", "_") if name.startswith(folders) else name for ours, name in names.items()
+    }
+
+
 class MLflow:
     """Asks the tracker what it has, and so needs no record of earlier exports."""
 
@@ -91,8 +100,9 @@ class MLflow:
             mlflow_name(key): (value if isinstance(value, str) else json.dumps(value))[:MLFLOW_LONGEST_PARAM]
             for key, value in run.config.items()
         }
+        names = mlflow_metric_names(run.rows)
         points = {
-            (mlflow_name(name), row.step): (value, row.time)
+            (names[name], row.step): (value, row.time)
             for row in run.rows
             for name, value in row.values.items()
         }

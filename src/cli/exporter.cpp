@@ -104,8 +104,9 @@ void Exporter::send_to_tracker(const Sightings& runs) const {
     throw UsageError(fmt::format("{} cannot import {}: {}", python, options_.to, trim(output.err)), remedy);
   write_stderr(printable(output.err));
   throw Error(fmt::format("the export to {} {}", options_.to, output.exit.describe()),
-              options_.to == "wandb" ? "check `wandb login`, or set WANDB_MODE=offline; it is safe to repeat"
-                                     : "check MLFLOW_TRACKING_URI; it is safe to repeat");
+              options_.to == "wandb"
+                  ? "check `wandb login`, or set WANDB_MODE=offline; it is safe to repeat"
+                  : "set MLFLOW_TRACKING_URI to a server or a folder; it is safe to repeat");
 }
 
 }  // namespace run::cli
