@@ -489,8 +489,8 @@ def _set_epoch(loader: Any, epoch: int) -> None:
         getattr(owner, name, None) for owner in (loader, batch_sampler) for name in ("sampler", "dataset")
     ]
     for part in [loader] if hasattr(loader, "set_epoch") else [batch_sampler, *parts]:
-        if hasattr(part, "set_epoch"):
-            part.set_epoch(epoch)
+        if set_epoch := getattr(part, "set_epoch", None):
+            set_epoch(epoch)
 
 
 def _check_epoch(epoch: int, batches: int) -> None:
@@ -512,16 +512,17 @@ def _plain_batches(loader: Iterable[_Batch], epochs: int | None) -> Iterator[_Ba
 def loop(
     loader: Iterable[_Batch], /, *, steps: int | None = None, epochs: int | None = None, **objects: Any
 ) -> Iterator[tuple[int, _Batch]]:
-    """Gives each step's number, from 1, and its batch, until `steps` or `epochs` is reached; by default one epoch.
+    """Gives each step's number, from 1, and its batch, for so many steps or epochs; by default one epoch.
 
-    Under `run` it also saves and restores the objects, each rank's random state and the position in the data.
-    On a stop it saves and exits the program. An object needs state_dict and load_state_dict; None is left out.
+    Under `run` it also saves and restores the objects, each rank's random state and the position in the data,
+    and on a stop it saves and exits the program. An object needs state_dict and load_state_dict.
     """
     objects = {name: one for name, one in objects.items() if one is not None}
     for name, one in objects.items():
         if not hasattr(one, "state_dict") or not hasattr(one, "load_state_dict"):
+            kind = type(one).__name__
             raise TypeError(
-                f"run_client.loop cannot save {name}: a {type(one).__name__} lacks state_dict or load_state_dict"
+                f"run_client.loop cannot save {name}: a {kind} lacks state_dict or load_state_dict"
             )
     steps, epochs = (None if limit is None else _step_number(limit) for limit in (steps, epochs))
     if steps is None and epochs is None:

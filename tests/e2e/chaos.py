@@ -1,4 +1,4 @@
-"""chaos.py [--faults N] [--seed S] [--labs L] [--programs P ...]: throws seeded random faults at runs on the lab.
+"""chaos.py [--faults N] [--seed S] [--labs L] [--programs P ...]: throws seeded faults at runs on the lab.
 
 Every run must complete with the weights of an undisturbed one, bit for bit, leave no process behind, and
 load no damaged checkpoint. The seed fixes each run's program, shape, faults and delays; the machine's timing

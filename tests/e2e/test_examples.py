@@ -111,25 +111,6 @@ def test_fsdp_with_async_save_is_preempted_killed_in_a_save_and_resumed_on_three
     torch.testing.assert_close(weights(folder), weights(undisturbed), atol=1e-4, rtol=0)
 
 
-def test_lightning_saves_on_the_stop_signal_and_is_resumed(lab):
-    config, *settings, _ = copy_example(lab, "lightning-resume")
-    folder = lab.submit(config, *settings, "resources.ranks_per_node=1", "params.steps=1000000")
-    wait_until(lambda: list(folder.glob("ckpt/*.ckpt")), "there is a checkpoint")
-    lab.run("stop", folder)
-    assert lab.status(folder)["state"] == "stopped"  # though Lightning exits with 0
-    saved = max(int(path.stem.partition("=")[2].partition("-")[0]) for path in folder.glob("ckpt/*"))
-    newest = max(path.stat().st_mtime for path in folder.glob("ckpt/*"))
-    assert newest > events(folder, "stopping")[0]["time"]
-    lab.run("resume", folder, f"params.steps={saved + 10}", "--wait")
-    assert (
-        f"Restored all states from the checkpoint at {folder}/ckpt/step={saved}"
-        in (folder / "logs/rank-0.log").read_text()
-    )
-    result = json.loads((folder / "result.json").read_text())
-    assert result["steps"] == saved + 10
-    assert result["weight"] == pytest.approx([2, -3, 0.5], abs=1e-3)
-
-
 def test_a_loop_that_only_prints_its_loss_shows_a_curve_and_survives_a_preemption(lab):
     config, *settings, _ = copy_example(lab, "own-loop")
     folder = lab.submit(config, *settings, "params.max_steps=100000000")

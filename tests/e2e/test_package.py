@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import trackers
-from support import BUILD, REPO, RUN, check_result, metrics
+from support import BUILD, REPO, RUN, check_result, final_weights, losses, metrics
 
 pytestmark = [pytest.mark.train, pytest.mark.tooling]
 ENVS = os.environ.get("RUN_ENVS", REPO / ".envs")
@@ -41,9 +41,14 @@ def pip_install(lab, source):
 
 
 def check_wheel_works(lab, venv):
-    check_trains(lab, venv / "bin/run", recipe=False)
+    shutil.copytree(REPO / "share/examples/trainer", lab.dir, dirs_exist_ok=True)
+    submit = [venv / "bin/run", "submit", "trainer.toml", "params.steps=60", "--wait"]
+    folder = Path(lab.call(*submit, env={"PATH": f"{sys.prefix}/bin:{lab.env['PATH']}"}).stdout.strip())
+    assert losses(folder)[60] < losses(folder)[10]
+    assert (folder / "model/model.safetensors").read_bytes() == final_weights(folder)
+
     script = lab.write("import run_client\nprint(run_client.step(1).stop + '')", "typed.py")
-    lab.call(venv / "bin/python", "-c", "import run_client")
+    lab.call(venv / "bin/python", "-c", "import run_client, run_frameworks.loop")
     mypy = [sys.executable, "-m", "mypy", "--python-executable", venv / "bin/python"]
     assert 'Unsupported operand types for + ("bool" and "str")' in lab.call(*mypy, script, status=1).stdout
     assert (venv / "share/man/man1/run.1").is_file()

@@ -118,7 +118,8 @@ def test_uv_run_in_a_snapshot_leaves_the_users_environment_alone(project):
     (project.dir / "src/mine").mkdir(parents=True)
     project.write("", "src/mine/__init__.py")
     project.write(
-        '[project]\nname = "mine"\nversion = "1"\n[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"',
+        '[project]\nname = "mine"\nversion = "1"\n'
+        '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"',
         "pyproject.toml",
     )
     project.env |= {"UV_OFFLINE": "1", "UV_PYTHON": sys.executable}

@@ -1,4 +1,4 @@
-"""Wraps the Trainer of Lightning. It imports nothing of that, which is still being imported."""
+"""Wraps Lightning's Trainer. This runs while Lightning is being imported, so it imports none of it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _is_asked(trainer: Any, callbacks: Any) -> bool:
 
 
 def _init(original: Callable[..., None], trainer: Any, *args: Any, **options: Any) -> None:
-    """Lightning takes its rank from the environment, but has to be told how many nodes and devices there are."""
+    """Lightning reads its rank from the environment, but must be told the numbers of nodes and devices."""
     nodes, per_node = int(os.environ["GROUP_WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
     if nodes * per_node > 1 and _is_asked(trainer, options.get("callbacks")):
         if options.get("devices", "auto") in ("auto", -1, "-1"):

@@ -78,10 +78,11 @@ class StateFiles:
         self._rank, self._world_size = run_client._place()
         self._writer = concurrent.futures.ThreadPoolExecutor(1, "run_client.loop")
         self._saving: concurrent.futures.Future[None] | None = None
-        self._dist: Any = sys.modules.get("torch.distributed")
+        dist: Any = sys.modules.get("torch.distributed")
+        self._dist = dist
         # A save's collective calls must not mix with those of training, so they get a group of their own.
-        has_group = self._dist and self._dist.is_available() and self._dist.is_initialized()
-        self._group = self._dist.new_group(backend="gloo") if has_group else None
+        has_group = dist and dist.is_available() and dist.is_initialized()
+        self._group = dist.new_group(backend="gloo") if has_group else None
 
     def start_saving(self, folder: Path) -> concurrent.futures.Future[None]:
         """Returns once the state is copied, so that training may change it."""

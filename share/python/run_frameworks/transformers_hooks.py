@@ -1,4 +1,4 @@
-"""Wraps the Trainer of Hugging Face Transformers. It imports nothing of that, which is still being imported."""
+"""Wraps Hugging Face's Trainer. This runs while transformers is being imported, so it imports none of it."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def train_attached(trainer: Any, framework: str, train: Callable[[str | None], A
         return train(str(training.checkpoint))
 
 
-@functools.lru_cache(maxsize=None)  # noqa: UP033
+@functools.lru_cache(maxsize=None)
 def _allow_loading_to_numbered_cpu() -> None:
     """Several ranks on CPUs load their optimizer to "cpu:0", which torch.load does not know."""
     torch.serialization.register_package(

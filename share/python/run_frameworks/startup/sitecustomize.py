@@ -15,4 +15,4 @@ if sys.version_info >= (3, 8):  # noqa: UP036
 # none, Python ignores the ImportError as it always does.
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
 del sys.modules["sitecustomize"]
-import sitecustomize  # noqa: E402, F401
+__import__("sitecustomize")
