@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "base/error.hpp"
 
@@ -42,9 +41,9 @@ std::string bytes_of(T value) {
 template <typename T>
 std::optional<T> from_bytes(std::string_view bytes) {
   if (bytes.size() != sizeof(T)) return std::nullopt;
-  T value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
+  std::array<char, sizeof(T)> copy{};
+  std::ranges::copy(bytes, copy.begin());
+  return std::bit_cast<T>(copy);
 }
 
 // The masked CRC-32C.

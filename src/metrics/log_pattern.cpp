@@ -166,7 +166,8 @@ std::optional<Sample> LogPattern::match_start(std::string_view text) const {
       sample.values.emplace_back(name, *number);
       continue;
     }
-    if (*number != std::floor(*number) || *number < 0 || *number >= kStepLimit) return std::nullopt;
+    if (*number != std::floor(*number) || *number < 0 || *number >= static_cast<double>(kStepLimit))
+      return std::nullopt;
     (name == "step" ? sample.step : sample.last_step) = static_cast<int64_t>(*number);
   }
   return sample;
