@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import RUN, events, rank_env, wait_until
+from support import RUN, events, rank_env, training_script, wait_until
 
 TWO_BY_TWO = "resources = {nodes = 2, ranks_per_node = 2}\n"
 
@@ -174,6 +174,19 @@ def test_a_wrapper_puts_ranks_in_a_container(lab, image):
     )
     folder = lab.submit(config, "--wait", env={"USER": "root"})
     assert (folder / "logs/rank-3.log").read_text().endswith("3/4 yes\n")
+
+
+@pytest.mark.release
+@pytest.mark.tooling("ch-run")
+def test_run_attaches_to_a_framework_in_a_container(lab, image):
+    binds = ["/lib", "/usr", sys.prefix, str(lab.dir.parent)]
+    for folder in binds:
+        (image / folder[1:]).mkdir(parents=True, exist_ok=True)
+    wrapper = ["ch-run", *(f"--bind={folder}" for folder in binds), f"--cd={lab.dir}", str(image), "--"]
+    config = training_script(lab, "lightning", "--epochs=1")
+    settings = [f"launch.wrapper={json.dumps(wrapper)}", 'setup.rank=["[ -e /in-container ]"]', "--wait"]
+    folder = lab.submit(config, *settings, env={"USER": "root"})
+    assert lab.status(folder)["checkpoint_step"] == 20
 
 
 @pytest.mark.release

@@ -152,7 +152,8 @@ class _Attachment:
         fit_loop = self.trainer.fit_loop
         for loop in (fit_loop, fit_loop.epoch_loop, fit_loop.epoch_loop.val_loop):
             loop._restarting = loop._resuming_from_checkpoint = False
-        fit_loop.reset_restart_stage()
+        if hasattr(fit_loop, "reset_restart_stage"):  # from Lightning 2.5 on
+            fit_loop.reset_restart_stage()
         self.saved = None
 
     def begin_batch(self, original: Callable[[Any], None], fetcher: Any) -> None:

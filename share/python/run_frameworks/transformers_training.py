@@ -97,11 +97,14 @@ class _Attachment(TrainerCallback):
         if self.must_seek:
             self.must_seek = False
             iterator = self.seek()
-        elif self.batches is not None:
+        elif self.batches is not None and not self.is_at_end_of_epoch():
             self.step_is_done()
         if self.batches is None:
             self.batches = self.counted(iterator)
         return original(self.batches, *args)
+
+    def is_at_end_of_epoch(self) -> bool:
+        return bool(self.trainer.state.epoch % 1 == 0)
 
     def seek(self) -> Iterator[Any]:
         """The Trainer's own resume fetches the first batch with the wrong random state."""
@@ -142,7 +145,7 @@ class _Attachment(TrainerCallback):
     def end(self) -> None:
         if not self.has_ended:
             self.has_ended = True
-            if self.trainer.state.epoch % 1 == 0:
+            if self.is_at_end_of_epoch():
                 self.position.end_epoch()
             self.step_is_done(finished=True)
 
