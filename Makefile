@@ -98,7 +98,7 @@ test-cuda-build: tools
 	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS='run-train own-model probe'
 	cp $(BUILD)/bin/run build-cuda/bin
 	for name in libtorch_cuda libnccl; do ldd build-cuda/bin/run-train | grep "$$name.so.* => /" || exit; done
-	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e -m 'train and not long'
+	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e/test_train.py tests/e2e/test_session.py -m 'train and not long'
 
 # These need no conda and no network: they build against the PyTorch that python3 has. Each is a target of its
 # own, for machines that limit how long a command may take.

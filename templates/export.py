@@ -155,7 +155,8 @@ class MLflow:
         if any(params.get(key, value) != value for key, value in old.data.params.items()):
             return None
         sent = set()
-        for name in old.data.metrics:
+        # Metrics that someone else has added to the tracker's run are left alone.
+        for name in old.data.metrics.keys() & {name for name, _ in points}:
             for metric in self.client.get_metric_history(old.info.run_id, name):
                 point = points.get((name, metric.step))
                 if point is None or repr(point[0]) != repr(metric.value):  # by text, since NaN equals nothing

@@ -167,6 +167,7 @@ class _State:
         self.connections: set[_Connection] = set()
         self.stepper: _Stepper | None = None
         self.logger: _Connection | None = None
+        self.log_offset = 0  # the steps of the program's earlier loops, each of which counts from 1
         self.loss_is_finite = False  # the last one that was logged
         self.blocks: dict[int, list[_Save]] = {}  # the open checkpoint blocks of each thread, innermost last
         self.last_commit: _Commit | None = None
@@ -254,7 +255,7 @@ def log(step: SupportsIndex, /, **values: Any) -> None:
     number = _step_number(step)
     if not _SOCKET or _place()[0] != 0:
         return
-    fields = {"step": number, "time": time.time()}
+    fields = {"step": _state.log_offset + number, "time": time.time()}
     for name, given in values.items():
         value = given.tolist() if hasattr(given, "tolist") else given
         if name != "step" or value != number:
@@ -456,6 +457,19 @@ def commit_after(done: Any) -> None:
     else:
         raise TypeError(f"commit_after takes a future, a thread or a function, not {type(done).__name__}")
     blocks[-1].waits.append(wait)
+
+
+def _wait_for_commits() -> None:
+    if commit := _state.last_commit:
+        commit.join()
+        if commit.save.waits:
+            raise RuntimeError("a checkpoint could not be saved in the background")
+
+
+def _report_stopped() -> None:
+    """After this, the rank may exit with any status."""
+    with _Connection() as connection:
+        connection.send("stopped")
 
 
 def _seconds(duration: str | float | timedelta) -> float:

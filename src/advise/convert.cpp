@@ -72,7 +72,7 @@ class Converter {
                                      "the script was read as bash, which now runs its lines");
     } else if (has_word({"-l", "--login", "-el", "-le"})) {
       unconverted_.not_converted.add(
-          {1, first_line}, "setup.job is no login shell; source there what the job needs of your profile");
+          {1, first_line}, "setup.job is not a login shell; source there what the job needs of your profile");
     }
   }
 

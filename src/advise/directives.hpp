@@ -22,7 +22,7 @@ struct Directives {
 // Writes all other directives to the draft.
 Directives convert_directives(const std::string& script, Draft& draft, UnconvertedLines& unconverted);
 
-// Writes those of srun's options that are no counts to the draft, and returns the counts.
+// Writes those of srun's options that are not counts to the draft, and returns the counts.
 Allocation convert_srun_options(const OptionList& srun, size_t line, Draft& draft,
                                 UnconvertedLines& unconverted);
 

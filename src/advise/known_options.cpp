@@ -72,7 +72,7 @@ class OptionReader {
     while (!list_.unclear_word && has_next()) {
       const KnownStart start = known_start(words_[at_], variables_);
       if (!start.text.starts_with('-')) {
-        // $HOME/bin/python and $NAME.py are no options, whatever they start with.
+        // $HOME/bin/python and $NAME.py are not options, whatever they start with.
         const bool is_file = contains_any(variables_.known_end(words_[at_]), {"/", ".py", ".sh"});
         if (start.text.empty() && !is_file) list_.unclear_word = words_[at_].raw;
         break;

@@ -221,6 +221,7 @@ int LaunchLine::likelihood() const {
       std::ranges::any_of(
           command, [](const Word& word) { return has({"pip", "venv", "--version", "-V"}, word.text); }) ||
       (command.size() > 1 && is_python(program) && command[1].text == "-c");
+  // A launcher outweighs all other signs together. Among lines that are alike, the word "train" decides.
   const int kind = (launcher && !is_tool ? 8 : 0) + (srun ? 3 : 0) + (runs_python && !is_tool ? 2 : 0) +
                    (program.starts_with("./") ? 1 : 0);
   return kind + (kind > 0 && contains(text, "train") ? 2 : 0);

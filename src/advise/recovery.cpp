@@ -26,7 +26,7 @@ bool only_requeues(const std::string& text) {
   });
 }
 
-// The code that a trap runs, or the statement itself if it is no trap.
+// The code that a trap runs, or the statement itself if it is not a trap.
 std::string code_of(const Statement& statement, const std::vector<Statement>& script) {
   const Words words = shell_words(statement.text);
   if (words.size() < 2 || words[0].text != "trap") return statement.text;

@@ -180,8 +180,10 @@ class ResourceConverter {
     };
     const JobSize& before = result_.before;
     const JobSize& after = result_.after;
+    constexpr int kMostGpusOnOneNode = 8;
     // A program that is started once can use only one node, wherever Slurm had put the job.
-    if (job_.fixed_nodes() || (starts_on_each_node() && (job_.tasks() > 1 || job_.gpus() > 8)))
+    if (job_.fixed_nodes() ||
+        (starts_on_each_node() && (job_.tasks() > 1 || job_.gpus() > kMostGpusOnOneNode)))
       compare("nodes", job_.fixed_nodes() ? before.nodes : "as many as Slurm chose", after.nodes, "nodes");
     if (launch_.srun || !keeps_launcher())
       compare("ranks", as_text(ranks), as_text(result_.ranks), "ranks_per_node");

@@ -19,7 +19,7 @@ bool has_here_document(const std::string& text) {
                              [](const Word& word) { return word.is_operator && word.text == "<<"; });
 }
 
-// The lines of a here-document are no commands.
+// The lines of a here-document are not commands.
 std::vector<Command> commands_of(const std::string& text) {
   std::vector<Command> commands = commands_in(text);
   if (has_here_document(text) && !is_compound(text)) commands.resize(1);

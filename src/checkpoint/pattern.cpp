@@ -82,7 +82,7 @@ bool Pattern::is_runs_own(const fs::path& relative) const {
   const store::RunFolder& run = folder_;
   if (contains(top.filename().native(), store::Revision::kMark) ||
       is_one_of(top, {run.config(), run.script(), run.info(), run.metrics(), run.report(), run.exports(),
-                      run.events(), run.set_aside(), run.client_dir().parent_path(),
+                      run.not_attached(), run.events(), run.set_aside(), run.client_dir().parent_path(),
                       run.environment(0).parent_path(), run.profile(0).parent_path()}))
     return true;
   if (top == run.code()) return path == top || has_wildcard(*parts_.begin());

@@ -30,7 +30,7 @@ void explain_snapshot(const store::RunFolder& folder, const config::Config& conf
 void warn_of_unfrozen_code(const store::RunFolder& folder, const config::Config& config,
                            const store::RunInfo& info);
 
-// False if the file is no compiled program.
+// False if the file is not a compiled program.
 bool binary_mentions(const fs::path& path, std::string_view text);
 
 }  // namespace run::cli

@@ -64,7 +64,7 @@ void tell_of_size(const advise::JobSize& before, const advise::JobSize& after) {
     return fmt::format("\n  {:<6} {:>8} {:>8} {:>8} {:>8}", name, size.nodes, size.ranks, size.cpus,
                        size.gpus);
   };
-  note("the job in all:{}{}{}", row("", {"nodes", "ranks", "CPUs", "GPUs"}), row("script", before),
+  note("totals for the job:{}{}{}", row("", {"nodes", "ranks", "CPUs", "GPUs"}), row("script", before),
        row("config", after));
 }
 

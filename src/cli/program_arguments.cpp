@@ -2,29 +2,37 @@
 
 #include <algorithm>
 
+#include "advise/shell.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "cli/program_checks.hpp"
+#include "config/keys.hpp"
 #include "config/load.hpp"
+#include "plan/program.hpp"
+#include "plan/program_warnings.hpp"
+#include "supervise/program_source.hpp"
 
 namespace run::cli {
 namespace {
 
-// Words after `--` have always set config keys, and still do if all are keys and one of them has an effect.
-std::optional<config::Sweep> load_as_overrides(const std::string& file, Strings overrides,
-                                               const Strings& words, const Env& env) {
-  overrides.insert(overrides.end(), words.begin(), words.end());
-  try {
-    config::Sweep sweep = config::load_sweep(file, overrides, env);
-    const Strings unread = unread_keys(sweep.points.front(), env);
-    const auto is_unread = [&](const std::string& word) {
-      return has(unread, word.substr(0, word.find('=')));
-    };
-    if (!std::ranges::all_of(words, is_unread)) return sweep;
-  } catch (const UsageError&) {
-    return std::nullopt;
-  }
-  return std::nullopt;
+// Words after `--` that are all config keys set those keys, as released. The exception is Hydra's own
+// overrides, such as model.depth=4, where the key would have no effect.
+bool are_config_keys(const config::Config& config, const Strings& words) {
+  const auto key_of = [](const std::string& word) { return word.substr(0, word.find('=')); };
+  const auto is_key = [&](const std::string& word) {
+    return contains(word, "=") && config::find_key(key_of(word), config.uses_recipe()) != nullptr;
+  };
+  const auto has_no_effect = [&](const std::string& word) {
+    return !word.starts_with("params.") && plan::is_left_to_program(config, key_of(word));
+  };
+  if (!std::ranges::all_of(words, is_key)) return false;
+  return !std::ranges::all_of(words, has_no_effect) ||
+         !plan::imports(supervise::read_program_source(config, "."), "hydra");
+}
+
+// Whether a word that is appended to the shell text becomes an argument of its one command.
+bool ends_in_its_only_command(const std::string& text) {
+  const auto commands = advise::commands_in(std::string(trim(text)) + " appended");
+  return commands.size() == 1 && commands.front().words.back().text == "appended";
 }
 
 config::Config with_arguments(const config::Config& config, const Strings& words) {
@@ -33,9 +41,7 @@ config::Config with_arguments(const config::Config& config, const Strings& words
                      "set config keys before any --, as in optimizer.lr=3e-4");
   }
   Json command = config.value("run.command");
-  if (command.is_string() &&
-      trim(replace_all(config.text("run.command"), "\\\n", "")).find_first_of("|;&#\n") !=
-          std::string::npos) {
+  if (command.is_string() && !ends_in_its_only_command(config.text("run.command"))) {
     throw UsageError(
         "run.command is more than one command, so it is unclear which the words after -- are for",
         "put a placeholder such as {params.lr} where they belong, and set params.lr=3 instead");
@@ -67,14 +73,17 @@ config::Sweep load_with_arguments(const std::string& file, const Strings& overri
   const Strings words(
       argv.begin() + std::min(std::ssize(argv), static_cast<ptrdiff_t>(count_own_words(argv)) + 1),
       argv.end());
-  if (auto sweep = words.empty() ? std::nullopt : load_as_overrides(file, overrides, words, invocation.env)) {
-    warn("the words after -- are all config keys, so they change the config and do not reach the program");
-    return std::move(*sweep);
-  }
   config::Sweep sweep = config::load_sweep(file, overrides, invocation.env);
-  if (!words.empty()) {
-    for (config::Config& config : sweep.points) config = with_arguments(config, words);
+  if (words.empty()) return sweep;
+  if (are_config_keys(sweep.points.front(), words)) {
+    warn(
+        "the words after -- are all config keys, so they change the config; if they are for your program, "
+        "add them to run.command");
+    Strings all = overrides;
+    all.insert(all.end(), words.begin(), words.end());
+    return config::load_sweep(file, all, invocation.env);
   }
+  for (config::Config& config : sweep.points) config = with_arguments(config, words);
   return sweep;
 }
 

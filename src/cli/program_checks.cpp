@@ -7,6 +7,7 @@
 
 #include "base/process.hpp"
 #include "cli/code.hpp"
+#include "plan/program.hpp"
 #include "plan/program_warnings.hpp"
 #include "store/run_info.hpp"
 #include "supervise/program_source.hpp"
@@ -14,26 +15,20 @@
 namespace run::cli {
 namespace {
 
-constexpr const char* kConfigVariable = "RUN_CONFIG";
+struct ProgramFiles {
+  std::string source;
+  std::optional<bool>
+      reads_config;  // found out only if it matters, since that may mean reading a large binary
+};
 
-// A program that links run::train has the variable's name in it, as has any other that reads the config.
-bool starts_binary_that_reads_config(const config::Config& config, const Env& env) {
-  static std::map<std::string, bool> known;  // else each point of a sweep would read the binary again
-  return std::ranges::any_of(command_words(config), [&](const std::string& word) {
-    if (!known.contains(word)) {
-      const auto file = contains(word, "/") ? std::optional(fs::path(word)) : find_program(word, env);
-      known[word] = file && binary_mentions(*file, kConfigVariable);
-    }
-    return known[word];
-  });
-}
-
-std::string describe_unread(const std::string& key, const config::Config& config, bool is_swept) {
-  const std::string advice = config.uses_recipe()
-                                 ? "the built-in recipes take no [params]"
-                                 : fmt::format("pass it to the program as {{{}}} in run.command", key);
-  return fmt::format("nothing reads {}{}; {}", key, is_swept ? ", so sweeping over it changes nothing" : "",
-                     advice);
+bool reads_config(const config::Config& config, const std::string& source, const Env& env) {
+  constexpr const char* kVariable = "RUN_CONFIG";
+  // A program that links run::train has the variable's name in it, as has any other that reads the config.
+  const auto is_binary_that_reads_it = [&](const std::string& word) {
+    const auto file = contains(word, "/") ? std::optional(fs::path(word)) : find_program(word, env);
+    return file && binary_mentions(*file, kVariable);
+  };
+  return contains(source, kVariable) || std::ranges::any_of(command_words(config), is_binary_that_reads_it);
 }
 
 // A run's config.toml holds its settings, but not its code.
@@ -52,24 +47,21 @@ std::optional<std::string> check_config_of_earlier_run(const config::Config& con
 
 }  // namespace
 
-Strings unread_keys(const config::Config& config, const Env& env) {
-  Strings keys = plan::keys_left_to_program(config);
-  if (keys.empty() || contains(supervise::read_program_source(config, "."), kConfigVariable) ||
-      starts_binary_that_reads_config(config, env))
-    return {};
-  return keys;
-}
-
 Strings check_program(const config::Sweep& sweep, const Env& env) {
   Strings warnings;
   const auto add = [&](const std::string& warning) {
     if (!has(warnings, warning)) warnings.push_back(warning);
   };
   if (const auto warning = check_config_of_earlier_run(sweep.points.front())) add(*warning);
+  std::map<std::string, ProgramFiles> by_command;
   for (const config::Config& config : sweep.points) {
-    for (const std::string& key : unread_keys(config, env))
-      add(describe_unread(key, config, has(sweep.keys, key)));
-    std::ranges::for_each(plan::program_warnings(config, supervise::read_program_source(config, ".")), add);
+    const auto [entry, is_new] = by_command.try_emplace(plan::command_text(config));
+    ProgramFiles& files = entry->second;
+    if (is_new) files.source = supervise::read_program_source(config, ".");
+    const Strings unread = plan::unread_key_warnings(config, sweep.keys);
+    if (!unread.empty() && !files.reads_config) files.reads_config = reads_config(config, files.source, env);
+    if (files.reads_config == false) std::ranges::for_each(unread, add);
+    std::ranges::for_each(plan::program_warnings(config, files.source), add);
   }
   return warnings;
 }

@@ -66,7 +66,7 @@ Subcommand add_submit(CLI::App& app) {
   parser->add_option("config", options->file, "The run's TOML file")->type_name("FILE")->required();
   add_overrides(*parser, options->overrides);
   parser->add_flag("--dry-run", options->dry_run,
-                   "Print the sbatch script, with run_N for the folder; write nothing");
+                   "Print the sbatch script and a rank's command, with run_N for the folder; write nothing");
   add_launch_flags(*parser, options->launch);
   add_examples(*parser,
                {"run submit gpt.toml resources.nodes=4 --follow",

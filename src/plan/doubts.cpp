@@ -31,7 +31,7 @@ void near_placeholders(const Config& config, const std::string& key, const std::
           fmt::format("{} has {{{}}}, which is left as it is; did you mean {{{}}}?", key, name, *near));
     } else if (is_word && key.starts_with("env.")) {
       doubts.push_back(
-          fmt::format("{} has {{{}}}, which is no placeholder, and is left as it is", key, name));
+          fmt::format("{} has {{{}}}, which is not a placeholder, and is left as it is", key, name));
     }
   }
 }

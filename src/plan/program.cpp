@@ -3,6 +3,21 @@
 #include <algorithm>
 
 namespace run::plan {
+namespace {
+
+// The lines of Python that import the package or something from it.
+std::string imports_of(const std::string& package, std::string_view source) {
+  std::string found;
+  for (const std::string& line : split(source, '\n')) {
+    std::string code = line.substr(0, line.find('#'));
+    std::ranges::replace_if(code, [](char c) { return !is_word_char(c); }, ' ');
+    const Strings words = split(code, ' ');
+    if (has(words, "import") && has(words, package)) found += line + "\n";
+  }
+  return found;
+}
+
+}  // namespace
 
 std::string command_text(const config::Config& config) {
   if (config.uses_recipe()) return "";
@@ -26,18 +41,24 @@ Strings scripts_named_in(std::string_view text) {
 }
 
 std::optional<std::string> framework_in(std::string_view source) {
-  if (!contains_any(source, {"Trainer", "LightningCLI", "trainer.fit("})) return std::nullopt;
-  const auto imports = [&](const std::string& package) {
-    return contains_any(source, {"import " + package, "from " + package});
+  const auto uses_trainer_of = [&](const std::string& package) {
+    const std::string imports = imports_of(package, source);
+    return contains_any(imports, {"Trainer", "LightningCLI"}) ||
+           (!imports.empty() && contains(source, "Trainer(") && !contains(source, "class Trainer"));
   };
-  if (imports("lightning") || imports("pytorch_lightning")) return "lightning";
-  if (imports("transformers") || imports("trl") || imports("sentence_transformers")) return "transformers";
+  if (uses_trainer_of("lightning") || uses_trainer_of("pytorch_lightning")) return "lightning";
+  if (uses_trainer_of("transformers") || uses_trainer_of("trl") || uses_trainer_of("sentence_transformers"))
+    return "transformers";
   return std::nullopt;
+}
+
+bool imports(std::string_view source, const std::string& package) {
+  return !imports_of(package, source).empty();
 }
 
 bool is_expected_to_resume(const config::Config& config, std::string_view source) {
   const std::string framework = config.text("run.framework");
-  return contains_any(source, {"run_client", "run_frameworks"}) ||
+  return imports(source, "run_client") || imports(source, "run_frameworks") ||
          (framework == "auto" ? framework_in(source).has_value() : framework != "none");
 }
 

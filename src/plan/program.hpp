@@ -15,6 +15,9 @@ std::string command_text(const config::Config& config);
 // The files that a command or a shell script may start: train.py, go.sh, and pkg/train.py for -m pkg.train.
 Strings scripts_named_in(std::string_view text);
 
+// Whether Python source imports the package, or something from it.
+bool imports(std::string_view source, const std::string& package);
+
 // The value of run.framework that fits a program, if it seems to train with one of those frameworks.
 std::optional<std::string> framework_in(std::string_view source);
 

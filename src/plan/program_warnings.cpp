@@ -33,9 +33,30 @@ std::string rank_text(const Config& config) {
                      join(config.list("setup.rank"), "\n"), command_text(config));
 }
 
+// The options that follow a launcher such as "conda run", up to the first word that is neither an option nor
+// the value of one.
+Strings options_of(const std::string& launcher, const std::string& text) {
+  Strings options;
+  bool may_be_value = false;
+  const size_t start = text.find(launcher + " ");
+  for (const std::string& word :
+       split(start == std::string::npos ? "" : text.substr(start + launcher.size()), ' ')) {
+    if (word.empty()) continue;
+    if (!word.starts_with('-') && !may_be_value) break;
+    may_be_value = word.starts_with('-');
+    if (may_be_value) options.push_back(word);
+  }
+  return options;
+}
+
+bool has_any_of(const Strings& options, const Strings& wanted) {
+  return std::ranges::find_first_of(options, wanted) != options.end();
+}
+
 void check_conda_run(const Config& config, Strings& warnings) {
   const std::string text = rank_text(config);
-  if (contains(text, "conda run ") && !contains_any(text, {"--no-capture-output", "--live-stream", " -s "})) {
+  if (contains(text, "conda run ") &&
+      !has_any_of(options_of("conda run", text), {"--no-capture-output", "--live-stream", "-s"})) {
     warnings.emplace_back(
         "`conda run` holds back all output until the program ends, so the logs stay empty and the program "
         "seems silent; write `conda run --no-capture-output`");
@@ -61,12 +82,13 @@ void check_installs(const Config& config, Strings& warnings) {
   }
 }
 
-void check_hydra(const Config& config, Strings& warnings) {
+void check_hydra(const Config& config, std::string_view source, Strings& warnings) {
+  if (!imports(source, "hydra")) return;
   for (const std::string& argument : config.list("recovery.resume_args")) {
     if (argument.starts_with('-') || !argument.ends_with("={checkpoint}")) continue;
     warnings.push_back(fmt::format(
         "Hydra refuses a path with = in it, such as Lightning's epoch=0-step=100.ckpt, unless it is quoted; "
-        "for Hydra, write \"{}\" in recovery.resume_args",
+        "write \"{}\" in recovery.resume_args",
         replace_all(argument, "{checkpoint}", "'{checkpoint}'")));
   }
 }
@@ -78,6 +100,7 @@ void check_python_path(const Config& config, Strings& warnings) {
   const bool is_replaced =
       contains(text, "PYTHONPATH=") && !contains_any(text, {"$PYTHONPATH", "${PYTHONPATH"});
   const bool is_hidden =
+      has_any_of(options_of(" exec", text), {"-e", "-C"}) ||
       contains_any(text, {"--cleanenv", "--containall", "env -i ", "unset PYTHONPATH"}) ||
       contains_any(replace_all(text, "python3 ", "python "), {"python -I", "python -E", "python -S"});
   if (!is_replaced && !is_hidden) return;
@@ -99,13 +122,21 @@ void check_checkpoint_keys(const Config& config, std::string_view source, String
 
 }  // namespace
 
-Strings keys_left_to_program(const Config& config) {
-  Strings keys;
+bool is_left_to_program(const Config& config, const std::string& key) {
+  const bool is_for_recipe = config.uses_recipe() && !key.starts_with("params.");
+  return !is_for_recipe && !is_read_by_run(key) && !is_in_a_placeholder(config, key);
+}
+
+Strings unread_key_warnings(const Config& config, const Strings& swept_keys) {
+  Strings warnings;
   for (const auto& [key, setting] : config.settings()) {
-    const bool is_for_recipe = config.uses_recipe() && !key.starts_with("params.");
-    if (!is_for_recipe && !is_read_by_run(key) && !is_in_a_placeholder(config, key)) keys.push_back(key);
+    if (!is_left_to_program(config, key)) continue;
+    warnings.push_back(fmt::format(
+        "nothing reads {}{}; {}", key, has(swept_keys, key) ? ", so sweeping over it changes nothing" : "",
+        config.uses_recipe() ? "the built-in recipes take no [params]"
+                             : fmt::format("pass it to the program as {{{}}} in run.command", key)));
   }
-  return keys;
+  return warnings;
 }
 
 Strings program_warnings(const Config& config, std::string_view source) {
@@ -117,7 +148,7 @@ Strings program_warnings(const Config& config, std::string_view source) {
   }
   check_conda_run(config, warnings);
   check_installs(config, warnings);
-  check_hydra(config, warnings);
+  check_hydra(config, source, warnings);
   check_python_path(config, warnings);
   check_checkpoint_keys(config, source, warnings);
   return warnings;

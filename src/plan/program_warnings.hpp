@@ -5,9 +5,12 @@
 // Warnings about settings that will not reach a user's program, or will not work with it.
 namespace run::plan {
 
-// The settings that only the program itself could read, from the file in RUN_CONFIG: `run` does not act on
-// them, and no placeholder names them.
-Strings keys_left_to_program(const config::Config& config);
+// Whether only the program itself could read the key, from the file in RUN_CONFIG: `run` does not act on it,
+// and no placeholder names it.
+bool is_left_to_program(const config::Config& config, const std::string& key);
+
+// For a program that does not read that file.
+Strings unread_key_warnings(const config::Config& config, const Strings& swept_keys);
 
 // `source` is the command and its scripts.
 Strings program_warnings(const config::Config& config, std::string_view source);

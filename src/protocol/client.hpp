@@ -20,8 +20,12 @@
 //   saving {step}, then saved {...}              ->  committed             or: failed {error, trace}
 //   busy {seconds}                                                         until the connection closes
 //   last_step {step}
+//   stopped
 //
 // Every connection opens with hello.
+//
+// A rank that was told to stop sends stopped once its checkpoint is committed. It may then exit with any
+// status.
 //
 // With last_step, rank 0 names the step at which training will end, so that progress and time left can be
 // shown. It may come on any connection, and again with another value.

@@ -12,7 +12,7 @@ namespace run::store {
 void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
                   const std::optional<RunFolder>& peer = std::nullopt);
 
-// Gives the run this version of run_client.py.
+// Gives the run this version of run_client.py and run_frameworks/.
 void keep_client(const RunFolder& folder, const std::optional<RunFolder>& peer = std::nullopt);
 
 }  // namespace run::store

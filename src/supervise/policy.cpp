@@ -107,6 +107,14 @@ store::Verdict requeue(std::string reason) { return {Action::kRequeue, State::kP
 
 bool set_up_failed(const Attempt& attempt) { return attempt.fault && attempt.fault->cause == cause::kSetup; }
 
+// Whether the cluster ended a program that is going to import the client, and has not yet got that far.
+bool was_interrupted_while_starting(const Attempt& attempt, const Rules& rules, const Situation& situation) {
+  const bool by_cluster =
+      stop_cause(attempt) == cause::kPreempted || (attempt.fault && attempt.fault->cause == cause::kNodeLost);
+  const std::chrono::duration<double> age(attempt.last_time - attempt.began_time.value_or(attempt.time));
+  return situation.expects_client && by_cluster && (!rules.start_timeout || age < *rules.start_timeout);
+}
+
 // The verdict that holds whatever nodes and budget are left, if one does.
 std::optional<store::Verdict> final_verdict(const store::History& history, const Rules& rules,
                                             const Situation& situation) {
@@ -128,10 +136,8 @@ std::optional<store::Verdict> final_verdict(const store::History& history, const
   if (rules.resumable == false)
     return end(State::kFailed, "it is not restarted, since recovery.restart is false");
   // Until its ranks have run, any program can start again at no cost.
-  // Neither does it cost anything if the cluster ends a program that is still on its way to the client.
-  const bool was_interrupted =
-      stop == cause::kPreempted || (last.fault && last.fault->cause == cause::kNodeLost);
-  if (has_worked && !is_resumable(history, rules) && !(was_interrupted && situation.expects_client)) {
+  if (has_worked && !is_resumable(history, rules) &&
+      !was_interrupted_while_starting(last, rules, situation)) {
     return end(
         State::kFailed,
         "it is not restarted, since it would begin at its first step again; see run.framework, run_client, "
@@ -149,7 +155,8 @@ Rules Rules::of(const config::Config& config) {
           config.count("recovery.max_restarts"),
           static_cast<size_t>(config.count("resources.nodes")),
           config.limit("resources.total_time"),
-          config.text("recovery.on_nan") == "fail"};
+          config.text("recovery.on_nan") == "fail",
+          config.limit("recovery.start_timeout")};
 }
 
 bool is_resumable(const store::History& history, const Rules& rules) {

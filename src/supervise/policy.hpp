@@ -17,6 +17,7 @@ struct Rules {
   size_t nodes = 1;  // that an attempt needs
   std::optional<Duration> total_time;
   bool fails_on_nan = false;
+  std::optional<Duration> start_timeout;
 
   static Rules of(const config::Config& config);
 };

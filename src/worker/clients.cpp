@@ -94,6 +94,8 @@ void Clients::handle(Client& client, const Json& message) {
   } else if (type == "log") {
     logged_ = true;
     handlers_.to_lead(protocol::Metrics{message.at("line"), find_field<bool>(message, "finite")});
+  } else if (type == "stopped") {
+    has_stopped_ = told_to_stop_;
   } else if (type == "last_step" && client.rank == 0) {
     handlers_.to_lead(protocol::LastStep{message.at("step")});
   } else if (type == "hello") {

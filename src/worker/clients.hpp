@@ -45,6 +45,8 @@ class Clients {
 
   protocol::Pulse pulse() const;
   bool were_told_to_stop() const;
+  // Whether a rank has done all that a stop asks of it, which it can only have done together with the others.
+  bool have_stopped() const { return has_stopped_; }
   std::optional<int64_t> step_of(int rank) const;
   void fill_in(protocol::RankReport& report) const;
 
@@ -93,6 +95,7 @@ class Clients {
   bool logged_ = false;  // since the last tick
   bool fenced_ = false;
   bool told_to_stop_ = false;
+  bool has_stopped_ = false;
   std::optional<protocol::Decision> decision_;
   std::optional<int64_t> first_step_;
   std::map<int, int64_t> steps_;  // by rank

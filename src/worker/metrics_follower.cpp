@@ -76,7 +76,7 @@ void MetricsFollower::start(Loop::Callback then) {
                    [this, then = std::move(then)](const std::optional<Error>& error) {
                      if (error) warn("this attempt's metrics cannot be read: {}", error->what());
                      if (!following_) return;
-                     plan_look();
+                     schedule_read();
                      then();
                    });
 }
@@ -84,7 +84,7 @@ void MetricsFollower::start(Loop::Callback then) {
 void MetricsFollower::close(bool finished, Loop::Callback then) {
   if (!std::exchange(following_, false)) return then();
   timer_.reset();
-  post_look(finished ? Look::kAfterFinish : Look::kAfterInterruption, [this, then = std::move(then)] {
+  start_read(finished ? Look::kAfterFinish : Look::kAfterInterruption, [this, then = std::move(then)] {
     warn_if_nothing_found();
     then();
   });
@@ -107,7 +107,7 @@ metrics::Update MetricsFollower::read(Look look) {
   return merger_.add(samples);
 }
 
-void MetricsFollower::post_look(Look look, Loop::Callback then) {
+void MetricsFollower::start_read(Look look, Loop::Callback then) {
   const auto update = std::make_shared<metrics::Update>();
   background_.post([this, look, update] { *update = read(look); },
                    [this, update, then = std::move(then)](const std::optional<Error>& error) {
@@ -122,9 +122,9 @@ void MetricsFollower::post_look(Look look, Loop::Callback then) {
                    });
 }
 
-void MetricsFollower::plan_look() {
+void MetricsFollower::schedule_read() {
   if (following_)
-    timer_ = loop_.after(interval_, [this] { post_look(Look::kRegular, [this] { plan_look(); }); });
+    timer_ = loop_.after(interval_, [this] { start_read(Look::kRegular, [this] { schedule_read(); }); });
 }
 
 void MetricsFollower::warn_if_nothing_found() const {

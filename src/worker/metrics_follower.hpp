@@ -38,8 +38,8 @@ class MetricsFollower {
 
   void open_sources();
   metrics::Update read(Look look);
-  void post_look(Look look, Loop::Callback then);
-  void plan_look();
+  void start_read(Look look, Loop::Callback then);
+  void schedule_read();
   void warn_if_nothing_found() const;
 
   Loop& loop_;

@@ -283,6 +283,7 @@ class Worker {
       fault.detail = fmt::format("on {}: {}", host_, *line);
     }
     clients_.drain();
+    if (clients_.have_stopped()) return;
     if (fault.rank) fault.step = clients_.step_of(*fault.rank);
     beat();
     tell(fault);

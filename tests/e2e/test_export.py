@@ -71,6 +71,9 @@ def test_a_run_that_was_preempted_and_rolled_back_is_one_run_with_each_step_once
     folder = lab.submit(config_in(lab), "params.waits=1")
     wait_for_steps(folder, attempt=0, count=16)
     first = export()
+    add_metric = "import mlflow; c = mlflow.MlflowClient(); e = c.get_experiment_by_name('job'); "
+    add_metric += "c.log_metric(c.search_runs([e.experiment_id])[0].info.run_id, 'added_by_hand', 1)"
+    lab.call(trackers.program("python"), "-c", add_metric)
     lab.preempt()
     lab.run("wait", folder)
     assert lab.why(folder, "cause") == ("preempted",)

@@ -51,7 +51,7 @@ def test_a_script_survives_a_preemption_a_killed_rank_and_a_hang(lab, kind):
     status = lab.status(folder)
     assert lab.why(folder, "cause") == ("preempted",)
     assert (status["lost_steps"], status["last_step"]) == (0, 40)
-    assert 13 <= events(folder, "resumed")[0]["step"] < 27
+    assert 13 <= events(folder, "resumed")[1]["step"] < 27
     assert not (folder / "final.txt").exists()
 
     os.kill(lab.ranks(folder)[1], signal.SIGKILL)
@@ -70,7 +70,7 @@ def test_a_script_survives_a_preemption_a_killed_rank_and_a_hang(lab, kind):
 @pytest.mark.parametrize(
     ("script", "variants"),
     [
-        ("with_trainer.py", [":0", "best:1"]),
+        ("with_trainer.py", [":0", "best:1", "stream:0"]),
         ("with_lightning.py", [":0", "old-name by-steps:1"]),
         ("with_loop.py", [":1", "fsdp:0", "accelerate:0"]),
     ],
@@ -108,10 +108,10 @@ def test_lightning_starts_from_the_users_checkpoint_and_validation_is_no_hang(pr
     config = training_script(project, "lightning", "--epochs=1")
     start = project.submit(config, "--local") / "checkpoints/last/last.ckpt"
     config = training_script(project, "lightning", "--epochs=2", f"--variant=resume={start}")
-    process, folder = project.submit_in_background(config, "recovery.hang_timeout=10s", "--local")
+    process, folder = project.submit_in_background(config, "recovery.hang_timeout=20s", "--local")
     hold(folder, "validation")
     wait_until_held(folder, "validation")
-    project.call("sleep", "12")  # so that the time-out has passed
+    project.call("sleep", "22")  # so that the time-out has passed
     stop = project.start(RUN, "stop", folder)
     wait_until(lambda: events(folder, "stopping"), "the stop has begun")
     release(folder, "validation")
@@ -123,6 +123,18 @@ def test_lightning_starts_from_the_users_checkpoint_and_validation_is_no_hang(pr
     project.run("resume", folder, "--local")
     assert [line["step"] for line in metrics(folder) if "train_loss" in line] == list(range(21, 41))
     assert (project.status(folder)["attempts"], len(final_models(folder))) == (2, 1)
+
+
+def test_lightning_keeps_its_best_checkpoint_through_a_restart(project):
+    config = training_script(project, "lightning", "--variant=keeps-best")
+    process, folder = project.submit_in_background(config, "--local")
+    hold(folder, 25)
+    wait_until_held(folder, 25)
+    os.kill(project.ranks(folder)[0], signal.SIGKILL)
+    release(folder, 25)
+    project.finish(process)
+    assert project.status(folder)["attempts"] == 2
+    assert [file.parts[-3] for file in folder.glob("lightning_logs/*/checkpoints/*")] == ["version_0"]
 
 
 def test_lightning_is_not_left_to_train_a_separate_model_on_each_rank(project):
@@ -213,12 +225,105 @@ def test_loop_names_what_it_cannot_work_with(project, call, error):
     assert error in project.run("submit", config, "--local", status=1).stderr
 
 
+COUNTER = """
+class Count:
+    value = 0
+    def state_dict(self): return self.value
+    def load_state_dict(self, value): self.value = value
+def stage(steps, by, at=lambda step: None):
+    count = Count()
+    for step, _ in run_client.loop(iter(range(999)), steps=steps, count=count):
+        count.value += by
+        at(step)
+    return count.value
+"""
+
+
+@pytest.mark.parametrize("separator", ["&&", "; "])
+def test_a_stop_does_not_let_the_next_program_of_a_command_train(project, separator):
+    wait = "touch held; until [ -e go ]; do sleep 0.01; done"
+    hold_one = f"lambda step: step == 3 and attempt == 0 and os.system({wait!r})"
+    project.python(f"{COUNTER}print('got', stage(9, int(sys.argv[1]), {hold_one}))")
+    program = f"{sys.executable} -S train.py"
+    config = project.command(["sh", "-c", f"{program} 1 {separator} {program} 100"])
+    process, folder = project.submit_in_background(config, "--local")
+    wait_until((project.dir / "held").exists, "the first program is held")
+    stop = project.start(RUN, "stop", folder)
+    wait_until(lambda: events(folder, "stopping"), "the stop has begun")
+    (project.dir / "go").touch()
+    project.finish(stop)
+    project.finish(process, status=None)
+    assert project.status(folder)["state"] == "stopped"
+    assert [fault["cause"] for fault in events(folder, "fault")] == ["interrupted"]
+    project.run("resume", folder, "--local")
+    assert results(folder) == [9, 900]
+
+
+def results(folder):
+    return [int(line[4:]) for line in rank_log(folder).splitlines() if line.startswith("got ")]
+
+
+def test_a_restarted_script_may_skip_a_finished_stage_and_fail_after_training(project):
+    text = f"""{COUNTER}
+if attempt == 0: stage(5, 1)
+value = stage(5, 100, lambda step: (attempt, step) == (0, 4) and os._exit(1))
+if attempt in (1, 2): sys.exit(1)
+print('got', value)"""
+    folder = project.submit(project.python(text, "checkpoint.every = 1"), "--local")
+    assert results(folder) == [500]
+    assert project.why(folder, "passed_over") == ([],)
+
+
+def test_the_metrics_of_a_second_loop_follow_those_of_the_first(project):
+    text = f"{COUNTER}for by in 1, 2: stage(3, by, lambda step: run_client.log(step, loss=by))"
+    folder = project.submit(project.python(text), "--local")
+    assert [line["loss"] for line in metrics(folder)] == [1, 1, 1, 2, 2, 2]
+    assert [line["step"] for line in metrics(folder)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_an_open_loop_is_not_mixed_up_with_the_next_one(project):
+    text = f"""{COUNTER}
+first = Count()
+left_open = run_client.loop(range(9), count=first)
+for step, _ in left_open:
+    first.value += 1
+    if step == 5: break
+print('got', stage(2, 100))
+next(left_open)"""
+    config = project.python(text, "checkpoint.every = 1\nrecovery.restart = false")
+    folder = project.submit(config, "--local", status=1)
+    assert results(folder) == [200]
+    assert "another training began while this one was under way" in rank_log(folder)
+
+
+def test_more_epochs_take_a_finished_training_up_again_unless_a_later_one_builds_on_it(project):
+    text = f"""{COUNTER}
+class Stream:
+    def __iter__(self): return iter(range(3))
+for step, _ in run_client.loop(Stream(), epochs=int(os.environ["EPOCHS"]), count=Count()): pass
+if attempt > 1: stage(1, 1)"""
+    folder = project.submit(project.python(text, "env.EPOCHS = 1\nrecovery.max_restarts = 0"), "--local")
+    project.run("resume", folder, "env.EPOCHS=2", "--local")
+    assert project.status(folder)["checkpoint_step"] == 6
+    project.run("resume", folder, "--local")
+    assert "--from training-1" in project.run("resume", folder, "env.EPOCHS=3", "--local", status=1).stderr
+    project.run("resume", folder, "--from", "training-1", "--local")
+    assert project.status(folder)["checkpoint_step"] == 10
+
+
+def test_a_trainers_divergence_is_not_hidden_by_its_filter(project):
+    config = training_script(project, "trainer", "--variant=diverges")
+    folder = project.submit(config, "recovery.on_nan=fail", "checkpoint.every=2", "--local", status=1)
+    assert project.why(folder, "cause", "diverged_step") == ("diverged", 5)
+    assert (folder / "checkpoints/before-nan").resolve().name == "step-00000004"
+
+
 @pytest.mark.parametrize("launcher", ["uv", "conda"])
 def test_it_attaches_under_an_environment_manager(project, launcher):
-    stand_in_transformers(project, "4.0.0")
+    training_script(project, "lightning")
     words = {
         "uv": ["uv", "run", "--offline", "--no-project", f"--python={sys.executable}"],
         "conda": ["conda", "run", "--no-capture-output", "-p", sys.prefix],
     }[launcher]
-    config = project.command([*words, "python", "-c", "from transformers import Trainer; Trainer().train()"])
-    assert "transformers 4.0.0" in rank_log(project.submit(config, "run.framework=auto", "--local", status=1))
+    config = project.command([*words, "python", "with_lightning.py", "--out={run_dir}", "--epochs=1"])
+    assert project.status(project.submit(config, "run.framework=auto", "--local"))["checkpoint_step"] == 20

@@ -35,8 +35,9 @@ def commit_all(project):
         ("sweep.params.depth=[1, 2]", "nothing reads params.depth, so sweeping over it changes nothing"),
         ("env.NAME={runid}", "did you mean {run_id}?"),
         ("env.NAME={RUN_DIR}", "did you mean {run_dir}?"),
-        ("env.NAME={job_id}", "no placeholder"),
+        ("env.NAME={job_id}", "not a placeholder"),
         ('launch.wrapper=["conda", "run", "-n", "x"]', "conda run --no-capture-output"),
+        ('launch.wrapper=["apptainer", "exec", "--nv", "-e", "a.sif"]', "hides from Python"),
         ('setup.job=["uv sync"]', "can point your own environment"),
         ('setup.job=["uv run prepare.py"]', "uv run --no-sync"),
         ('setup.rank=["export PYTHONPATH=src"]', "run.framework needs the PYTHONPATH"),
@@ -73,7 +74,6 @@ def test_words_after_two_dashes_go_to_the_program(project, as_text):
     words = ["lr=3", "+trainer.foo=1", "--local", "[a,b]", "it's $(text)", "", "--"]
     config = project.command(f"{SHOW[0]} -S -c '{SHOW[3]}'" if as_text else SHOW)
     assert json.loads(rank_log(project.submit(config, "--local", "--", *words))) == words
-    assert json.loads(rank_log(project.submit(config, "--local", "--", "model.width=4"))) == ["model.width=4"]
 
 
 def test_config_keys_after_two_dashes_still_change_the_config(project):
@@ -81,8 +81,10 @@ def test_config_keys_after_two_dashes_still_change_the_config(project):
     for args in ([config, "--", "run.name=other"], ["--", config, "run.name=other"]):
         folder = project.submit("--local", *args)
         assert (folder.parent.name, rank_log(folder)) == ("other", "[]\n")
-    pipe = project.command("a | b")
-    assert "more than one command" in project.run("submit", pipe, "--", "lr=3", status=2).stderr
+    assert "resources.nodes" in project.run("submit", config, "--", "resources.nodes=abc", status=2).stderr
+    for text in ("a | b", "a\nb", "a && b", "a # comment"):
+        result = project.run("submit", project.command(text), "--", "lr=3", status=2)
+        assert "more than one command" in result.stderr
 
 
 def test_a_dry_run_shows_the_command_of_a_rank(project):
@@ -105,6 +107,9 @@ def test_hydra_resumes_with_the_quoting_that_run_advises(project):
     )
     more = 'recovery = {checkpoint_glob = "{run_dir}/*.ckpt", resume_args = ["+ckpt={checkpoint}"]}'
     config = project.command([sys.executable, "train.py"], more)
+    assert (
+        "train.py model.depth=4" in project.run("submit", config, "--dry-run", "--", "model.depth=4").stderr
+    )
     [warning] = warnings_of(project, config)
     advised = f"recovery.resume_args=[{warning[warning.index('"') : warning.rindex('"') + 1]}]"
     failed = project.run("submit", config, "recovery.max_restarts=1", "--local", status=1)
@@ -227,6 +232,14 @@ def test_doctor_suggests_the_framework_key(project):
     project.write("import lightning as L\nL.Trainer().fit(model)", "train.py")
     config = project.command(["python", "train.py"])
     assert 'set run.framework = "auto"' in project.run("doctor", config, status=None).stdout
+
+
+@pytest.mark.parametrize(
+    "text", ["from transformers import AutoModel\nclass Trainer: pass\nTrainer()", "# import run_client"]
+)
+def test_doctor_promises_no_requeue_to_a_script_that_only_looks_resumable(project, text):
+    config = project.command(["python", project.write(text, "train.py")])
+    assert "ends the run" in project.run("doctor", config, "run.framework=auto", status=None).stdout
 
 
 def test_doctor_names_the_limit_that_a_sweep_is_over(lab):

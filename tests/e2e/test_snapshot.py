@@ -33,7 +33,7 @@ def contents(code):
     return {
         str(path.relative_to(code)): f"-> {path.readlink()}" if path.is_symlink() else path.read_text()[:20]
         for path in code.rglob("*")
-        if path.is_symlink() or path.is_file()
+        if (path.is_symlink() or path.is_file()) and ".git" not in path.parts
     }
 
 

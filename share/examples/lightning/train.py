@@ -30,16 +30,12 @@ class Model(lightning.LightningModule):
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--nodes", type=int, default=1)
-    parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--lr", type=float, default=0.1)
     parser.add_argument("--out", type=Path, default=Path("result.json"))
     args = parser.parse_args()
 
     model = Model(args.lr)
-    trainer = lightning.Trainer(
-        strategy="ddp", num_nodes=args.nodes, devices=args.devices, max_epochs=10, barebones=True
-    )
+    trainer = lightning.Trainer(max_epochs=10, barebones=True)
     trainer.fit(model, DataLoader(make_data(), batch_size=8, shuffle=True))
 
     if trainer.is_global_zero:

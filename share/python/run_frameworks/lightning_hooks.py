@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -18,6 +19,14 @@ def wrap_trainer(trainer_class: Any, always: bool) -> None:
         wrap(trainer_class, "__init__", _init)
 
 
+def _package_of(method: Callable[..., None]) -> Any:
+    return sys.modules[method.__module__.partition(".trainer.")[0]]
+
+
+def _version_obstacle(package: Any) -> str | None:
+    return version_obstacle(package.__version__, "2.2", "3")
+
+
 def _is_asked(trainer: Any, callbacks: Any) -> bool:
     callbacks = callbacks if isinstance(callbacks, (list, tuple)) else [callbacks]
     return trainer._run_attaches_always or any(hasattr(one, "asks_run_to_attach") for one in callbacks)
@@ -26,7 +35,10 @@ def _is_asked(trainer: Any, callbacks: Any) -> bool:
 def _init(original: Callable[..., None], trainer: Any, *args: Any, **options: Any) -> None:
     """Lightning reads its rank from the environment, but must be told the numbers of nodes and devices."""
     nodes, per_node = int(os.environ["GROUP_WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
-    if nodes * per_node > 1 and _is_asked(trainer, options.get("callbacks")):
+    will_attach = _is_asked(trainer, options.get("callbacks")) and not _version_obstacle(
+        _package_of(original)
+    )
+    if nodes * per_node > 1 and will_attach:
         if options.get("devices", "auto") in ("auto", -1, "-1"):
             options.update(devices=per_node, num_nodes=nodes)
         elif options["devices"] == per_node:
@@ -38,15 +50,19 @@ def _fit(original: Callable[..., None], trainer: Any, *args: Any, **kwargs: Any)
     def fit(checkpoint: str | None = None) -> None:
         if checkpoint is None:
             return original(trainer, *args, **kwargs)
-        return original(trainer, *args[:4], **{**kwargs, "ckpt_path": checkpoint})
+        kwargs["ckpt_path"] = checkpoint
+        # The checkpoint is the program's own, and its hyperparameters may be objects of any class.
+        if "weights_only" in inspect.signature(original).parameters:
+            kwargs["weights_only"] = False
+        return original(trainer, *args[:4], **kwargs)
 
     # A Tuner calls fit only to try out a learning rate or a batch size.
     is_tuning = any(getattr(one, "_early_exit", False) for one in trainer.callbacks)
     if is_tuning or not _is_asked(trainer, trainer.callbacks):
         return fit()
-    package = sys.modules[original.__module__.partition(".trainer.")[0]]
+    package = _package_of(original)
     framework = f"{type(trainer).__name__} of {package.__name__} {package.__version__}"
-    obstacle = version_obstacle(package.__version__, "2.2", "3") or client_obstacle()
+    obstacle = _version_obstacle(package) or client_obstacle()
     if hasattr(trainer.strategy.launcher, "_start_method"):
         obstacle = 'its strategy spawns or forks the ranks; use strategy="ddp"'
     if obstacle:

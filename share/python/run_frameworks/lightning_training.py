@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -36,6 +37,17 @@ def _scalars(metrics: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value for name, value in metrics.items() if not torch.is_tensor(value) or value.numel() == 1
     }
+
+
+def _keep_checkpoint_folder(callback: Any, original: Callable[[Any], None], state: dict[str, Any]) -> None:
+    """A ModelCheckpoint without a dirpath writes into its logger's folder, such as version_0.
+
+    Each attempt's logger takes a new folder, and there the callback would forget its best checkpoints.
+    """
+    before = state.get("dirpath")
+    if before and Path(before).parent.parent == Path(callback.dirpath).parent.parent:
+        callback.dirpath = before
+    original(state)
 
 
 class _Reporter:
@@ -80,6 +92,11 @@ class _Attachment:
         trainer, fit_loop = self.trainer, self.trainer.fit_loop
         fetcher = package.loops.fetchers._PrefetchDataFetcher
         return [
+            *(
+                (one, "load_state_dict", functools.partial(_keep_checkpoint_folder, one))
+                for one in trainer.checkpoint_callbacks
+                if self.training.checkpoint and getattr(one, "dirpath", "") is None
+            ),
             (trainer, "_run_stage", self.run),
             (trainer, "save_checkpoint", self.program_saves),
             (trainer._logger_connector, "log_metrics", self.log),
@@ -115,18 +132,22 @@ class _Attachment:
     def run_epochs(self, original: Callable[[], None]) -> None:
         trainer = self.trainer
         trainer.fit_loop.setup_data()
-        last_step = trainer.estimated_stepping_batches
-        self.training.begin(self.framework, int(last_step) if 0 <= last_step < math.inf else None)
+        # A module that calls its optimizers itself may make any number of steps for a batch.
+        is_automatic = trainer.lightning_module.automatic_optimization
+        last_step = trainer.estimated_stepping_batches if is_automatic else trainer.max_steps
+        limits = [trainer.max_steps, trainer.max_epochs]
+        self.training.begin(self.framework, int(last_step) if 0 <= last_step < math.inf else None, limits)
         self.saved = self.training.load_rank_state()
         if self.saved:
             self.position.load_state_dict(self.saved["position"])
             trainer.callback_metrics.update(self.saved["metrics"])
         if self.training.is_finished:
-            return self.position.restore_random_state(self.loader)
-        self.is_running = True
-        original()
-        self.position.end_epoch()
-        return self.step_is_done(finished=True)
+            self.position.restore_random_state(self.loader)
+        else:
+            self.is_running = True
+            original()
+            self.position.end_epoch()
+        self.step_is_done(finished=True)
 
     def begin_epoch(self, original: Callable[[], None]) -> None:
         if self.saved and self.position.batches == 0:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-_PARTS = ("sampler", "batch_sampler", "generator", "synchronized_generator")
+# The attributes that may lead from a loader to a generator.
+_PARTS = ("sampler", "batch_sampler", "collate_fn", "data_collator", "generator", "synchronized_generator")
 
 
 def _inner_loaders(loader: Any) -> list[Any]:
@@ -45,9 +47,12 @@ def restore(loader: Any, states: list[dict[str, Any]]) -> None:
                 iter(one)
             else:
                 one._iterator = None
-        for path, generator in _generators(one):
-            if path in state["generators"]:
-                generator.set_state(state["generators"][path])
+        for path, generator_state in state["generators"].items():
+            *owners, name = path.split(".")[1:]
+            owner = functools.reduce(getattr, owners, one)
+            if getattr(owner, name) is None:  # Hugging Face's collators make theirs at the first batch
+                setattr(owner, name, sys.modules["torch"].Generator())
+            getattr(owner, name).set_state(generator_state)
 
 
 def keeps_own_position(loader: Any) -> bool:

@@ -20,7 +20,6 @@ class _Loop:
     def __init__(self, loader: Iterable[Any], objects: dict[str, Any]) -> None:
         self.loader = loader
         self.step = 0
-        self.epoch = 0
         self.position = Position()
         self.files = StateFiles(
             {**objects, "loader": loader} if loaders.keeps_own_position(loader) else objects
@@ -28,16 +27,16 @@ class _Loop:
 
     def save(self, folder: Path) -> dict[str, Any]:
         run_client.commit_after(self.files.start_saving(folder))
-        return {"step": self.step, "epoch": self.epoch, "position": self.position.state_dict(self.loader)}
+        return {"step": self.step, "position": self.position.state_dict(self.loader)}
 
     def load(self, folder: Path, state: dict[str, Any]) -> None:
         self.files.load(folder)
-        self.step, self.epoch = state["step"], state["epoch"]
+        self.step = state["step"]
         self.position.load_state_dict(state["position"])
         self.position.restore_random_state(self.loader)
 
     def start_epoch(self) -> Iterator[Any]:
-        run_client._set_epoch(self.loader, self.epoch)
+        run_client._set_epoch(self.loader, self.position.epoch)
         if self.position.batches == 0:
             self.position.start_epoch(self.loader)
         elif not loaders.keeps_own_position(self.loader):
@@ -48,15 +47,14 @@ class _Loop:
         return iterator
 
     def batches(self, epochs: int | None) -> Iterator[Any]:
-        while epochs is None or self.epoch < epochs:
+        while epochs is None or self.position.epoch < epochs:
             fetch = functools.partial(self.position.fetch, self.start_epoch().__next__)
             try:
                 while True:
                     yield fetch()
             except StopIteration:
-                run_client._check_epoch(self.epoch, self.position.batches)
+                run_client._check_epoch(self.position.epoch, self.position.batches)
             self.position.end_epoch()
-            self.epoch += 1
 
 
 def run_loop(
@@ -65,7 +63,7 @@ def run_loop(
     with Training() as training:
         loop = _Loop(loader, objects)
         last_step = _last_step(loader, steps, epochs)
-        training.begin("run_client.loop", last_step)
+        training.begin("run_client.loop", last_step, [steps, epochs])
         if training.checkpoint:
             loop.load(training.checkpoint, training.load_rank_state())
         left = None if steps is None else max(0, steps - loop.step)
@@ -76,9 +74,6 @@ def run_loop(
                 if loop.step != last_step:
                     training.step_is_done(loop.step, loop.save)
             training.step_is_done(loop.step, loop.save, finished=True)
-            # The code after the loop may read the last checkpoint.
-            if commit := run_client._state.last_commit:
-                commit.join()
         finally:
             # The code after the loop may destroy the process group that the save needs.
             loop.files.wait()

@@ -77,8 +77,12 @@ def say(message: str) -> None:
     print(f"run: {message}", file=sys.stderr, flush=True)
 
 
+def not_attached_file() -> Path:
+    """Until it sees this file, `run` assumes that the program has not yet reached its training."""
+    return Path(os.environ["RUN_DIR"], "not-attached.txt")
+
+
 def say_not_attached(framework: str, obstacle: str) -> None:
     message = f"not attached to {framework}, so run will neither save nor resume this training: {obstacle}"
     say(message)
-    # Until it sees this file, `run` takes the program for one that has yet to reach its training.
-    Path(os.environ["RUN_DIR"], "not-attached.txt").write_text(message + "\n")
+    not_attached_file().write_text(message + "\n")

@@ -21,6 +21,7 @@ Batch = TypeVar("Batch")
 
 class Position:
     def __init__(self) -> None:
+        self.epoch = 0
         self.batches = 0  # fetched in this epoch
         self._at_start: dict[str, Any] = {}
         # Some loaders shuffle only when their first batch is fetched, and some hold the next batch ready.
@@ -43,6 +44,7 @@ class Position:
         return batch
 
     def end_epoch(self) -> None:
+        self.epoch += 1
         self.batches = 0
 
     def state_dict(self, loader: Any) -> dict[str, Any]:

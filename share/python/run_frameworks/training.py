@@ -1,58 +1,36 @@
-"""One call of Trainer.train, Trainer.fit or run_client.loop, as `run` sees it.
-
-A program may train several times, as in pre-training and fine-tuning. The trainings are numbered in their
-order, and each resumes only from its own checkpoints. Their steps add up, so that a run's steps only grow.
-"""
+"""One call of Trainer.train, Trainer.fit or run_client.loop, as `run` sees it."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import hashlib
 import json
 import os
 import pickle
-from collections.abc import Callable, Iterator
+import signal
+import sys
+import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import run_client
 
-from .patching import say
+from .patching import changed, not_attached_file, say
+from .record import Record, choose_number, read_trainings, write_record
 
-_FORMAT = 1
-_RECORD = "run-training.json"
-
-
-class _Record(NamedTuple):
-    """What a checkpoint says about the training that it belongs to."""
-
-    format: int
-    training: int
-    step: int
-    last_step: int | None
-    finished: bool
-    world_size: int
+# It is not 0, so that a shell does not go on to the command after the program.
+_EXIT_STOPPED = 128 + signal.SIGTERM
 
 
-def _read_record(folder: Path) -> _Record:
-    try:
-        fields = json.loads((folder / _RECORD).read_bytes())
-    except FileNotFoundError:
-        raise RuntimeError(
-            f"the checkpoint {folder} was saved by other code than this, so only that code can load it. "
-            "Resume with the program and the run.framework that the run had, or submit a new run"
-        ) from None
-    if fields["format"] > _FORMAT:
-        raise RuntimeError(f"the checkpoint {folder} is from a newer version of run; upgrade run")
-    return _Record(*(fields[name] for name in _Record._fields))
+@dataclasses.dataclass
+class _RankProgress:
+    """How far this rank has got in this attempt. A file hands it on to the next program of its command."""
 
-
-class _Earlier:
-    """The trainings that this rank has done in this attempt, also in earlier programs of its command."""
-
-    count = 0
-    steps = 0
-    # Between trainings a program makes no steps, and that is no hang.
-    pause = contextlib.ExitStack()
+    trainings: int = 0
+    steps: int = 0
+    is_stopped: bool = False
 
     @staticmethod
     def file() -> Path:
@@ -60,71 +38,105 @@ class _Earlier:
             os.environ["RUN_LOCAL_DIR"], f"trainings-{os.environ['RUN_ATTEMPT']}-{os.environ['RANK']}"
         )
 
+    def read(self) -> None:
+        with contextlib.suppress(OSError):  # a container may not have the folder
+            vars(self).update(json.loads(self.file().read_bytes()))
+
+    def write(self) -> None:
+        with contextlib.suppress(OSError):
+            self.file().write_text(json.dumps(vars(self)))
+
+
+_progress = _RankProgress()
+_open_trainings: list[Training] = []
+# Between trainings a program makes no steps, which must not count as a hang.
+_between_trainings = contextlib.ExitStack()
+
 
 def slow_work() -> contextlib.AbstractContextManager[None]:
     """For a validation or a save, which may take several times as long as the hang time-out allows a step."""
     return run_client.busy(max(60.0, 6 * float(os.environ.get("RUN_HANG_SECONDS", "600"))))
 
 
+def _caller() -> str:
+    lines = [line for _, line in traceback.walk_stack(None)]
+    return hashlib.sha256(ascii([sys.argv, lines]).encode()).hexdigest()[:16]
+
+
 class Training:
     def __init__(self, first_step: int = 0) -> None:
         """`first_step` is the framework's count of steps if this training starts from its beginning."""
-        with contextlib.suppress(OSError):  # a container may not have the folder
-            _Earlier.count, _Earlier.steps = json.loads(_Earlier.file().read_bytes())
-        self._number = _Earlier.count + 1
-        self._offset = _Earlier.steps - first_step
-        self._last_step: int | None = None
-        self._step = first_step
-        self.checkpoint = run_client.latest_checkpoint()
-        self._record = self.checkpoint and _read_record(self.checkpoint)
+        # A loop that was left by `break` stays open for as long as something refers to it.
+        for earlier in list(_open_trainings):
+            earlier._close()
+        _progress.read()
+        if _progress.is_stopped:
+            raise SystemExit(_EXIT_STOPPED)
+        saved = read_trainings(run_client.latest_checkpoint())
+        caller = _caller()
+        number = choose_number(
+            _progress.trainings + 1, caller, {n: one.caller for n, (_, one) in saved.items()}
+        )
+        self.checkpoint, self._resumed = saved.get(number, (None, None))
         # A checkpoint of this training would become the newest, and so hide that of a later one.
-        self._may_save = not self._record or self._record.training <= self._number
-        if self.checkpoint and self._record and self._record.training != self._number:
-            labelled = self.checkpoint.parent / f"training-{self._number}"
-            self.checkpoint = labelled.resolve() if not self._may_save and labelled.exists() else None
-            self._record = self.checkpoint and _read_record(self.checkpoint)
-        if self._record:
-            self._step = self._record.step
+        self._is_superseded = any(other > number for other in saved)
+        offset = self._resumed.offset if self._resumed else _progress.steps - first_step
+        step = self._resumed.step if self._resumed else first_step
+        self._now = Record(number, caller, offset, step, [], False, run_client._place()[1])
 
     def __enter__(self) -> Training:
+        _open_trainings.append(self)
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is SystemExit:
+        if self not in _open_trainings:
             return
-        _Earlier.count, _Earlier.steps = self._number, self._offset + self._step
-        _Earlier.pause.close()
-        _Earlier.pause.enter_context(run_client.busy(float("inf")))
-        with contextlib.suppress(OSError):
-            _Earlier.file().write_text(json.dumps([_Earlier.count, _Earlier.steps]))
+        self._close()
+        if error_type in (None, GeneratorExit):
+            _between_trainings.enter_context(run_client.busy(float("inf")))
 
-    def begin(self, framework: str, last_step: int | None) -> None:
-        _Earlier.pause.close()
-        self._last_step = last_step
+    def _close(self) -> None:
+        _open_trainings.remove(self)
+        _progress.trainings, _progress.steps = self._now.training, self._now.offset + self._now.step
+        _progress.write()
+
+    def begin(self, framework: str, last_step: int | None, limits: list[int | None]) -> None:
+        """`limits` are the settings that say when the training ends."""
+        _between_trainings.close()
+        not_attached_file().unlink(missing_ok=True)
+        self._now = self._now._replace(limits=limits)
+        run_client._state.log_offset = self._now.offset
+        if self._is_superseded and self._resumed and self._resumed.finished and not self.is_finished:
+            raise RuntimeError(
+                f"training {self._now.training} of this run now has another length, but later ones build "
+                f"on it. To go on from its end: run resume --from training-{self._now.training}"
+            )
         if last_step is not None:
-            run_client.last_step(self._offset + last_step)
-        start = f"resumes after step {self._step} from {self.checkpoint}" if self._record else "starts"
+            run_client.last_step(self._now.offset + last_step)
+        start = f"resumes after step {self._now.step} from {self.checkpoint}" if self._resumed else "starts"
         say(f"attached to {framework}, which {start}")
 
     @property
     def is_finished(self) -> bool:
-        """Whether an earlier attempt got to the end, early or not. A new last step takes it up again."""
-        return bool(self._record and self._record.finished and self._record.last_step == self._last_step)
+        """Whether an earlier attempt got to the end, early or not. New limits take the training up again."""
+        return bool(self._resumed and self._resumed.finished and self._resumed.limits == self._now.limits)
 
     def load_rank_state(self) -> Any:
-        """What this rank gave to `write_rank_state`, or None if the training does not resume."""
-        if not self.checkpoint or not self._record:
+        """What this rank's `save` returned for the checkpoint, or None if the training does not resume."""
+        if not self.checkpoint or not self._resumed:
             return None
-        rank, world_size = run_client._place()
-        if world_size != self._record.world_size and rank == 0:
+        rank, before = run_client._place()[0], self._resumed.world_size
+        if self._now.world_size != before:
             say(
-                f"the checkpoint is from {self._record.world_size} ranks, and now there are {world_size}; "
-                "some samples of this epoch may be repeated or left out"
+                f"the checkpoint is from {before} ranks, and now there are {self._now.world_size}: some "
+                "samples of this epoch may be repeated or left out, and state that differs by rank is not "
+                "shared out anew"
             )
-        return pickle.loads((self.checkpoint / f"run-rank-{rank % self._record.world_size}.pkl").read_bytes())
+        return pickle.loads((self.checkpoint / f"run-rank-{rank % before}.pkl").read_bytes())
 
     def log(self, step: int, values: dict[str, Any]) -> None:
-        run_client.log(self._offset + step, **values)
+        with changed(run_client._state, log_offset=self._now.offset):  # a later training may have begun
+            run_client.log(step, **values)
 
     def step_is_done(
         self, step: int, save: Callable[[Path], Any], *, force_save: bool = False, finished: bool = False
@@ -133,25 +145,32 @@ class Training:
 
         `save` writes into the folder that it is given, and returns this rank's own state.
         """
-        if self.is_finished or (step == self._step and not finished):
+        if self not in _open_trainings:
+            raise RuntimeError(
+                "another training began while this one was under way. Use run_client.loop only for training, "
+                "and go through an inner or a second loader with a plain `for`"
+            )
+        if step == self._now.step and not finished:
             return
-        self._step = step
-        now = run_client.step(self._offset + step)
-        if self._may_save and (now.checkpoint or force_save or finished):
-            with slow_work(), self._new_checkpoint(finished) as folder:
-                state = pickle.dumps(save(folder))
-                (folder / f"run-rank-{run_client._place()[0]}.pkl").write_bytes(state)
+        self._now = self._now._replace(step=step, finished=finished)
+        now = run_client.step(self._now.offset + step)
+        if (now.checkpoint or force_save or finished) and not self._is_superseded and not self.is_finished:
+            self._save(save)
         if now.stop:
-            say(f"stopping after step {step}; the code after training runs when the run is finished")
-            raise SystemExit(0)
+            self._stop()
 
-    @contextlib.contextmanager
-    def _new_checkpoint(self, finished: bool) -> Iterator[Path]:
-        rank, world_size = run_client._place()
-        with run_client.checkpoint(self._offset + self._step) as folder:
+    def _save(self, save: Callable[[Path], Any]) -> None:
+        rank = run_client._place()[0]
+        with slow_work(), run_client.checkpoint(self._now.offset + self._now.step) as folder:
             if rank == 0:
-                record = _Record(_FORMAT, self._number, self._step, self._last_step, finished, world_size)
-                (folder / _RECORD).write_text(json.dumps(record._asdict()))
-                # `run` keeps the newest checkpoint that has a label, and links it under the label's name.
-                (folder / f".label-training-{self._number}").touch()
-            yield folder
+                write_record(folder, self._now)
+            (folder / f"run-rank-{rank}.pkl").write_bytes(pickle.dumps(save(folder)))
+        if self._now.finished:
+            run_client._wait_for_commits()  # the code after training may read the last checkpoint
+
+    def _stop(self) -> None:
+        run_client._wait_for_commits()
+        run_client._report_stopped()
+        _progress.is_stopped = True
+        say(f"stopping after step {self._now.step}; the code after training runs when the run is finished")
+        raise SystemExit(_EXIT_STOPPED)

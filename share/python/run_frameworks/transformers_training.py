@@ -12,6 +12,7 @@ from typing import Any
 import run_client
 import torch
 from transformers import TrainerCallback
+from transformers.trainer_utils import has_length
 
 from . import loaders
 from .patching import changed, wrapped
@@ -28,6 +29,8 @@ def train_attached(trainer: Any, framework: str, train: Callable[[str | None], A
         trainer.add_callback(attachment)
         for name, wrapper in attachment.wrappers().items():
             stack.enter_context(wrapped(trainer, name, wrapper))
+        # The filter logs a loss that is not finite as 0, so `run` would prune the checkpoints from before it.
+        stack.enter_context(changed(trainer.args, logging_nan_inf_filter=False))
         if not training.checkpoint:
             return train(None)
         _allow_loading_to_numbered_cpu()
@@ -70,8 +73,13 @@ class _Attachment(TrainerCallback):
     def loader(self) -> Any:
         return self.trainer.callback_handler.train_dataloader
 
+    @property
+    def is_stream(self) -> bool:
+        """After a resume, the Trainer counts the epochs of data without a length from 0 again."""
+        return hasattr(self.loader, "set_epoch") and not has_length(self.loader)
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.training.begin(self.framework, state.max_steps)
+        self.training.begin(self.framework, state.max_steps, [state.max_steps])
         if saved := self.training.load_rank_state():
             self.position.load_state_dict(saved)
             self.has_position = self.must_seek = True
@@ -100,6 +108,8 @@ class _Attachment(TrainerCallback):
         elif self.batches is not None and not self.is_at_end_of_epoch():
             self.step_is_done()
         if self.batches is None:
+            if self.is_stream:
+                self.loader.set_epoch(self.position.epoch)
             self.batches = self.counted(iterator)
         return original(self.batches, *args)
 
@@ -109,7 +119,7 @@ class _Attachment(TrainerCallback):
     def seek(self) -> Iterator[Any]:
         """The Trainer's own resume fetches the first batch with the wrong random state."""
         if hasattr(self.loader, "set_epoch"):
-            self.loader.set_epoch(int(self.trainer.state.epoch))
+            self.loader.set_epoch(self.position.epoch if self.is_stream else int(self.trainer.state.epoch))
         return self.position.seek(self.loader, lambda: iter(self.loader))
 
     def counted(self, iterator: Iterator[Any]) -> Iterator[Any]:

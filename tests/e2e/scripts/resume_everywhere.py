@@ -25,8 +25,8 @@ STEPS = [1, 6, 9, 10, 11, 20, 24]
 def train(name, variant, workers, checkpoint=None):
     sys.argv = [script, f"--out={home / name}", f"--variant={variant}", f"--workers={workers}"]
     sys.modules.pop("common", None)
-    training._Earlier.count = training._Earlier.steps = 0
-    training._Earlier.file().unlink(missing_ok=True)
+    training._progress = training._RankProgress()
+    training._progress.file().unlink(missing_ok=True)
     with mock.patch("run_client.latest_checkpoint", return_value=checkpoint):
         runpy.run_path(script)
     dist.barrier()

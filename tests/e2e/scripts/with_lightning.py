@@ -12,6 +12,9 @@ class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.network = network()
+        self.save_hyperparameters(
+            {"out": args.out}
+        )  # torch.load refuses a Path unless it is told to trust it
 
     def training_step(self, batch):
         begin_step(self.global_step + 1)
@@ -37,6 +40,9 @@ if "by-steps" in args.variant:
 if "by-hand" in args.variant:
     package = "pytorch_lightning" if old_name else "lightning"
     settings["callbacks"] = [importlib.import_module(f"run_frameworks.{package}").RunCallback()]
+if "keeps-best" in args.variant:
+    best = lightning.callbacks.ModelCheckpoint(monitor="val_loss", mode="max")
+    settings |= {"enable_checkpointing": True, "callbacks": [best]}
 if "one-device" in args.variant:
     settings["devices"] = 1
 if "alone" in args.variant:
