@@ -32,7 +32,9 @@ bool are_config_keys(const config::Config& config, const Strings& words) {
 // Whether a word that is appended to the shell text becomes an argument of its one command.
 bool ends_in_its_only_command(const std::string& text) {
   const auto commands = advise::commands_in(std::string(trim(text)) + " appended");
-  return commands.size() == 1 && commands.front().words.back().text == "appended";
+  const auto is_pipe = [](const advise::Word& word) { return word.is_operator && word.raw.starts_with('|'); };
+  return commands.size() == 1 && commands.front().words.back().text == "appended" &&
+         std::ranges::none_of(commands.front().words, is_pipe);
 }
 
 config::Config with_arguments(const config::Config& config, const Strings& words) {

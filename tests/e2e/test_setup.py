@@ -179,7 +179,7 @@ def test_a_wrapper_puts_ranks_in_a_container(lab, image):
 @pytest.mark.release
 @pytest.mark.tooling("ch-run")
 def test_run_attaches_to_a_framework_in_a_container(lab, image):
-    binds = ["/lib", "/usr", sys.prefix]
+    binds = ["/lib", "/usr", sys.prefix, str(lab.dir)]
     for folder in binds:
         (image / folder[1:]).mkdir(parents=True, exist_ok=True)
     wrapper = ["ch-run", *(f"--bind={folder}" for folder in binds), f"--cd={lab.dir}", str(image), "--"]

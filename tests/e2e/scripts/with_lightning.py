@@ -12,9 +12,8 @@ class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.network = network()
-        self.save_hyperparameters(
-            {"out": args.out}
-        )  # torch.load refuses a Path unless it is told to trust it
+        # torch.load refuses a Path unless it is told to trust the file.
+        self.save_hyperparameters({"out": args.out})
 
     def training_step(self, batch):
         begin_step(self.global_step + 1)
@@ -59,7 +58,8 @@ trainer = lightning.Trainer(
     **settings,
 )
 loader = DataLoader(Points(160), batch_size=4, shuffle=True, num_workers=args.workers)
-resume = args.variant.partition("resume=")[2] or None
-trainer.fit(model, loader, DataLoader(Points(16), batch_size=4), ckpt_path=resume)
+start = args.variant.partition("resume=")[2]
+resume = {"ckpt_path": start, "weights_only": False} if start else {}
+trainer.fit(model, loader, DataLoader(Points(16), batch_size=4), **resume)
 begin_step("after-0")
 write_final_model(model.state_dict())
