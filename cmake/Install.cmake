@@ -22,7 +22,7 @@ install(TARGETS run-train DESTINATION bin)
 install(DIRECTORY include/run DESTINATION include)
 
 # Each comes before those that it uses.
-set(archives run_train run_config run_layout run_checkpoint run_metrics run_store run_protocol run_base)
+set(archives run_train run_config run_layout run_checkpoint run_diagnose run_metrics run_store run_protocol run_base)
 install(TARGETS ${archives} DESTINATION lib/run)
 configure_file(cmake/runConfig.cmake.in runConfig.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/runConfig.cmake cmake/LibTorch.cmake DESTINATION lib/cmake/run)

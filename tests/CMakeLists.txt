@@ -18,7 +18,7 @@ endforeach()
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 run_expose_headers(unit-tests train PRIVATE) # for the headers that need no LibTorch
-target_link_libraries(unit-tests PRIVATE run_worker run_view run_advise run_kernels GTest::gmock GTest::gtest_main rapidcheck)
+target_link_libraries(unit-tests PRIVATE run_doctor run_init run_kernels GTest::gmock GTest::gtest_main rapidcheck)
 # unit/faulty_disk.cpp stands between our code and these calls.
 foreach(call open opendir read pread write fsync mkdir rename link symlink unlink rmdir)
   target_link_options(unit-tests PRIVATE -Wl,--wrap=${call})
@@ -45,7 +45,7 @@ if(RUN_FUZZ)
 else()
   add_library(fuzz-parsers OBJECT fuzz/parsers.cpp)
 endif()
-target_link_libraries(fuzz-parsers PRIVATE run_advise run_metrics run_protocol)
+target_link_libraries(fuzz-parsers PRIVATE run_init run_metrics run_protocol)
 
 if(TARGET run::train)
   file(GLOB train_sources CONFIGURE_DEPENDS train/*.cpp)

@@ -28,7 +28,7 @@ void set_option(const Fd& socket, int level, int option, int value) {
 // Messages are small and urgent.
 void tune(const Fd& socket) {
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_patience(socket, std::chrono::minutes(2));
+  set_timeout(socket, std::chrono::minutes(2));
 }
 
 Address abstract_address(const std::string& name) {
@@ -161,8 +161,8 @@ bool can_connect(const Address& address, Duration timeout) {
          (polled.revents & POLLERR) == 0;
 }
 
-void set_patience(const Fd& socket, Duration patience) {
-  const auto milliseconds = static_cast<int>(std::min<Duration>(patience, std::chrono::hours(1)).count());
+void set_timeout(const Fd& socket, Duration timeout) {
+  const auto milliseconds = static_cast<int>(std::min<Duration>(timeout, std::chrono::hours(1)).count());
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, std::max(1, milliseconds / 2000));
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, std::max(1, milliseconds / 10'000));

@@ -56,7 +56,7 @@ Fd start_connect(const Address& address);
 bool can_connect(const Address& address, Duration timeout);
 
 // Has the kernel give a connection up once its peer's machine has not answered for so long.
-void set_patience(const Fd& socket, Duration patience);
+void set_timeout(const Fd& socket, Duration timeout);
 
 std::pair<Fd, Fd> socket_pair();
 

@@ -10,16 +10,16 @@ char32_t take_character(std::string_view& text) {
   constexpr std::array<char32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
   const auto first = static_cast<unsigned char>(text.front());
   const auto length = static_cast<size_t>(std::countl_one(first));
-  bool sound = length >= 2 && length <= 4 && length <= text.size();
+  bool valid = length >= 2 && length <= 4 && length <= text.size();
   char32_t code = first & (0x7fU >> length);
-  for (size_t i = 1; sound && i < length; ++i) {
+  for (size_t i = 1; valid && i < length; ++i) {
     const auto next = static_cast<unsigned char>(text[i]);
-    sound = (next & 0xc0) == 0x80;
+    valid = (next & 0xc0) == 0x80;
     code = (code << 6) | (next & 0x3fU);
   }
-  sound = sound && code >= kLeast.at(length) && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-  text.remove_prefix(sound ? length : 1);
-  return sound || length == 0 ? code : kReplacementCharacter;
+  valid = valid && code >= kLeast.at(length) && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+  text.remove_prefix(valid ? length : 1);
+  return valid || length == 0 ? code : kReplacementCharacter;
 }
 
 // Not wcwidth, which needs a locale that a cluster may not have installed.

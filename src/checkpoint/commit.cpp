@@ -52,7 +52,7 @@ bool have_same_files(const Checkpoint& one, const Checkpoint& other) {
 
 }  // namespace
 
-Committer::Committer(store::AttemptRef attempt, Retention retention, store::LeadLog& log)
+Committer::Committer(store::AttemptRef attempt, Retention retention, store::CoordinatorLog& log)
     : attempt_(std::move(attempt)),
       dir_(attempt_.folder.checkpoints()),
       keep_(retention.keep),

@@ -15,7 +15,7 @@ struct Retention {
 // that were committed before as they were. Only one thread at a time may use it.
 class Committer {
  public:
-  Committer(store::AttemptRef attempt, Retention retention, store::LeadLog& log);
+  Committer(store::AttemptRef attempt, Retention retention, store::CoordinatorLog& log);
 
   // The checkpoint to resume from, by `find_resume_point`; after a commit, the one committed last.
   std::optional<Checkpoint> resume_point();
@@ -41,7 +41,7 @@ class Committer {
   fs::path dir_;
   size_t keep_;
   std::optional<BestCheckpoint> best_;
-  store::LeadLog& log_;
+  store::CoordinatorLog& log_;
   LateWrites late_writes_;
 
   std::optional<ResumePoint> resumed_;

@@ -12,7 +12,8 @@ namespace run::checkpoint {
 // from any resume. They may be all that the program has saved, so the last two stay on the disk.
 class LateWrites {
  public:
-  LateWrites(store::AttemptRef attempt, store::LeadLog& log) : attempt_(std::move(attempt)), log_(log) {}
+  LateWrites(store::AttemptRef attempt, store::CoordinatorLog& log)
+      : attempt_(std::move(attempt)), log_(log) {}
 
   // Returns true if the save is plainly unfinished. Its folder then stays where it is, for the writer's sake.
   bool refuse(const Save& save);
@@ -39,7 +40,7 @@ class LateWrites {
   void keep_for_user(const fs::path& dir);
 
   store::AttemptRef attempt_;
-  store::LeadLog& log_;
+  store::CoordinatorLog& log_;
   std::deque<Watched> watched_;
   std::vector<Refused> refused_;
   std::deque<fs::path> kept_;

@@ -135,7 +135,7 @@ std::optional<CheckpointFile> newest_whole_file(const Pattern& pattern, const st
 }
 
 std::optional<CheckpointFile> find_resume_file(const store::AttemptRef& attempt, const Pattern& pattern,
-                                               const store::History& history, store::LeadLog& log) {
+                                               const store::History& history, store::CoordinatorLog& log) {
   store::check_may_write(attempt);
   const Files files = list_files(pattern, history);
   const FileChoice choice = choose_file(attempt.folder.dir, files, history.attempts_since_resume());

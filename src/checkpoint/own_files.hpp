@@ -25,6 +25,6 @@ std::optional<store::CheckpointFile> newest_whole_file(const Pattern& pattern, c
 // is moved there, and a whole one is copied. The choice is recorded, with each match that is passed over.
 std::optional<store::CheckpointFile> find_resume_file(const store::AttemptRef& attempt,
                                                       const Pattern& pattern, const store::History& history,
-                                                      store::LeadLog& log);
+                                                      store::CoordinatorLog& log);
 
 }  // namespace run::checkpoint

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/diagnosis.hpp"
+#include "diagnose/log_patterns.hpp"
 
 namespace run::checkpoint {
 namespace {
@@ -18,7 +18,7 @@ bool failed_as_before(std::span<const Attempt> attempts) {
   if (attempts.size() < 2) return false;
   const auto& now = attempts.back().fault;
   const auto& before = attempts[attempts.size() - 2].fault;
-  return now && before && !attempts.back().stop && are_of_one_kind(*now, *before);
+  return now && before && !attempts.back().stop && diagnose::are_of_one_kind(*now, *before);
 }
 
 bool committed_new_training(std::span<const Attempt> attempts) {

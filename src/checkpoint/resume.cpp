@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "base/diagnosis.hpp"
 #include "base/file_tree.hpp"
 #include "base/log.hpp"
 #include "checkpoint/roll_back.hpp"
 #include "checkpoint/verify.hpp"
+#include "diagnose/log_patterns.hpp"
 
 namespace run::checkpoint {
 namespace {
@@ -14,7 +14,8 @@ namespace {
 // A bug in the step after a checkpoint also ends the resumed attempt before its first step.
 bool also_struck_in_training(const store::Attempt& failed, std::span<const store::Attempt> attempts) {
   return std::ranges::any_of(attempts, [&](const store::Attempt& other) {
-    return other.last_step && other.fault && failed.fault && have_same_exception(*other.fault, *failed.fault);
+    return other.last_step && other.fault && failed.fault &&
+           diagnose::have_same_exception(*other.fault, *failed.fault);
   });
 }
 
@@ -61,7 +62,7 @@ void restore_name(Checkpoint& checkpoint) {
 
 bool may_have_failed_to_load(const store::Attempt& attempt) {
   return attempt.fault && !attempt.stop && !attempt.last_step && !attempt.saved_step &&
-         is_program_error(*attempt.fault) && !is_known_failure(*attempt.fault);
+         diagnose::is_program_error(*attempt.fault) && !diagnose::is_known_failure(*attempt.fault);
 }
 
 std::string describe_failed_load(const store::Attempt& attempt) {
@@ -70,7 +71,7 @@ std::string describe_failed_load(const store::Attempt& attempt) {
 }
 
 ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<int64_t> ignored_step,
-                              store::LeadLog& log) {
+                              store::CoordinatorLog& log) {
   store::check_may_write(attempt);
   finish_roll_back(attempt.folder);
   const fs::path dir = attempt.folder.checkpoints();
@@ -101,7 +102,7 @@ ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<in
   return {};
 }
 
-fs::path set_aside(const Skipped& skipped, store::LeadLog& log) {
+fs::path set_aside(const Skipped& skipped, store::CoordinatorLog& log) {
   const Checkpoint& checkpoint = skipped.checkpoint;
   if (!examine(checkpoint.dir)) return {};
   const Checkpoint moved{

@@ -33,9 +33,9 @@ std::string describe_failed_load(const store::Attempt& attempt);
 // It records the choice, and each checkpoint that it passes over. If there is none to take, it sets those
 // aside at once. Otherwise they stay until the attempt commits, so that a later one can try them again.
 ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<int64_t> ignored_step,
-                              store::LeadLog& log);
+                              store::CoordinatorLog& log);
 
 // Moves the checkpoint out of the reach of commits and pruning, and records and returns where it went.
-fs::path set_aside(const Skipped& skipped, store::LeadLog& log);
+fs::path set_aside(const Skipped& skipped, store::CoordinatorLog& log);
 
 }  // namespace run::checkpoint

@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
-#include "cli/invocation.hpp"
-#include "cli/launch.hpp"
+#include "submit/invocation.hpp"
+#include "submit/launch.hpp"
 
 // The parsers are the one table of commands: help, completions and the manual all come from them.
 namespace run::cli {
@@ -12,7 +12,7 @@ namespace run::cli {
 // A subcommand, and what to do once its options are parsed. The action returns the exit status.
 struct Subcommand {
   CLI::App* parser;
-  std::function<int(const Invocation&)> action;
+  std::function<int(const submit::Invocation&)> action;
 };
 
 Subcommand add_init(CLI::App& app);
@@ -64,7 +64,7 @@ inline void add_overrides(CLI::App& parser, Strings& overrides) {
       ->type_name("KEY=VALUE");
 }
 
-inline void add_launch_flags(CLI::App& parser, LaunchOptions& options) {
+inline void add_launch_flags(CLI::App& parser, submit::LaunchOptions& options) {
   auto* local =
       parser.add_flag("--local", options.local, "Run one node's ranks on this machine, in the foreground");
   parser.add_flag("--here", options.here, "Run in the allocation that this shell is in, in the foreground")

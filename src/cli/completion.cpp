@@ -3,8 +3,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "config/glance.hpp"
 #include "config/reference.hpp"
+#include "config/unchecked_config.hpp"
 #include "store/find.hpp"
 #include "store/history.hpp"
 #include "templates/run.bash.hpp"
@@ -73,7 +73,7 @@ void offer_keys(Offers& offers, const char* suffix) {
 void offer_own_keys(Offers& offers, const Strings& words) {
   for (const std::string& word : words) {
     const Json settings =
-        word.ends_with(".toml") && is_file(word) ? config::Glance(word).all() : Json::object();
+        word.ends_with(".toml") && is_file(word) ? config::UncheckedConfig(word).all() : Json::object();
     for (const auto& item : settings.items()) {
       if (has({"params", "env", "sweep"}, config::table_of(item.key()))) offers.add(item.key() + "=");
     }
@@ -133,7 +133,7 @@ Subcommand add_completion(CLI::App& app) {
   parser->add_option("shell", *shell, "bash, zsh or fish")->type_name("SHELL")->required();
   add_examples(*parser, {"source <(run completion bash)", "source <(run completion zsh)",
                          "run completion fish | source"});
-  return {parser, [shell](const Invocation&) {
+  return {parser, [shell](const submit::Invocation&) {
             if (!has({"bash", "zsh", "fish"}, *shell))
               throw UsageError("there are no completions for '" + *shell + "'", "name bash, zsh or fish");
             write_stdout(*shell == "bash"  ? templates::run_bash

@@ -1,14 +1,14 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/exporter.hpp"
+#include "view/exporter.hpp"
 
 namespace run::cli {
 namespace {
 
 constexpr Duration kExportInterval = std::chrono::seconds(30);
 
-void check_export_options(const ExportOptions& options) {
+void check_export_options(const view::ExportOptions& options) {
   if (!options.to_tracker() && !has({"tensorboard", "csv"}, options.to))
     throw UsageError("run cannot export to '" + options.to + "'",
                      "give --to wandb, mlflow, tensorboard or csv");
@@ -28,7 +28,7 @@ void check_export_options(const ExportOptions& options) {
                      "name a file, or leave out --output for stdout");
 }
 
-int export_runs(const ExportOptions& options, const Env& env) {
+int export_runs(const view::ExportOptions& options, const Env& env) {
   check_export_options(options);
   std::vector<store::Target> targets;
   Strings swept;
@@ -38,31 +38,31 @@ int export_runs(const ExportOptions& options, const Env& env) {
   }
   const std::vector<store::RunFolder> folders = store::runs_of(targets);
   const Signals signals = Signals::endings();
-  Exporter exporter(options, env, signals, swept);
-  exporter.send(look_at(folders, env));
+  view::Exporter exporter(options, env, signals, swept);
+  exporter.send(runs::look_at(folders, env));
   if (!options.follow) return 0;
 
   auto due = Clock::now() + kExportInterval;
   const auto send_if_due = [&] {
     if (Clock::now() < due) return true;
     try {
-      exporter.send(supervise::survey(folders, {env, signals.fd()}));
+      exporter.send(runs::query_status(folders, {env, signals.fd()}));
     } catch (const Error& error) {
       warn("{}; trying again in {}", error.what(), format_duration(kExportInterval));
     }
     due = Clock::now() + kExportInterval;
     return true;
   };
-  if (!await_end(folders, env, signals, {[](const Sightings& /*runs*/) {}, send_if_due}))
+  if (!runs::await_end(folders, env, signals, {[](const runs::Runs& /*runs*/) {}, send_if_due}))
     return kExitInterrupted;
-  exporter.send(look_at(folders, env));
+  exporter.send(runs::look_at(folders, env));
   return 0;
 }
 
 }  // namespace
 
 Subcommand add_export(CLI::App& app) {
-  const auto options = std::make_shared<ExportOptions>();
+  const auto options = std::make_shared<view::ExportOptions>();
   CLI::App* parser = app.add_subcommand(
       "export", "Send metrics and config to W&B or MLflow, or write TensorBoard or CSV files");
   parser->add_option("runs", options->runs, kRunHelp + std::string(" (the default)"))->type_name("RUN");
@@ -82,7 +82,8 @@ Subcommand add_export(CLI::App& app) {
   parser->add_option("--python", options->python, "The Python that has the tracker's SDK. Default: python3")
       ->type_name("FILE");
   add_examples(*parser, {"run export gpt/sweep_2 --to wandb --follow", "run export gpt --to csv >gpt.csv"});
-  return {parser, [options](const Invocation& invocation) { return export_runs(*options, invocation.env); }};
+  return {parser,
+          [options](const submit::Invocation& invocation) { return export_runs(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -1,14 +1,11 @@
-#include "advise/convert.hpp"
-#include "advise/starter.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
 #include "cli/commands.hpp"
-#include "cli/new_run.hpp"
 #include "config/encoding.hpp"
-#include "config/glance.hpp"
 #include "config/load.hpp"
-#include "slurm/controller.hpp"
+#include "init/convert.hpp"
+#include "init/starter.hpp"
+#include "submit/new_run.hpp"
 
 namespace run::cli {
 namespace {
@@ -19,32 +16,7 @@ struct InitOptions {
   bool force = false;
 };
 
-advise::Surroundings look_around(const Env& env) {
-  advise::Surroundings here{.folder = fs::current_path().filename(),
-                            .has_scratch = lookup(env, "SCRATCH").has_value()};
-  for (const char* script : {"scripts/train.py", "src/train.py", "main.py", "train.py"}) {
-    if (is_file(script)) here.script = script;
-  }
-  const Json own = config::Glance(user_config_dir(env).value_or("/") / "config.toml").all();
-  for (const auto& item : own.items()) here.already_set.push_back(item.key());
-  here.own_partition = config::plain_text(own.value("slurm.partition", Json("")));
-  const slurm::Controller controller(env, -1, std::chrono::seconds(10));
-  try {
-    here.partitions = controller.partitions();
-  } catch (const Error& error) {
-    warn("the config is not fitted to a cluster: {}",
-         find_program("sinfo", env) ? error.what() : "there is no Slurm here");
-    return here;
-  }
-  try {
-    here.accounts = controller.accounts();
-  } catch (const Error&) {
-    here.accounts.clear();  // the cluster keeps none
-  }
-  return here;
-}
-
-advise::Conversion convert_file(const std::string& file) {
+init::Conversion convert_file(const std::string& file) {
   constexpr size_t kLargest = size_t{64} << 10;
   std::string bytes;
   try {
@@ -56,11 +28,11 @@ advise::Conversion convert_file(const std::string& file) {
   if (bytes.size() > kLargest || contains(script, {"\0", 1}))
     throw UsageError(file + " is not a job script of at most 64 KiB",
                      "give the one that you would give to sbatch");
-  return advise::convert_script(script, file, fs::current_path());
+  return init::convert_script(script, file, fs::current_path());
 }
 
-void tell_of_size(const advise::JobSize& before, const advise::JobSize& after) {
-  const auto row = [](const char* name, const advise::JobSize& size) {
+void tell_of_size(const init::JobSize& before, const init::JobSize& after) {
+  const auto row = [](const char* name, const init::JobSize& size) {
     return fmt::format("\n  {:<6} {:>8} {:>8} {:>8} {:>8}", name, size.nodes, size.ranks, size.cpus,
                        size.gpus);
   };
@@ -68,7 +40,7 @@ void tell_of_size(const advise::JobSize& before, const advise::JobSize& after) {
        row("config", after));
 }
 
-void tell_of(const advise::Conversion& conversion) {
+void tell_of(const init::Conversion& conversion) {
   tell_of_size(conversion.before, conversion.after);
   if (!conversion.not_needed.empty())
     note("left out, and not needed:\n  {}", join(conversion.not_needed, "\n  "));
@@ -79,7 +51,7 @@ void tell_of(const advise::Conversion& conversion) {
 void tell_what_follows(const fs::path& file, const Env& env) {
   try {
     for (const config::Config& config : config::load_sweep(file, {}, env).points)
-      check_config(config, world_size(config, {}));
+      submit::check_config(config, submit::world_size(config, {}));
   } catch (const UsageError& error) {
     warn("it needs a change: {}\n  hint: {}", error.what(), error.hint());
   }
@@ -102,7 +74,7 @@ int write_config(const InitOptions& options, const Env& env) {
   }
   if (file != "-" && !options.force && fs::exists(fs::symlink_status(file))) throw taken();
   const auto conversion = options.from.empty() ? std::nullopt : std::optional(convert_file(options.from));
-  const std::string text = conversion ? conversion->config : advise::starter_config(look_around(env));
+  const std::string text = conversion ? conversion->config : init::starter_config(init::look_around(env));
   if (file == "-") {
     write_stdout(text);
   } else {
@@ -129,7 +101,8 @@ Subcommand add_init(CLI::App& app) {
       ->type_name("SCRIPT");
   parser->add_flag("--force", options->force, "Replace the file if it exists");
   add_examples(*parser, {"run init", "run init --from job.sbatch"});
-  return {parser, [options](const Invocation& invocation) { return write_config(*options, invocation.env); }};
+  return {parser,
+          [options](const submit::Invocation& invocation) { return write_config(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -4,7 +4,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/waiting.hpp"
+#include "view/waiting.hpp"
 
 namespace run::cli {
 namespace {
@@ -42,13 +42,14 @@ int show_logs(const LogsOptions& options, const Env& env) {
   if (!logs.has_found_any()) explain_no_log(target, options);
   if (!logs.catch_up(/*last=*/!options.follow) || !options.follow) return 0;
   bool is_read = true;
-  const auto ended = await_end(
-      target.runs, env, Signals::endings(),
-      {Narrator(target), [&] { return is_read = logs.catch_up(/*last=*/false) && !reader_has_left(); }});
+  const auto ended = runs::await_end(target.runs, env, Signals::endings(),
+                                     {view::ProgressNotes(target), [&] {
+                                        return is_read = logs.catch_up(/*last=*/false) && !reader_has_left();
+                                      }});
   if (!ended) return is_read ? kExitInterrupted : 0;
   if (logs.catch_up(/*last=*/true))
     note("{} has ended: {}", target.label(),
-         target.sweep ? states_of(*ended) : name_of(ended->front().standing.state));
+         target.sweep ? view::states_of(*ended) : name_of(ended->front().status.state));
   return 0;
 }
 
@@ -69,7 +70,8 @@ Subcommand add_logs(CLI::App& app) {
       ->type_name("N")
       ->check(at_least(0));
   add_examples(*parser, {"run logs -f", "run logs gpt/run_3 --rank 5 -n 50"});
-  return {parser, [options](const Invocation& invocation) { return show_logs(*options, invocation.env); }};
+  return {parser,
+          [options](const submit::Invocation& invocation) { return show_logs(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

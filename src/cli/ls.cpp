@@ -7,8 +7,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/waiting.hpp"
 #include "view/listing.hpp"
+#include "view/waiting.hpp"
 
 namespace run::cli {
 namespace {
@@ -56,7 +56,7 @@ Targets find_listed(const Strings& names, const Env& env) {
   return targets;
 }
 
-std::function<bool(const supervise::Sighting&)> filter_of(const ListOptions& options) {
+std::function<bool(const runs::Run&)> filter_of(const ListOptions& options) {
   Strings states;
   for (const std::string& list : options.states)
     std::ranges::move(split(lower(list), ','), std::back_inserter(states));
@@ -69,8 +69,8 @@ std::function<bool(const supervise::Sighting&)> filter_of(const ListOptions& opt
     throw UsageError("--since needs a duration, not '" + options.since.value_or("") + "'",
                      "write it like 12h or 2d");
   const double since = epoch_seconds() - std::chrono::duration<double>(*age).count();
-  return [states, since](const supervise::Sighting& run) {
-    return (states.empty() || has(states, name_of(run.standing.state))) && run.history.launch_time() >= since;
+  return [states, since](const runs::Run& run) {
+    return (states.empty() || has(states, name_of(run.status.state))) && run.history.launch_time() >= since;
   };
 }
 
@@ -99,8 +99,8 @@ int list_runs(const ListOptions& options, const Env& env) {
   const auto is_wanted = filter_of(options);
   const Targets targets = find_listed(options.names, env);
   const auto sweep = targets.size() == 1 && !options.names.empty() ? targets.front().sweep : std::nullopt;
-  Sightings runs =
-      look_at(store::runs_of(targets), env, options.json ? store::Depth::kUsual : store::Depth::kLatest);
+  runs::Runs runs = runs::look_at(store::runs_of(targets), env,
+                                  options.json ? store::Depth::kUsual : store::Depth::kLatest);
   const size_t found = runs.size();
   std::erase_if(runs, std::not_fn(is_wanted));
   if (runs.empty()) {
@@ -169,7 +169,8 @@ Subcommand add_ls(CLI::App& app) {
   parser->add_flag("--json", options->json, "Print a line of JSON for each run");
   add_examples(*parser, {"run ls --state running,pending", "run ls gpt/sweep_2",
                          "run ls gpt --by val_loss --show optimizer.lr -n 5"});
-  return {parser, [options](const Invocation& invocation) { return list_runs(*options, invocation.env); }};
+  return {parser,
+          [options](const submit::Invocation& invocation) { return list_runs(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -9,7 +9,7 @@
 #include "base/signals.hpp"
 #include "base/version.hpp"
 #include "cli/commands.hpp"
-#include "cli/program_arguments.hpp"
+#include "submit/program_arguments.hpp"
 
 namespace run::cli {
 namespace {
@@ -65,7 +65,7 @@ int dispatch(int argc, char** argv) {
   }
   if (argc > 1) reject_unknown_command(argv[1], commands);
   try {
-    app.parse(static_cast<int>(count_own_words({argv, argv + argc})), argv);
+    app.parse(static_cast<int>(submit::count_own_words({argv, argv + argc})), argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const auto chosen = app.get_subcommands();

@@ -86,7 +86,7 @@ void show_with_man(const std::string& page) {
 Subcommand add_manual(CLI::App& app) {
   CLI::App* parser = app.add_subcommand("manual", "Show the manual page, with every command and config key");
   add_examples(*parser, {"run manual", "run manual >~/.local/share/man/man1/run.1"});
-  return {parser, [&app](const Invocation&) {
+  return {parser, [&app](const submit::Invocation&) {
             const std::string page = manual_page(app);
             if (isatty(STDOUT_FILENO) != 0) show_with_man(page);
             write_stdout(page);
@@ -99,7 +99,7 @@ Subcommand add_schema(CLI::App& app) {
       app.add_subcommand("schema", "Print the JSON Schema by which an editor completes and checks configs");
   add_examples(*parser,
                {"run schema >run.schema.json    # and start a config with: #:schema ./run.schema.json"});
-  return {parser, [](const Invocation&) {
+  return {parser, [](const submit::Invocation&) {
             write_stdout(config::key_schema());
             return 0;
           }};

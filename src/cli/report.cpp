@@ -3,8 +3,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/waiting.hpp"
 #include "view/report.hpp"
+#include "view/waiting.hpp"
 
 namespace run::cli {
 namespace {
@@ -30,7 +30,7 @@ int write_report(const ReportOptions& options, const Env& env) {
     targets.push_back(store::find_target(name, env));
   const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
   const std::string metric = options.metric.empty() ? sweep.metric : options.metric;
-  const Sightings runs = look_at(store::runs_of(targets), env, store::Depth::kEverySave);
+  const runs::Runs runs = runs::look_at(store::runs_of(targets), env, store::Depth::kEverySave);
   std::vector<view::Summary> summaries = view::summarise(runs, {sweep.keys, metric, /*validation=*/true});
   const view::Ranking ranking = view::rank(summaries, metric, metric == sweep.metric ? sweep.goal : "auto");
   const Json data = view::report_data(
@@ -63,7 +63,8 @@ Subcommand add_report(CLI::App& app) {
   parser->add_option("--by", options->metric, "Rank the runs by this metric")->type_name("METRIC");
   parser->add_flag("--json", options->json, "Print the report's data, and write nothing")->excludes(output);
   add_examples(*parser, {"run report gpt/sweep_2", "run report gpt/run_3 gpt/run_4 -o both.html"});
-  return {parser, [options](const Invocation& invocation) { return write_report(*options, invocation.env); }};
+  return {parser,
+          [options](const submit::Invocation& invocation) { return write_report(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -4,8 +4,8 @@
 
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "cli/waiting.hpp"
 #include "view/listing.hpp"
+#include "view/waiting.hpp"
 
 namespace run::cli {
 namespace {
@@ -15,7 +15,7 @@ Json sweep_json(const store::Sweep& sweep, const view::Leaderboard& board) {
   for (const view::Summary& point : board.points) points.push_back(view::status_json(point));
   return {{"sweep_dir", sweep.dir.string()},
           {"name", sweep.label()},
-          {"state", name_of(supervise::overall_state(view::states_in(board.points)))},
+          {"state", name_of(runs::overall_state(view::states_in(board.points)))},
           {"metric", board.ranking.metric},
           {"points", points}};
 }
@@ -23,7 +23,7 @@ Json sweep_json(const store::Sweep& sweep, const view::Leaderboard& board) {
 int show_status(const std::string& name, bool json, const Env& env) {
   constexpr size_t kChartHeight = 5;
   const store::Target target = store::find_target(name, env);
-  const Sightings runs = look_at(target.runs, env);
+  const runs::Runs runs = runs::look_at(target.runs, env);
   const view::Style style = view::Style::of(STDOUT_FILENO, env);
   std::string text;
   if (target.sweep) {
@@ -48,7 +48,7 @@ Subcommand add_status(CLI::App& app) {
   add_run(*parser, options->first);
   parser->add_flag("--json", options->second, "Print one line of JSON");
   add_examples(*parser, {"run status", "run status gpt/run_3 --json"});
-  return {parser, [options](const Invocation& invocation) {
+  return {parser, [options](const submit::Invocation& invocation) {
             return show_status(options->first, options->second, invocation.env);
           }};
 }

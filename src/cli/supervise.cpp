@@ -1,15 +1,15 @@
-#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process_tree.hpp"
 #include "cli/commands.hpp"
 #include "config/load.hpp"
+#include "diagnose/log_patterns.hpp"
 #include "layout/layout.hpp"
 #include "plan/setup.hpp"
 #include "store/run_info.hpp"
-#include "supervise/gate.hpp"
-#include "supervise/rescue.hpp"
-#include "supervise/supervisor.hpp"
+#include "supervisor/dependencies.hpp"
+#include "supervisor/failover.hpp"
+#include "supervisor/supervisor.hpp"
 
 namespace run::cli {
 namespace {
@@ -24,10 +24,10 @@ struct SuperviseOptions {
   bool gate = false;
 };
 
-Fault setup_fault(const supervise::Context& run, const std::string& line) {
+Fault setup_fault(const supervisor::Context& run, const std::string& line) {
   const std::string detail =
       plan::describe_failure(run.config, plan::kJobSetup, static_cast<size_t>(parse_count(line).value_or(0)));
-  Fault fault = diagnose(
+  Fault fault = diagnose::explain(
       {.cause = cause::kSetup, .host = host_name(), .detail = detail, .log = run.folder.job_log().filename()},
       tail_of(run.folder.job_log()));
   note("{}", detail);
@@ -42,18 +42,18 @@ int run_supervisor(const SuperviseOptions& options, const Env& env) {
   const store::History history = store::read_history(folder);
   const store::Launch* launch = history.current_launch();
   const bool here = launch != nullptr && launch->local && launch->job_id == job_id;
-  supervise::Context run{folder, config::load_frozen(folder.config(), {}, env),
-                         supervise::allocation_of(job_id, !here, env), env, run_id};
+  supervisor::Context run{folder, config::load_frozen(folder.config(), {}, env),
+                          supervisor::allocation_of(job_id, !here, env), env, run_id};
   const int64_t nodes =
       run.config.integer("resources.nodes") + (here ? 0 : run.config.integer("resources.spare_nodes"));
   run.allocation.gpus = (job_id ? nodes : 1) * run.config.integer("resources.gpus_per_node");
   run.allocation.since = own_start_time();
-  if (options.gate) return supervise::pass_gate(run);
-  if (options.deputy) return supervise::stand_by(run);
-  if (options.failed_line) return supervise::supervise_failure(run, setup_fault(run, *options.failed_line));
+  if (options.gate) return supervisor::check_dependencies(run);
+  if (options.deputy) return supervisor::run_as_backup(run);
+  if (options.failed_line) return supervisor::supervise_failure(run, setup_fault(run, *options.failed_line));
   if (options.command.empty())
     throw UsageError("supervise needs a command, after --", "the job script shows how");
-  return supervise::supervise(run, options.command);
+  return supervisor::supervise(run, options.command);
 }
 
 }  // namespace
@@ -73,8 +73,9 @@ Subcommand add_supervise(CLI::App& app) {
   parser->add_flag("--gate", options->gate,
                    "Only check that the runs which this one comes after have completed");
   parser->add_flag("--local", options->local, "Ignore the Slurm job that this shell is in");
-  return {parser,
-          [options](const Invocation& invocation) { return run_supervisor(*options, invocation.env); }};
+  return {parser, [options](const submit::Invocation& invocation) {
+            return run_supervisor(*options, invocation.env);
+          }};
 }
 
 }  // namespace run::cli

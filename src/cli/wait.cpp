@@ -1,6 +1,6 @@
 #include "cli/commands.hpp"
-#include "cli/waiting.hpp"
 #include "store/find.hpp"
+#include "view/waiting.hpp"
 
 namespace run::cli {
 
@@ -10,9 +10,9 @@ Subcommand add_wait(CLI::App& app) {
       app.add_subcommand("wait", "Wait for a run or sweep to end; exit 0 if it completes, and 1 if not");
   add_run(*parser, *name);
   add_examples(*parser, {"run wait gpt && python evaluate.py"});
-  return {parser, [name](const Invocation& invocation) {
-            return wait_for_target(store::find_target(*name, invocation.env), invocation.env,
-                                   Signals::endings());
+  return {parser, [name](const submit::Invocation& invocation) {
+            return view::wait_for_target(store::find_target(*name, invocation.env), invocation.env,
+                                         Signals::endings());
           }};
 }
 

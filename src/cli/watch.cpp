@@ -3,9 +3,9 @@
 
 #include "base/error.hpp"
 #include "cli/commands.hpp"
-#include "cli/screen.hpp"
-#include "cli/waiting.hpp"
 #include "view/dashboard.hpp"
+#include "view/screen.hpp"
+#include "view/waiting.hpp"
 
 namespace run::cli {
 namespace {
@@ -13,9 +13,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // Changes whenever the events say something that Slurm's last answer may not.
-std::string milestones_of(const Sightings& runs) {
+std::string milestones_of(const runs::Runs& runs) {
   std::string text;
-  for (const auto& [folder, history, standing] : runs) {
+  for (const auto& [folder, history, status] : runs) {
     const store::Attempt* attempt = history.current_attempt();
     text +=
         fmt::format("{} {} {} {};", history.next_launch(), history.next_attempt(), history.requests.size(),
@@ -27,22 +27,22 @@ std::string milestones_of(const Sightings& runs) {
 // Reads the runs anew for each picture, but asks Slurm only now and then.
 class Watcher {
  public:
-  Watcher(store::Target target, const Env& env, const Screen& screen)
+  Watcher(store::Target target, const Env& env, const view::Screen& screen)
       : target_(std::move(target)), asking_{env, screen.fd()}, screen_(screen) {}
 
-  const Sightings& look() {
-    Sightings runs = supervise::read_runs(target_.runs, store::Depth::kUsual, /*lenient=*/true);
+  const runs::Runs& look() {
+    runs::Runs runs = runs::read_runs(target_.runs, store::Depth::kUsual, /*lenient=*/true);
     const std::string milestones = milestones_of(runs);
     const auto age = Clock::now() - asked_at_;
     if (runs.size() == runs_.size() && age < (milestones == milestones_ ? 20s : 2s)) {
       for (size_t i = 0; i < runs.size(); ++i) {
-        runs_[i].standing = supervise::recorded_end(runs[i].history).value_or(runs_[i].standing);
+        runs_[i].status = runs::recorded_end(runs[i].history).value_or(runs_[i].status);
         runs_[i].history = std::move(runs[i].history);
       }
       return runs_;
     }
-    supervise::check_runs(runs, asking_);
-    if (screen_.has_event() && !view::doubts_of(runs).empty())
+    runs::check_runs(runs, asking_);
+    if (screen_.has_event() && !runs::check_errors_of(runs).empty())
       return runs_;  // a key has cut the question short
     asked_at_ = Clock::now();
     milestones_ = milestones;
@@ -51,9 +51,9 @@ class Watcher {
 
  private:
   store::Target target_;
-  supervise::Asking asking_;
-  const Screen& screen_;
-  Sightings runs_;
+  runs::QueryOptions asking_;
+  const view::Screen& screen_;
+  runs::Runs runs_;
   std::string milestones_;
   Clock::time_point asked_at_;
 };
@@ -62,13 +62,13 @@ int watch_run(const std::string& name, const Env& env) {
   const store::Target target = store::find_target(name, env);
   if (isatty(STDOUT_FILENO) == 0 || lookup(env, "TERM") == "dumb")
     throw UsageError("watch needs a terminal", "use `run status` or `run logs -f`, or give ssh -t");
-  Screen screen;
+  view::Screen screen;
   Watcher watcher(target, env, screen);
   screen.draw({"looking for " + view::one_line(target.label())});
   for (int64_t log = 0;;) {
-    if (const Sightings& runs = watcher.look(); !runs.empty())
-      screen.draw(
-          view::render_dashboard(target, runs, log, view::Style::of(STDOUT_FILENO, env), Screen::rows()));
+    if (const runs::Runs& runs = watcher.look(); !runs.empty())
+      screen.draw(view::render_dashboard(target, runs, log, view::Style::of(STDOUT_FILENO, env),
+                                         view::Screen::rows()));
     const auto keys = screen.wait(1s + std::ssize(target.runs) * 5ms);
     if (!keys) return kExitInterrupted;
     if (contains(*keys, "q") || *keys == "\x1b") return 0;
@@ -84,7 +84,7 @@ Subcommand add_watch(CLI::App& app) {
       app.add_subcommand("watch", "Keep a run's status and the end of its log on the screen; q quits");
   add_run(*parser, *name);
   add_examples(*parser, {"run watch gpt"});
-  return {parser, [name](const Invocation& invocation) { return watch_run(*name, invocation.env); }};
+  return {parser, [name](const submit::Invocation& invocation) { return watch_run(*name, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -2,10 +2,10 @@
 
 #include "base/error.hpp"
 #include "cli/commands.hpp"
-#include "cli/work.hpp"
 #include "config/load.hpp"
 #include "protocol/supervisor_address.hpp"
 #include "store/run_info.hpp"
+#include "submit/run_as_worker.hpp"
 
 namespace run::cli {
 namespace {
@@ -13,18 +13,20 @@ namespace {
 struct WorkerOptions {
   std::string target;
   Strings overrides;
-  WorkOptions work;
+  submit::WorkOptions work;
 };
 
-int run_worker(WorkerOptions options, const Invocation& invocation) {
+int run_worker(WorkerOptions options, const submit::Invocation& invocation) {
   const auto frozen = lookup(invocation.env, protocol::kConfigVariable);
   if (frozen && options.work.attempt && options.overrides.empty()) {
     const store::RunFolder& folder = options.work.folder.emplace(fs::absolute(options.target));
-    return work(config::parse_frozen(*frozen, folder.config(), invocation.env), options.work, invocation);
+    return submit::work(config::parse_frozen(*frozen, folder.config(), invocation.env), options.work,
+                        invocation);
   }
   if (!options.work.attempt && !is_dir(options.target))
-    return work(config::load(options.target, options.overrides, invocation.env), options.work, invocation);
-  const store::RunFolder folder = find_on_this_node(options.target);
+    return submit::work(config::load(options.target, options.overrides, invocation.env), options.work,
+                        invocation);
+  const store::RunFolder folder = submit::find_on_this_node(options.target);
   store::read_info(folder);
   if (!options.work.attempt) store::check_owned(folder);
   if (!std::ranges::all_of(options.overrides,
@@ -33,8 +35,8 @@ int run_worker(WorkerOptions options, const Invocation& invocation) {
                      "give KEY=VALUE to run resume, or give run worker a config file");
   }
   options.work.folder = folder;
-  return work(config::load_frozen(folder.config(), options.overrides, invocation.env), options.work,
-              invocation);
+  return submit::work(config::load_frozen(folder.config(), options.overrides, invocation.env), options.work,
+                      invocation);
 }
 
 }  // namespace
@@ -53,7 +55,8 @@ Subcommand add_worker(CLI::App& app) {
   parser->add_flag("--tidy", options->work.tidy,
                    "Only remove this node's local folder (the supervisor calls this)");
   add_examples(*parser, {"srun run worker gpt.toml    # in an sbatch script of your own"});
-  return {parser, [options](const Invocation& invocation) { return run_worker(*options, invocation); }};
+  return {parser,
+          [options](const submit::Invocation& invocation) { return run_worker(*options, invocation); }};
 }
 
 }  // namespace run::cli

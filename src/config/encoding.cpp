@@ -9,7 +9,7 @@ namespace {
 // Not iconv: glibc loads its UTF-16 converter from files that a container may lack.
 std::string from_utf16(std::string_view bytes, bool big_endian, const std::string& file) {
   const auto broken = [&] {
-    return UsageError(file + ":1: the file looks like UTF-16, but is not sound", "save it as UTF-8");
+    return UsageError(file + ":1: the file looks like UTF-16, but is not valid", "save it as UTF-8");
   };
   const auto take_unit = [&] {
     if (bytes.size() < 2) throw broken();

@@ -133,7 +133,7 @@ Settings layers(Settings settings, const fs::path& file, const Strings& override
   return settings;
 }
 
-// By default, the lead gets at most 2,000 pulses a second: five from each worker in a time-out.
+// By default, the coordinator gets at most 2,000 pulses a second: five from each worker in a time-out.
 Config with_room_for_heartbeats(Config config) {
   constexpr const char* kKey = "recovery.heartbeat_timeout";
   if (config.is_written(kKey)) return config;

@@ -8,7 +8,7 @@ int master_port(uint32_t job, int skip) {
   return kFirstMasterPort + ((static_cast<int>(job % kMasterPorts) + skip) % kMasterPorts);
 }
 
-std::vector<int> lead_ports(uint32_t job, uint32_t step) {
+std::vector<int> coordinator_ports(uint32_t job, uint32_t step) {
   constexpr int kFirst = 10000;
   constexpr int kRange = 10000;
   constexpr int kStride = 1237;  // far apart, since services take neighbouring ports

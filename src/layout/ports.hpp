@@ -12,7 +12,7 @@ constexpr int kMasterPorts = 9000;
 // The job's master port, or the one to try after `skip` of them were taken.
 int master_port(uint32_t job, int skip = 0);
 
-// Where a step's lead may listen, in the order that it tries them: eight ports from 10000 to 19999.
-std::vector<int> lead_ports(uint32_t job, uint32_t step);
+// Where a step's coordinator may listen, in the order that it tries them: eight ports from 10000 to 19999.
+std::vector<int> coordinator_ports(uint32_t job, uint32_t step);
 
 }  // namespace run::layout

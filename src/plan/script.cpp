@@ -28,13 +28,13 @@ std::string render_directives(const Options& options) {
   return join(lines, "\n");
 }
 
-std::string render_script(const Job& job, bool gated) {
+std::string render_script(const Job& job, bool has_dependencies) {
   Strings srun;
   for (const Option& option : job.srun) srun.push_back(write_option(option, script_quote));
   return fill(templates::job_sbatch, {{"directives", render_directives(job.sbatch)},
                                       {"dir", script_quote(job.run_dir)},
                                       {"id", job.run_id},
-                                      {"setup", (gated ? kGate : "") + job.setup},
+                                      {"setup", (has_dependencies ? kGate : "") + job.setup},
                                       {"srun", join(srun, " ")}});
 }
 

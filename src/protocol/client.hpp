@@ -75,7 +75,7 @@ class Stepper {
  public:
   explicit Stepper(const ClientIdentity& identity) : connection_(identity, /*steps=*/true) {}
 
-  // What the lead has decided for this step, which is the same on every rank.
+  // What the coordinator has decided for this step, which is the same on every rank.
   Now step(int64_t step);
   // Says that work goes on, between steps or before the first.
   void alive() const;

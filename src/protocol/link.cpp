@@ -24,7 +24,7 @@ Link::Link(Loop& loop, Fd socket, Role role, Credentials credentials, Handlers h
   flush();
 }
 
-void Link::set_patience(Duration patience) const { run::set_patience(socket_, patience); }
+void Link::set_timeout(Duration timeout) const { run::set_timeout(socket_, timeout); }
 
 void Link::send_encoded(std::string_view text) {
   if (!socket_ || !wire_.is_open()) return;

@@ -26,7 +26,7 @@ class Link {
 
   void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
   // The link closes once the peer's machine has not answered for so long.
-  void set_patience(Duration patience) const;
+  void set_timeout(Duration timeout) const;
   bool keys_differ() const { return wire_.keys_differ(); }
 
   // Does nothing unless the link is open.

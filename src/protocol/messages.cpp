@@ -15,7 +15,7 @@ auto members(Prepare& m) {
   return std::tie(m.run_dir, m.attempt, m.master_addr, m.master_port, m.checkpoint, m.work_dir, m.snapshot_of,
                   m.python_path, m.program, m.program_copy, m.run_id);
 }
-auto members(Pulse& m) {
+auto members(Heartbeat& m) {
   return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,
                   m.finished);
 }

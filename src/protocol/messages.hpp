@@ -7,7 +7,7 @@
 
 #include "base/fault.hpp"
 
-// What the workers of an attempt and its supervisor say to the lead, and it to them.
+// What the workers of an attempt and its supervisor say to the coordinator, and it to them.
 namespace run::protocol {
 
 // Starting: every worker sends Arrive, and all get Prepare. Each sends Ready once its node is set up, and all
@@ -29,7 +29,7 @@ struct Prepare {
   int master_port = 0;
   std::string checkpoint;  // the file of recovery.checkpoint_glob to resume from, or empty
 
-  // What the lead has read in the run folder, so that no other worker needs to.
+  // What the coordinator has read in the run folder, so that no other worker needs to.
   std::string work_dir;
   std::string snapshot_of;  // or empty
   std::string python_path;  // within the snapshot
@@ -43,7 +43,7 @@ struct Start {};
 
 // Running: each worker sends a Pulse at intervals, and gets an Echo. The supervisor gets the sum of them.
 
-struct Pulse {
+struct Heartbeat {
   bool client = false;  // a rank uses the client
   std::optional<int64_t> first_step;
   std::optional<int64_t> step;
@@ -55,7 +55,7 @@ struct Pulse {
   std::optional<int> finished;         // a rank that has exited
 };
 
-struct Echo {};
+struct HeartbeatReply {};
 
 struct Metrics {
   std::string line;
@@ -117,7 +117,7 @@ struct Committed {
 
 // A hang: all get Inspect, and answer with a Report.
 
-struct Inspect {};
+struct DumpStacks {};
 
 struct RankReport {
   int rank = 0;
@@ -154,9 +154,9 @@ struct Finish {
   bool keep_local = false;  // another attempt may use the node's folder
 };
 
-using Message =
-    std::variant<Arrive, Prepare, Ready, Start, Pulse, Echo, Metrics, Fence, Passed, Decision, AskLatest,
-                 Latest, Saved, Committed, Inspect, Report, Stop, Fault, Abort, Done, Finish, LastStep>;
+using Message = std::variant<Arrive, Prepare, Ready, Start, Heartbeat, HeartbeatReply, Metrics, Fence, Passed,
+                             Decision, AskLatest, Latest, Saved, Committed, DumpStacks, Report, Stop, Fault,
+                             Abort, Done, Finish, LastStep>;
 
 std::string encode(const Message& message);
 

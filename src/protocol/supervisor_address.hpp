@@ -15,7 +15,7 @@ constexpr const char* kConfigVariable = "RUN_FROZEN_CONFIG";
 // The id of the run that the supervisor is looking after.
 constexpr const char* kRunIdVariable = "RUN_SUPERVISED_ID";
 
-// Where a lead finds its supervisor, which passes this on in the workers' environment.
+// Where a coordinator finds its supervisor, which passes this on in the workers' environment.
 struct SupervisorAddress {
   static constexpr const char* kVariable = "RUN_SUPERVISOR";
 

@@ -18,9 +18,9 @@ constexpr std::string_view kDenied = "denied";
 Wire::Wire(Role role, Credentials credentials)
     : role_(role),
       credentials_(std::move(credentials)),
-      state_(role == Role::kLead ? State::kProof : State::kGreeting),
+      state_(role == Role::kListener ? State::kProof : State::kGreeting),
       nonce_(random_hex(16)) {
-  if (role_ == Role::kLead) put_frame(fmt::format("run {} {} {}", kVersion, nonce_, credentials_.scope));
+  if (role_ == Role::kListener) put_frame(fmt::format("run {} {} {}", kVersion, nonce_, credentials_.scope));
 }
 
 std::optional<Message> Wire::next() {
@@ -72,10 +72,10 @@ void Wire::answer_greeting(const std::string& frame) {
 
 void Wire::check_proof(const std::string& frame) {
   const Strings words = split(frame, ' ');
-  if (words.size() != (role_ == Role::kLead ? 2 : 1)) throw Error("it does not speak run's protocol");
-  if (role_ == Role::kLead) derive_session_key(nonce_, words.front());
+  if (words.size() != (role_ == Role::kListener ? 2 : 1)) throw Error("it does not speak run's protocol");
+  if (role_ == Role::kListener) derive_session_key(nonce_, words.front());
   keys_differ_ = !equal_secrets(words.back(), sign(peer(), 0, ""));
-  if (role_ == Role::kLead) put_frame(keys_differ_ ? std::string(kDenied) : sign(role_, 0, ""));
+  if (role_ == Role::kListener) put_frame(keys_differ_ ? std::string(kDenied) : sign(role_, 0, ""));
   if (keys_differ_) throw Error("it has another key");
   state_ = State::kOpen;
 }
@@ -87,7 +87,7 @@ void Wire::derive_session_key(std::string_view lead_nonce, std::string_view work
 
 std::string Wire::sign(Role sender, uint64_t number, std::string_view text) const {
   if (!session_) throw Error("it has not proved itself");
-  return session_->sign(fmt::format("{}{} {}", sender == Role::kLead ? 'L' : 'W', number, text));
+  return session_->sign(fmt::format("{}{} {}", sender == Role::kListener ? 'L' : 'W', number, text));
 }
 
 }  // namespace run::protocol

@@ -14,13 +14,13 @@ constexpr int kVersion = 5;
 constexpr size_t kMaxGreetingBytes = 1024;  // until the peer has proved itself
 constexpr size_t kMaxFrameBytes = size_t{1} << 20;
 
-enum class Role : uint8_t { kLead, kWorker };
+enum class Role : uint8_t { kListener, kDialer };
 
 // One end of a connection, as bytes in and bytes out. A frame is a 4-byte big-endian length and a body.
 //
-//   lead:    run VERSION NONCE SCOPE     A worker says nothing to a port that does not greet it so.
+//   coordinator:    run VERSION NONCE SCOPE     A worker says nothing to a port that does not greet it so.
 //   worker:  NONCE PROOF
-//   lead:    PROOF, or "denied"
+//   coordinator:    PROOF, or "denied"
 //
 // The proofs are HMACs under a key derived from the user's, the scope and both nonces. Every later frame
 // carries one too, over its sender, number and text, so that none can be forged, replayed or reflected.
@@ -54,7 +54,7 @@ class Wire {
   void check_proof(const std::string& frame);
   void derive_session_key(std::string_view lead_nonce, std::string_view worker_nonce);
   std::string sign(Role sender, uint64_t number, std::string_view text) const;
-  Role peer() const { return role_ == Role::kLead ? Role::kWorker : Role::kLead; }
+  Role peer() const { return role_ == Role::kListener ? Role::kDialer : Role::kListener; }
 
   Role role_;
   Credentials credentials_;

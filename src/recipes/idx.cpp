@@ -42,7 +42,7 @@ class File {
   }
 
   [[noreturn]] void reject(const std::string& problem) const {
-    throw std::runtime_error(path_.string() + " is not a sound IDX file: " + problem);
+    throw std::runtime_error(path_.string() + " is not a valid IDX file: " + problem);
   }
 
  private:

@@ -57,8 +57,8 @@ bool JobState::is_alive() const {
   return std::ranges::find(kEnded, name) == kEnded.end();
 }
 
-Controller::Controller(Env env, int cancel_fd, Duration patience)
-    : env_(std::move(env)), cancel_fd_(cancel_fd), patience_(patience), library_(env_, patience / 4) {
+Controller::Controller(Env env, int cancel_fd, Duration timeout)
+    : env_(std::move(env)), cancel_fd_(cancel_fd), timeout_(timeout), library_(env_, timeout / 4) {
   // A user's own filters and formats would hide jobs from us.
   std::erase_if(env_, [](const auto& entry) {
     return entry.first.starts_with("SQUEUE_") || entry.first.starts_with("SCANCEL_") ||
@@ -105,10 +105,10 @@ Strings Controller::accounts() const {
 std::string Controller::command(Strings argv, const std::string& cluster) const {
   // Naming a cluster needs the accounting database, which our own does without.
   if (!is_own(cluster)) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
-  Output output = capture(argv, env_, patience_, cancel_fd_);
+  Output output = capture(argv, env_, timeout_, cancel_fd_);
   // When Slurm ends a job, its signal may reach our children too.
-  if (output.exit.signal == SIGTERM) output = capture(argv, env_, patience_, cancel_fd_);
-  if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(patience_));
+  if (output.exit.signal == SIGTERM) output = capture(argv, env_, timeout_, cancel_fd_);
+  if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(timeout_));
   if (output.exit.ok()) return output.out;
   throw Error(fmt::format("{} {}: {}", argv.front(), output.exit.describe(), trim(output.err)));
 }

@@ -46,8 +46,8 @@ struct Placement {
 // Every call throws an Error with Slurm's own words if it fails.
 class Controller {
  public:
-  // A command under way is given up after `patience`, or once `cancel_fd` is readable.
-  explicit Controller(Env env, int cancel_fd = -1, Duration patience = std::chrono::seconds(60));
+  // A command under way is given up after `timeout`, or once `cancel_fd` is readable.
+  explicit Controller(Env env, int cancel_fd = -1, Duration timeout = std::chrono::seconds(60));
 
   JobState state(const Job& job) const;
 
@@ -85,7 +85,7 @@ class Controller {
 
   Env env_;
   int cancel_fd_;
-  Duration patience_;
+  Duration timeout_;
   Library library_;
   mutable std::optional<std::string> own_cluster_;
 };

@@ -14,7 +14,7 @@ struct KnownReason {
   std::string_view start;
   const char* words;
   const char* remedy = "";
-  bool hopeless = false;
+  bool is_unschedulable = false;
 };
 
 constexpr const char* kAskLess = "ask for less in [resources], or change slurm.partition";
@@ -93,7 +93,7 @@ Explanation explain_limit(const std::string& reason) {
 
 Explanation explain_reason(const std::string& reason) {
   for (const KnownReason& known : kReasons) {
-    if (reason.starts_with(known.start)) return {known.words, known.remedy, known.hopeless};
+    if (reason.starts_with(known.start)) return {known.words, known.remedy, known.is_unschedulable};
   }
   if (reason.starts_with("Assoc") || reason.starts_with("QOS") || reason.starts_with("Max"))
     return explain_limit(reason);

@@ -7,8 +7,8 @@ namespace run::slurm {
 // Why a job waits, for people.
 struct Explanation {
   std::string words;
-  std::string remedy;     // empty if waiting is all there is to do
-  bool hopeless = false;  // it will not start as it is
+  std::string remedy;             // empty if waiting is all there is to do
+  bool is_unschedulable = false;  // it will not start as it is
 };
 
 // For one of squeue's reasons, such as Priority or QOSMaxWallDurationPerJobLimit.

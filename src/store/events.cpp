@@ -142,70 +142,71 @@ void AttemptLog::decided(const Verdict& verdict) {
          verdict.action == Action::kRestart ? Urgency::kLater : Urgency::kSync);
 }
 
-LeadLog::LeadLog(const RunFolder& folder, int attempt) : log_(event_file(folder, "lead", attempt)) {}
+CoordinatorLog::CoordinatorLog(const RunFolder& folder, int attempt)
+    : log_(event_file(folder, "lead", attempt)) {}
 
-void LeadLog::leading(uint32_t step) { record(log_, "leading", {{"step", step}}); }
+void CoordinatorLog::leading(uint32_t step) { record(log_, "leading", {{"step", step}}); }
 
-void LeadLog::arrived(int workers, const std::string& master_addr, int master_port) {
+void CoordinatorLog::arrived(int workers, const std::string& master_addr, int master_port) {
   record(log_, "arrived", {{"workers", workers}, {"master_addr", master_addr}, {"master_port", master_port}},
          Urgency::kLater);
 }
 
-void LeadLog::began() { record(log_, "began", Json::object()); }
+void CoordinatorLog::began() { record(log_, "began", Json::object()); }
 
-void LeadLog::client() { record(log_, "client", Json::object()); }
+void CoordinatorLog::client() { record(log_, "client", Json::object()); }
 
-void LeadLog::resumed(std::optional<int64_t> step, int64_t sequence) {
+void CoordinatorLog::resumed(std::optional<int64_t> step, int64_t sequence) {
   record(log_, "resumed", {{"step", or_null(step)}, {"sequence", sequence}}, Urgency::kLater);
 }
 
-void LeadLog::found_files(const std::vector<CheckpointFile>& files) {
+void CoordinatorLog::found_files(const std::vector<CheckpointFile>& files) {
   Json list = Json::array();
   for (const CheckpointFile& file : files) list.push_back(Json::array({file.path, file.time}));
   record(log_, "found_files", {{"files", list}}, Urgency::kLater);
 }
 
-void LeadLog::resumed_file(const CheckpointFile& file, bool fell_back) {
+void CoordinatorLog::resumed_file(const CheckpointFile& file, bool fell_back) {
   record(log_, "resumed_file", {{"path", file.path}, {"modified", file.time}, {"fell_back", fell_back}});
 }
 
-void LeadLog::passed_over(const PassedOver& checkpoint) {
+void CoordinatorLog::passed_over(const PassedOver& checkpoint) {
   record(log_, "passed_over",
          {{"path", checkpoint.path}, {"reason", checkpoint.reason}, {"kept_as", checkpoint.kept_as}});
 }
 
-void LeadLog::started_over() { record(log_, "started_over", Json::object()); }
+void CoordinatorLog::started_over() { record(log_, "started_over", Json::object()); }
 
-void LeadLog::progress(int64_t first, int64_t step) {
+void CoordinatorLog::progress(int64_t first, int64_t step) {
   Json fields{{"first", first}, {"step", step}};
   if (last_step_) fields["last_step"] = *last_step_;
   if (diverged_step_) fields["diverged_step"] = *diverged_step_;
   record(log_, "progress", fields, Urgency::kLater);
 }
 
-void LeadLog::last_step(int64_t step) {
+void CoordinatorLog::last_step(int64_t step) {
   last_step_ = step;
   record(log_, "last_step", {{"last_step", step}}, Urgency::kLater);
 }
 
-void LeadLog::loss(std::optional<int64_t> diverged_step) {
+void CoordinatorLog::loss(std::optional<int64_t> diverged_step) {
   diverged_step_ = diverged_step;
   record(log_, "loss", {{"diverged_step", or_null(diverged_step)}}, Urgency::kLater);
 }
 
-void LeadLog::checkpoint(int64_t step, bool advanced) {
+void CoordinatorLog::checkpoint(int64_t step, bool advanced) {
   record(log_, "checkpoint", {{"step", step}, {"advanced", advanced}}, Urgency::kLater);
 }
 
-void LeadLog::rewrote_once() { record(log_, "rewrote_once", Json::object()); }
+void CoordinatorLog::rewrote_once() { record(log_, "rewrote_once", Json::object()); }
 
-void LeadLog::fault(const Fault& fault) { record(log_, "fault", fault); }
+void CoordinatorLog::fault(const Fault& fault) { record(log_, "fault", fault); }
 
-void LeadLog::lost(const std::string& host) { record(log_, "lost", {{"host", host}}); }
+void CoordinatorLog::lost(const std::string& host) { record(log_, "lost", {{"host", host}}); }
 
-void LeadLog::overdue() { record(log_, "overdue", Json::object()); }
+void CoordinatorLog::overdue() { record(log_, "overdue", Json::object()); }
 
-void LeadLog::sync() { log_.sync(); }
+void CoordinatorLog::sync() { log_.sync(); }
 
 void record_request(const RunFolder& folder, const Request& request) {
   const Json line = signed_event(

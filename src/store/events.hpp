@@ -71,9 +71,9 @@ class AttemptLog {
 };
 
 // lead-N.jsonl, by that attempt's lead.
-class LeadLog {
+class CoordinatorLog {
  public:
-  LeadLog(const RunFolder& folder, int attempt);
+  CoordinatorLog(const RunFolder& folder, int attempt);
 
   void leading(uint32_t step);
   void arrived(int workers, const std::string& master_addr, int master_port);

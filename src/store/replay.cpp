@@ -130,7 +130,7 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
   } else if (name == "lost") {
     attempt.lost.push_back(line.at("host"));
   } else if (name == "found_dead") {
-    // Whoever could still reach Slurm knows better than a lead that was cut off.
+    // Whoever could still reach Slurm knows better than a coordinator that was cut off.
     attempt.fault = line.get<Fault>();
     attempt.lost = {attempt.fault->host};
     attempt.outcome = Outcome::kFailed;

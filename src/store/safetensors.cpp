@@ -136,7 +136,7 @@ void SafetensorsReader::read(const std::string& name, std::span<char> buffer) co
 }
 
 void SafetensorsReader::damaged(const std::string& problem) const {
-  throw Error(path_.string() + " is not a sound safetensors file: " + problem, "copy or save it again");
+  throw Error(path_.string() + " is not a valid safetensors file: " + problem, "copy or save it again");
 }
 
 }  // namespace run::store

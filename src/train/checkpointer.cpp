@@ -55,11 +55,11 @@ void restore_model(const fs::path& checkpoint, const torch::nn::Module& model, c
   }
 }
 
-Checkpointer::Checkpointer(const Session& session, Liaison& liaison, const torch::nn::Module& model,
+Checkpointer::Checkpointer(const Session& session, Control& control, const torch::nn::Module& model,
                            const Optimizer& optimizer, const Callbacks& callbacks,
                            const store::Metadata& pins)
     : session_(session),
-      liaison_(liaison),
+      control_(control),
       model_(model),
       optimizer_(optimizer),
       callbacks_(callbacks),
@@ -70,7 +70,7 @@ Checkpointer::Checkpointer(const Session& session, Liaison& liaison, const torch
 }
 
 std::optional<Position> Checkpointer::restore() {
-  const auto latest = liaison_.latest();
+  const auto latest = control_.latest();
   if (!latest) return std::nullopt;
   const auto& [step, dir] = *latest;
   restore_model(dir, model_, pins_);
@@ -130,7 +130,7 @@ std::vector<StateFile> Checkpointer::files(const Position& position) const {
            {{"format", "pt"},
             {"seed", to_line(session_.seed())},
             {"loss_scale", to_line(position.loss_scale.value)},
-            {"loss_scale_steps", to_line(position.loss_scale.sound_steps)}}}};
+            {"loss_scale_steps", to_line(position.loss_scale.finite_steps)}}}};
 }
 
 void Checkpointer::save(const Position& position, const std::set<std::string>& labels) {
@@ -139,9 +139,9 @@ void Checkpointer::save(const Position& position, const std::set<std::string>& l
       throw Error("a checkpoint cannot have the label '" + label + "'",
                   "use a word such as best, other than last");
   }
-  liaison_.finish_save();
+  control_.finish_save();
   copy_->take(files(position));
-  liaison_.start_save(position.step, [copy = copy_, step = position.step,
+  control_.start_save(position.step, [copy = copy_, step = position.step,
                                       labels = session_.is_main() ? labels : std::set<std::string>()](
                                          const fs::path& staging) {
     if (const auto name = copy->find_broken_parameter()) {

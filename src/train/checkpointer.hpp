@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "run/trainer.hpp"
-#include "train/liaison.hpp"
+#include "train/control.hpp"
 #include "train/optimizer.hpp"
 #include "train/position.hpp"
 #include "train/state_copy.hpp"
@@ -18,10 +18,10 @@ void restore_model(const fs::path& checkpoint, const torch::nn::Module& model, c
 // Saves and restores all that training goes on from, which is the same on all ranks.
 class Checkpointer {
  public:
-  Checkpointer(const Session& session, Liaison& liaison, const torch::nn::Module& model,
+  Checkpointer(const Session& session, Control& control, const torch::nn::Module& model,
                const Optimizer& optimizer, const Callbacks& callbacks, const store::Metadata& pins);
 
-  // Loads the newest sound checkpoint; nothing if there is none.
+  // Loads the newest valid checkpoint; nothing if there is none.
   std::optional<Position> restore();
 
   void reserve(const Position& position) { copy_->reserve(files(position)); }
@@ -35,7 +35,7 @@ class Checkpointer {
   void restore_trainer(const store::SafetensorsReader& file, Position& position) const;
 
   const Session& session_;
-  Liaison& liaison_;
+  Control& control_;
   const torch::nn::Module& model_;
   const Optimizer& optimizer_;
   const Callbacks& callbacks_;

@@ -14,10 +14,10 @@ constexpr size_t kMostUnchecked = 1000;  // steps whose losses no one has looked
 
 }  // namespace
 
-Fit::Fit(Runner& runner, Liaison& liaison, const Callbacks& callbacks, const store::Metadata& pins,
+Fit::Fit(Runner& runner, Control& control, const Callbacks& callbacks, const store::Metadata& pins,
          const Dataset& data, const Dataset* validation)
     : runner_(runner),
-      liaison_(liaison),
+      control_(control),
       callbacks_(callbacks),
       data_(data),
       validation_(validation),
@@ -25,7 +25,7 @@ Fit::Fit(Runner& runner, Liaison& liaison, const Callbacks& callbacks, const sto
       data_size_(data.size()),
       save_every_(config::checkpoint_interval(settings_).steps),
       updates_(runner),
-      checkpoints_(runner.session(), liaison, runner.model(), updates_.optimizer(), callbacks, pins),
+      checkpoints_(runner.session(), control, runner.model(), updates_.optimizer(), callbacks, pins),
       training_{runner.session(), runner.model()} {}
 
 bool Fit::resume() {
@@ -65,7 +65,7 @@ int64_t Fit::run() {
     after_step(progress);
   }
   profiler.flush();
-  liaison_.finish_save();
+  control_.finish_save();
   tell(&Callback::on_end);
   return now_.step;
 }
@@ -87,7 +87,7 @@ void Fit::after_step(Progress& progress) {
   const bool epoch_ends =
       std::exchange(training_.epoch, now_.samples / data_size_) != now_.samples / data_size_;
   tell(&Callback::on_step);
-  const protocol::Now told = liaison_.step(now_.step);
+  const protocol::Now told = control_.step(now_.step);
 
   const auto due = [&](int64_t every) {
     return now_.step >= training_.last_step || training_.done || (every > 0 && now_.step % every == 0);
@@ -110,16 +110,16 @@ void Fit::after_step(Progress& progress) {
     });
   }
   if (!told.stop) return;
-  liaison_.finish_save();
+  control_.finish_save();
   training_.session.print(fmt::format("stopped with a checkpoint of step {}", now_.step));
   throw Stopped();
 }
 
-// All ranks find the same, so they can see the last sound checkpoint through together.
+// All ranks find the same, so they can see the last valid checkpoint through together.
 void Fit::check_losses() {
   const auto problem = updates_.find_divergence();
   if (!problem) return;
-  liaison_.finish_save();
+  control_.finish_save();
   throw Error("training has diverged: " + *problem, "resume with a lower optimizer.lr");
 }
 
@@ -134,7 +134,7 @@ void Fit::measure(Progress& progress, bool validate, bool epoch_ends) {
     metrics["step_seconds"] = seconds;
     metrics["samples_per_second"] = settings_.number("train.batch_size") / seconds;
     if (validate && validation_ != nullptr) {
-      metrics.merge(runner_.evaluate(*validation_, "val_", &liaison_));
+      metrics.merge(runner_.evaluate(*validation_, "val_", &control_));
       tell(&Callback::on_validation);
     }
     if (epoch_ends) tell(&Callback::on_epoch_end);

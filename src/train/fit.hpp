@@ -9,10 +9,10 @@ namespace run::train {
 // One call of Trainer::fit: the loop of steps, and what is due after each.
 class Fit {
  public:
-  Fit(Runner& runner, Liaison& liaison, const Callbacks& callbacks, const store::Metadata& pins,
+  Fit(Runner& runner, Control& control, const Callbacks& callbacks, const store::Metadata& pins,
       const Dataset& data, const Dataset* validation);
 
-  // False if the run has no sound checkpoint.
+  // False if the run has no valid checkpoint.
   bool resume();
 
   // Returns the step that it ends at.
@@ -26,7 +26,7 @@ class Fit {
   void tell(void (Callback::*hook)(Training&));
 
   Runner& runner_;
-  Liaison& liaison_;
+  Control& control_;
   const Callbacks& callbacks_;
   const Dataset& data_;
   const Dataset* validation_;  // null if there is none

@@ -13,12 +13,12 @@
 #include "config/load.hpp"
 #include "config/toml.hpp"
 #include "run/c10d.hpp"
-#include "train/alarm.hpp"
 #include "train/attempt.hpp"
 #include "train/connect.hpp"
 #include "train/device.hpp"
 #include "train/environment.hpp"
 #include "train/exchange.hpp"
+#include "train/failure_broadcast.hpp"
 #include "train/rendezvous.hpp"
 #include "train/session_impl.hpp"
 #include "train/stack.hpp"
@@ -102,7 +102,7 @@ class Scope {
     failing_.lock();  // the alarm's thread may come too
     const int status = report(error);
     const std::string own = fmt::format("rank {} failed: {}", place_.rank, error.what());
-    const std::string first = alarm_ && tell_others ? alarm_->raise(own) : own;
+    const std::string first = failure_broadcast_ && tell_others ? failure_broadcast_->raise(own) : own;
     if (first != own) note("before that, {}", first);
     if (attempt_) attempt_->end(store::Outcome::kFailed, first != own ? first : error.what());
     std::ignore = std::fflush(nullptr);
@@ -169,14 +169,14 @@ class Scope {
         store, place_, place_.master_addr, nccl, request.config.duration("train.collective_timeout"), env);
     // On a connection of its own, since a wait on one holds up all its other calls.
     if (!request.under_worker)
-      alarm_.emplace(store->clone(),
-                     [this](const std::string& what) { fail(Error(what), /*tell_others=*/false); });
+      failure_broadcast_.emplace(
+          store->clone(), [this](const std::string& what) { fail(Error(what), /*tell_others=*/false); });
   }
 
   void tear_down(store::Outcome outcome, const std::string& detail) {
-    if (alarm_) alarm_->expect_end();
+    if (failure_broadcast_) failure_broadcast_->expect_end();
     Group(world_).barrier();  // rank 0 serves the store, and must be the last to need it
-    alarm_.reset();
+    failure_broadcast_.reset();
     if (world_->network) world_->network->shut_down();
     if (attempt_) attempt_->end(outcome, detail);
   }
@@ -187,7 +187,7 @@ class Scope {
   std::vector<train::Host> hosts_;
   std::optional<train::Attempt> attempt_;
   std::mutex failing_;
-  std::optional<train::Alarm> alarm_;
+  std::optional<train::FailureBroadcast> failure_broadcast_;
 };
 
 int run_session(const Strings& argv, const Adopted* adopted, const Body& body) {

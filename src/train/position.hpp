@@ -13,12 +13,12 @@ struct LossScale {
   static constexpr double kSmallest = 0x1p-24;  // a gradient that overflows even then is broken
 
   double value = 65536;
-  int64_t sound_steps = 0;  // in a row, since it last changed
+  int64_t finite_steps = 0;  // in a row, since it last changed
 
   void update(bool overflowed) {
-    sound_steps = overflowed ? 0 : sound_steps + 1;
+    finite_steps = overflowed ? 0 : finite_steps + 1;
     if (overflowed) value /= 2;
-    if (sound_steps == kGrowthSteps) *this = {std::min(value * 2, 0x1p100), 0};
+    if (finite_steps == kGrowthSteps) *this = {std::min(value * 2, 0x1p100), 0};
   }
 };
 

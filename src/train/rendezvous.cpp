@@ -55,26 +55,26 @@ Fd listen_for(const Layout& place, int port) {
 }
 
 // Serves on `listener` if there is one. With `awaited` ranks, it returns when they have all come.
-Meeting open_store(const std::string& host, int port, Fd listener, Duration patience,
+Meeting open_store(const std::string& host, int port, Fd listener, Duration timeout,
                    std::optional<size_t> awaited) {
   c10d::TCPStoreOptions options;
   options.port = static_cast<uint16_t>(port);
   options.isServer = static_cast<bool>(listener);
   options.numWorkers = awaited;
   options.waitWorkers = awaited.has_value();
-  options.timeout = patience;
+  options.timeout = timeout;
   if (listener) options.masterListenFd = listener.release();
   return {c10::make_intrusive<c10d::TCPStore>(host, options), host};
 }
 
-std::string await_notice(const fs::path& notice, Duration patience) {
+std::string await_notice(const fs::path& notice, Duration timeout) {
   const auto start = Clock::now();
   while (true) {
     // Listed first, since NFS remembers for a while that a name was missing.
     const Strings names = list_dir(notice.parent_path());
     if (std::ranges::binary_search(names, notice.filename().string())) return read_file(notice);
     const auto waited = std::chrono::ceil<Duration>(Clock::now() - start);
-    if (waited > patience) {
+    if (waited > timeout) {
       throw Error("rank 0 has not written " + notice.string(),
                   "put run.root on a file system that every node has, or set MASTER_ADDR");
     }
@@ -84,13 +84,13 @@ std::string await_notice(const fs::path& notice, Duration patience) {
 
 Meeting meet_by_notice(const Layout& place, const config::Config& config, const std::string& host,
                        const Env& env) {
-  const Duration patience = config.duration("launch.timeout");
+  const Duration timeout = config.duration("launch.timeout");
   const auto ranks = static_cast<size_t>(place.world_size);
   const fs::path notice =
       fs::path(config.text("run.root")) / (".meeting-" + replace_all(launch_name(place, env), "/", "_"));
   if (place.rank != 0) {
-    const Json word = Json::parse(await_notice(notice, patience));
-    return open_store(word.at("host"), word.at("port"), {}, patience, ranks);
+    const Json word = Json::parse(await_notice(notice, timeout));
+    return open_store(word.at("host"), word.at("port"), {}, timeout, ranks);
   }
   Fd listener = listen_for(place, 0);
   const int port = address_of(listener).port();
@@ -98,15 +98,15 @@ Meeting meet_by_notice(const Layout& place, const config::Config& config, const 
   replace_file(notice, to_line({{"host", host}, {"port", port}}));
   const auto remove = [](const fs::path* path) { unlink(path->c_str()); };
   const std::unique_ptr<const fs::path, decltype(remove)> remover(&notice, remove);
-  return open_store(host, port, std::move(listener), patience, ranks);
+  return open_store(host, port, std::move(listener), timeout, ranks);
 }
 
 }  // namespace
 
 Meeting meet(const Layout& place, const config::Config& config, const Env& env) {
-  const Duration patience = config.duration("launch.timeout");
+  const Duration timeout = config.duration("launch.timeout");
   if (lookup(env, "TORCHELASTIC_USE_AGENT_STORE") == "True")
-    return open_store(place.master_addr, place.master_port, {}, patience, {});
+    return open_store(place.master_addr, place.master_port, {}, timeout, {});
 
   const bool told = place.launcher == Launcher::kTorchElastic || place.launcher == Launcher::kManual;
   const bool port_given = place.master_port_given || config.has("launch.master_port");
@@ -122,7 +122,7 @@ Meeting meet(const Layout& place, const config::Config& config, const Env& env) 
   }
   Fd listener = place.rank == 0 ? listen_for(place, place.world_size == 1 ? 0 : port) : Fd();
   if (listener) port = address_of(listener).port();
-  return open_store(place.on_one_node() ? "127.0.0.1" : host, port, std::move(listener), patience, {});
+  return open_store(place.on_one_node() ? "127.0.0.1" : host, port, std::move(listener), timeout, {});
 }
 
 }  // namespace run::train

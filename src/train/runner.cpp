@@ -6,8 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "train/metric_averages.hpp"
 #include "train/session_impl.hpp"
-#include "train/tally.hpp"
 #include "train/tensors.hpp"
 
 namespace run::train {
@@ -81,7 +81,7 @@ Result Runner::forward(const Batch& batch) const {
   return result;
 }
 
-Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Liaison* liaison) {
+Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Control* control) {
   const int64_t size = data.size();
   if (size <= 0) throw Error("there are no samples to evaluate");
   const config::Config& settings = session_.impl().settings;
@@ -108,18 +108,18 @@ Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Liaison
         return checked(data.get(indices), std::ssize(indices));
       },
       batches);
-  Tally tally(session_.world());
+  MetricAverages averages(session_.world());
   for (int64_t index = 0; index < batches; ++index) {
     const Result result = forward(loader->next());
-    tally.add(prefix + "loss", result.loss, samples_in(index));
-    for (const auto& [name, metric] : result.metrics) tally.add(prefix + name, metric, samples_in(index));
-    if (liaison != nullptr) liaison->alive();
+    averages.add(prefix + "loss", result.loss, samples_in(index));
+    for (const auto& [name, metric] : result.metrics) averages.add(prefix + name, metric, samples_in(index));
+    if (control != nullptr) control->alive();
   }
   model_.train(was_training);
   for (const auto& [layer, training] : modes) {
     if (layer->is_training() != training) layer->train(training);
   }
-  return tally.means();
+  return averages.means();
 }
 
 }  // namespace run::train

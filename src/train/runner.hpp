@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "run/trainer.hpp"
-#include "train/liaison.hpp"
+#include "train/control.hpp"
 #include "train/loader.hpp"
 
 namespace run::train {
@@ -27,7 +27,7 @@ class Runner {
 
   // "loss" and the other metrics, each with the prefix, over all samples. The ranks take a stretch of them
   // each, with the main rank's buffers.
-  Metrics evaluate(const Dataset& data, const std::string& prefix, Liaison* liaison);
+  Metrics evaluate(const Dataset& data, const std::string& prefix, Control* control);
 
  private:
   Session& session_;

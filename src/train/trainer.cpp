@@ -36,31 +36,31 @@ class Trainer::Impl {
 
   void fit(const Dataset& data, const Dataset* validation) {
     check_first_fit();
-    const auto liaison = open();
+    const auto control = open();
     check_data(data, "training");
     if (validation != nullptr) check_data(*validation, "validation");
     if (settings_.text("train.mode") != "fit") {
-      load(*liaison, /*required=*/true);
+      load(*control, /*required=*/true);
       if (settings_.text("train.mode") == "test" && validation != nullptr)
-        report(*validation, "val_", *liaison);
+        report(*validation, "val_", *control);
       return;
     }
     const train::Callbacks callbacks = with_configured(callbacks_);
-    train::Fit fit(runner_, *liaison, callbacks, pins_, data, validation);
+    train::Fit fit(runner_, *control, callbacks, pins_, data, validation);
     if (!fit.resume()) {
       if (session_.impl().attempt > 0)
-        session_.print("there is no sound checkpoint, so training starts from the beginning");
+        session_.print("there is no valid checkpoint, so training starts from the beginning");
       load_given_weights();
     }
     step_ = fit.run();
   }
 
   Metrics test(const Dataset& data) {
-    const auto liaison = open();
+    const auto control = open();
     check_data(data, "test");
     if (!step_ && !session_.impl().has_fitted)
-      load(*liaison, /*required=*/settings_.text("train.mode") != "fit");
-    return report(data, "test_", *liaison);
+      load(*control, /*required=*/settings_.text("train.mode") != "fit");
+    return report(data, "test_", *control);
   }
 
   double evaluate(const Dataset& data) { return runner_.evaluate(data, "", nullptr).at("loss"); }
@@ -84,7 +84,7 @@ class Trainer::Impl {
       throw Error("the " + what + " data is empty", "its size() must be the number of its samples");
   }
 
-  std::unique_ptr<train::Liaison> open() const {
+  std::unique_ptr<train::Control> open() const {
     if (session_.is_main()) session_.config().check_model_keys();
     if (!train::is_same_on_all(session_.world(), train::layout_of(train::state_of(model_), {}).head))
       throw Error("the ranks' models differ in their names or shapes", "build the same model on every rank");
@@ -107,8 +107,8 @@ class Trainer::Impl {
   }
 
   // The weights alone: the newest checkpoint's, or else those of train.weights.
-  void load(train::Liaison& liaison, bool required) {
-    const auto latest = liaison.latest();
+  void load(train::Control& control, bool required) {
+    const auto latest = control.latest();
     step_ = latest ? latest->step : 0;
     if (latest) {
       session_.print(fmt::format("using the run's checkpoint of step {}{}", latest->step,
@@ -145,8 +145,8 @@ class Trainer::Impl {
     train::broadcast_all(session_.world(), train::state_of(model_));
   }
 
-  Metrics report(const Dataset& data, const std::string& prefix, train::Liaison& liaison) {
-    Metrics metrics = runner_.evaluate(data, prefix, &liaison);
+  Metrics report(const Dataset& data, const std::string& prefix, train::Control& control) {
+    Metrics metrics = runner_.evaluate(data, prefix, &control);
     session_.log(step_.value_or(0), metrics);
     session_.print(
         fmt::format("over {}:{}", count_of(data.size(), "sample"), train::describe(metrics, prefix)));

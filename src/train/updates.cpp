@@ -48,7 +48,7 @@ Updates::Updates(Runner& runner)
       gradients_(tensors_in(parameters_), session_.world(), settings_.bytes("train.bucket_size"),
                  /*overlap=*/!has_sync_batch_norm(runner.model())),
       optimizer_(parameters_, settings_),
-      tally_(session_.world()) {}
+      averages_(session_.world()) {}
 
 int64_t Updates::parameter_count() const {
   int64_t count = 0;
@@ -81,12 +81,12 @@ void Updates::begin(const Dataset& data, const Position& now, int64_t last_step)
 void Updates::step(Position& now) {
   RECORD_USER_SCOPE("step");
   session_.seed_rank(now.step);
-  tally_.clear();
+  averages_.clear();
   at::Tensor loss;
   for (int64_t part = 0; part < parts_; ++part) {
     const int64_t samples = part_of_share(part).second;
     const Result result = runner_.forward(loader_->next());
-    for (const auto& [name, metric] : result.metrics) tally_.add(name, metric, samples);
+    for (const auto& [name, metric] : result.metrics) averages_.add(name, metric, samples);
     const at::Tensor weighted = result.loss * (static_cast<double>(samples) / static_cast<double>(share_));
     loss = loss.defined() ? loss + weighted.detach() : weighted.detach();
     const at::Tensor scaled = scales_loss_ ? weighted * now.loss_scale.value : weighted;
@@ -138,7 +138,7 @@ std::optional<std::string> Updates::find_divergence() {
 }
 
 Metrics Updates::metrics(const Position& now) {
-  Metrics metrics = tally_.means();
+  Metrics metrics = averages_.means();
   metrics.merge(optimizer_.rates(now.step, last_step_));
   if (norm_.defined()) metrics.emplace("grad_norm", norm_.item<double>());
   if (scales_loss_) metrics.emplace("loss_scale", now.loss_scale.value);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "train/gradients.hpp"
+#include "train/metric_averages.hpp"
 #include "train/optimizer.hpp"
 #include "train/position.hpp"
 #include "train/runner.hpp"
-#include "train/tally.hpp"
 
 namespace run::train {
 
@@ -46,7 +46,7 @@ class Updates {
   NamedTensors buffers_;  // none unless they are sent after each step
   Gradients gradients_;
   Optimizer optimizer_;
-  Tally tally_;
+  MetricAverages averages_;
 
   int64_t last_step_ = 0;
   int64_t checked_step_ = 0;

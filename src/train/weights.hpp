@@ -7,7 +7,7 @@ namespace run::train {
 
 constexpr const char* kModelFile = "model.safetensors";
 
-// The file itself, or the one in a checkpoint, or in a run folder's newest sound checkpoint.
+// The file itself, or the one in a checkpoint, or in a run folder's newest valid checkpoint.
 fs::path weights_file(const fs::path& path);
 
 LeftOut load_weights(torch::nn::Module& model, const store::SafetensorsReader& file, bool strict);

@@ -58,8 +58,8 @@ void add_log(Strings& lines, const ShownLog& log, const Style& style, size_t hei
 
 }  // namespace
 
-Strings render_dashboard(const store::Target& target, const std::vector<supervise::Sighting>& runs,
-                         int64_t log, const Style& style, size_t height) {
+Strings render_dashboard(const store::Target& target, const std::vector<runs::Run>& runs, int64_t log,
+                         const Style& style, size_t height) {
   const size_t body = height - 1;
   Strings lines;
   std::vector<ShownLog> logs;
@@ -80,11 +80,12 @@ Strings render_dashboard(const store::Target& target, const std::vector<supervis
   const int64_t count = std::ssize(logs);
   add_log(lines, logs[static_cast<size_t>(((log % count) + count) % count)], style, body);
   lines.resize(body);
-  const Strings doubts = doubts_of(runs);
-  lines.push_back(style.paint("q quit  n next log  p previous", Ink::kFaint) +
-                  (doubts.empty() ? ""
-                                  : "  " + style.paint("by its own events alone: " + one_line(doubts.front()),
-                                                       Ink::kYellow)));
+  const Strings check_errors = runs::check_errors_of(runs);
+  lines.push_back(
+      style.paint("q quit  n next log  p previous", Ink::kFaint) +
+      (check_errors.empty()
+           ? ""
+           : "  " + style.paint("by its own events alone: " + one_line(check_errors.front()), Ink::kYellow)));
   for (std::string& line : lines) line = clip(line, style.width.value_or(80));
   return lines;
 }

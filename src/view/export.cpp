@@ -4,8 +4,8 @@
 
 #include <map>
 
-#include "config/glance.hpp"
 #include "config/keys.hpp"
+#include "config/unchecked_config.hpp"
 #include "metrics/event_file.hpp"
 #include "metrics/rows.hpp"
 #include "store/run_info.hpp"
@@ -17,7 +17,7 @@ namespace {
 
 // Many people can read a tracker, and a variable or a line of bash can hold a secret under any name.
 Json config_to_export(const store::RunFolder& folder, const Strings& swept) {
-  Json settings = without_secrets(config::Glance(folder.config()).all());
+  Json settings = without_secrets(config::UncheckedConfig(folder.config()).all());
   for (const auto& item : settings.items()) {
     if (has({"env", "setup"}, config::table_of(item.key())) && !has(swept, item.key()))
       item.value() = kNotShown;
@@ -32,7 +32,7 @@ std::string csv_cell(const std::string& text) {
 
 }  // namespace
 
-ExportedRun read_for_export(const supervise::Sighting& run, const Strings& swept) {
+ExportedRun read_for_export(const runs::Run& run, const Strings& swept) {
   const store::RunInfo info = store::read_info(run.folder);
   const std::string label = run.folder.label();
   return {{{"run_id", info.run_id},
@@ -42,7 +42,7 @@ ExportedRun read_for_export(const supervise::Sighting& run, const Strings& swept
            {"run_dir", run.folder.dir.string()},
            {"record", run.folder.exports().string()},
            {"created", info.created},
-           {"state", name_of(run.standing.state)},
+           {"state", name_of(run.status.state)},
            {"checkpoint_step", or_null(newest_checkpoint(run.folder, run.history).step)},
            {"config", config_to_export(run.folder, swept)}},
           metrics::read_rows(run.folder)};

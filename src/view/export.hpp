@@ -1,7 +1,7 @@
 #pragma once
 
 #include "metrics/sample.hpp"
-#include "supervise/survey.hpp"
+#include "runs/status_query.hpp"
 
 // What `run export` sends, in each of its formats.
 namespace run::view {
@@ -14,7 +14,7 @@ struct ExportedRun {
 };
 
 // `swept` are the keys that differ between the points of its sweep.
-ExportedRun read_for_export(const supervise::Sighting& run, const Strings& swept);
+ExportedRun read_for_export(const runs::Run& run, const Strings& swept);
 
 // One table for all runs, with a column for each metric.
 std::string to_csv(const std::vector<ExportedRun>& runs);

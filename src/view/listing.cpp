@@ -23,9 +23,9 @@ std::string progress_cell(const ListEntry& entry, const Style& style) {
 }
 
 std::string state_cell(const ListEntry& entry, const Style& style) {
-  const store::State state = supervise::overall_state(states_in(entry.runs));
-  const bool unchecked =
-      std::ranges::any_of(entry.runs, [](const Summary& run) { return !run.run->standing.doubt.empty(); });
+  const store::State state = runs::overall_state(states_in(entry.runs));
+  const bool unchecked = std::ranges::any_of(
+      entry.runs, [](const Summary& run) { return !run.run->status.check_error.empty(); });
   return style.paint(name_of(state) + (unchecked ? "?" : ""), ink_of(state));
 }
 
@@ -48,7 +48,7 @@ std::string key_title(const std::string& key, const Strings& keys) {
 
 Strings list_row(const ListEntry& entry, const std::string& metric, const Strings& keys, const Style& style) {
   const Summary& first = entry.runs.front();
-  const auto& job = first.run->standing.job;
+  const auto& job = first.run->status.job;
   Strings row{one_line(entry.label), state_cell(entry, style), progress_cell(entry, style),
               first.step && !entry.is_sweep ? std::to_string(*first.step) : "", metric_cell(entry, metric)};
   for (const std::string& key : keys)
@@ -94,7 +94,7 @@ Strings render_list(const std::vector<ListEntry>& entries, const std::string& me
   return render_table(columns, std::move(rows), style);
 }
 
-Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<supervise::Sighting>& runs) {
+Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<runs::Run>& runs) {
   Leaderboard board{summarise(runs, {sweep.keys, sweep.metric, /*validation=*/true})};
   board.ranking = rank(board.points, sweep.metric, sweep.goal);
   return board;

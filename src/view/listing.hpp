@@ -27,7 +27,7 @@ struct Leaderboard {
   std::vector<Summary> points;
   Ranking ranking;
 };
-Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<supervise::Sighting>& runs);
+Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<runs::Run>& runs);
 
 // A line on the whole, and the table of points.
 Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style);

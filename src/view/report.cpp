@@ -8,7 +8,7 @@
 
 #include "base/parallel.hpp"
 #include "base/version.hpp"
-#include "config/glance.hpp"
+#include "config/unchecked_config.hpp"
 #include "metrics/readers.hpp"
 #include "plan/template.hpp"
 #include "templates/report.css.hpp"
@@ -40,7 +40,7 @@ Json curves_json(const std::vector<metrics::Curve>& curves) {
   return list;
 }
 
-Json faults_json(const supervise::Sighting& run) {
+Json faults_json(const runs::Run& run) {
   Json faults = Json::array();
   for (const store::Attempt& attempt : run.history.attempts) {
     const Fault* cause = attempt.first_cause();
@@ -56,24 +56,24 @@ Json faults_json(const supervise::Sighting& run) {
   return faults;
 }
 
-TimelineFacts facts_of(const supervise::Sighting& run, const Json& settings) {
+TimelineFacts facts_of(const runs::Run& run, const Json& settings) {
   const auto count = [&](const char* key) {
     return settings.value(key, Json()).is_number_integer() ? settings[key].get<int64_t>() : 0;
   };
   TimelineFacts facts{
-      .state = run.standing.state,
+      .state = run.status.state,
       .now = epoch_seconds(),
       .on_trust = settings.value("recovery.restart", Json()) == true,
       .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
-  if (run.standing.vanished && run.standing.batch && run.standing.in_slurm.end_time)
-    facts.job_end = static_cast<double>(*run.standing.in_slurm.end_time);
+  if (run.status.vanished && run.status.batch && run.status.in_slurm.end_time)
+    facts.job_end = static_cast<double>(*run.status.in_slurm.end_time);
   facts.newest_file_time = newest_checkpoint(run.folder, run.history).file_time;
   return facts;
 }
 
 Json run_json(const Summary& summary, size_t points, size_t log_lines) {
-  const supervise::Sighting& run = *summary.run;
-  const Json settings = config::Glance(run.folder.config()).all();
+  const runs::Run& run = *summary.run;
+  const Json settings = config::UncheckedConfig(run.folder.config()).all();
   metrics::Curves curves = metrics::read_curves(run.folder, points);
   TimelineFacts facts = facts_of(run, settings);
   facts.first_metric_times = std::move(curves.first_times);

@@ -25,7 +25,7 @@ struct Pace {
 };
 
 Pace pace_of(const Summary& summary) {
-  const auto& [folder, history, standing] = *summary.run;
+  const auto& [folder, history, status] = *summary.run;
   Pace pace{metrics::steps_per_second(folder)};
   const store::Attempt* attempt = history.current_attempt();
   if (!pace.steps_per_second && attempt != nullptr && attempt->first_step && attempt->last_step &&
@@ -34,27 +34,27 @@ Pace pace_of(const Summary& summary) {
     pace.steps_per_second = static_cast<double>(*attempt->last_step - *attempt->first_step) /
                             (attempt->last_time - *attempt->began_time);
   }
-  if (!standing.has_ended() && pace.steps_per_second && summary.step && summary.progress &&
+  if (!status.has_ended() && pace.steps_per_second && summary.step && summary.progress &&
       *summary.progress > 0)
     pace.seconds_left =
         static_cast<double>(*summary.step) * (1 / *summary.progress - 1) / *pace.steps_per_second;
-  if (standing.in_slurm.name == "PENDING" && standing.in_slurm.start_time)
-    pace.expected_start = static_cast<double>(*standing.in_slurm.start_time);
+  if (status.in_slurm.name == "PENDING" && status.in_slurm.start_time)
+    pace.expected_start = static_cast<double>(*status.in_slurm.start_time);
   return pace;
 }
 
-std::string describe_job(const supervise::Standing& standing) {
-  if (!standing.job) return "";
-  const slurm::JobState& job = standing.in_slurm;
-  if (!job.is_running()) return standing.job->id;
+std::string describe_job(const runs::Status& status) {
+  if (!status.job) return "";
+  const slurm::JobState& job = status.in_slurm;
+  if (!job.is_running()) return status.job->id;
   const std::string limit =
       job.end_time ? ", its time is up in " + brief_time(static_cast<double>(*job.end_time) - epoch_seconds())
                    : "";
-  return fmt::format("{} on {}{}", standing.job->id, job.nodes, limit);
+  return fmt::format("{} on {}{}", status.job->id, job.nodes, limit);
 }
 
 std::string describe_start(const Summary& summary, const Pace& pace) {
-  if (summary.run->standing.in_slurm.name != "PENDING") return "";
+  if (summary.run->status.in_slurm.name != "PENDING") return "";
   const store::History& history = summary.run->history;
   const double since =
       std::max(history.launch_time(), history.attempts.empty() ? 0 : history.attempts.back().last_time);
@@ -95,7 +95,7 @@ Strings describe_metrics(const Json& metrics, size_t width) {
   return lines;
 }
 
-std::string describe_saved(const supervise::Sighting& run) {
+std::string describe_saved(const runs::Run& run) {
   const NewestCheckpoint newest = newest_checkpoint(run.folder, run.history);
   const auto& name = newest.path;
   if (!newest.error.empty()) return "unknown: " + newest.error;
@@ -132,10 +132,10 @@ class Rows {
     }
   }
 
-  // `lead` is painted, and goes before the text.
-  void add(const std::string& label, const std::string& text, const std::string& lead = "") {
-    if (text.empty() && lead.empty()) return;
-    const std::string line = lead + one_line(text);
+  // `prefix` is painted, and goes before the text.
+  void add(const std::string& label, const std::string& text, const std::string& prefix = "") {
+    if (text.empty() && prefix.empty()) return;
+    const std::string line = prefix + one_line(text);
     add_painted(label, style_.width ? wrap(line, room()) : Strings{line});
   }
 
@@ -158,20 +158,21 @@ void add_progress_row(Rows& rows, const Summary& summary, const Pace& pace, cons
 }  // namespace
 
 Strings render_status(const Summary& summary, const Style& style, size_t chart_height) {
-  const auto& [folder, history, standing] = *summary.run;
+  const auto& [folder, history, status] = *summary.run;
   const Pace pace = pace_of(summary);
   const std::string explanation = explain_state(*summary.run);
   Rows rows(style);
   rows.add_painted("run", {one_line(folder.dir.string())});
-  rows.add("state",
-           (standing.doubt.empty() ? "" : " (unchecked)") + (explanation.empty() ? "" : ": " + explanation),
-           style.paint(name_of(standing.state), ink_of(standing.state)));
-  if (standing.in_slurm.name == "PENDING") {
-    const slurm::Explanation reason = slurm::explain_reason(standing.in_slurm.reason);
-    rows.add("start", reason.hopeless ? "never, as it is" : describe_start(summary, pace));
+  rows.add(
+      "state",
+      (status.check_error.empty() ? "" : " (unchecked)") + (explanation.empty() ? "" : ": " + explanation),
+      style.paint(name_of(status.state), ink_of(status.state)));
+  if (status.in_slurm.name == "PENDING") {
+    const slurm::Explanation reason = slurm::explain_reason(status.in_slurm.reason);
+    rows.add("start", reason.is_unschedulable ? "never, as it is" : describe_start(summary, pace));
     rows.add("hint", reason.remedy);
   }
-  rows.add("job", describe_job(standing));
+  rows.add("job", describe_job(status));
   add_progress_row(rows, summary, pace, style);
   if (summary.step)
     rows.add("step", std::to_string(*summary.step) +

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <ranges>
 
-#include "base/diagnosis.hpp"
 #include "base/parallel.hpp"
-#include "config/glance.hpp"
 #include "config/keys.hpp"
+#include "config/unchecked_config.hpp"
+#include "diagnose/log_patterns.hpp"
 #include "metrics/readers.hpp"
 #include "slurm/reasons.hpp"
 #include "view/checkpoints.hpp"
@@ -29,7 +29,7 @@ std::optional<int64_t> latest_step(const store::History& history, const Json& me
   return logged;
 }
 
-std::optional<int64_t> configured_last_step(const config::Glance& config) {
+std::optional<int64_t> configured_last_step(const config::UncheckedConfig& config) {
   for (const char* key : {"train.steps", "params.steps", "params.max_steps"}) {
     const Json steps = config.value(key);
     if (steps.is_number() && steps >= 1 && steps <= 1e15) return steps.get<int64_t>();
@@ -46,7 +46,7 @@ std::optional<int64_t> planned_last_step(const store::History& history) {
   return std::nullopt;
 }
 
-void add_progress(Summary& summary, const config::Glance& config) {
+void add_progress(Summary& summary, const config::UncheckedConfig& config) {
   const auto planned = planned_last_step(summary.run->history);
   summary.last_step = planned ? planned : configured_last_step(config);
   if (summary.step && summary.last_step)
@@ -62,7 +62,7 @@ void add_progress(Summary& summary, const config::Glance& config) {
         summary.state() == store::State::kCompleted ? 1 : std::clamp(*summary.progress, 0.0, 1.0);
 }
 
-Summary summary_of(const supervise::Sighting& run, const Interest& interest) {
+Summary summary_of(const runs::Run& run, const Interest& interest) {
   Summary summary{&run, run.folder.label()};
   using Search = std::pair<Strings, off_t>;
   const auto [wanted, reach] = !interest.metric.empty() ? Search{{interest.metric}, INT64_MAX}
@@ -70,15 +70,15 @@ Summary summary_of(const supervise::Sighting& run, const Interest& interest) {
                                                         : Search{{"loss"}, 64 << 10};
   summary.metrics = metrics::latest_metrics(run.folder, wanted, reach, interest.all_metrics);
   summary.step = latest_step(run.history, summary.metrics);
-  const config::Glance config(run.folder.config());
+  const config::UncheckedConfig config(run.folder.config());
   add_progress(summary, config);
   for (const std::string& key : interest.keys) summary.params[key] = config.value(key);
   return summary;
 }
 
-std::string explain_wait(const supervise::Sighting& run) {
+std::string explain_wait(const runs::Run& run) {
   const store::Launch* launch = run.history.current_launch();
-  const std::string& reason = run.standing.in_slurm.reason;
+  const std::string& reason = run.status.in_slurm.reason;
   if (reason == "Dependency" && launch != nullptr && !launch->after.empty()) {
     const store::RunFolder first{launch->after.front()};
     return fmt::format("it waits for {}{} to complete", first.label(),
@@ -90,18 +90,18 @@ std::string explain_wait(const supervise::Sighting& run) {
   return reason == "None" ? words : fmt::format("{} ({})", words, reason);
 }
 
-std::string explain_standing(const supervise::Sighting& run) {
-  const supervise::Standing& standing = run.standing;
+std::string explain_standing(const runs::Run& run) {
+  const runs::Status& status = run.status;
   const store::Attempt* attempt = run.history.current_attempt();
-  if (standing.state == store::State::kCompleted) return "";
-  if (standing.in_slurm.name == "PENDING") return explain_wait(run);
-  if (standing.in_slurm.name == "SUSPENDED") return "Slurm has suspended it";
-  if (standing.state != store::State::kFailed) return standing.reason;
-  if (standing.vanished && standing.job && standing.batch && standing.in_slurm.name.empty())
-    return standing.reason + ": Slurm has forgotten it, and the run recorded no end";
-  const Fault* fault = attempt != nullptr && !standing.vanished ? attempt->first_cause() : nullptr;
-  return fault != nullptr && fault->detail != standing.reason ? fault->detail + "; " + standing.reason
-                                                              : standing.reason;
+  if (status.state == store::State::kCompleted) return "";
+  if (status.in_slurm.name == "PENDING") return explain_wait(run);
+  if (status.in_slurm.name == "SUSPENDED") return "Slurm has suspended it";
+  if (status.state != store::State::kFailed) return status.reason;
+  if (status.vanished && status.job && status.batch && status.in_slurm.name.empty())
+    return status.reason + ": Slurm has forgotten it, and the run recorded no end";
+  const Fault* fault = attempt != nullptr && !status.vanished ? attempt->first_cause() : nullptr;
+  return fault != nullptr && fault->detail != status.reason ? fault->detail + "; " + status.reason
+                                                            : status.reason;
 }
 
 }  // namespace
@@ -112,7 +112,7 @@ std::optional<double> Summary::metric(const std::string& name) const {
   return found->is_null() ? std::nan("") : found->get<double>();
 }
 
-std::vector<Summary> summarise(const std::vector<supervise::Sighting>& runs, const Interest& interest) {
+std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const Interest& interest) {
   std::vector<Summary> summaries(runs.size());
   for_each_index(runs.size(), [&](size_t index) { summaries[index] = summary_of(runs[index], interest); });
   return summaries;
@@ -130,34 +130,23 @@ Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::s
   return ranking;
 }
 
-std::string explain_state(const supervise::Sighting& run) {
+std::string explain_state(const runs::Run& run) {
   std::string text = explain_standing(run);
   const auto step = diverged_step(run.history);
   if (!step) return text;
-  const std::string diverged = divergence_at(*step).detail;
+  const std::string diverged = diagnose::divergence_at(*step).detail;
   return text.starts_with(diverged) ? text : diverged + (text.empty() ? "" : "; " + text);
 }
 
-Strings doubts_of(const std::vector<supervise::Sighting>& runs) {
-  constexpr size_t kMost = 3;
-  Strings doubts;
-  for (const supervise::Sighting& run : runs) {
-    const std::string& doubt = run.standing.doubt;
-    const std::string text = runs.size() > 1 && !run.standing.job ? run.folder.label() + ": " + doubt : doubt;
-    if (!doubt.empty() && doubts.size() < kMost && !has(doubts, text)) doubts.push_back(text);
-  }
-  return doubts;
-}
-
 Json summary_json(const Summary& summary) {
-  const auto& [folder, history, standing] = *summary.run;
+  const auto& [folder, history, status] = *summary.run;
   return {{"run_dir", folder.dir.string()},
           {"name", summary.label},
-          {"state", name_of(standing.state)},
-          {"reason", standing.reason},
+          {"state", name_of(status.state)},
+          {"reason", status.reason},
           {"explanation", explain_state(*summary.run)},
-          {"checked", standing.doubt.empty()},
-          {"job_id", standing.job ? Json(standing.job->id) : Json()},
+          {"checked", status.check_error.empty()},
+          {"job_id", status.job ? Json(status.job->id) : Json()},
           {"submitted", history.launch_time()},
           {"attempts", history.attempts.size()},
           {"step", or_null(summary.step)},

@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "supervise/survey.hpp"
+#include "runs/status_query.hpp"
 
 namespace run::view {
 
 // What a list shows of a run. It takes two small reads, however long the run has been.
 struct Summary {
-  const supervise::Sighting* run = nullptr;
+  const runs::Run* run = nullptr;
   std::string label;
   Json metrics;  // the latest
   Json params;   // the values of the keys that were asked for
@@ -18,7 +18,7 @@ struct Summary {
   std::optional<int64_t> last_step;  // that it is to reach
   std::optional<double> progress;    // from 0 to 1
 
-  store::State state() const { return run->standing.state; }
+  store::State state() const { return run->status.state; }
   // NaN for one that was logged, but was not finite.
   std::optional<double> metric(const std::string& name) const;
 };
@@ -31,7 +31,7 @@ struct Interest {
 };
 
 // They point into `runs`.
-std::vector<Summary> summarise(const std::vector<supervise::Sighting>& runs, const Interest& interest);
+std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const Interest& interest);
 
 struct Ranking {
   std::string metric;
@@ -43,10 +43,7 @@ struct Ranking {
 Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::string& goal);
 
 // Why it waits or has ended, in plain words; empty if there is nothing to add to its state.
-std::string explain_state(const supervise::Sighting& run);
-
-// What Slurm, or this machine, could not tell about the runs; each once.
-Strings doubts_of(const std::vector<supervise::Sighting>& runs);
+std::string explain_state(const runs::Run& run);
 
 // The fields that `ls` and `status` share.
 Json summary_json(const Summary& summary);

@@ -4,10 +4,10 @@
 #include <array>
 #include <ranges>
 
-#include "base/diagnosis.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/socket.hpp"
+#include "diagnose/log_patterns.hpp"
 
 namespace run::worker {
 namespace {
@@ -130,7 +130,7 @@ void Clients::greet(Client& client, const Json& hello) {
                                {"run_id", terms_.attempt.run_id}});
   if (client.steps && decision_) lines += line_of(*decision_);
   if (client.steps && fenced_) lines += fence_line();
-  // First, so that the lead knows even if the rank fails right away.
+  // First, so that the coordinator knows even if the rank fails right away.
   if (!std::exchange(greeted_, true)) handlers_.news();
   say(client.socket, lines);
 }
@@ -158,7 +158,7 @@ int Clients::next_repeat(int rank, int64_t step) const {
 }
 
 void Clients::on_saving(Client& client, int64_t step) {
-  const bool first = !pulse().saving;
+  const bool first = !heartbeat().saving;
   client.saving = step;
   for (const Client& other : std::views::values(clients_)) {
     if (other.rank == client.rank) client.steps_made = std::max(client.steps_made, other.calls);
@@ -176,26 +176,26 @@ void Clients::on_saved(Client& client, int64_t step, const Json& message) {
 
 void Clients::on_failed_save(const Client& client, const Json& message) {
   handlers_.to_lead(
-      diagnose({.cause = cause::kCheckpoint,
-                .rank = client.rank,
-                .host = host_,
-                .detail = fmt::format("rank {} on {} could not save step {}: {}", client.rank, host_,
-                                      client.saving.value_or(0), message.value("error", "")),
-                .log = terms_.attempt.folder.rank_log(client.rank).filename(),
-                .step = client.saving},
-               message.value("trace", "")));
+      diagnose::explain({.cause = cause::kCheckpoint,
+                         .rank = client.rank,
+                         .host = host_,
+                         .detail = fmt::format("rank {} on {} could not save step {}: {}", client.rank, host_,
+                                               client.saving.value_or(0), message.value("error", "")),
+                         .log = terms_.attempt.folder.rank_log(client.rank).filename(),
+                         .step = client.saving},
+                        message.value("trace", "")));
 }
 
 void Clients::stir(int rank) {
   for (Client& client : std::views::values(clients_)) client.stirred |= client.rank == rank;
 }
 
-protocol::Pulse Clients::tick(Duration elapsed) {
+protocol::Heartbeat Clients::tick(Duration elapsed) {
   for (Client& client : std::views::values(clients_)) {
     client.quiet = std::exchange(client.stirred, false) ? Duration::zero() : client.quiet + elapsed;
     client.busy = std::max(Duration::zero(), client.busy - elapsed);
   }
-  protocol::Pulse now = pulse();
+  protocol::Heartbeat now = heartbeat();
   now.busy |= std::exchange(logged_, false) && !first_step_;  // a program may log, and never call step
   return now;
 }
@@ -250,19 +250,20 @@ void Clients::answer(const protocol::Committed& committed) {
   }
 }
 
-protocol::Pulse Clients::pulse() const {
-  protocol::Pulse pulse{.client = greeted_, .first_step = first_step_};
+protocol::Heartbeat Clients::heartbeat() const {
+  protocol::Heartbeat heartbeat{.client = greeted_, .first_step = first_step_};
   for (const int64_t step : std::views::values(steps_))
-    pulse.step = std::max(pulse.step.value_or(step), step);
+    heartbeat.step = std::max(heartbeat.step.value_or(step), step);
   for (const Client& client : std::views::values(clients_)) {
     if (client.calls > 0)
-      pulse.quiet_ms = std::max(pulse.quiet_ms.value_or(0), client.stirred ? 0 : client.quiet.count());
-    pulse.busy |= client.busy > Duration::zero();
-    if (client.saving) pulse.saving_step = client.saving;
-    pulse.saving |= client.saving && client.awaits != Awaits::kCommit;
+      heartbeat.quiet_ms =
+          std::max(heartbeat.quiet_ms.value_or(0), client.stirred ? 0 : client.quiet.count());
+    heartbeat.busy |= client.busy > Duration::zero();
+    if (client.saving) heartbeat.saving_step = client.saving;
+    heartbeat.saving |= client.saving && client.awaits != Awaits::kCommit;
   }
 
-  return pulse;
+  return heartbeat;
 }
 
 bool Clients::were_told_to_stop() const { return told_to_stop_; }

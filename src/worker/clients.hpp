@@ -21,7 +21,7 @@ class Clients {
   };
   struct Handlers {
     std::function<void(const protocol::Message&)> to_lead;
-    std::function<void()> news;  // something that the lead should not wait for the next pulse to hear
+    std::function<void()> news;  // something that the coordinator should not wait for the next pulse to hear
   };
 
   Clients(Loop& loop, std::string host, Handlers handlers);
@@ -35,7 +35,7 @@ class Clients {
   // Takes in all that the ranks have sent.
   void drain();
   // Returns the pulse for the time that has passed.
-  protocol::Pulse tick(Duration elapsed);
+  protocol::Heartbeat tick(Duration elapsed);
 
   // `ranks` are those that still run.
   protocol::Passed fence(const std::vector<int>& ranks);
@@ -43,7 +43,7 @@ class Clients {
   void answer(const protocol::Latest& latest);
   void answer(const protocol::Committed& committed);
 
-  protocol::Pulse pulse() const;
+  protocol::Heartbeat heartbeat() const;
   bool were_told_to_stop() const;
   // Whether a rank has done all that a stop asks of it, which it can only have done together with the others.
   bool have_stopped() const { return has_stopped_; }

@@ -13,7 +13,6 @@
 #include "layout/devices.hpp"
 #include "plan/setup.hpp"
 #include "protocol/supervisor_address.hpp"
-#include "store/run_info.hpp"
 
 namespace run::worker {
 namespace {
@@ -74,18 +73,6 @@ void assign_gpu(const Config& config, const Layout& place, Env& env) {
   layout::check_gpu_count(asked, *visible, env);
   env["RUN_DEVICE"] =
       std::to_string(layout::pick_gpu(place, *visible, env, config.flag("launch.share_gpus")));
-}
-
-Strings python_roots(const fs::path& code) {
-  Strings roots{code};
-  // The "src layout", which an editable install would otherwise serve from the live code.
-  const Strings names = list_dir(code / "src");
-  if (std::ranges::any_of(
-          names, [&](const std::string& name) { return is_file(code / "src" / name / "__init__.py"); }) &&
-      !is_file(code / "src/__init__.py")) {
-    roots.push_back(code / "src");
-  }
-  return roots;
 }
 
 // `uv run` installs the project that it finds into the project's environment. In a snapshot, that would point
@@ -178,18 +165,6 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
                 folder.node_log(place.node_rank)};
     }
   }
-}
-
-protocol::Prepare read_for_nodes(const store::RunFolder& folder, int attempt) {
-  const store::RunInfo info = store::read_info(folder);
-  return {.run_dir = folder.dir,
-          .attempt = attempt,
-          .work_dir = info.work_dir(folder),
-          .snapshot_of = info.snapshot_of.value_or(""),
-          .python_path = info.snapshot_of ? join(python_roots(folder.code()), ":") : "",
-          .program = info.program.value_or(""),
-          .program_copy = folder.program(info.program_copy()),
-          .run_id = info.run_id};
 }
 
 std::string master_address(const Config& config, const Layout& task, const Env& env) {

@@ -38,9 +38,6 @@ class Node {
   std::vector<Program> ranks_;
 };
 
-// What the lead tells every worker of the run folder.
-protocol::Prepare read_for_nodes(const store::RunFolder& folder, int attempt);
-
 // The address at which the ranks reach this task's host, if it has rank 0.
 std::string master_address(const config::Config& config, const layout::Layout& task, const Env& env);
 

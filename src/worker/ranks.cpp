@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process_tree.hpp"
+#include "diagnose/log_patterns.hpp"
 #include "worker/program.hpp"
 
 namespace run::worker {
@@ -130,7 +130,7 @@ void Ranks::end() {
   timer_ = loop_.after(processes_.empty() ? Duration::zero() : kGrace, [this] { kill(); });
 }
 
-// Without waiting, since a large process takes long to go, and the lead must hear from us meanwhile.
+// Without waiting, since a large process takes long to go, and the coordinator must hear from us meanwhile.
 void Ranks::kill() {
   if (phase_ == Phase::kGone) return;
   phase_ = Phase::kKilling;
@@ -191,7 +191,7 @@ Fault Ranks::describe(const Process& process, const Exit& exit) const {
   } else if (exit.signal == SIGKILL) {
     fault.hint = "if no one killed it, the node or the job ran out of memory";
   }
-  fault = diagnose(std::move(fault), output);
+  fault = diagnose::explain(std::move(fault), output);
   if (!process.rank) fault.cause = cause::kSetup;
   return fault;
 }

@@ -1,22 +1,22 @@
 #include "worker/worker.hpp"
 
-#include "base/diagnosis.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/signals.hpp"
 #include "config/training.hpp"
+#include "coordinator/coordinator.hpp"
+#include "diagnose/log_patterns.hpp"
 #include "plan/setup.hpp"
+#include "protocol/dialer.hpp"
 #include "worker/clients.hpp"
-#include "worker/dialer.hpp"
-#include "worker/inspection.hpp"
-#include "worker/lead.hpp"
 #include "worker/local_dir.hpp"
 #include "worker/master_port.hpp"
-#include "worker/meeting.hpp"
 #include "worker/node.hpp"
 #include "worker/open_saves.hpp"
 #include "worker/ranks.hpp"
+#include "worker/rendezvous.hpp"
 #include "worker/save_guard.hpp"
+#include "worker/stack_dump.hpp"
 
 namespace run::worker {
 namespace {
@@ -28,7 +28,7 @@ class Worker {
  public:
   explicit Worker(const Assignment& job)
       : job_(job),
-        host_(host_of(job.task)),
+        host_(coordinator::host_of(job.task)),
         timing_(job.config),
         credentials_(credentials_for(job)),
         clients_(loop_, host_,
@@ -51,35 +51,36 @@ class Worker {
   }
 
  private:
-  // The lead's own worker joins like any other, over a socket pair.
+  // The coordinator's own worker joins like any other, over a socket pair.
   void lead(const store::AttemptRef& attempt) {
-    Crew& crew =
+    coordinator::WorkerConnections& crew =
         lead_.emplace(loop_, job_.config, job_.task, credentials_, attempt, job_.supervisor()).crew();
-    if (job_.task.world_size > 1) crew.listen(lead_ports(job_.task));
+    if (job_.task.world_size > 1) crew.listen(coordinator_ports(job_.task));
     auto [ours, theirs] = socket_pair();
     crew.admit(std::move(theirs));
-    link_ = std::make_unique<Link>(loop_, std::move(ours), protocol::Role::kWorker, credentials_, handlers());
+    link_ = std::make_unique<Link>(loop_, std::move(ours), protocol::Role::kDialer, credentials_, handlers());
   }
 
   void dial() {
     const std::string host = plan::address_of(job_.config, job_.task, 0, job_.env);
-    dialer_ = std::make_unique<Dialer>(loop_, host, lead_ports(job_.task), credentials_,
-                                       [this](std::unique_ptr<Link> link) {
-                                         link_ = std::move(link);
-                                         link_->set_patience(timing_.heartbeat);
-                                         link_->set_handlers(handlers());
-                                         timer_.reset();
-                                         dialer_.reset();
-                                         arrive();
-                                       });
-    // A little longer than the lead waits, so that it is the one to say who is missing.
+    dialer_ = std::make_unique<protocol::Dialer>(loop_, host, coordinator_ports(job_.task), credentials_,
+                                                 [this](std::unique_ptr<Link> link) {
+                                                   link_ = std::move(link);
+                                                   link_->set_timeout(timing_.heartbeat);
+                                                   link_->set_handlers(handlers());
+                                                   timer_.reset();
+                                                   dialer_.reset();
+                                                   arrive();
+                                                 });
+    // A little longer than the coordinator waits, so that it is the one to say who is missing.
     timer_ = loop_.after(
         timing_.arrival + std::min<Duration>(timing_.arrival, std::chrono::seconds(10)), [this, host] {
-          give_up(Error(fmt::format("worker {} on {} did not reach the lead on {} in {}: {}", job_.task.rank,
-                                    host_, host, format_duration(timing_.arrival), dialer_->obstacle()),
-                        dialer_->saw_other_key()
-                            ? "set RUN_KEY to the same secret on all nodes"
-                            : "if the nodes know each other by other names, set launch.master_addr"));
+          give_up(Error(
+              fmt::format("worker {} on {} did not reach the coordinator on {} in {}: {}", job_.task.rank,
+                          host_, host, format_duration(timing_.arrival), dialer_->obstacle()),
+              dialer_->saw_other_key()
+                  ? "set RUN_KEY to the same secret on all nodes"
+                  : "if the nodes know each other by other names, set launch.master_addr"));
         });
   }
 
@@ -160,10 +161,10 @@ class Worker {
     tick();
   }
 
-  // Ticks are counted, not the time between them: we may have been suspended, along with the lead.
+  // Ticks are counted, not the time between them: we may have been suspended, along with the coordinator.
   void tick() {
     if (lead_silent_ >= (lead_answers_ ? timing_.lease() : timing_.arrival)) {
-      // Should the lead wake up, this tells it that the fault is its own.
+      // Should the coordinator wake up, this tells it that the fault is its own.
       tell(Fault{.cause = cause::kNodeLost});
       return on_lead_lost("it has not answered for " + format_duration(lead_silent_));
     }
@@ -172,15 +173,15 @@ class Worker {
     timer_ = loop_.after(timing_.tick, [this] { tick(); });
   }
 
-  void beat() { send_pulse(clients_.pulse()); }
+  void beat() { send_pulse(clients_.heartbeat()); }
 
-  void send_pulse(protocol::Pulse pulse) {
+  void send_pulse(protocol::Heartbeat heartbeat) {
     if (!started_) return;
-    pulse.finished = ranks_.one_that_finished();
-    if (timing_.limits.silence) pulse.output = ranks_.output_bytes();
+    heartbeat.finished = ranks_.one_that_finished();
+    if (timing_.limits.silence) heartbeat.output = ranks_.output_bytes();
     if (stopping_since_ && open_saves_)
-      pulse.saving |= guard_.is_saving() || !open_saves_->files(std::nullopt).empty();
-    tell(pulse);
+      heartbeat.saving |= guard_.is_saving() || !open_saves_->files(std::nullopt).empty();
+    tell(heartbeat);
   }
 
   // Until the stop signal has been sent, only the saves that it would cut short count.
@@ -190,7 +191,7 @@ class Worker {
                         ? open_saves_->files(before_signal ? std::optional(stop_signal()) : std::nullopt)
                         : Strings();
     if (!before_signal || ranks_.not_ready_for(stop_signal()).empty()) return saves;
-    if (const auto step = clients_.pulse().saving_step)
+    if (const auto step = clients_.heartbeat().saving_step)
       saves.push_back(fmt::format("the checkpoint of step {}", *step));
     if (const auto folder = open_saves_ ? open_saves_->unfinished_folder() : std::nullopt)
       saves.push_back(*folder);
@@ -206,7 +207,7 @@ class Worker {
     return limit && stopping_since_ ? *stopping_since_ + *limit : Clock::time_point::max();
   }
 
-  void on(const protocol::Echo& /*echo*/) {
+  void on(const protocol::HeartbeatReply& /*echo*/) {
     std::tie(lead_answers_, lead_silent_) = std::pair(true, Duration::zero());
   }
 
@@ -240,12 +241,12 @@ class Worker {
   void on(const protocol::Latest& latest) { clients_.answer(latest); }
   void on(const protocol::Committed& committed) { clients_.answer(committed); }
 
-  void on(const protocol::Inspect& /*inspect*/) {
+  void on(const protocol::DumpStacks& /*inspect*/) {
     ranks_.hold();
-    std::vector<Inspection::Subject> subjects;
+    std::vector<StackDump::Subject> subjects;
     for (const Ranks::Process& process : ranks_.running())
       clients_.fill_in(
-          subjects.emplace_back(Inspection::Subject{process, {process.rank.value_or(0), host_}}).report);
+          subjects.emplace_back(StackDump::Subject{process, {process.rank.value_or(0), host_}}).report);
     inspection_.emplace(loop_, std::move(subjects), [this](const protocol::Report& report) { tell(report); });
   }
 
@@ -255,7 +256,7 @@ class Worker {
     if (abort.now) return ranks_.kill();
     // Another rank's failure must not cut the save of this one, which may be rewriting its only file.
     ranks_.hold();
-    guard_.after_save(Clock::now() + kAbortTimeout * 3 / 4, {}, [this] { ranks_.end(); });
+    guard_.after_save(Clock::now() + plan::kAbortTimeout * 3 / 4, {}, [this] { ranks_.end(); });
   }
 
   void on(const protocol::Finish& finish) {
@@ -269,12 +270,13 @@ class Worker {
 
   void fail_to_start(const Error& error) {
     failed_ = true;
-    tell(diagnose({.cause = cause::kSetup,
-                   .host = host_,
-                   .detail = fmt::format("on {}: {}", host_, error.what()),
-                   .hint = error.hint(),
-                   .blame = dynamic_cast<const NodeError*>(&error) != nullptr ? Blame::kNode : Blame::kNone},
-                  ""));
+    tell(diagnose::explain(
+        {.cause = cause::kSetup,
+         .host = host_,
+         .detail = fmt::format("on {}: {}", host_, error.what()),
+         .hint = error.hint(),
+         .blame = dynamic_cast<const NodeError*>(&error) != nullptr ? Blame::kNode : Blame::kNone},
+        ""));
   }
 
   void on_failure(Fault fault) {
@@ -297,8 +299,8 @@ class Worker {
 
   void on_lead_lost(const std::string& reason) {
     if (!status_)
-      give_up(Error(fmt::format("worker {} on {} lost the lead, and kills its ranks: {}", job_.task.rank,
-                                host_, reason)));
+      give_up(Error(fmt::format("worker {} on {} lost the coordinator, and kills its ranks: {}",
+                                job_.task.rank, host_, reason)));
   }
 
   // A successor may be about to start, so the ranks get no time to write anything.
@@ -314,7 +316,8 @@ class Worker {
     while (const auto signal = signals_.next()) {
       if (*signal == SIGCHLD) {
         ranks_.collect();
-      } else if (Signals::is_warning(*signal) && !job_.config.resumable().value_or(clients_.pulse().client)) {
+      } else if (Signals::is_warning(*signal) &&
+                 !job_.config.resumable().value_or(clients_.heartbeat().client)) {
         ranks_.pass_on(*signal);  // stopping it early would only lose more
       } else if (!arrived_) {
         status_ = kExitInterrupted;
@@ -331,11 +334,11 @@ class Worker {
   Signals signals_ = Signals::for_parent();
   Loop loop_;
   std::string host_;
-  Timing timing_;
+  plan::Timing timing_;
   protocol::Credentials credentials_;
   MasterPort master_port_;
-  std::optional<Lead> lead_;
-  std::unique_ptr<Dialer> dialer_;
+  std::optional<coordinator::Coordinator> lead_;
+  std::unique_ptr<protocol::Dialer> dialer_;
   std::unique_ptr<Link> link_;
   Loop::Handle timer_;
   std::optional<OpenSaves> open_saves_;
@@ -344,7 +347,7 @@ class Worker {
   Clients clients_;
   Ranks ranks_;  // after local_dir_, so that the ranks are gone before their folder
   SaveGuard guard_;
-  std::optional<Inspection> inspection_;
+  std::optional<StackDump> inspection_;
 
   Duration lead_silent_{};
   bool lead_answers_ = false;  // until it has, it may be held up by starting its own ranks
@@ -365,7 +368,7 @@ std::optional<protocol::SupervisorAddress> Assignment::supervisor() const {
                     : std::nullopt;
 }
 
-bool is_lead(const layout::Layout& task) {
+bool hosts_coordinator(const layout::Layout& task) {
   return task.launcher == Launcher::kSlurm ? task.node_rank == 0 && task.local_rank == 0 : task.rank == 0;
 }
 
@@ -373,7 +376,8 @@ Result run_worker(const Assignment& assignment) { return Worker(assignment).run(
 
 void tidy_node(const Assignment& assignment) {
   if (const auto supervisor = assignment.supervisor())
-    const LocalDir removed(supervisor->secret, host_of(assignment.task), /*owner=*/true, assignment.env);
+    const LocalDir removed(supervisor->secret, coordinator::host_of(assignment.task), /*owner=*/true,
+                           assignment.env);
 }
 
 }  // namespace run::worker

@@ -13,20 +13,21 @@ struct Assignment {
   config::Config config;
   layout::Layout task;
   Env env;
-  std::optional<int> supervised;             // the attempt's number, if a supervisor gave it
-  std::optional<store::AttemptRef> attempt;  // the lead must have it; the others learn it from the lead
+  std::optional<int> supervised;  // the attempt's number, if a supervisor gave it
+  std::optional<store::AttemptRef>
+      attempt;  // the coordinator must have it; the others learn it from the coordinator
 
   std::optional<protocol::SupervisorAddress> supervisor() const;
 };
 
 struct Result {
-  int status = 0;  // to exit with; it is the same for all workers that the lead could reach
-  bool lost_lead = false;
+  int status = 0;  // to exit with; it is the same for all workers that the coordinator could reach
+  bool lost_coordinator = false;
   bool lost_supervisor = false;
 };
 
 // The first task on the step's first node, wherever rank 0 is.
-bool is_lead(const layout::Layout& task);
+bool hosts_coordinator(const layout::Layout& task);
 
 // Takes one task through an attempt.
 Result run_worker(const Assignment& assignment);

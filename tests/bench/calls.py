@@ -35,11 +35,11 @@ SRUN = f"""#!/bin/bash
 exec {shutil.which("srun")} "${{@:1:$#-4}}" sh -c 'exec {STRACE} -b execve "$@"' sh "${{@: -4}}"
 """
 # Logs grow by design: by one write to metrics.jsonl and one to the event file for each logged step, and by
-# the lead's notes of progress, which come at most once a second.
+# the coordinator's notes of progress, which come at most once a second.
 LOGS = re.compile(r"/logs/|/metrics\.jsonl|write\(\d+<[^>]*/(events/lead-|tensorboard/)")
 
 # Seconds, calls in that time, and a margin. The supervisor asks Slurm once a minute, and srun may try again.
-# The lead lists the events every five seconds, and looks at run.json every second.
+# The coordinator lists the events every five seconds, and looks at run.json every second.
 BY_THE_CLOCK = {"controller": (60, 1, 1), "files": (5, 11, 5)}
 
 

@@ -107,7 +107,7 @@ def megabytes(pids: list[int]) -> float:
 
 
 def idle_cost(command: Command) -> tuple[float, float]:
-    """Megabytes, and percent of a core, on the first of two nodes, which has the lead."""
+    """Megabytes, and percent of a core, on the first of two nodes, which has the coordinator."""
     os.mkfifo("gate")
     gate = os.open("gate", os.O_RDWR)
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):

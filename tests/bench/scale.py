@@ -1,4 +1,4 @@
-"""scale.py BUILD: the real lead with 1,024 and 16,384 simulated workers, and a real job of 32 nodes.
+"""scale.py BUILD: the real coordinator with 1,024 and 16,384 simulated workers, and a real job of 32 nodes.
 
 Needs root, and a hard limit of 16,512 open files.
 """
@@ -12,7 +12,7 @@ from common import Command, Report, Samples, allocation, bench, on_the_lab, outp
 
 FEW, MANY = 1024, 16_384
 ROUNDS = 5
-PULSES = 2
+HEARTBEATS = 2
 GROWTH = 1.5  # what a worker may cost among many, over its cost among few: caches favour the few
 NODES = 32
 TEN_SECONDS = 'recovery.heartbeat_timeout = "10s"'  # the default for few
@@ -28,12 +28,12 @@ def attempt(build: Path, workers: int, setting: str = "") -> Phases:
         env={**os.environ, **group, "RANK": "0"},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-    ) as lead:
+    ) as coordinator:
         try:
-            crowd: Command = [build / "tests/crowd", "crowd.toml", str(lead.pid), str(PULSES)]
+            crowd: Command = [build / "tests/crowd", "crowd.toml", str(coordinator.pid), str(HEARTBEATS)]
             phases: Phases = json.loads(output_of(crowd, RANK="1", **group))
         except BaseException:
-            lead.kill()
+            coordinator.kill()
             raise
     return phases
 
@@ -56,7 +56,7 @@ def simulated(report: Report, build: Path) -> None:
         ("arrival", samples("arrival", "seconds", "ms"), 2000),
         ("starting the ranks together", samples("start", "seconds", "ms"), None),
         ("agreeing on a stop", samples("stop", "seconds", "ms"), 200),
-        ("heartbeats at a time-out of 10 s", samples("heartbeats", "lead_seconds", "% of a core"), None),
+        ("heartbeats at a time-out of 10 s", samples("heartbeats", "coordinator_seconds", "% of a core"), None),
         ("all ask for the newest checkpoint", samples("latest", "seconds", "ms"), None),
         ("all report their part of a checkpoint", samples("checkpoint", "seconds", "ms"), None),
         ("all are told to end at once", samples("abort", "seconds", "ms"), None),
@@ -70,7 +70,7 @@ def simulated(report: Report, build: Path) -> None:
         )
     beats = [attempt(build, MANY)["heartbeats"] for _ in range(3)]
     many = Samples(
-        f"{MANY:,} workers", [100 * one["lead_seconds"] / one["seconds"] for one in beats], "% of a core"
+        f"{MANY:,} workers", [100 * one["coordinator_seconds"] / one["seconds"] for one in beats], "% of a core"
     )
     report.compare("heartbeats at the default time-out", many)
     report.target("under 5 % of a core", many.median < 5)

@@ -176,7 +176,7 @@ def test_a_frozen_lead_is_lost_and_so_is_the_supervisor_later(own_lab):
     assert hosts_of(folder, 1) == {"gpu02", "gpu03"}
     assert own_lab.why(folder, "cause", "host") == ("node_lost", "gpu01")
     own_lab.operate("crash", "gpu01")
-    wait_until((folder / "events/rescue-1.jsonl").exists, "the lead stands in")
+    wait_until((folder / "events/rescue-1.jsonl").exists, "the coordinator stands in")
     wait_until(lambda: own_lab.state(own_lab.job_of(folder)) != "RUNNING", "the job is requeued")
     own_lab.call("scontrol", "update", "NodeName=gpu01", "State=DOWN", "Reason=crashed")
     wait_for_steps(folder, attempt=2)

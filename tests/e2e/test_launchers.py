@@ -151,7 +151,7 @@ def test_here_uses_the_allocation_that_the_shell_is_in(lab):
 
 
 def test_ctrl_c_here_ends_only_that_step_and_the_run_resumes_in_the_same_allocation(lab):
-    """The other run, a step of the same job on the same nodes, shares neither lead nor master port."""
+    """The other run, a step of the same job on the same nodes, shares neither coordinator nor master port."""
     job = lab.call(
         "sbatch", "--parsable", "-N2", "--ntasks-per-node=2", "--wrap", "sleep 1000"
     ).stdout.strip()

@@ -12,7 +12,7 @@ WORKERS = 1024
 GROUP = {"WORLD_SIZE": str(WORKERS), "MASTER_ADDR": "127.0.0.1", "RUN_KEY": "a key for the crowd"}
 
 
-def start_lead(project, limit):
+def start_coordinator(project, limit):
     config = project.command(["sleep", "1000"])
     env = {**GROUP, "MASTER_PORT": str(20000 + os.getpid() % 9000)}
     command = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", RUN, "worker", config]
@@ -20,18 +20,18 @@ def start_lead(project, limit):
 
 
 def test_a_crowd_hears_each_thing_once_from_a_lead_that_raises_its_limit(project):
-    lead, env = start_lead(project, "-Sn 256")
-    crowd = project.call(BUILD / "tests/crowd", "job.toml", lead.pid, 0, env={**env, "RANK": "1"})
-    folder = project.dir / project.finish(lead, 130).stdout.strip()
+    coordinator, env = start_coordinator(project, "-Sn 256")
+    crowd = project.call(BUILD / "tests/crowd", "job.toml", coordinator.pid, 0, env={**env, "RANK": "1"})
+    folder = project.dir / project.finish(coordinator, 130).stdout.strip()
     assert [event["workers"] for event in events(folder, "arrived")] == [WORKERS]
     assert [event["step"] for event in events(folder, "checkpoint")] == [1]
     # Prepare, Start, Committed, Fence, Decision, Abort and Finish; and Latest, at most twice.
-    assert json.loads(crowd.stdout)["messages_but_echoes"] <= 9 * WORKERS
+    assert json.loads(crowd.stdout)["messages_but_heartbeats"] <= 9 * WORKERS
 
 
 def test_a_hard_limit_on_open_files_is_named(project):
-    lead, _ = start_lead(project, "-n 256")
-    said = project.finish(lead, 1).stderr
+    coordinator, _ = start_coordinator(project, "-n 256")
+    said = project.finish(coordinator, 1).stderr
     assert "needs 1152 open files, but may have 256" in said and "ulimit -Hn" in said
 
 

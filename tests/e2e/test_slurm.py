@@ -261,10 +261,10 @@ def test_strangers_are_turned_away_and_the_run_goes_on(lab):
     late = f"until [ $SLURM_PROCID = 0 ] || [ -e go ]; do sleep 0.05; done; exec '{RUN}' worker {config}"
     step = lab.start("srun", "-N2", "--nodelist=gpu[01-02]", "sh", "-c", late)
     listening = ["ss", "-Hltn", "sport >= 10000 and sport < 20000"]
-    line = wait_until(lambda: lab.finish(lab.start_on("gpu01", *listening)).stdout, "the lead listens")
+    line = wait_until(lambda: lab.finish(lab.start_on("gpu01", *listening)).stdout, "the coordinator listens")
     lab.call(sys.executable, "-c", STRANGER, line.split()[3].rpartition(":")[2])
 
-    # A real worker of a job whose first port is the same. Its own lead never comes.
+    # A real worker of a job whose first port is the same. Its own coordinator never comes.
     job = int(lab.call("squeue", "-h", "-o", "%i").stdout)
     other = next(other for other in range(job + 1, 10**7) if mix(other, 0) % 10000 == mix(job, 0) % 10000)
     place = {"JOB_ID": other, "STEP_ID": 0, "STEP_NODELIST": "gpu[01-02]", "STEP_TASKS_PER_NODE": "1(x2)"}

@@ -7,11 +7,11 @@
 #include <bit>
 #include <cstdlib>
 
-#include "advise/launch_line.hpp"
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "config/encoding.hpp"
 #include "config/toml.hpp"
+#include "init/launch_line.hpp"
 #include "layout/hostlist.hpp"
 #include "metrics/event_file.hpp"
 #include "metrics/log_pattern.hpp"
@@ -48,7 +48,7 @@ void message(std::string_view text) {
 }
 
 void handshake(std::string_view text) {
-  protocol::Wire wire(text.size() % 2 == 0 ? protocol::Role::kLead : protocol::Role::kWorker,
+  protocol::Wire wire(text.size() % 2 == 0 ? protocol::Role::kListener : protocol::Role::kDialer,
                       {"0123456789abcdef", "job"});
   wire.receive(text);
   require(!wire.next() && !wire.is_open());
@@ -94,8 +94,8 @@ void terminal_text(std::string_view text) {
 }
 
 void launch_line(std::string_view text) {
-  const advise::Variables variables({{"X", std::string(text)}});
-  advise::read_launch_line(advise::shell_words(text), variables).likelihood();
+  const init::Variables variables({{"X", std::string(text)}});
+  init::read_launch_line(plan::shell_words(text), variables).likelihood();
 }
 
 void partitions(std::string_view text) {

@@ -1,5 +1,5 @@
-// crowd CONFIG LEAD_PID PULSES: plays all workers but the first of WORLD_SIZE to a real lead, each on a
-// socket of its own, through a whole attempt. Prints as JSON what each phase took.
+// crowd CONFIG COORDINATOR_PID HEARTBEATS: plays all workers but the first of WORLD_SIZE to a real
+// coordinator, each on a socket of its own, through a whole attempt. Prints as JSON what each phase took.
 
 #include <csignal>
 #include <ctime>
@@ -10,9 +10,9 @@
 #include "base/socket.hpp"
 #include "checkpoint/staging.hpp"
 #include "config/load.hpp"
-#include "worker/dialer.hpp"
-#include "worker/meeting.hpp"
-#include "worker/timing.hpp"
+#include "plan/timing.hpp"
+#include "protocol/dialer.hpp"
+#include "worker/rendezvous.hpp"
 
 namespace run {
 namespace {
@@ -21,13 +21,14 @@ using protocol::Message;
 
 class Crowd {
  public:
-  Crowd(worker::Assignment job, pid_t lead)
-      : job_(std::move(job)), tick_(worker::Timing(job_.config).tick), size_(job_.task.world_size - 1) {
+  Crowd(worker::Assignment job, pid_t coordinator)
+      : job_(std::move(job)), tick_(plan::Timing(job_.config).tick), size_(job_.task.world_size - 1) {
     raise_open_file_limit(size_ + 64);
-    if (clock_getcpuclockid(lead, &lead_clock_) != 0) throw Error("the lead is not running");
+    if (clock_getcpuclockid(coordinator, &coordinator_clock_) != 0)
+      throw Error("the coordinator is not running");
   }
 
-  Json run(int pulses) {
+  Json run(int heartbeats) {
     measure("arrival", [&] {
       dial();
       await<protocol::Prepare>(size_);
@@ -36,11 +37,11 @@ class Crowd {
       send_from_all([](int) { return protocol::Ready{}; });
       await<protocol::Start>(size_);
     });
-    // Spread out, as their clocks drift apart: the lead then wakes up for each.
+    // Spread out, as their clocks drift apart: the coordinator then wakes up for each.
     for (int index = 0; Member& member : members_)
       member.timer = loop_.after(tick_ * index++ / size_, [this, &member] { beat(member); });
-    await<protocol::Echo>(size_);
-    measure("heartbeats", [&] { rest(pulses * tick_); });
+    await<protocol::HeartbeatReply>(size_);
+    measure("heartbeats", [&] { rest(heartbeats * tick_); });
     measure("latest", [&] {
       send_from_all([](int) { return protocol::AskLatest{}; });
       await<protocol::Latest>(size_);
@@ -66,39 +67,39 @@ class Crowd {
     });
     int64_t messages = 0;
     for (const int64_t count : heard_) messages += count;
-    report_["messages_but_echoes"] = messages - heard<protocol::Echo>();
+    report_["messages_but_heartbeats"] = messages - heard<protocol::HeartbeatReply>();
     return report_;
   }
 
  private:
   struct Member {
-    std::unique_ptr<worker::Dialer> dialer;
+    std::unique_ptr<protocol::Dialer> dialer;
     std::unique_ptr<protocol::Link> link;
     Loop::Handle timer;
   };
 
-  double lead_seconds() const {
+  double coordinator_seconds() const {
     timespec time{};
-    clock_gettime(lead_clock_, &time);
+    clock_gettime(coordinator_clock_, &time);
     return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
   }
 
   void measure(const char* phase, const std::function<void()>& play) {
     const auto start = Clock::now();
-    const double before = lead_seconds();
+    const double before = coordinator_seconds();
     play();
     report_[phase] = {{"seconds", std::chrono::duration<double>(Clock::now() - start).count()},
-                      {"lead_seconds", lead_seconds() - before}};
+                      {"coordinator_seconds", coordinator_seconds() - before}};
   }
 
-  // Only the lead's first port, or this process would spend its time on the seven that refuse it. Several
-  // loopback addresses, or it would spend it looking for free ports of its own.
+  // Only the coordinator's first port, or this process would spend its time on the seven that refuse it.
+  // Several loopback addresses, or it would spend it looking for free ports of its own.
   void dial() {
-    const std::vector ports{worker::lead_ports(job_.task).front()};
+    const std::vector ports{worker::coordinator_ports(job_.task).front()};
     const protocol::Credentials credentials = worker::credentials_for(job_);
     for (int number = 1; number <= size_; ++number) {
       Member& member = members_.emplace_back();
-      member.dialer = std::make_unique<worker::Dialer>(
+      member.dialer = std::make_unique<protocol::Dialer>(
           loop_, fmt::format("127.0.0.{}", 1 + (number % 16)), ports, credentials,
           [this, &member, number](std::unique_ptr<protocol::Link> link) {
             member.link = std::move(link);
@@ -122,7 +123,7 @@ class Crowd {
   }
 
   void beat(Member& member) {
-    member.link->send(protocol::Pulse{.client = true, .first_step = 1, .step = kStep, .quiet_ms = 0});
+    member.link->send(protocol::Heartbeat{.client = true, .first_step = 1, .step = kStep, .quiet_ms = 0});
     member.timer = loop_.after(tick_, [this, &member] { beat(member); });
   }
 
@@ -140,7 +141,7 @@ class Crowd {
     bool overdue = false;
     const Loop::Handle timer = loop_.after(std::chrono::minutes(2), [&] { overdue = true; });
     const int64_t& so_far = heard<Kind>();
-    // At the end, the lead hangs up on some before others have read its last word.
+    // At the end, the coordinator hangs up on some before others have read its last word.
     const bool is_last = std::is_same_v<Kind, protocol::Finish>;
     loop_.run_until([&] { return so_far >= count || overdue || (closed_ && !is_last); });
     if (so_far < count)
@@ -160,7 +161,7 @@ class Crowd {
   std::string settings_ = worker::digest(job_.config);
   Duration tick_;
   int size_;
-  clockid_t lead_clock_{};
+  clockid_t coordinator_clock_{};
   Loop loop_;
   std::deque<Member> members_;
   protocol::Prepare attempt_;
@@ -175,7 +176,7 @@ class Crowd {
 int main(int argc, char** argv) {
   using namespace run;
   try {
-    if (argc != 4) throw UsageError("usage: crowd CONFIG LEAD_PID PULSES");
+    if (argc != 4) throw UsageError("usage: crowd CONFIG COORDINATOR_PID HEARTBEATS");
     const Env env = current_env();
     Crowd crowd({config::load(argv[1], {}, env), layout::detect(env), env}, std::stoi(argv[2]));
     write_stdout(to_line(crowd.run(std::stoi(argv[3]))) + "\n");

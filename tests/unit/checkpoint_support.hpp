@@ -24,7 +24,7 @@ class TestRun {
     committer.reset();
     const auto claimed = store::AttemptLog::claim(folder, store::read_history(folder), {});
     attempt.number = claimed ? claimed->number() : -1;
-    log = std::make_unique<store::LeadLog>(folder, attempt.number);
+    log = std::make_unique<store::CoordinatorLog>(folder, attempt.number);
     committer = std::make_unique<Committer>(attempt, retention_, *log);
     steps_made_ = 0;
   }
@@ -57,7 +57,7 @@ class TestRun {
   TempDir root;
   store::RunFolder folder{root.path() / "run_1"};
   store::AttemptRef attempt;
-  std::unique_ptr<store::LeadLog> log;
+  std::unique_ptr<store::CoordinatorLog> log;
   std::unique_ptr<Committer> committer;
 
  private:

@@ -1,10 +1,10 @@
-#include "advise/convert.hpp"
+#include "init/convert.hpp"
 
-#include "advise/arithmetic.hpp"
+#include "init/arithmetic.hpp"
 #include "plan/script.hpp"
 #include "support.hpp"
 
-namespace run::advise {
+namespace run::init {
 namespace {
 
 Conversion converted(const std::string& script) { return convert_script(script, "job.sh", "/home/me/code"); }
@@ -231,4 +231,4 @@ TEST(Arithmetic, IsBashsOrNothing) {
 }
 
 }  // namespace
-}  // namespace run::advise
+}  // namespace run::init

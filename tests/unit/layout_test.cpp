@@ -101,10 +101,10 @@ TEST(Layout, ProblemsNameTheirVariables) {
 TEST(Ports, StayInTheirRanges) {
   EXPECT_EQ(master_port(UINT32_MAX), 20000 + (UINT32_MAX % 9000));
   EXPECT_EQ(master_port(8999, 1), 20000);
-  const std::vector<int> ports = lead_ports(42, 0);
+  const std::vector<int> ports = coordinator_ports(42, 0);
   EXPECT_EQ(std::set(ports.begin(), ports.end()).size(), 8);
   EXPECT_THAT(ports, testing::Each(AllOf(testing::Ge(10000), testing::Lt(20000))));
-  EXPECT_NE(ports, lead_ports(42, 1));
+  EXPECT_NE(ports, coordinator_ports(42, 1));
 }
 
 TEST(Devices, AreCountedAsCudaDoes) {

@@ -1,5 +1,5 @@
 #include "base/process.hpp"
-#include "plan/doubts.hpp"
+#include "plan/config_warnings.hpp"
 #include "plan/placeholders.hpp"
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
@@ -127,23 +127,23 @@ TEST(Placeholders, LeaveOtherBracesAlone) {
               HasSubstr("[params] has lr, text"));
 }
 
-TEST(Doubts, AreRaisedForLikelySlipsOnly) {
-  const auto doubts_of = [](const Strings& overrides) {
-    return doubts(config_of("params = {lr = 1, lr2 = 2}", overrides));
+TEST(ConfigWarnings, AreRaisedForLikelySlipsOnly) {
+  const auto warnings_of = [](const Strings& overrides) {
+    return config_warnings(config_of("params = {lr = 1, lr2 = 2}", overrides));
   };
-  EXPECT_THAT(doubts_of({"params.lr=2", "params.other=1", "run.command=a {run_dir} ${rundir} {x} {params.lr}",
-                         "env.A=5$"}),
+  EXPECT_THAT(warnings_of({"params.lr=2", "params.other=1",
+                           "run.command=a {run_dir} ${rundir} {x} {params.lr}", "env.A=5$"}),
               testing::IsEmpty());
-  EXPECT_THAT(doubts_of({"params.rl=2"}), ElementsAre(HasSubstr("did you mean params.lr?")));
-  EXPECT_THAT(doubts_of({"run.command=a {rundir} {lr}"}),
+  EXPECT_THAT(warnings_of({"params.rl=2"}), ElementsAre(HasSubstr("did you mean params.lr?")));
+  EXPECT_THAT(warnings_of({"run.command=a {rundir} {lr}"}),
               ElementsAre(HasSubstr("mean {run_dir}?"), HasSubstr("mean {params.lr}?")));
-  EXPECT_THAT(doubts_of({"env.PATH=/a:$PATH"}), ElementsAre(HasSubstr("not expanded")));
-  EXPECT_THAT(doubts_of({"run.command=['python a.py']", "setup.job=['cd /a']"}),
+  EXPECT_THAT(warnings_of({"env.PATH=/a:$PATH"}), ElementsAre(HasSubstr("not expanded")));
+  EXPECT_THAT(warnings_of({"run.command=['python a.py']", "setup.job=['cd /a']"}),
               ElementsAre(HasSubstr("split it"), HasSubstr("does not move")));
-  EXPECT_THAT(doubts_of({"resources.gpu_type=h100"}), ElementsAre(HasSubstr("asks for nothing")));
-  EXPECT_THAT(doubts_of({"resources.nodes=1000", "resources.gpus_per_node=8"}),
+  EXPECT_THAT(warnings_of({"resources.gpu_type=h100"}), ElementsAre(HasSubstr("asks for nothing")));
+  EXPECT_THAT(warnings_of({"resources.nodes=1000", "resources.gpus_per_node=8"}),
               ElementsAre(HasSubstr("per-node")));
-  EXPECT_THAT(doubts_of({"resources.nodes=1000", "resources.gpus_per_node=8", "launch.tasks=per-rank"}),
+  EXPECT_THAT(warnings_of({"resources.nodes=1000", "resources.gpus_per_node=8", "launch.tasks=per-rank"}),
               testing::IsEmpty());
 }
 

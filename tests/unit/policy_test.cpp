@@ -1,10 +1,10 @@
-#include "supervise/policy.hpp"
+#include "supervisor/policy.hpp"
 
-#include "supervise/signs.hpp"
-#include "supervise/verdicts.hpp"
+#include "supervisor/requeue.hpp"
+#include "supervisor/stop_reason.hpp"
 #include "support.hpp"
 
-namespace run::supervise {
+namespace run::supervisor {
 namespace {
 
 using store::Attempt;
@@ -158,12 +158,12 @@ TEST(Policy, AProgramTakenOnTrustNeedsNoCheckpointsInSight) {
   EXPECT_EQ(outcome(history, blind, {true, true, 3, 2, std::chrono::minutes(2)}), "stopped");
 }
 
-TEST(Signs, TheControllerGivesTheCause) {
+TEST(StopEvidence, TheControllerGivesTheCause) {
   using Job = slurm::JobState;
   const auto ending = [](int64_t end, std::optional<int64_t> preempted, const char* reason = "None") {
     return Job{"COMPLETING", reason, 0, true, 0, end, preempted};
   };
-  const std::vector<std::pair<Signs, const char*>> cases{
+  const std::vector<std::pair<StopEvidence, const char*>> cases{
       {{.job = Job{"RUNNING"}}, ""},
       {{.signal = SIGTERM, .job = ending(50, {})}, "cancelled"},
       {{.signal = SIGTERM, .job = ending(50, {}, "TimeLimit")}, "time_limit"},
@@ -184,7 +184,7 @@ TEST(Signs, TheControllerGivesTheCause) {
     EXPECT_EQ(reason_to_stop(cases[i].first).value_or(Fault{}).cause, cases[i].second) << "case " << i;
 }
 
-TEST(Signs, TheMarginShrinksForShortLimits) {
+TEST(StopEvidence, TheMarginShrinksForShortLimits) {
   using namespace std::chrono_literals;
   EXPECT_EQ(margin_for(4h, 2min), 2min);
   EXPECT_EQ(margin_for(2min, 2min), 40s);
@@ -209,4 +209,4 @@ TEST(History, LostStepsAreThoseTrainedAgain) {
 }
 
 }  // namespace
-}  // namespace run::supervise
+}  // namespace run::supervisor

@@ -13,13 +13,13 @@ std::optional<Message> pass(Wire& from, Wire& to) {
 }
 
 struct Pair {
-  Wire lead{Role::kLead, ours()};
-  Wire worker{Role::kWorker, ours()};
+  Wire coordinator{Role::kListener, ours()};
+  Wire worker{Role::kDialer, ours()};
 
   void open() {
-    pass(lead, worker);
-    pass(worker, lead);
-    pass(lead, worker);
+    pass(coordinator, worker);
+    pass(worker, coordinator);
+    pass(coordinator, worker);
   }
 };
 
@@ -56,8 +56,8 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
                                   Done{true},
                                   Ready{},
                                   Prepare{"/r", 5, "m", 6, "c"},
-                                  Pulse{true, 1, 2, 3, true, true, 4, 5},
-                                  Pulse{},
+                                  Heartbeat{true, 1, 2, 3, true, true, 4, 5},
+                                  Heartbeat{},
                                   LastStep{9},
                                   Passed{7, 3},
                                   Decision{8, true, true, true},
@@ -70,35 +70,35 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
   }
   Strings received;
   for (const char byte : pair.worker.outbox()) {
-    pair.lead.receive({&byte, 1});
-    if (const auto message = pair.lead.next()) received.push_back(encode(*message));
+    pair.coordinator.receive({&byte, 1});
+    if (const auto message = pair.coordinator.next()) received.push_back(encode(*message));
   }
   EXPECT_EQ(received, expected);
   EXPECT_THAT(received[6], HasSubstr("[true,1,2,3,true,true,4,5,null]"));
 }
 
 TEST(Wire, AnotherKeyIsTurnedAwayByBothEnds) {
-  Pair pair{.worker = Wire(Role::kWorker, {"fedcba9876543210", ours().scope})};
-  pass(pair.lead, pair.worker);
-  EXPECT_THROW(pass(pair.worker, pair.lead), Error);
-  EXPECT_THROW(pass(pair.lead, pair.worker), Error);
-  EXPECT_TRUE(pair.lead.keys_differ() && pair.worker.keys_differ());
-  EXPECT_FALSE(pair.lead.is_open() || pair.worker.is_open());
+  Pair pair{.worker = Wire(Role::kDialer, {"fedcba9876543210", ours().scope})};
+  pass(pair.coordinator, pair.worker);
+  EXPECT_THROW(pass(pair.worker, pair.coordinator), Error);
+  EXPECT_THROW(pass(pair.coordinator, pair.worker), Error);
+  EXPECT_TRUE(pair.coordinator.keys_differ() && pair.worker.keys_differ());
+  EXPECT_FALSE(pair.coordinator.is_open() || pair.worker.is_open());
 }
 
 TEST(Wire, AStaleAttemptIsTurnedAwayEvenIfItLiesAboutItself) {
-  Pair pair{.worker = Wire(Role::kWorker, {ours().key, "job 1 step 0 attempt 1"})};
+  Pair pair{.worker = Wire(Role::kDialer, {ours().key, "job 1 step 0 attempt 1"})};
   Pair honest = pair;
   EXPECT_THAT(error_of<Error>([&] { honest.open(); }), HasSubstr("another job or attempt"));
-  pair.lead.outbox().back() = '1';
-  pass(pair.lead, pair.worker);
-  EXPECT_THROW(pass(pair.worker, pair.lead), Error);
+  pair.coordinator.outbox().back() = '1';
+  pass(pair.coordinator, pair.worker);
+  EXPECT_THROW(pass(pair.worker, pair.coordinator), Error);
 }
 
 TEST(Wire, AProofCannotBeUsedAgain) {
   Pair pair;
-  pass(pair.lead, pair.worker);
-  Wire other(Role::kLead, ours());
+  pass(pair.coordinator, pair.worker);
+  Wire other(Role::kListener, ours());
   EXPECT_THROW(pass(pair.worker, other), Error);
 }
 
@@ -107,29 +107,29 @@ TEST(Wire, FramesCannotBeChangedRepeatedOrReflected) {
   pair.open();
   pair.worker.send(Finish{1});
   const std::string frame = pair.worker.outbox();
-  Wire changed = pair.lead;
+  Wire changed = pair.coordinator;
   changed.receive(replace_all(frame, "[1,false]", "[0,false]"));
   EXPECT_THROW(changed.next(), Error);
-  pair.lead.receive(frame + frame);
-  EXPECT_TRUE(pair.lead.next());
-  EXPECT_THROW(pair.lead.next(), Error);
+  pair.coordinator.receive(frame + frame);
+  EXPECT_TRUE(pair.coordinator.next());
+  EXPECT_THROW(pair.coordinator.next(), Error);
   pair.worker.receive(frame);
   EXPECT_THROW(pair.worker.next(), Error);
 }
 
 TEST(Wire, AnOversizedFrameIsRefusedByItsLength) {
   Pair pair;
-  Wire stranger = pair.lead;
+  Wire stranger = pair.coordinator;
   stranger.receive({"\0\0\4\1", 4});
   EXPECT_THROW(stranger.next(), Error);
   pair.open();
-  pair.lead.receive({"\0\x10\0\1", 4});
-  EXPECT_THROW(pair.lead.next(), Error);
+  pair.coordinator.receive({"\0\x10\0\1", 4});
+  EXPECT_THROW(pair.coordinator.next(), Error);
 }
 
 TEST(Wire, GarbageNeverOpensIt) {
   check_property([](bool as_lead, const std::string& body) {
-    Wire wire(as_lead ? Role::kLead : Role::kWorker, ours());
+    Wire wire(as_lead ? Role::kListener : Role::kDialer, ours());
     wire.receive(std::string(3, '\0') + static_cast<char>(body.size()) + body);
     RC_ASSERT_THROWS_AS(wire.next(), Error);
     RC_ASSERT_THROWS_AS(decode(body), Error);

@@ -132,7 +132,7 @@ TEST(Events, ReplayToTheFirstFault) {
   EXPECT_FALSE(LaunchLog::claim(folder, 0, false, {}));
   if (auto attempt = AttemptLog::claim(folder, {}, {"7"})) attempt->ended(Outcome::kFailed, "why");
   EXPECT_FALSE(AttemptLog::claim(folder, {}, {"8"}));
-  LeadLog lead(folder, 0);
+  CoordinatorLog lead(folder, 0);
   const Fault first{"exit", 3, "h", "first"};
   lead.fault(first);
   lead.fault({"exit", 0, "h", "second"});

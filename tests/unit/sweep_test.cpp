@@ -1,5 +1,5 @@
-#include "config/glance.hpp"
 #include "config/toml.hpp"
+#include "config/unchecked_config.hpp"
 #include "plan/array.hpp"
 #include "support.hpp"
 
@@ -87,19 +87,19 @@ TEST(Arrays, HoldPointsThatAskForTheSame) {
               ElementsAre("0%2", "1%2", "2-4%2 after 0 after 1", "5%2 after 2"));
 }
 
-TEST(Glance, AgreesWithTheWholeConfigAlsoOnceItIsEdited) {
+TEST(UncheckedConfig, AgreesWithTheWholeConfigAlsoOnceItIsEdited) {
   const TempDir dir;
   const config::Config config = config_of(
       "data.path = '/x'\n[params]\n'a b' = 1\nsteps = inf\nt = [{x = 1}]\nu = \"\\n[train]\\nsteps = 1\"");
   const std::string text = config::to_toml(config);
-  const config::Glance glance(dir.write("config.toml", text));
+  const config::UncheckedConfig glance(dir.write("config.toml", text));
   for (const auto& [key, setting] : config.settings()) EXPECT_EQ(glance.value(key), setting.value) << key;
   EXPECT_TRUE(glance.value("train.epochs").is_null());
-  EXPECT_EQ(
-      config::Glance(dir.write("edited.toml", replace_all(text, "steps = 1000", "steps = 5_000 # more")))
-          .value("train.steps"),
-      5000);
-  EXPECT_TRUE(config::Glance(dir.path() / "none").value("train.steps").is_null());
+  EXPECT_EQ(config::UncheckedConfig(
+                dir.write("edited.toml", replace_all(text, "steps = 1000", "steps = 5_000 # more")))
+                .value("train.steps"),
+            5000);
+  EXPECT_TRUE(config::UncheckedConfig(dir.path() / "none").value("train.steps").is_null());
 }
 
 }  // namespace

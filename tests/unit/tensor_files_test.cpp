@@ -49,9 +49,9 @@ TEST(Safetensors, AFileCutAnywhereIsRefused) {
 
 TEST(Safetensors, AChangedHeaderIsRefusedOrStaysInsideTheFile) {
   const TempDir dir;
-  const std::string sound = read_file(sample_file(dir));
+  const std::string valid = read_file(sample_file(dir));
   check_property([&] {
-    std::string bytes = sound;
+    std::string bytes = valid;
     bytes[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, bytes.size()))] =
         *rc::gen::elementOf(std::string("019-.e[]{}\",\xff"));
     std::optional<SafetensorsReader> reader;

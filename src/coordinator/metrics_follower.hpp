@@ -1,0 +1,66 @@
+#pragma once
+
+#include "base/background.hpp"
+#include "config/config.hpp"
+#include "metrics/log_source.hpp"
+#include "metrics/sample_merger.hpp"
+#include "metrics/tensorboard_source.hpp"
+#include "protocol/messages.hpp"
+#include "store/run_folder.hpp"
+
+namespace run::coordinator {
+
+// Throws the UsageError that a MetricsFollower would, so that it comes before anything is created.
+void check_metrics_settings(const config::Config& config);
+
+// Follows the log or the TensorBoard files of a program that does not report to `run`, as [metrics] says. The
+// files are read on the background thread about once a second, and the callbacks are called from the loop.
+// Without such a setting it reads nothing, and calls back at once.
+class MetricsFollower {
+ public:
+  using Handler = std::function<void(const metrics::Update&)>;
+
+  MetricsFollower(Loop& loop, Background& background, const config::Config& config,
+                  const protocol::Prepare& attempt, int world_size, Handler on_update);
+
+  // Passes over what earlier attempts have written. No rank may start before it calls back.
+  void start(Loop::Callback then);
+  // Reads what is left, once the ranks are gone. They have `finished` if nothing cut them short.
+  void close(bool finished, Loop::Callback then);
+
+  const metrics::Progress& progress() const { return progress_; }
+  // The time without a new step or value, from the first step on. It counts looks and reads no clock, so a
+  // suspended job or a stalled file system adds nothing.
+  std::optional<Duration> quiet() const { return progress_.step ? std::optional(quiet_) : std::nullopt; }
+
+ private:
+  enum class Look : uint8_t { kRegular, kAfterInterruption, kAfterFinish };
+
+  void open_sources();
+  metrics::Update read(Look look);
+  void start_read(Look look, Loop::Callback then);
+  void schedule_read();
+  void warn_if_nothing_found() const;
+
+  Loop& loop_;
+  Background& background_;
+  store::RunFolder folder_;
+  Duration interval_;
+  std::vector<metrics::LogPattern> patterns_;
+  std::vector<fs::path> logs_;
+  std::optional<fs::path> event_dir_;
+  Handler on_update_;
+
+  Loop::Handle timer_;
+  bool following_ = false;
+  bool warned_ = false;
+  metrics::Progress progress_;
+  Duration quiet_{};
+
+  // Only the background thread touches these.
+  std::optional<metrics::LogSource> log_source_;
+  std::optional<metrics::TensorBoardSource> event_source_;
+  metrics::SampleMerger merger_;
+};
+
+}  // namespace run::coordinator

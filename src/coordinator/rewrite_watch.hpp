@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+
+#include "base/files.hpp"
+#include "base/loop.hpp"
+
+namespace run::coordinator {
+
+// Counts how often this node's processes rewrite one checkpoint file or folder, through inotify. It tells a
+// program that saves as it trains from one that only saves again what it has loaded, as it starts or as it
+// fails.
+class RewriteWatch {
+ public:
+  // Where inotify is not available, it sees no writes.
+  RewriteWatch(Loop& loop, const fs::path& checkpoint);
+
+  bool saw_any_save();
+  // Whether the checkpoint was written exactly once, and in the first minutes of the attempt.
+  bool saw_only_an_early_save();
+
+ private:
+  void read_events();
+
+  std::string name_;
+  Fd inotify_;
+  int parent_ = -1;  // the watch on the folder that holds the checkpoint
+  Loop::Handle watch_;
+  std::map<std::string, int> writes_;  // by file name
+  Clock::time_point began_at_ = Clock::now();
+  Clock::time_point written_at_;
+};
+
+}  // namespace run::coordinator

@@ -1,0 +1,93 @@
+#include "diagnose/hang.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "store/run_folder.hpp"
+
+namespace run::diagnose {
+
+using protocol::RankReport;
+
+void read_stack(const std::string& output, RankReport& report) {
+  constexpr size_t kShown = 8;
+  constexpr size_t kLongest = 200;
+  const size_t at = output.find("Current thread ");
+  if (at == std::string::npos) return;
+  const Strings lines = split(output.substr(at), '\n');
+  Strings frames;
+  for (size_t i = 1; i < lines.size() && lines[i].starts_with("  "); ++i)
+    frames.push_back(lines[i].substr(0, std::min(lines[i].find("[0x"), kLongest)));
+  if (frames.empty()) return;
+  // A Python model's own code runs inside DistributedDataParallel, so only the innermost frame tells.
+  report.waits |=
+      frames.front().starts_with("  File ")
+          ? contains_any(frames.front(), {"torch/distributed/", "torch/autograd/", "torch/nn/parallel/",
+                                          "torch/cuda/", "run_client.py", "/socket.py"})
+          : contains_any(join(frames, ""), {"c10d", "gloo", "nccl", "autograd"});
+  frames.resize(std::min(frames.size(), kShown));
+  report.stack = join(frames, "\n");
+}
+
+namespace {
+
+Fault find_suspect(const std::string& overdue, const std::vector<RankReport>& ranks,
+                   const std::optional<Straggler>& straggler, const std::string& remedy) {
+  Fault fault{
+      .cause = cause::kHang,
+      .detail = "the attempt hung: " + overdue,
+      .hint = "each rank's stack is at the end of its log. If this was slow work and no hang, " + remedy};
+  if (ranks.empty()) return fault;
+  std::map<std::string, int> alike;
+  for (const RankReport& rank : ranks) ++alike[rank.stack];
+  // The most suspect sorts first.
+  const auto innocence = [&](const RankReport& rank) {
+    return std::tuple(!rank.frozen, straggler && rank.in_commit, rank.calls, rank.waits, alike[rank.stack]);
+  };
+  const auto suspect = std::ranges::min_element(
+      ranks, {}, [&](const RankReport& rank) { return std::pair(innocence(rank), rank.rank); });
+  fault.log = store::RunFolder{}.rank_log(suspect->rank).filename();
+  fault.log_tail = suspect->stack;
+  if (ranks.size() > 1 && std::ranges::all_of(ranks, [&](const RankReport& rank) {
+        return innocence(rank) == innocence(*suspect);
+      })) {
+    fault.detail += ", and no rank stands out";
+    return fault;
+  }
+  fault.detail = fmt::format("rank {} on {} hung{}: {}{}", suspect->rank, suspect->host,
+                             suspect->frozen ? ", frozen by a signal" : "", overdue,
+                             ranks.size() > 1 ? ", while the others waited for it" : "");
+  if (straggler && !suspect->frozen && !suspect->in_commit) {
+    fault.detail += fmt::format(" in the checkpoint of step {}", straggler->step);
+    fault.hint = fmt::format("{}. Else, {}", kEnterHint, fault.hint);
+  }
+  std::tie(fault.rank, fault.host, fault.step, fault.blame) =
+      std::tuple(suspect->rank, suspect->host, suspect->step, Blame::kMaybe);
+  return fault;
+}
+
+}  // namespace
+
+Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& ranks,
+                    const std::optional<Straggler>& straggler) {
+  return find_suspect(overdue, ranks, straggler, "mark it as busy, or raise the time-out in [recovery]");
+}
+
+Fault explain_time_out(const Fault& time_out, std::vector<RankReport> left,
+                       const std::optional<Straggler>& straggler) {
+  // One that shows no stack may just be slow to die of the same time-out.
+  std::erase_if(left,
+                [](const RankReport& rank) { return !rank.frozen && (rank.waits || rank.stack.empty()); });
+  if (left.empty()) return time_out;
+  // Beside the rank that timed out, those that are stuck stand out even if they are alike.
+  left.push_back({.calls = INT64_MAX, .waits = true, .in_commit = true});
+  Fault fault = find_suspect("a collective timed out", left, straggler,
+                             "raise the collective's time-out: the `timeout` of init_process_group, or "
+                             "train.collective_timeout");
+  fault.detail += "; " + time_out.detail;
+  return fault;
+}
+
+}  // namespace run::diagnose

@@ -1,0 +1,210 @@
+#include "diagnose/log_patterns.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "base/text.hpp"
+
+namespace run::diagnose {
+namespace {
+
+using enum Blame;
+
+struct Symptom {
+  std::string_view signs;  // lower case, separated by |
+  Blame blame;
+  std::string_view hint;
+  Secondary echo = Secondary::kNone;
+};
+
+// The first that matches holds.
+constexpr auto kSymptoms = std::to_array<Symptom>({
+    {"cuda out of memory|hip out of memory|cuda error: out of memory|cublas_status_alloc_failed", kNone,
+     "a GPU ran out of memory: use a smaller batch or model, or more GPUs"},
+    {"uncorrectable ecc|uncorrectable nvlink|fallen off the bus|gpu is lost|cuda unknown error|"
+     "busy or unavailable|on each node, but finds",
+     kNode, "a GPU of this node is missing or faulty; if it stays so, tell the cluster's staff"},
+    {"illegal memory access|device-side assert|misaligned address|unspecified launch failure", kMaybe,
+     "a GPU kernel failed, most often over an index out of range; CUDA_LAUNCH_BLOCKING=1 in [env] shows "
+     "which"},
+    {"insufficient shared memory|killed by signal: bus error|unable to allocate shared memory|unable to "
+     "write to file </torch_",
+     kNone,
+     "the data loaders ran out of shared memory: use fewer workers or a lower prefetch_factor, or give a "
+     "container the node's /dev/shm"},
+    {"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing|unexpected pos ", kNone,
+     "the disk or your quota is full: free some space or lower checkpoint.keep, then resume; the older "
+     "checkpoints are whole"},
+    {"too many open files|received 0 items of ancdata", kNone,
+     "the program ran out of file descriptors, as data loaders often do: put `ulimit -n hard` in setup.rank, "
+     "or call torch.multiprocessing.set_sharing_strategy(\"file_system\")"},
+    {"dataloader worker (pid", kNone,
+     "a data loader's worker died, most often for lack of memory: raise resources.memory, or use fewer "
+     "workers; with num_workers=0 its own error shows"},
+    {"dataloader timed out", kNone,
+     "a data loader's worker was slower than the loader's `timeout`: check the file system that holds the "
+     "data, or raise it"},
+    {"cannot re-initialize cuda in forked subprocess", kNone,
+     "a data loader's worker used the GPU: keep the dataset on the CPU, or pass "
+     "multiprocessing_context=\"spawn\""},
+    {"expected to have finished reduction|were not used in producing the loss", kNone,
+     "some parameters got no gradient: freeze them, or have DDP look for them, with "
+     "strategy=\"ddp_find_unused_parameters_true\" in Lightning or ddp_find_unused_parameters=True in "
+     "Trainer"},
+    {"does not match the world size|in lightning, but the|but your machine only has", kNone,
+     "Lightning's devices and num_nodes differ from [resources]: make them match, or leave them out and set "
+     "run.framework = \"auto\""},
+    {"no valid checkpoint found in output directory", kNone,
+     "resume_from_checkpoint=True needs a checkpoint, which a new run lacks: drop it, since run.framework = "
+     "\"auto\" resumes by itself"},
+    {"already exists and is not empty", kNone,
+     "the script refuses an output folder that is in use, as it is after a restart: pass its "
+     "--overwrite_output_dir"},
+    {"weights only load failed", kNone,
+     "torch.load refuses a checkpoint that holds other objects than tensors: if the file is your own, load "
+     "it with weights_only=False"},
+    {"couldn't connect to 'https://huggingface|localentrynotfounderror|offlinemodeisenabled", kNone,
+     "the node cannot reach the Hugging Face Hub: download the files on a login node first, and set "
+     "HF_HUB_OFFLINE = \"1\" in [env]"},
+    {"gatedrepoerror|access a gated repo", kNone,
+     "that model needs your Hugging Face token: export HF_TOKEN before you submit"},
+    {"no api key configured|api_key not configured|run initialization has timed out", kNone,
+     "Weights & Biases cannot be reached from the node: set WANDB_MODE = \"offline\" in [env], or use `run "
+     "export`"},
+    {"mismatched input '=' expecting", kNone,
+     "Hydra takes a value with = in it only in quotes: write \"ckpt_path='{checkpoint}'\" in "
+     "recovery.resume_args"},
+    {"op.preamble.length|collective mismatch", kNone,
+     "the ranks made different collective calls: each must make the same ones, and callbacks must decide "
+     "alike"},
+    {"collective operation timeout|nccl operation timed out|ms for recv operation|ms for send operation",
+     kNone, "a collective timed out: another rank never joined it, or the network between them failed",
+     Secondary::kTimeOut},
+    {"ncclremoteerror|remote process exited|connection closed by peer|connection reset by peer|broken pipe|"
+     "gloo/transport|connection was likely closed|nccl communicator was aborted",
+     kNone, "another rank, or the network between them, went away first; see the other ranks' logs",
+     Secondary::kHangUp},
+    {"ncclsystemerror|ncclinternalerror|net/ib|no socket interface|ibv_", kMaybe,
+     "NCCL could not use the network: NCCL_DEBUG = \"INFO\" in [env] shows why, and launch.interface chooses "
+     "the interface"},
+    {"modulenotfounderror|no module named", kNone,
+     "a Python package is missing: activate its environment in setup.job, or install it"},
+    {"lmod has detected|unable to locate a modulefile|module(s) are unknown", kNone,
+     "that module is not on the compute nodes; `module avail` lists those that are"},
+    {"command not found|: not found|cannot start ", kNone,
+     "a command is missing: check its spelling, and load its module or environment in setup.job"},
+    {"error while loading shared libraries|cannot open shared object", kNone,
+     "a shared library is missing: load its module in setup.job, or set LD_LIBRARY_PATH"},
+});
+
+// Mistakes in a program, which any node would meet.
+constexpr std::string_view kMistakes =
+    "nameerror|syntaxerror|indentationerror|typeerror|attributeerror|keyerror|indexerror|importerror|"
+    "valueerror|"
+    "assertionerror|zerodivisionerror|unboundlocalerror|notimplementederror|has diverged";
+
+bool has_any(const std::string& text, std::string_view signs) {
+  return contains_any(text, split(signs, '|'));
+}
+
+const Symptom* symptom_in(std::string_view text) {
+  const auto* found = std::ranges::find_if(
+      kSymptoms, [said = lower(text)](const Symptom& symptom) { return has_any(said, symptom.signs); });
+  return found != kSymptoms.end() ? found : nullptr;
+}
+
+// The sentence first, since the lines before it may tell of trouble that the program got over.
+const Symptom* symptom_of(const Fault& fault) {
+  const Symptom* symptom = symptom_in(fault.detail);
+  if (symptom != nullptr || fault.cause == cause::kSignal || has_any(lower(fault.detail), kMistakes))
+    return symptom;
+  return symptom_in(fault.log_tail);
+}
+
+// The last line of Python's "ValueError: ...", an uncaught C++ exception's "what(): ...", or our "error:
+// ...".
+std::string exception_in(const Strings& lines) {
+  constexpr size_t kLongest = 400;
+  for (const std::string& whole : lines | std::views::reverse) {
+    std::string_view line = whole;
+    if (line.starts_with("[rank") && contains(line, "]: ")) line.remove_prefix(line.find("]: ") + 3);
+    for (const std::string_view prefix : {"error: ", "  what():  "}) {
+      if (line.starts_with(prefix)) return std::string(line.substr(prefix.size(), kLongest));
+    }
+    const std::string_view name = line.substr(0, line.find(':'));
+    const bool is_name = std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '.'; });
+    if (is_name && (name.ends_with("Error") || name.ends_with("Exception")))
+      return std::string(line.substr(0, kLongest));
+  }
+  return "";
+}
+
+}  // namespace
+
+Fault explain(Fault fault, std::string_view output) {
+  constexpr size_t kShown = 12;
+  fault.log_tail = last_lines(output, kShown);
+  // A rank that was killed from outside had no last word.
+  const bool spoke = fault.cause == cause::kExit || contains(fault.detail, "SIGABRT");
+  const std::string exception = spoke ? exception_in(split(output, '\n')) : "";
+  if (!exception.empty()) fault.detail += ": " + exception;
+  if (has_any(lower(exception), kMistakes)) fault.blame = kNone;
+  // run::train refuses to go on, or to save, once the loss or a weight is not finite.
+  if (contains(fault.detail, "training has diverged: ")) fault.cause = cause::kDiverged;
+  const Symptom* symptom = fault.cause == cause::kOom ? nullptr : symptom_of(fault);
+  if (symptom == nullptr) return fault;
+  if (fault.hint.empty()) fault.hint = symptom->hint;
+  fault.blame = symptom->blame;
+  return fault;
+}
+
+bool is_known_failure(const Fault& fault) { return symptom_in(fault.detail) != nullptr; }
+
+bool have_same_exception(const Fault& one, const Fault& other) {
+  const size_t at = one.detail.find(": ");
+  return at != std::string::npos && other.detail.ends_with(one.detail.substr(at));
+}
+
+bool are_of_one_kind(const Fault& one, const Fault& other) {
+  const auto kind = [](const Fault& fault) {
+    std::string text = fault.host.empty() ? fault.detail : replace_all(fault.detail, fault.host, "");
+    // The exception's message follows the second colon, and may hold addresses and random names.
+    text.resize(std::min(text.size(), text.find(": ", text.find(": ") + 1)));
+    std::erase_if(text, is_digit);
+    return text;
+  };
+  return kind(one) == kind(other);
+}
+
+bool is_program_error(const Fault& fault) {
+  const bool crashed = fault.cause == cause::kSignal && !contains_any(fault.detail, {"SIGKILL", "SIGTERM"});
+  return (fault.cause == cause::kExit || crashed) && !is_secondary(fault) && fault.blame != kNode;
+}
+
+Fault divergence_at(int64_t step) {
+  return {.cause = cause::kDiverged,
+          .detail = fmt::format("the loss diverged: it stopped being finite at step {}", step),
+          .hint =
+              "try a lower learning rate; if the run had a checkpoint before that step, `run resume --from "
+              "before-nan` goes back to it",
+          .step = step};
+}
+
+Fault loss_of_node(const std::string& host, const std::string& detail) {
+  return {.cause = cause::kNodeLost,
+          .host = host,
+          .detail = detail,
+          .hint = "the node has failed, is cut off from the network, or ran out of memory",
+          .blame = kNode};
+}
+
+Secondary secondary_in(const Fault& fault) {
+  const bool by_rank = fault.cause == cause::kExit || fault.cause == cause::kSignal;
+  const Symptom* symptom = by_rank ? symptom_of(fault) : nullptr;
+  return symptom != nullptr ? symptom->echo : Secondary::kNone;
+}
+
+}  // namespace run::diagnose

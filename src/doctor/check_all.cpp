@@ -1,0 +1,93 @@
+#include "doctor/check_all.hpp"
+
+#include <algorithm>
+#include "base/error.hpp"
+#include "base/process.hpp"
+#include "doctor/checks.hpp"
+#include "plan/config_warnings.hpp"
+#include "plan/job.hpp"
+#include "slurm/controller.hpp"
+#include "submit/new_run.hpp"
+#include "submit/program_arguments.hpp"
+#include "submit/program_checks.hpp"
+
+namespace run::doctor {
+
+namespace {
+
+using submit::Severity;
+
+// Returns false, having added the problem, if the work throws.
+bool passes(FindingSink& findings, const char* check, const std::function<void()>& work,
+            const std::string& remedy = "") {
+  try {
+    work();
+    return true;
+  } catch (const Error& error) {
+    findings.add({check, Severity::kProblem, error.what(), error.hint().empty() ? remedy : error.hint()});
+    return false;
+  }
+}
+
+}  // namespace
+
+Checked check_config_file(const std::string& file, const Strings& overrides, FindingSink& findings,
+                          const submit::Invocation& invocation) {
+  const Env& env = invocation.env;
+  std::vector<config::Config> configs;
+  int64_t points = 0;
+  std::vector<plan::Options> requests;
+  passes(findings, "config", [&] {
+    const config::Sweep sweep = submit::load_with_arguments(file, overrides, invocation);
+    points = std::ssize(sweep.points);
+    for (const config::Config& config : sweep.points)
+      submit::check_config(config, submit::world_size(config, {}));
+    findings.add(
+        {"config", Severity::kOk,
+         file + (sweep.keys.empty() ? "" : ", a sweep of " + count_of(std::ssize(sweep.points), "point"))});
+    for (const config::Config& config : sweep.points) {
+      for (const std::string& warning : plan::config_warnings(config))
+        findings.add({"config", Severity::kWarning, warning});
+      passes(findings, "inputs", [&] { submit::check_surroundings(config, env); });
+      findings.add(check_command(config, env));
+      const plan::Options request = plan::plan_job(config, {}).sbatch;
+      if (std::ranges::find(requests, request) != requests.end()) continue;
+      requests.push_back(request);
+      configs.push_back(config);
+    }
+    for (const std::string& warning : submit::check_program(sweep, env))
+      findings.add({"config", Severity::kWarning, warning});
+    findings.add(check_resumes(configs.front()));
+    findings.add(check_root(configs.front()));
+  });
+  return {configs, points};
+}
+
+void check_cluster(const Checked& checked, FindingSink& findings, const Env& env) {
+  const std::vector<config::Config>& configs = checked.configs;
+  if (!find_program("sbatch", env))
+    return findings.add({"Slurm", Severity::kProblem, "there is no sbatch on PATH",
+                         "go to a login node, or load Slurm's module; `run submit --local` needs none"});
+  const std::string cluster =
+      configs.empty() ? "" : plan::own_option(configs.front(), "clusters").value_or("");
+  std::vector<slurm::Partition> partitions;
+  const auto ask = [&] {
+    partitions = slurm::Controller(env, -1, std::chrono::seconds(10)).partitions(cluster);
+  };
+  if (!passes(findings, "Slurm", ask, "its controller may be down; try again later")) return;
+  findings.add({"Slurm", Severity::kOk, "it answers, with " + count_of(std::ssize(partitions), "partition")});
+  findings.add(check_libslurm(env));
+  for (const config::Config& config : configs) {
+    const int before = findings.problems();
+    for (const submit::Finding& finding :
+         submit::check_fit(config, submit::partition_of(config, env), partitions))
+      findings.add(finding);
+    // It takes some jobs that it will never start.
+    const submit::Finding verdict = check_with_sbatch(config, env);
+    if (verdict.severity != Severity::kOk || findings.problems() == before) findings.add(verdict);
+  }
+  if (configs.empty() || checked.points < 2) return;
+  if (const auto finding = check_queue_limit(configs.front(), checked.points, env)) findings.add(*finding);
+}
+
+}  // namespace run::doctor

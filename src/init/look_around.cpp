@@ -1,0 +1,36 @@
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "config/load.hpp"
+#include "config/unchecked_config.hpp"
+#include "init/starter.hpp"
+#include "slurm/controller.hpp"
+
+namespace run::init {
+
+Surroundings look_around(const Env& env) {
+  Surroundings here{.folder = fs::current_path().filename(),
+                    .has_scratch = lookup(env, "SCRATCH").has_value()};
+  for (const char* script : {"scripts/train.py", "src/train.py", "main.py", "train.py"}) {
+    if (is_file(script)) here.script = script;
+  }
+  const Json own = config::UncheckedConfig(user_config_dir(env).value_or("/") / "config.toml").all();
+  for (const auto& item : own.items()) here.already_set.push_back(item.key());
+  here.own_partition = config::plain_text(own.value("slurm.partition", Json("")));
+  const slurm::Controller controller(env, -1, std::chrono::seconds(10));
+  try {
+    here.partitions = controller.partitions();
+  } catch (const Error& error) {
+    warn("the config is not fitted to a cluster: {}",
+         find_program("sinfo", env) ? error.what() : "there is no Slurm here");
+    return here;
+  }
+  try {
+    here.accounts = controller.accounts();
+  } catch (const Error&) {
+    here.accounts.clear();  // the cluster keeps none
+  }
+  return here;
+}
+
+}  // namespace run::init

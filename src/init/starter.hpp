@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/env.hpp"
+#include "slurm/cluster.hpp"
+
+namespace run::init {
+
+// What `run init` has found out.
+struct Surroundings {
+  std::string folder;                        // its name
+  std::vector<slurm::Partition> partitions;  // none if there is no Slurm to ask
+  Strings accounts;                          // the default one first
+  std::string script;                        // the Python file that seems to be the program; may be empty
+  Strings already_set;                       // the keys of the user's own config, which lies under this one
+  std::string own_partition;                 // that it names
+  bool has_scratch = false;                  // $SCRATCH
+};
+
+// Looks at this folder, the user's own config and the cluster.
+Surroundings look_around(const Env& env);
+
+// A short config, with comments, for one GPU of this cluster.
+std::string starter_config(const Surroundings& here);
+
+}  // namespace run::init

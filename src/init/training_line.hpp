@@ -1,0 +1,21 @@
+#pragma once
+
+#include "init/launch_line.hpp"
+#include "init/unconverted_lines.hpp"
+
+namespace run::init {
+
+// A script, divided at the command that looks most like the training.
+struct DividedScript {
+  std::vector<plan::Statement> before;
+  plan::Statement training;
+  std::vector<plan::Statement> after;
+  LaunchLine launch;
+  Variables variables;  // as they stand at the training
+};
+
+// Nothing if no line starts a program. `variables` are those that the script starts with.
+std::optional<DividedScript> divide_at_training(const std::vector<plan::Statement>& statements,
+                                                Variables variables, LineNotes& not_converted);
+
+}  // namespace run::init

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "plan/shell.hpp"
+
+namespace run::init {
+
+// Parts of a script, each with its line and a reason.
+class LineNotes {
+ public:
+  void add(const plan::Statement& part, const std::string& reason) {
+    constexpr size_t kLongest = 80;
+    const std::string start = part.text.substr(0, std::min(kLongest, part.text.find('\n')));
+    const char* more = start.size() < part.text.size() ? " ..." : "";
+    notes_.emplace(part.line, printable(fmt::format("{}{} ({})", start, more, reason)));
+  }
+
+  // Each is like "line 12: what it was (why)".
+  Strings list() const {
+    Strings lines;
+    for (const auto& [line, note] : notes_) lines.push_back(fmt::format("line {}: {}", line, note));
+    return lines;
+  }
+
+ private:
+  std::multimap<size_t, std::string> notes_;
+};
+
+// What a config does not do as its script did.
+struct UnconvertedLines {
+  LineNotes not_converted;  // the user has to look at these
+  LineNotes not_needed;     // run does these itself
+};
+
+}  // namespace run::init

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/text.hpp"
+
+// Reading bash, as far as converting a job script needs.
+namespace run::plan {
+
+struct Word {
+  std::string raw;
+  std::string text;          // without its quotes and escapes
+  bool literal = true;       // bash would expand nothing in it
+  bool is_operator = false;  // |, &&, ; or a redirection
+};
+using Words = std::vector<Word>;
+
+// Comments are dropped, and a line break is the operator ";".
+Words shell_words(std::string_view text);
+
+// As they were written.
+std::string shell_text(const Words& words);
+
+// A part of a word: either plain text, or one expansion such as $NAME, ${NAME:-1} or $(date).
+struct Piece {
+  std::string text;
+  bool is_expansion = false;
+  bool is_quoted = false;
+  size_t offset = 0;  // in the word as it was written
+};
+using Pieces = std::vector<Piece>;
+Pieces pieces_of(std::string_view raw_word);
+
+// A command, an if, a loop or a function, with all of its lines.
+struct Statement {
+  size_t line = 0;
+  std::string text;
+  bool must_succeed = false;  // && joined it to the next one
+};
+// Throws a UsageError, which names `file`, if one never ends.
+std::vector<Statement> shell_statements(const std::string& script, const std::string& file);
+
+// What stands between the ;, && and line breaks of a statement, without keywords such as `if` and `do`.
+struct Command {
+  Words words;
+  std::string separator;  // the operator after it, if there is one
+};
+std::vector<Command> commands_in(std::string_view statement);
+
+// Whether it is an if, a loop, a group or a function.
+bool is_compound(std::string_view statement);
+
+// The name of the function that the statement defines.
+std::optional<std::string> function_in(std::string_view statement);
+
+// Whether one of these programs is started anywhere in the statement.
+bool calls(std::string_view statement, const Strings& programs);
+
+// Whether the text has $(command) or `command`.
+bool runs_command(std::string_view text);
+
+// The last part of a path.
+std::string program_name(const std::string& path);
+
+bool is_python(const std::string& word);
+
+}  // namespace run::plan

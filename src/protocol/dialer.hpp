@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/socket.hpp"
+#include "protocol/link.hpp"
+
+namespace run::protocol {
+
+// Finds the coordinator. It tries every port that the coordinator might have, each by itself, so that a
+// stranger who holds one of them and says nothing delays no one.
+class Dialer {
+ public:
+  using Found = std::function<void(std::unique_ptr<Link>)>;
+
+  // `found` gets an open link, and should destroy the dialer.
+  Dialer(Loop& loop, std::string host, const std::vector<int>& ports, Credentials credentials, Found found);
+  Dialer(const Dialer&) = delete;
+  Dialer& operator=(const Dialer&) = delete;
+  ~Dialer() = default;
+
+  // What has stood in the way so far.
+  std::string obstacle() const;
+  bool saw_other_key() const { return saw_other_key_; }
+
+ private:
+  struct Line {
+    int port = 0;
+    size_t tries = 0;
+    std::string obstacle = "it did not answer";
+    std::unique_ptr<Link> link;
+    Loop::Handle timer;
+  };
+
+  void dial(Line& line);
+  void retry(Line& line, const std::string& obstacle);
+
+  Loop& loop_;
+  std::string host_;
+  std::vector<Address> addresses_;
+  Credentials credentials_;
+  Found found_;
+  std::vector<Line> lines_;
+  bool saw_other_key_ = false;
+};
+
+}  // namespace run::protocol

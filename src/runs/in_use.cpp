@@ -1,0 +1,96 @@
+#include "runs/in_use.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "runs/job_identity.hpp"
+
+namespace run::runs {
+namespace {
+
+using Verdict = std::optional<Blocker>;
+
+// Not being able to tell counts as occupied.
+Verdict unless_sure(const std::function<Verdict()>& ask) {
+  try {
+    return ask();
+  } catch (const Error& error) {
+    return Blocker{error.what(),
+                   "try again from where it ran; if you know that it has ended, resume with --force", false};
+  }
+}
+
+Verdict process_verdict(const store::Process& process, const Probes& probes) {
+  if (!probes.is_running(process)) return std::nullopt;
+  return Blocker{fmt::format("process {} on {} is running it", process.pid, process.host),
+                 "wait for it, or end it"};
+}
+
+Verdict job_verdict(const slurm::Job& job, const Probes& probes) {
+  if (!probes.job_state(job).is_alive()) return std::nullopt;
+  return Blocker{fmt::format("its job {} is still queued or running", job.id),
+                 "wait for it, or end it with: run stop " + job.id};
+}
+
+Verdict attempt_verdict(const store::Attempt& attempt, const Probes& probes) {
+  if (attempt.final_state()) return std::nullopt;
+  if (!attempt.job_id) return process_verdict(attempt.process, probes);
+  Verdict job = job_verdict({*attempt.job_id, attempt.cluster}, probes);
+  // An allocation outlives what is started in it.
+  return job && !attempt.batch ? process_verdict(attempt.process, probes) : job;
+}
+
+}  // namespace
+
+bool is_running_here(const store::Process& process, const store::RunFolder& folder) {
+  if (process.host != host_name())
+    throw Error(fmt::format("process {} on {} cannot be seen from here", process.pid, process.host));
+  return process.runs_here() && is_process_of(process, folder);
+}
+
+Probes real_probes(const store::RunFolder& folder, const Env& env) {
+  return {[=](const store::Process& process) { return is_running_here(process, folder); },
+          [=](const slurm::Job& job) {
+            const slurm::JobState state = slurm::Controller(env).state(job);
+            return is_job_of(state, folder, store::read_history(folder)) ? state : slurm::JobState();
+          },
+          [=] {
+            return job_of_launch(slurm::Controller(env).queue({getuid()}), folder,
+                                 store::read_history(folder));
+          }};
+}
+
+Verdict launch_blocker(const store::History& history, const Probes& probes) {
+  return unless_sure([&]() -> Verdict {
+    const store::Launch* launch = history.current_launch();
+    const store::Attempt* attempt = history.current_attempt();
+    if (attempt != nullptr) {
+      if (Verdict verdict = attempt_verdict(*attempt, probes)) return verdict;
+    }
+    if (launch == nullptr) return std::nullopt;
+    // Once a launch has led to its attempt, the attempt speaks for it.
+    const bool began = std::ranges::any_of(history.attempts, [&](const store::Attempt& one) {
+      return one.launch == launch->number && (!launch->job_id || one.job_id == launch->job_id);
+    });
+    if (began) return std::nullopt;
+    if (launch->job_id && !launch->local) return job_verdict({*launch->job_id, launch->cluster}, probes);
+    if (!launch->answered) {
+      if (Verdict verdict = process_verdict(launch->process, probes)) return verdict;
+    }
+    const auto job = launch->local ? std::nullopt : probes.find_job();
+    return job ? job_verdict(*job, probes) : std::nullopt;
+  });
+}
+
+Verdict attempt_blocker(const store::History& history, const std::optional<std::string>& job_id,
+                        const Probes& probes) {
+  // Attempts of earlier launches were checked by the resume that made this one.
+  const store::Attempt* attempt = history.current_attempt();
+  if (attempt == nullptr || (attempt->batch && attempt->job_id == job_id)) return std::nullopt;
+  return unless_sure([&] { return attempt_verdict(*attempt, probes); });
+}
+
+}  // namespace run::runs

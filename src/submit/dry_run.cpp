@@ -1,0 +1,66 @@
+#include "submit/dry_run.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "plan/array.hpp"
+#include "plan/rank.hpp"
+#include "plan/script.hpp"
+#include "slurm/cluster.hpp"
+#include "submit/new_run.hpp"
+
+namespace run::submit {
+namespace {
+
+std::string future_arrays(const std::vector<config::Config>& points, bool has_dependencies) {
+  const config::Config& first = points.front();
+  const store::Sweep sweep{fs::path(first.text("run.root")) / first.text("run.name") / "sweep_N"};
+  std::vector<plan::Point> planned;
+  planned.reserve(points.size());
+  for (const config::Config& config : points)
+    planned.push_back({std::ssize(planned), future_job(config, sweep.point(std::ssize(planned)))});
+  std::string text;
+  size_t number = 0;
+  for (const plan::Array& array :
+       plan::plan_arrays(planned, slurm::read_array_limit(""), first.find<int64_t>("slurm.max_parallel")))
+    text += plan::render_array(array, planned, sweep.dir / "arrays" / std::to_string(number++)) + "\n";
+
+  const std::string script = "run_0/job.sbatch, for one:\n\n" +
+                             std::string(trim(plan::render_script(planned.front().job, has_dependencies)));
+  for (const std::string& line : split(script, '\n')) text += line.empty() ? "#\n" : "# " + line + "\n";
+  return text;
+}
+
+}  // namespace
+
+// The script may be meant for another machine, so what this one lacks is only worth a warning here.
+int dry_run(const config::Sweep& sweep, bool has_dependencies, const Env& env) {
+  try {
+    for (const config::Config& config : sweep.points) check_surroundings(config, env, has_dependencies);
+  } catch (const UsageError& error) {
+    warn("{}", error.what());
+  }
+  const config::Config& first = sweep.points.front();
+  const fs::path runs = fs::path(first.text("run.root")) / first.text("run.name");
+  Strings command = plan::future_command(first, sweep.keys.empty() ? runs / "run_N" : runs / "sweep_N/run_0");
+  std::ranges::transform(command, command.begin(), shell_quote);
+  note("each rank{} runs: {}", sweep.keys.empty() ? "" : " of run_0", join(command, " "));
+  if (sweep.keys.empty()) {
+    write_stdout(plan::render_script(future_job(sweep.points.front()), has_dependencies));
+    return 0;
+  }
+  std::string points;
+  for (size_t number = 0; number < sweep.points.size(); ++number) {
+    points += fmt::format("\n  run_{}", number);
+    for (const std::string& key : sweep.keys) {
+      if (sweep.points[number].has(key))
+        points += fmt::format(" {}={}", key, to_line(sweep.points[number].value(key)));
+    }
+  }
+  note("a sweep of {}:{}", count_of(std::ssize(sweep.points), "point"), points);
+  write_stdout(future_arrays(sweep.points, has_dependencies));
+  return 0;
+}
+
+}  // namespace run::submit

@@ -1,0 +1,121 @@
+#include "submit/enqueue.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "plan/array.hpp"
+#include "runs/job_identity.hpp"
+#include "slurm/controller.hpp"
+#include "submit/new_run.hpp"
+#include "supervisor/dependencies.hpp"
+#include "supervisor/requeue.hpp"
+
+namespace run::submit {
+namespace {
+
+slurm::Answer ask_slurm(const fs::path& script, const Ready& first, const Strings& after_jobs, const Env& env,
+                        const Signals& signals) {
+  const config::Config& config = first.config;
+  const Strings options = plan::names_of(plan::plan_job(config, {}).sbatch);
+  slurm::Answer answer = slurm::submit(script, slurm::submission_env(env, options), signals.fd(),
+                                       supervisor::dependency_option(config, after_jobs));
+  if (answer.job || answer.refused) return answer;
+  try {
+    const slurm::Queue queue = slurm::Controller(env, signals.fd()).queue({getuid()});
+    if (const auto id = runs::find_job_running(queue, script, store::read_info(first.folder).run_id))
+      answer.job = {*id};
+  } catch (const Error&) {
+    answer.job.reset();  // it stays unclear
+  }
+  return answer;
+}
+
+void record_answers(std::vector<Ready>& runs, const Submission& submission) {
+  for (size_t i = 0; i < submission.runs.size(); ++i) {
+    slurm::Answer own = submission.answer;
+    if (own.job) own.job->id = submission.job_ids[i];
+    supervisor::record_answer(runs[submission.runs[i]].log, own);
+  }
+}
+
+int64_t array_limit(const config::Config& config, const Env& env, const Signals& signals) {
+  try {
+    const std::string cluster = plan::own_option(config, "clusters").value_or("");
+    return slurm::read_array_limit(
+        slurm::Controller(env, signals.fd(), std::chrono::seconds(20)).settings(cluster));
+  } catch (const Error&) {
+    return slurm::read_array_limit("");  // sbatch will say what is wrong
+  }
+}
+
+// Returns its script.
+fs::path write_array(const plan::Array& array, const std::vector<plan::Point>& points,
+                     std::vector<Ready>& runs, const store::Sweep& sweep) {
+  const fs::path dir = store::make_array_dir(sweep);
+  fs::path script = dir / "array.sbatch";
+  replace_file(script, plan::render_array(array, points, dir));
+  for (const plan::Array::Task& task : array.tasks) {
+    fs::create_directory_symlink(runs[task.point].folder.dir.lexically_relative(dir),
+                                 dir / std::to_string(task.id));
+    runs[task.point].log.in_array(script, task.id, points[array.tasks.front().point].job.run_id);
+  }
+  return script;
+}
+
+std::vector<Submission> enqueue_sweep(LaunchRequest& request, const store::Sweep& sweep, const Env& env,
+                                      const Signals& signals) {
+  std::vector<Ready>& runs = request.runs;
+  std::vector<plan::Point> points;
+  points.reserve(runs.size());
+  for (const Ready& run : runs) {
+    points.push_back({store::number_after(store::kRunPrefix, run.folder.dir.filename().native()).value_or(0),
+                      job_for(run.config, run.folder, store::read_info(run.folder))});
+  }
+  const int64_t limit = array_limit(runs.front().config, env, signals);  // with 0, each point is a plain job
+  std::vector<Submission> submissions;
+  for (const plan::Array& array : plan::plan_arrays(
+           points, std::max<int64_t>(limit, 1), runs.front().config.find<int64_t>("slurm.max_parallel"))) {
+    Submission submission;
+    for (const plan::Array::Task& task : array.tasks) submission.runs.push_back(task.point);
+    if (submissions.empty() || submissions.back().answer.job) {
+      const Ready& first = runs[submission.runs.front()];
+      Strings after = request.earlier.jobs;
+      for (const size_t earlier : array.after)
+        after.push_back(submissions[earlier].answer.job.value_or(slurm::Job{}).id);
+      try {
+        const fs::path script = limit > 0 ? write_array(array, points, runs, sweep) : first.folder.script();
+        submission.answer = ask_slurm(script, first, after, env, signals);
+      } catch (const std::exception& error) {
+        if (submissions.empty()) throw;
+        submission.answer = {.refused = true,
+                             .message = error.what()};  // the earlier arrays need their folders
+      }
+    } else {
+      submission.answer = {.refused = true, .message = submissions.back().answer.message};
+    }
+    if (const auto& job = submission.answer.job) {
+      for (const plan::Array::Task& task : array.tasks)
+        submission.job_ids.push_back(limit > 0 ? fmt::format("{}_{}", job->id, task.id) : job->id);
+    }
+    record_answers(runs, submissions.emplace_back(std::move(submission)));
+  }
+  return submissions;
+}
+
+}  // namespace
+
+std::vector<Submission> enqueue(LaunchRequest& request, const Env& env, const Signals& signals) {
+  for (Ready& run : request.runs) {
+    if (!request.earlier.dirs.empty()) run.log.waiting(request.earlier.dirs);
+  }
+  if (request.sweep) return enqueue_sweep(request, *request.sweep, env, signals);
+  const Ready& run = request.runs.front();
+  Submission submission{.runs = {0},
+                        .answer = ask_slurm(run.folder.script(), run, request.earlier.jobs, env, signals)};
+  if (submission.answer.job) submission.job_ids = {submission.answer.job->id};
+  record_answers(request.runs, submission);
+  return {submission};
+}
+
+}  // namespace run::submit

@@ -1,0 +1,128 @@
+#include "submit/fit.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "plan/job.hpp"
+
+namespace run::submit {
+namespace {
+
+using config::Config;
+using slurm::NodeKind;
+using slurm::Partition;
+
+Finding time_fit(const Config& config, const Partition& partition) {
+  const auto& most = partition.max_time;
+  const std::string limit = partition.name + (most ? " allows " + format_duration(*most) : " has no limit");
+  if (!config.has("resources.time")) return {"time", Severity::kOk, "the partition's default; " + limit};
+  const std::string asked = fmt::format("{} asked for; {}", config.text("resources.time"), limit);
+  if (!most || config.limit("resources.time").value_or(Duration::max()) <= *most)
+    return {"time", Severity::kOk, asked};
+  // A QOS may lift the partition's limit.
+  return {"time", config.has("slurm.qos") ? Severity::kWarning : Severity::kProblem, asked,
+          fmt::format("set resources.time = \"{}\": a resumable run is requeued as often as it needs",
+                      format_duration(*most))};
+}
+
+// One thing that each node must have.
+struct Need {
+  const char* check;
+  int64_t amount;
+  std::function<int64_t(const NodeKind&)> has;
+  std::function<std::string(int64_t)> words;
+  std::string remedy;
+};
+
+std::vector<Need> needs_of(const Config& config, const Partition& partition) {
+  const auto type = config.find<std::string>("resources.gpu_type");
+  const int64_t gpus =
+      config.text("slurm.gpu_request") == "none" ? 0 : config.integer("resources.gpus_per_node");
+  Strings types;
+  for (const NodeKind& kind : partition.kinds) {
+    for (const auto& [name, count] : kind.gpus) {
+      if (!name.empty() && !has(types, name)) types.push_back(name);
+    }
+  }
+  std::string other_type;
+  if (type && !has(types, *type))
+    other_type = types.empty() ? "remove resources.gpu_type, "
+                               : "set resources.gpu_type to one of " + join(types, ", ") + ", ";
+  int64_t memory = config.has("resources.memory") ? config.bytes("resources.memory") : 0;
+  if (config.has("resources.memory_per_gpu"))
+    memory = std::min(config.bytes("resources.memory_per_gpu"), int64_t{1} << 50) * gpus;
+  const auto cpus = config.find<int64_t>("resources.cpus_per_rank");
+  return {{"GPUs", gpus, [type](const NodeKind& kind) { return kind.gpu_count(type); },
+           [type](int64_t count) { return count_of(count, type ? *type + " GPU" : "GPU"); },
+           other_type.empty() ? "lower resources.gpus_per_node and use more nodes, " : other_type},
+          {"CPUs", cpus ? *cpus * config.ranks_per_node() : config.tasks_per_node(), &NodeKind::cpus,
+           [](int64_t count) { return count_of(count, "CPU"); },
+           "lower resources.cpus_per_rank or resources.ranks_per_node, "},
+          {"memory", memory, &NodeKind::memory,
+           [](int64_t bytes) { return fmt::format("{:.4g}G", static_cast<double>(bytes) / 0x1p30); },
+           "ask for less memory in [resources], "}};
+}
+
+Findings fit_of(const Config& config, const Partition& partition) {
+  Findings findings{{"partition", Severity::kOk, partition.name + ": " + partition.describe()},
+                    time_fit(config, partition)};
+  if (!partition.is_up)
+    findings.front() = {"partition", Severity::kProblem, partition.name + " is not up",
+                        "wait, or change slurm.partition"};
+  std::vector<NodeKind> kinds = partition.kinds;
+  for (const Need& need : needs_of(config, partition)) {
+    if (need.amount == 0 || kinds.empty()) continue;
+    const int64_t most = need.has(std::ranges::max(kinds, {}, need.has));
+    findings.push_back({need.check, most >= need.amount ? Severity::kOk : Severity::kProblem,
+                        fmt::format("{} on each node; {} has up to {}", need.words(need.amount),
+                                    partition.name, need.words(most)),
+                        most >= need.amount ? "" : need.remedy + "or change slurm.partition"});
+    if (most >= need.amount)
+      std::erase_if(kinds, [&](const NodeKind& kind) { return need.has(kind) < need.amount; });
+  }
+  int64_t fitting = 0;
+  for (const NodeKind& kind : kinds) fitting += kind.count;
+  const int64_t most = std::min(fitting, partition.max_nodes.value_or(fitting));
+  const int64_t nodes = config.integer("resources.nodes") + config.integer("resources.spare_nodes");
+  const bool fits = nodes <= most && nodes >= partition.min_nodes;
+  findings.push_back({"nodes", fits ? Severity::kOk : Severity::kProblem,
+                      fmt::format("{} asked for; {} can give one job {} to {} such", count_of(nodes, "node"),
+                                  partition.name, std::max<int64_t>(1, partition.min_nodes), most),
+                      fits ? "" : "change resources.nodes or resources.spare_nodes, or slurm.partition"});
+  return findings;
+}
+
+}  // namespace
+
+std::string partition_of(const Config& config, const Env& env) {
+  const plan::Options request = plan::plan_job(config, {}).sbatch;
+  const auto named = std::ranges::find(request, "partition", &plan::Option::name);
+  return (named != request.end() ? named->value : lookup(env, "SBATCH_PARTITION")).value_or("");
+}
+
+Findings check_fit(const Config& config, const std::string& partition,
+                   const std::vector<Partition>& partitions) {
+  Strings names;
+  for (const Partition& one : partitions) names.push_back(one.name);
+  std::vector<Findings> choices;
+  for (const std::string& name : split(partition, ',')) {
+    const auto found = std::ranges::find_if(
+        partitions, [&](const Partition& one) { return name.empty() ? one.is_default : one.name == name; });
+    if (found != partitions.end()) {
+      choices.push_back(fit_of(config, *found));
+    } else {
+      // A site's filter may choose one for a job that names none.
+      return {{"partition", name.empty() ? Severity::kWarning : Severity::kProblem,
+               name.empty() ? "the config names none, and the cluster has no default"
+                            : "there is no partition " + name,
+               "set slurm.partition to one of " + join(names, ", ")}};
+    }
+  }
+  return std::ranges::min(choices, {}, [](const Findings& findings) {
+    return std::ranges::count(findings, Severity::kProblem, &Finding::severity);
+  });
+}
+
+}  // namespace run::submit

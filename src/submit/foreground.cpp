@@ -1,0 +1,91 @@
+#include "submit/foreground.hpp"
+
+#include <array>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "base/process_tree.hpp"
+#include "base/signals.hpp"
+#include "config/load.hpp"
+#include "runs/notify.hpp"
+#include "store/run_info.hpp"
+#include "view/ending.hpp"
+
+namespace run::submit {
+namespace {
+
+// Copies to stderr what is added to a log from now on.
+class Follower {
+ public:
+  explicit Follower(const fs::path& log) : file_(open_for_append(log)), offset_(size_of(file_)) {}
+
+  int fd() const { return file_.get(); }
+
+  void catch_up() {
+    std::array<char, 16384> buffer{};
+    // Only as far as the log goes now, or a rank that never pauses would keep us from our signals.
+    for (const off_t end = size_of(file_); offset_ < end;) {
+      const size_t count = read_at(file_, offset_, buffer.data(), buffer.size());
+      if (count == 0) break;
+      write_stderr({buffer.data(), count});
+      offset_ += static_cast<off_t>(count);
+    }
+  }
+
+ private:
+  Fd file_;
+  off_t offset_;
+};
+
+// For a run that was interrupted in setup.job, before it had a supervisor to say so.
+void record_early_stop(const store::RunFolder& folder, const std::string& reason, const Env& env) {
+  const store::History history = store::read_history(folder);
+  const store::Launch* launch = history.current_launch();
+  if (launch == nullptr || history.current_attempt() != nullptr ||
+      store::request_for(history.requests, launch->number, launch->job_id))
+    return;
+  store::record_request(folder, {.launch = launch->number, .job_id = launch->job_id});
+  runs::notify(folder, config::load_frozen(folder.config(), {}, env), store::State::kStopped, reason, env);
+}
+
+}  // namespace
+
+int run_in_foreground(const store::RunFolder& folder, const Strings& command, Env env) {
+  const Signals signals = Signals::for_parent();
+  adopt_orphans();
+  Follower rank_log(folder.rank_log(0));
+  Follower job_log(folder.job_log());
+  const store::RunInfo info = store::read_info(folder);
+  const fs::path cwd = info.work_dir(folder);
+  if (std::error_code error; !fs::equivalent(env["PWD"], cwd, error)) env["PWD"] = cwd;
+  const pid_t supervisor = spawn({.argv = command,
+                                  .env = env,
+                                  .cwd = cwd,
+                                  .out = job_log.fd(),
+                                  .err = job_log.fd(),
+                                  .death_signal = SIGTERM});
+  std::optional<Exit> exit;
+  std::optional<int> interruption;
+  while (!exit) {
+    const auto signal = signals.next(Duration(100));
+    if (signal && *signal != SIGCHLD && !Signals::is_warning(*signal)) {
+      interruption = signal;
+      kill(-supervisor, *signal);  // the group: before the supervisor, it may be a line of set-up
+    }
+    while (const auto ended = reap()) {
+      if (ended->pid == supervisor) exit = ended->exit;
+    }
+    if (exit) kill_descendants();
+    rank_log.catch_up();
+    job_log.catch_up();
+  }
+  store::check_holds_run(folder, info.run_id);
+  const std::string cause =
+      interruption ? "it got " + signal_name(*interruption) : "its supervisor " + exit->describe();
+  if (interruption) record_early_stop(folder, cause, env);
+  const int status = view::report_ending(folder, cause, 0);
+  return status != 0 && interruption ? kExitInterrupted : status;
+}
+
+}  // namespace run::submit

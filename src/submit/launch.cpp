@@ -1,0 +1,214 @@
+#include "submit/launch.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "plan/config_warnings.hpp"
+#include "plan/rank.hpp"
+#include "plan/script.hpp"
+#include "protocol/auth.hpp"
+#include "submit/enqueue.hpp"
+#include "submit/foreground.hpp"
+#include "submit/here.hpp"
+#include "submit/new_run.hpp"
+#include "supervisor/dependencies.hpp"
+#include "view/ending.hpp"
+#include "view/waiting.hpp"
+
+namespace run::submit {
+namespace {
+
+store::Target target_of(const LaunchRequest& request) {
+  store::Target target{.sweep = request.sweep};
+  for (const Ready& run : request.runs) target.runs.push_back(run.folder);
+  return target;
+}
+
+// `jobs` has an entry for each run.
+void commit(const LaunchRequest& request, const std::vector<std::optional<std::string>>& jobs,
+            const std::set<size_t>& refused, const Env& env) {
+  request.committed(refused);
+  const store::RunFolder& first = request.runs.front().folder;
+  if (store::number_after(store::kRunPrefix, first.dir.filename().native()))
+    store::remember_root(first.root(), env);
+  std::string lines;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const std::string dir = request.runs[i].folder.dir;
+    lines += (request.options.json ? to_line({{"run_dir", dir}, {"job_id", or_null(jobs[i])}}) : dir) + "\n";
+  }
+  write_stdout(lines);
+}
+
+// A sweep's points run one after another.
+int launch_in_foreground(LaunchRequest& request, const Env& env) {
+  const auto job = request.options.here ? layout::job_id(env) : std::nullopt;
+  for (Ready& run : request.runs) {
+    if (request.sweep) run.log.in_line();
+    if (job) run.log.submitted(*job, "");
+  }
+  commit(request, {request.runs.size(), job}, {}, env);
+  const int64_t nodes = request.runs.front().config.integer("resources.nodes");
+  if (!job && nodes > 1) note("--local runs the ranks of one node, not of {}", nodes);
+  int status = 0;
+  for (const Ready& run : request.runs) {
+    if (store::read_history(run.folder).launch_number() != run.log.number()) continue;  // it has been resumed
+    if (status == kExitInterrupted) {
+      store::record_request(run.folder, {.launch = run.log.number(), .job_id = job});
+      continue;
+    }
+    if (request.sweep) note("starting {}", run.folder.label());
+    status =
+        job ? run_in_foreground(run.folder, {"bash", run.folder.script()}, allocation_env(env))
+            : run_in_foreground(
+                  run.folder,
+                  plan::local_command(run.config, run.folder.dir, store::read_info(run.folder).run_id), env);
+  }
+  if (!request.sweep) return status;
+  const int whole =
+      view::report_sweep_ending(*request.sweep, runs::query_status(target_of(request).runs, {env}));
+  return status == kExitInterrupted ? status : whole;
+}
+
+Error refusal(const slurm::Answer& answer, const std::string& what, const std::string& hint) {
+  return Error(fmt::format("Slurm {} {}:\n  {}", slurm::is_unreachable(answer) ? "did not get" : "refused",
+                           what, replace_all(answer.message, "\n", "\n  ")),
+               slurm::is_unreachable(answer)
+                   ? "this machine does not reach a Slurm controller; try again, or add --local to run here"
+                   : hint);
+}
+
+// Says what became of the submissions, and returns whether Slurm took them all.
+bool tell_of(const std::vector<Submission>& submissions, const store::Target& target, bool is_new) {
+  Strings ids;
+  int64_t left = 0;
+  for (const Submission& submission : submissions) {
+    if (submission.answer.job) ids.push_back(submission.answer.job->id);
+    if (submission.answer.job && !submission.answer.message.empty())
+      write_stderr(printable(submission.answer.message) + "\n");
+    left += submission.answer.job ? 0 : std::ssize(submission.runs);
+  }
+  if (!ids.empty() && !target.sweep)
+    note("submitted {} as job {}; its output goes to {}", target.label(), ids.front(),
+         target.runs.front().rank_log(0).string());
+  if (!ids.empty() && target.sweep) {
+    note("submitted {} of {} as job {}; `run status {}` ranks them",
+         count_of(std::ssize(target.runs) - left, "point"), target.label(), join(ids, ", "),
+         shell_quote(target.label()));
+  }
+  if (left == 0) return true;
+  const slurm::Answer& answer = submissions[ids.size()].answer;
+  const std::string again = target.sweep && !is_new
+                                ? "the same command"
+                                : fmt::format("`run resume {}{}`", shell_quote(target.dir().string()),
+                                              target.sweep ? " --failed" : "");
+  report(answer.refused
+             ? refusal(answer, "the other " + count_of(left, "point"),
+                       again + " submits them, once Slurm has room")
+             : Error("it is unclear whether Slurm took the job, so its folder stays:\n  " + answer.message,
+                     "when Slurm answers again, " + again + " submits it unless it is in the queue"));
+  return false;
+}
+
+}  // namespace
+
+int64_t world_size(const config::Config& config, const LaunchOptions& options) {
+  return (options.local ? 1 : config.integer("resources.nodes")) * config.ranks_per_node();
+}
+
+void check_configs(const std::vector<config::Config>& configs, const LaunchOptions& options) {
+  Strings said;
+  for (const config::Config& config : configs) {
+    check_config(config, world_size(config, options));
+    for (const std::string& warning : plan::config_warnings(config)) {
+      if (!has(said, warning)) warn("{}", said.emplace_back(warning));
+    }
+  }
+}
+
+void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env) {
+  if (config.has("launch.node_rank")) {
+    config.reject("launch.node_rank", "launch.node_rank is for machines that you start by hand",
+                  "on each of them: run worker CONFIG|DIR launch.node_rank=N");
+  }
+  check_surroundings(config, env, /*inputs_may_come=*/!options.after.empty());
+  if (options.local) return;
+  if (options.here) check_allocation(config, env);
+  if (!options.here && !find_program("sbatch", env)) {
+    throw UsageError("there is no sbatch on PATH, so nothing was submitted",
+                     "add --local to run on this machine, or --here inside an allocation; submit --dry-run "
+                     "shows the job script");
+  }
+  const std::string master =
+      config.find<std::string>("launch.master_addr")
+          .value_or(lookup(plan::without_outer_rank(env, !options.here), "MASTER_ADDR").value_or(""));
+  if (config.integer("resources.nodes") > 1 &&
+      (master == "localhost" || master == "::1" || master.starts_with("127."))) {
+    throw UsageError("the master's address is " + master + ", which other nodes cannot reach",
+                     "unset MASTER_ADDR and launch.master_addr: run finds the master");
+  }
+  if (lookup(env, "RUN_KEY")) protocol::load_key(env);  // the workers would refuse it only in the job
+}
+
+std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env) {
+  if (options.after.empty()) return Earlier{};
+  std::vector<store::Target> targets;
+  for (const std::string& name : options.after) targets.push_back(store::find_target(name, env));
+  const std::vector<store::RunFolder> folders = store::runs_of(targets);
+  const supervisor::Wait wait =
+      supervisor::wait_for(runs::query_status(folders, {env, -1, std::chrono::minutes(1)}));
+  if (!wait.obstacle.empty())
+    throw UsageError("--after would wait for ever: " + wait.obstacle,
+                     "resume that first, or leave --after out; a resume leaves it out with --force");
+  if (options.in_foreground()) {
+    const auto ended =
+        runs::await_end(folders, env, Signals::endings(), {view::ProgressNotes(targets.front())});
+    if (!ended) return std::nullopt;
+    const std::string obstacle = supervisor::wait_for(*ended).obstacle;
+    if (!obstacle.empty()) throw Error("nothing was started, since " + obstacle);
+    return Earlier{};
+  }
+  if (!wait.elsewhere.empty()) {
+    throw UsageError(wait.elsewhere + " has no job of its own for Slurm to wait for",
+                     "run wait " + shell_quote(wait.elsewhere) + " && run submit ...");
+  }
+  if (!wait.check_error.empty())
+    throw Error("cannot tell what to wait for: " + wait.check_error, "try again");
+  Earlier earlier{.jobs = wait.jobs};
+  for (const store::RunFolder& folder : wait.jobs.empty() ? std::vector<store::RunFolder>() : folders)
+    earlier.dirs.push_back(folder.dir);
+  return earlier;
+}
+
+int launch(LaunchRequest& request, const Env& env, const Signals& signals) {
+  const LaunchOptions& options = request.options;
+  const Env clean = plan::without_outer_rank(env, !options.in_foreground());
+  if (options.in_foreground()) return launch_in_foreground(request, clean);
+
+  const store::Target target = target_of(request);
+  std::optional<view::LogReader> logs;
+  if (options.follow) {
+    logs.emplace(target, view::LogChoice{.lines = 0}, [](std::string_view text) {
+      write_stderr(text);
+      return true;
+    });
+  }
+  const std::vector<Submission> submissions = enqueue(request, clean, signals);
+  if (submissions.front().answer.refused) {
+    throw refusal(
+        submissions.front().answer, "the job",
+        "change [resources] or [slurm] in the config; `run doctor` checks them against the cluster");
+  }
+  std::vector<std::optional<std::string>> jobs(request.runs.size());
+  std::set<size_t> refused;
+  for (const Submission& submission : submissions) {
+    if (submission.answer.refused) refused.insert(submission.runs.begin(), submission.runs.end());
+    for (size_t i = 0; i < submission.job_ids.size(); ++i) jobs[submission.runs[i]] = submission.job_ids[i];
+  }
+  commit(request, jobs, refused, env);
+  if (!tell_of(submissions, target, request.runs.front().log.number() == 0))
+    return signals.next() ? kExitInterrupted : kExitFailed;
+  warn_if_unschedulable(request.runs, submissions, clean, signals);
+  return options.wait || options.follow ? view::wait_for_target(target, env, signals, logs ? &*logs : nullptr)
+                                        : 0;
+}
+
+}  // namespace run::submit

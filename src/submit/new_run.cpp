@@ -1,0 +1,160 @@
+#include "submit/new_run.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "base/error.hpp"
+#include "base/process.hpp"
+#include "config/rules.hpp"
+#include "config/toml.hpp"
+#include "config/training.hpp"
+#include "coordinator/metrics_follower.hpp"
+#include "plan/rank.hpp"
+#include "plan/script.hpp"
+#include "plan/setup.hpp"
+#include "store/programs.hpp"
+#include "store/snapshot.hpp"
+#include "submit/freeze_code.hpp"
+
+namespace run::submit {
+namespace {
+
+// A line that bash cannot parse would swallow those after it, and be blamed on the one before.
+void check_syntax(const config::Config& config, const char* key) {
+  static std::set<std::string> valid;  // else each point of a sweep would start bash for each line
+  const plan::Placeholders placeholders =
+      plan::placeholders_for(config, {}, {.run_dir = "x", .local_dir = "x"});
+  size_t number = 0;
+  for (const std::string& line : config.list(key)) {
+    ++number;
+    const std::string text = placeholders.fill_shell(line, key);
+    if (valid.contains(text)) continue;
+    const auto error = bash_syntax_error(text);
+    if (!error) {
+      valid.insert(text);
+      continue;
+    }
+    config.reject(key, fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line, *error),
+                  "each item must stand alone; put an if or a loop into one item");
+  }
+}
+
+// Unless the job will wait for a run that may write them.
+void check_first_inputs(const config::Config& config, const RunOptions& run_options) {
+  if (run_options.has_dependencies) return;
+  config::check_inputs(config);
+  config::check_first_weights(config);
+}
+
+void finish_folder(const store::RunFolder& folder, const config::Config& config, const store::RunInfo& info,
+                   const RunOptions& run_options) {
+  replace_file(folder.config(), config::to_toml(config));
+  replace_file(folder.script(),
+               plan::render_script(job_for(config, folder, info), run_options.has_dependencies));
+  store::write_info(folder, info);
+}
+
+store::RunInfo fill_folder(const store::RunFolder& folder, const config::Config& config,
+                           const std::optional<store::RunFolder>& peer, const RunOptions& run_options,
+                           const Invocation& invocation) {
+  store::RunInfo info = store::RunInfo::now(config.text("run.name"), invocation.argv);
+  info.snapshot_of = snapshot_source(config, info.cwd, run_options.job);
+  keep_programs(folder, config, peer, invocation.env);
+  freeze_code(folder, config, info, peer, invocation.env);
+  finish_folder(folder, config, info, run_options);
+  return info;
+}
+
+}  // namespace
+
+fs::path find_trainer(const config::Config& config, const Env& env) {
+  fs::path beside = own_program().parent_path() / "run-train";
+  if (is_file(beside)) return beside;
+  if (const auto found = find_program("run-train", env)) return *found;
+  config.reject("run.command", "run.command is not set, and there is no run-train beside run or on PATH",
+                "set run.command to your own program, or build run-train, which needs LibTorch");
+}
+
+void check_config(const config::Config& config, int64_t world_size) {
+  config::check_rules(config, world_size);
+  plan::check_ranks(config);
+  coordinator::check_metrics_settings(config);
+  future_job(config);
+}
+
+void check_surroundings(const config::Config& config, const Env& env, bool inputs_may_come) {
+  config::check_required_env(config, env);
+  if (!inputs_may_come) config::check_inputs(config);
+  for (const char* key : {plan::kJobSetup, plan::kNodeSetup, plan::kRankSetup}) check_syntax(config, key);
+}
+
+plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info) {
+  return plan::plan_job(config, {folder.dir, folder.job_log(), info.work_dir(folder), info.run_id});
+}
+
+plan::Job future_job(const config::Config& config, const std::optional<store::RunFolder>& folder) {
+  const fs::path cwd = fs::current_path();
+  return job_for(config,
+                 folder.value_or(
+                     store::RunFolder{fs::path(config.text("run.root")) / config.text("run.name") / "run_N"}),
+                 {.cwd = cwd, .snapshot_of = snapshot_source(config, cwd, true), .run_id = "RUN_ID"});
+}
+
+std::unique_ptr<store::NewRun> create_run(const config::Config& config, const RunOptions& run_options,
+                                          const Invocation& invocation) {
+  check_first_inputs(config, run_options);
+  auto run = std::make_unique<store::NewRun>(config.text("run.root"), config.text("run.name"));
+  fill_folder(run->folder(), config, run->previous(), run_options, invocation);
+  return run;
+}
+
+std::unique_ptr<store::NewRun> create_sweep(const config::Sweep& sweep, const RunOptions& run_options,
+                                            const Invocation& invocation) {
+  for (const config::Config& config : sweep.points) check_first_inputs(config, run_options);
+  const config::Config& first = sweep.points.front();
+  auto made =
+      std::make_unique<store::NewRun>(first.text("run.root"), first.text("run.name"), store::kSweepPrefix);
+  const store::Sweep record{made->folder().dir, epoch_seconds(), std::ssize(sweep.points),
+                            sweep.keys,         sweep.metric,    sweep.goal};
+  const store::RunFolder twin = record.point(0);
+  store::lay_out(twin);
+  const store::RunInfo shared = fill_folder(
+      twin, first, store::Sweep{made->previous().value_or(twin).dir}.point(0), run_options, invocation);
+  for (int64_t number = 1; number < record.points; ++number) {
+    if (Signals::ending_is_pending()) throw Error("the sweep was not submitted");
+    const config::Config& config = sweep.points[static_cast<size_t>(number)];
+    const store::RunFolder folder = record.point(number);
+    store::lay_out(folder);
+    if (snapshot_source(config, shared.cwd, run_options.job) != shared.snapshot_of) {
+      fill_folder(folder, config, twin, run_options, invocation);
+      continue;
+    }
+    // All get the code of one moment.
+    store::RunInfo info = shared;
+    info.run_id = store::new_run_id();
+    keep_programs(folder, config, twin, invocation.env);
+    if (info.snapshot_of) store::clone_snapshot(twin.code(), folder.code());
+    freeze_program(folder, config, info, twin);
+    finish_folder(folder, config, info, run_options);
+  }
+  store::write_sweep(record);
+  return made;
+}
+
+Ready claim_first_launch(const store::RunFolder& folder, const config::Config& config,
+                         const LaunchOptions& options, const Invocation& invocation) {
+  auto log = store::LaunchLog::claim(folder, 0, options.in_foreground(), invocation.argv);
+  if (!log) throw Error(folder.label() + " was resumed while it was being made");
+  return {folder, config, std::move(*log)};
+}
+
+void keep_programs(const store::RunFolder& folder, const config::Config& config,
+                   const std::optional<store::RunFolder>& peer, const Env& env) {
+  if (config.uses_recipe() && !is_file(folder.program("run-train")))
+    store::keep_program(folder, find_trainer(config, env), "run-train", peer);
+  store::keep_program(folder, "/proc/self/exe", "run", peer);
+  if (!config.uses_recipe()) store::keep_client(folder, peer);
+}
+
+}  // namespace run::submit

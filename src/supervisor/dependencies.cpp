@@ -1,0 +1,90 @@
+#include "supervisor/dependencies.hpp"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "plan/job.hpp"
+#include "supervisor/requeue.hpp"
+#include "supervisor/supervisor.hpp"
+
+namespace run::supervisor {
+namespace {
+
+Wait look_at_earlier(const Context& run, const Strings& dirs) {
+  std::vector<store::RunFolder> folders;
+  for (const std::string& dir : dirs) {
+    folders.push_back({dir});
+    if (!is_dir(folders.back().events())) return {.obstacle = dir + " is gone"};
+  }
+  constexpr Duration kLongestPause = std::chrono::minutes(10);  // the nodes are idle meanwhile
+  for (Duration pause = std::chrono::seconds(1);; pause *= 2) {
+    Wait wait = wait_for(runs::query_status(folders, {run.env, -1, std::chrono::minutes(1)}));
+    if (!wait.elsewhere.empty()) wait.obstacle = wait.elsewhere + " has been resumed outside the queue";
+    if (!wait.check_error.empty() && pause > kLongestPause)
+      wait.obstacle = "what it comes after cannot be checked on: " + wait.check_error;
+    if (wait.check_error.empty() || !wait.obstacle.empty()) return wait;
+    warn("{}; trying again in {}", wait.check_error, format_duration(pause));
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace
+
+Wait wait_for(const std::vector<runs::Run>& earlier) {
+  Wait wait;
+  std::map<std::string, Strings> by_array;
+  for (const auto& [folder, history, status] : earlier) {
+    // A job exits 0 only if its run has completed, and the events may be slow to show here.
+    if (status.state == store::State::kCompleted || (status.batch && status.in_slurm.name == "COMPLETED"))
+      continue;
+    if (status.has_ended()) {
+      wait.obstacle = fmt::format("{} is {}", folder.label(), name_of(status.state));
+    } else if (!status.batch) {
+      wait.elsewhere = folder.label();
+    } else if (status.job) {
+      by_array[split(status.job->id, '_').front()].push_back(status.job->id);
+    }
+    if (status.batch && !status.job && !status.has_ended())
+      wait.check_error = folder.label() + " has no job yet";
+    if (!status.check_error.empty()) wait.check_error = status.check_error;
+  }
+  for (const auto& [array, jobs] : by_array) wait.jobs.push_back(jobs.size() == 1 ? jobs.front() : array);
+  return wait;
+}
+
+Strings dependency_option(const config::Config& config, const Strings& jobs) {
+  if (jobs.empty()) return {};
+  const auto own = plan::own_option(config, "dependency");
+  return {"--dependency=afterany:" + join(jobs, ":") + (own ? "," + *own : "")};
+}
+
+int check_dependencies(const Context& run) {
+  const store::History history = store::read_history(run.folder);
+  const store::Launch* launch = history.current_launch();
+  if (launch == nullptr || launch->after.empty() || history.current_attempt() != nullptr) return 0;
+  if (store::request_for(history.requests, launch->number, run.allocation.job_id)) return kExitInterrupted;
+  Wait wait = look_at_earlier(run, launch->after);
+  if (wait.obstacle.empty() && wait.jobs.empty()) return 0;
+  if (wait.obstacle.empty()) {
+    note("what this run comes after goes on as job {}", join(wait.jobs, ", "));
+    wait.jobs.push_back(run.job().id);
+    const auto refusal =
+        submit_follow_up(run, {"--dependency=afterany:" + join(wait.jobs, ":")}, launch->after).refusal;
+    if (!refusal) return kExitInterrupted;
+    wait.obstacle = "Slurm would not take a job to wait on: " + *refusal;
+  }
+  const Fault fault{.cause = cause::kDependency,
+                    .detail = "it was not started, since " + wait.obstacle,
+                    .hint = "resume that run, and then this one"};
+  store::AttemptLog log = begin_attempt(run.folder, run.allocation, run.env, progress_of(run));
+  log.fault(fault);
+  log.ended(store::Outcome::kFailed, fault.detail);
+  end_run(run, log, {.state = store::State::kCancelled, .reason = fault.detail});
+  return kExitInterrupted;
+}
+
+}  // namespace run::supervisor

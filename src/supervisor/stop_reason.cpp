@@ -1,0 +1,58 @@
+#include "supervisor/stop_reason.hpp"
+
+#include <algorithm>
+
+#include "base/signals.hpp"
+
+namespace run::supervisor {
+namespace {
+
+Fault because(const char* cause, std::string detail) { return {.cause = cause, .detail = std::move(detail)}; }
+
+Fault preemption() { return because(cause::kPreempted, "the job was preempted"); }
+
+// While a job is COMPLETING, Slurm does not show the state that it will end in. What is not known to be
+// something else is a cancellation, which must never be undone.
+Fault reason_for_end(const slurm::JobState& job, const std::optional<int64_t>& grace_end) {
+  if (is_preempted(job)) {
+    const int64_t due = grace_end.value_or(job.preempt_time.value_or(0));
+    const bool at_due_time = job.end_time >= due && (grace_end || job.end_time <= due + 1);
+    if (job.name == "PREEMPTED" || (at_due_time && job.name != "CANCELLED")) return preemption();
+  }
+  if (job.name == "TIMEOUT" || job.reason == "TimeLimit")
+    return because(cause::kTimeLimit, "the job reached its time limit");
+  if (job.name == "NODE_FAIL" || job.reason == "NodeDown")
+    return because(cause::kNodeLost, "Slurm ended the job, since one of its nodes failed");
+  return because(cause::kCancelled, "the job was cancelled");
+}
+
+}  // namespace
+
+bool is_preempted(const slurm::JobState& job) {
+  // The time may be left over from an earlier life.
+  return job.preempt_time && (!job.is_running() || job.preempt_time >= job.start_time);
+}
+
+std::optional<Fault> reason_to_stop(const StopEvidence& signs) {
+  if (signs.request) {
+    return signs.request->cancel ? because(cause::kCancelled, "it was ended by `run cancel`")
+                                 : because(cause::kStopped, "it was stopped by `run stop`");
+  }
+  if (signs.insist) return because(cause::kCancelled, "it was told to end at once");
+  if (const auto& job = signs.job) {
+    if (signs.is_requeued() && job->name != "CANCELLED")
+      return is_preempted(*job) ? preemption()
+                                : because(cause::kRequeued, "the job was requeued from outside");
+    if (!job->is_running()) return reason_for_end(*job, signs.grace_end);
+    if (is_preempted(*job) && signs.signal == 0) return preemption();
+  }
+  if (signs.signal != 0) return because(cause::kInterrupted, "it got " + signal_name(signs.signal));
+  if (signs.near_total_time) return because(cause::kTotalTime, "it has used its resources.total_time");
+  if (signs.warned || signs.near_time_limit)
+    return because(cause::kTimeLimit, "the job's time limit is near");
+  return std::nullopt;
+}
+
+Duration margin_for(Duration limit, Duration wanted) { return std::min(wanted, limit / 3); }
+
+}  // namespace run::supervisor

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+namespace run::train {
+
+// Tells all ranks, through their store, that one has failed. It stands in for the worker where there is none:
+// a launcher need not end the others, and NCCL need not notice that a peer has gone.
+class FailureBroadcast {
+ public:
+  // `heard` is called from a thread of the alarm's own, with what has happened.
+  FailureBroadcast(c10::intrusive_ptr<c10d::Store> store, std::function<void(const std::string&)> heard);
+  FailureBroadcast(const FailureBroadcast&) = delete;
+  FailureBroadcast& operator=(const FailureBroadcast&) = delete;
+  ~FailureBroadcast();
+
+  // Returns the first cause, which may be another rank's.
+  std::string raise(const std::string& what);
+  // From here on it is no failure if the store closes.
+  void expect_end() { ending_ = true; }
+
+ private:
+  void listen();
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::function<void(const std::string&)> heard_;
+  std::atomic<bool> ending_ = false;
+  std::mutex mutex_;
+  std::condition_variable closed_;
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace run::train

@@ -1,0 +1,94 @@
+#include "view/latest_fault.hpp"
+
+#include <algorithm>
+#include "diagnose/log_patterns.hpp"
+#include "view/checkpoints.hpp"
+#include "view/ending.hpp"
+
+namespace run::view {
+
+namespace {
+
+std::optional<LatestFault> latest_fault(const store::History& history, const runs::Status& status) {
+  const store::Attempt* troubled = history.last_troubled();
+  const store::Attempt* current = history.current_attempt();
+  const bool unexplained = status.vanished && (current == nullptr || current != troubled || current->verdict);
+  if (unexplained && (status.state == store::State::kFailed || troubled == nullptr))
+    return LatestFault{runs::fault_of(status), current != nullptr && !current->verdict ? current : nullptr};
+  if (troubled == nullptr) return std::nullopt;
+  LatestFault finding{*troubled->first_cause(), troubled};
+  if (!finding.fault.step) finding.fault.step = troubled->last_step;
+  if (troubled->overdue) {
+    finding.fault.detail += ", and was killed when it had not stopped in time";
+    finding.fault.hint =
+        "have the program save and exit when it is told to stop, or raise recovery.stop_timeout";
+  }
+  return finding;
+}
+
+}  // namespace
+
+// A run can go wrong without any fault: its loss diverges, or it has to do without a checkpoint.
+std::optional<LatestFault> latest_trouble(const store::History& history, const runs::Status& status) {
+  auto finding = latest_fault(history, status);
+  if (finding && status.state == store::State::kFailed) return finding;
+  if (const auto step = diverged_step(history)) return LatestFault{diagnose::divergence_at(*step)};
+  if (finding &&
+      (finding->attempt == nullptr || !finding->attempt->ended_by_user() || finding->attempt->overdue))
+    return finding;
+  const Strings fall_backs = describe_fall_backs(history);
+  if (fall_backs.empty()) return finding;
+  return LatestFault{{.cause = cause::kCheckpoint, .detail = fall_backs.back()}};
+}
+
+Json fault_as_json(const store::RunFolder& folder, const LatestFault& finding, const store::History& history,
+                   const runs::Status& status) {
+  Json json = finding.fault;
+  json.erase("blame");
+  if (!finding.fault.log.empty()) json["log"] = (folder.logs() / finding.fault.log).string();
+  for (Json& value : json) {
+    if (value.is_string() && value.get<std::string>().empty()) value = nullptr;
+  }
+  json["attempt"] = finding.attempt != nullptr ? Json(finding.attempt->number) : Json();
+  json["time"] = finding.fault.time > 0 ? Json(finding.fault.time) : Json();
+  json["state"] = name_of(status.state);
+  json["run_dir"] = folder.dir.string();
+  json.update(fall_backs_json(history));
+  return json;
+}
+
+std::string fault_as_text(const store::RunFolder& folder, const LatestFault& finding,
+                          const store::History& history) {
+  const Fault& fault = finding.fault;
+  Strings when{"cause " + fault.cause};
+  if (finding.attempt != nullptr) when.push_back(fmt::format("attempt {}", finding.attempt->number));
+  if (fault.step) when.push_back(fmt::format("after step {}", *fault.step));
+  if (fault.time > 0) when.push_back(format_time(fault.time));
+  std::string text = fault.detail + "\n  " + join(when, ", ") + quoted_log(fault);
+  if (!fault.log.empty()) text += "\n  log: " + (folder.logs() / fault.log).string();
+  if (!fault.hint.empty()) text += "\n  hint: " + fault.hint;
+  if (finding.attempt != nullptr && finding.attempt->verdict) {
+    const store::Verdict& verdict = *finding.attempt->verdict;
+    if (verdict.action == store::Action::kRequeue) text += "\n  then: back to the queue";
+    if (verdict.reason != fault.detail)
+      text += (verdict.action == store::Action::kRequeue ? ", since " : "\n  then: ") + verdict.reason;
+  }
+  for (const std::string& line : describe_fall_backs(history)) {
+    if (line != fault.detail) text += "\n  checkpoints: " + line;
+  }
+  if (const auto step = diverged_step(history); step && fault.cause != cause::kDiverged)
+    text += "\n  also: " + diagnose::divergence_at(*step).detail;
+  constexpr size_t kShown = 5;
+  Strings earlier;
+  for (const store::Attempt& attempt : history.attempts) {
+    if (&attempt != finding.attempt && attempt.first_cause() != nullptr)
+      earlier.push_back(fmt::format("  attempt {}: {}", attempt.number, attempt.first_cause()->detail));
+  }
+  if (earlier.empty()) return text;
+  return fmt::format(
+      "{}\nother attempts{}:\n{}", text,
+      earlier.size() > kShown ? fmt::format(" (the last {} of {})", kShown, earlier.size()) : "",
+      join({earlier.end() - static_cast<ptrdiff_t>(std::min(kShown, earlier.size())), earlier.end()}, "\n"));
+}
+
+}  // namespace run::view

@@ -1,0 +1,92 @@
+#include "worker/stack_dump.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/process_tree.hpp"
+#include "diagnose/hang.hpp"
+#include "worker/program.hpp"
+
+namespace run::worker {
+namespace {
+
+// So that the ranks of every node stand still before the first one dies, which would wake the others.
+constexpr Duration kHeadStart{200};
+constexpr Duration kLook{20};
+constexpr int kLooks = 100;
+
+// Returns the log's new size.
+off_t append_to(const fs::path& log, const std::string& text) {
+  try {
+    const Fd file = open_for_append(log);
+    write_all(file.get(), text);
+    return size_of(file);
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+}  // namespace
+
+StackDump::StackDump(Loop& loop, std::vector<Subject> subjects, std::function<void(protocol::Report)> done)
+    : loop_(loop), subjects_(std::move(subjects)), done_(std::move(done)) {
+  for (Subject& subject : subjects_) {
+    std::string text =
+        "\nrun: the attempt hangs. This rank's processes, then the stacks of those that can show them:\n";
+    for (const ProcessInfo& process : tree_.family(subject.process.pid)) {
+      subject.report.frozen |= process.state == 'T' || process.state == 't';
+      text += fmt::format("  {} {}: state {}, in {}\n", process.pid, process.name, process.state,
+                          process_file(process.pid, "wchan"));
+      kill(process.pid, SIGSTOP);
+    }
+    subject.process.log_start = append_to(subject.process.log, text);
+  }
+  timer_ = loop_.after(kHeadStart, [this] { abort_programs(); });
+}
+
+void StackDump::abort_programs() {
+  std::vector<ProcessInfo> programs;
+  for (const Subject& subject : subjects_)
+    std::ranges::move(program_of(tree_, subject.process.pid, SIGABRT), std::back_inserter(programs));
+  abort_all(programs, [this] { read_stacks(); });
+}
+
+// The programs' children come second, so that their stacks are not taken for the programs'.
+void StackDump::read_stacks() {
+  protocol::Report report;
+  std::vector<ProcessInfo> children;
+  for (Subject& subject : subjects_) {
+    diagnose::read_stack(tail_of(subject.process.log, subject.process.log_start, size_t{1} << 20),
+                         subject.report);
+    report.ranks.push_back(subject.report);
+    std::ranges::move(tree_.descendants(subject.process.pid), std::back_inserter(children));
+  }
+  abort_all(children, [this, report] { done_(report); });
+}
+
+void StackDump::abort_all(const std::vector<ProcessInfo>& processes, const Loop::Callback& then) {
+  aborted_.clear();
+  for (const ProcessInfo& process : processes) {
+    const auto now = process_info(process.pid);
+    if (!now || now->start_time != process.start_time || !now->handles(SIGABRT)) continue;
+    const rlimit no_core{};
+    prlimit(process.pid, RLIMIT_CORE, &no_core, nullptr);
+    syscall(SYS_tgkill, process.pid, process.pid, SIGABRT);  // to its main thread
+    kill(process.pid, SIGCONT);
+    aborted_.push_back(process.pid);
+  }
+  await(kLooks, then);
+}
+
+void StackDump::await(int looks_left, const Loop::Callback& then) {
+  std::erase_if(aborted_, [](pid_t pid) { return process_stamp(pid).empty(); });
+  if (aborted_.empty() || looks_left == 0) return then();
+  timer_ = loop_.after(kLook, [this, looks_left, then] { await(looks_left - 1, then); });
+}
+
+}  // namespace run::worker

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "base/process_tree.hpp"
+#include "protocol/messages.hpp"
+#include "worker/ranks.hpp"
+
+namespace run::worker {
+
+// Has hung ranks write their stacks to their logs, which ends them, and reports what they were doing.
+// A program writes its stack on SIGABRT: Python through its fault handler, and run::train likewise.
+class StackDump {
+ public:
+  struct Subject {
+    Ranks::Process process;
+    protocol::RankReport report;
+  };
+
+  StackDump(Loop& loop, std::vector<Subject> subjects, std::function<void(protocol::Report)> done);
+
+ private:
+  void abort_programs();
+  void read_stacks();
+  void abort_all(const std::vector<ProcessInfo>& processes, const Loop::Callback& then);
+  void await(int looks_left, const Loop::Callback& then);
+
+  Loop& loop_;
+  std::vector<Subject> subjects_;
+  std::function<void(protocol::Report)> done_;
+  ProcessTree tree_ = ProcessTree::scan();
+  std::vector<pid_t> aborted_;
+  Loop::Handle timer_;
+};
+
+}  // namespace run::worker
