@@ -35,7 +35,7 @@ define configure
   echo "$$signature" >$(1)/.signature; }
 endef
 
-.PHONY: build install package demo chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint format bench docs deps clean env tools configure
+.PHONY: build install package demo simulate chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
@@ -57,7 +57,12 @@ test: configure tools
 	$(BUILD)/tests/unit-tests --gtest_brief=1
 	$(BUILD)/tests/train-tests --gtest_brief=1
 	! grep -qw avx512f /proc/cpuinfo || ATEN_CPU_CAPABILITY=avx2 $(BUILD)/tests/train-tests --gtest_brief=1 --gtest_filter='Layers.*'
+	$(BUILD)/tests/simulator 20000
 	$(PYTEST) -n $(LABS) tests/e2e $(PYTEST_ARGS)
+
+simulate: configure
+	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target simulator
+	$(BUILD)/tests/simulator $(or $(FAULTS),1000000) $(or $(SEED),0)
 
 # The release's own tests of its examples run against this build.
 test-upgrade: build tools
@@ -89,6 +94,7 @@ test-sanitize: env tools
 	$(call configure,build-sanitize,-DRUN_SANITIZE=ON -DRUN_TORCH=OFF -DCMAKE_BUILD_TYPE=None)
 	@$(CMAKE) --build build-sanitize -j $(JOBS)
 	build-sanitize/tests/unit-tests --gtest_brief=1
+	build-sanitize/tests/simulator 1000
 	RUN_BUILD="$(abspath build-sanitize)" $(PYTEST) -n $(LABS) tests/e2e -m 'not train and not release'
 
 # Needs no GPU: it links the CUDA variant and trains with it on the CPU. `run` is the same in both.

@@ -28,6 +28,12 @@ target_precompile_headers(unit-tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlo
 run_compile_together(unit-tests)
 add_dependencies(unit-tests fake-slurm-45 fake-slurm-46)
 
+file(GLOB simulator_sources CONFIGURE_DEPENDS simulator/*.cpp)
+add_executable(simulator ${simulator_sources})
+target_link_libraries(simulator PRIVATE run_worker run_supervisor)
+target_compile_options(simulator PRIVATE $<$<CONFIG:Release>:-O1>)
+run_compile_together(simulator)
+
 add_executable(controller tools/controller.cpp)
 target_link_libraries(controller PRIVATE run_slurm)
 

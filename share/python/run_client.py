@@ -24,6 +24,7 @@ it finds no checkpoint and asks for none. It needs Python 3.8 and nothing else.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import itertools
 import json
@@ -97,7 +98,8 @@ class _Connection:
             ) from error
         _state.connections.add(self)
         rank, world = _place()
-        self.send("hello", version=_VERSION, rank=rank, world=world, steps=steps, saving=saving)
+        fields = {"steps": steps, "says_goodbye": steps, "saving": saving}
+        self.send("hello", version=_VERSION, rank=rank, world=world, **fields)
         self.welcome = self.expect("welcome")
 
     def __enter__(self) -> _Connection:
@@ -140,6 +142,14 @@ class _Stepper(_Connection):
         self.calls = 0
         self.save_at: set[int] = set()
         self.stop_at = math.inf
+        atexit.register(self.say_goodbye)
+        if util := sys.modules.get("multiprocessing.util"):  # its children skip atexit
+            util.Finalize(None, self.say_goodbye, exitpriority=0)
+
+    def say_goodbye(self) -> None:
+        """Without it, the worker takes this process to have been killed."""
+        with contextlib.suppress(OSError):
+            self.send("goodbye")
 
     def step(self, number: int) -> Now:
         self.calls += 1

@@ -27,6 +27,11 @@ void Background::post(Work work, Then then) {
   posted_.notify_one();
 }
 
+size_t Background::waiting() {
+  const std::scoped_lock lock(mutex_);
+  return waiting_.size();
+}
+
 void Background::work_off() {
   std::unique_lock lock(mutex_);
   while (true) {

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -25,6 +26,20 @@ class Background {
 
   // `then` is called from the loop, with whatever the work threw.
   void post(Work work, Then then = nullptr);
+
+  // The same for work with a result. If it throws, the error is thrown again from the loop.
+  template <typename Call, typename Use>
+  void call(Call work, Use use) {
+    const auto result = std::make_shared<std::optional<decltype(work())>>();
+    post([result, work = std::move(work)] { result->emplace(work()); },
+         [result, use = std::move(use)](const std::optional<Error>& error) {
+           if (error) throw Error(*error);
+           if (*result) use(std::move(**result));
+         });
+  }
+
+  // How much work has not yet begun.
+  size_t waiting();
 
  private:
   struct Task {

@@ -38,6 +38,20 @@ constexpr const char* kTotalTime = "total_time";
 // How much a fault says against its host.
 enum class Blame : uint8_t { kNone, kMaybe, kNode };
 
+// What diagnose/log_patterns.cpp has recognised in a program's output. The last two are secondary: the rank
+// failed only because another one had, or the network between them.
+enum class Symptom : uint8_t { kNone, kKnownCause, kPeerClosed, kCollectiveTimeout };
+
+// The facts about a failed process that decisions may use. They never use a fault's sentences.
+struct Evidence {
+  int status = 0;
+  int signal = 0;
+  std::string exception;  // "KeyError: 'lr'"
+  Symptom symptom = Symptom::kNone;
+
+  bool operator==(const Evidence&) const = default;
+};
+
 // Why an attempt ended early.
 struct Fault {
   std::string cause;
@@ -50,6 +64,7 @@ struct Fault {
   std::optional<int64_t> step;
   Blame blame = Blame::kNone;
   double time = 0;  // when it was recorded
+  Evidence evidence;
 
   bool operator==(const Fault&) const = default;
 };

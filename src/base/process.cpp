@@ -27,6 +27,11 @@ Exit wait_for(pid_t pid) {
   return decode(status);
 }
 
+bool has_ended(pid_t pid) {
+  siginfo_t info{};
+  return waitid(P_PID, static_cast<id_t>(pid), &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
 std::vector<char*> pointers_to(Strings& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
@@ -72,14 +77,18 @@ Output collect(pid_t pid, Pipe out, Pipe err, Duration timeout, int cancel_fd) {
     if (count == 0 || (count < 0 && errno != EINTR)) source.fd = -1;
   };
   const auto deadline = Clock::now() + timeout;
-  while (polled[0].fd >= 0 || polled[1].fd >= 0) {
+  // A process may close its output and go on, so its end is looked for at growing intervals.
+  for (Duration pause{}; polled[0].fd >= 0 || polled[1].fd >= 0 || !has_ended(pid);) {
     const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
     output.timed_out = left <= Duration::zero();
     if (output.timed_out || polled[2].revents != 0) {
       kill(-pid, SIGKILL);
       break;
     }
-    if (poll(polled.data(), polled.size(), static_cast<int>(left.count())) <= 0) continue;
+    const bool has_output = polled[0].fd >= 0 || polled[1].fd >= 0;
+    if (!has_output) pause = std::min(pause + Duration(1), Duration(100));
+    if (poll(polled.data(), polled.size(), static_cast<int>((has_output ? left : pause).count())) <= 0)
+      continue;
     drain(polled[0], output.out);
     drain(polled[1], output.err);
   }
@@ -123,9 +132,9 @@ pid_t spawn(const Command& command) {
   throw_errno("cannot start " + command.argv.front(), failure.code);
 }
 
-std::optional<Reaped> reap() {
+std::optional<Reaped> reap(Children which) {
   int status = 0;
-  const pid_t pid = waitpid(-1, &status, WNOHANG);
+  const pid_t pid = waitpid(-1, &status, which == Children::kAll ? WNOHANG : WNOHANG | __WNOTHREAD);
   if (pid <= 0) return std::nullopt;
   return Reaped{pid, decode(status)};
 }

@@ -40,8 +40,11 @@ struct Reaped {
   Exit exit;
 };
 
+// Orphans count as the main thread's.
+enum class Children : uint8_t { kAll, kOfThisThread };
+
 // A child that has ended, if any has.
-std::optional<Reaped> reap();
+std::optional<Reaped> reap(Children which = Children::kAll);
 
 // Makes this process inherit the orphans among its descendants, so that none gets away.
 void adopt_orphans();

@@ -101,6 +101,16 @@ void kill_descendants_except(const std::vector<ProcessInfo>& spared) {
 
 void kill_descendants() { kill_descendants_except({}); }
 
+DescendantKiller::DescendantKiller() { adopt_orphans(); }
+
+DescendantKiller::~DescendantKiller() {
+  try {
+    kill_descendants();
+  } catch (const std::exception& error) {
+    report(error);
+  }
+}
+
 std::string process_stamp(pid_t pid) {
   const auto info = process_info(pid);
   if (!info || info->state == 'Z') return {};

@@ -55,6 +55,15 @@ void kill_descendants_except(const std::vector<ProcessInfo>& spared);
 // Kills every descendant and waits until all are gone. Needs adopt_orphans.
 void kill_descendants();
 
+// While it lives, no descendant of this process can get away, and none outlives it.
+class DescendantKiller {
+ public:
+  DescendantKiller();
+  DescendantKiller(const DescendantKiller&) = delete;
+  DescendantKiller& operator=(const DescendantKiller&) = delete;
+  ~DescendantKiller();
+};
+
 // Tells one process from all others that have had or will have its id. Empty if it has ended.
 std::string process_stamp(pid_t pid);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "diagnose/log_patterns.hpp"
+#include "diagnose/faults.hpp"
 
 namespace run::checkpoint {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/log.hpp"
 #include "checkpoint/roll_back.hpp"
 #include "checkpoint/verify.hpp"
-#include "diagnose/log_patterns.hpp"
+#include "diagnose/faults.hpp"
 
 namespace run::checkpoint {
 namespace {
@@ -62,7 +62,8 @@ void restore_name(Checkpoint& checkpoint) {
 
 bool may_have_failed_to_load(const store::Attempt& attempt) {
   return attempt.fault && !attempt.stop && !attempt.last_step && !attempt.saved_step &&
-         diagnose::is_program_error(*attempt.fault) && !diagnose::is_known_failure(*attempt.fault);
+         !attempt.needs_new_job_step && diagnose::is_program_error(*attempt.fault) &&
+         !diagnose::is_known_failure(*attempt.fault);
 }
 
 std::string describe_failed_load(const store::Attempt& attempt) {
@@ -75,7 +76,7 @@ ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<in
   store::check_may_write(attempt);
   finish_roll_back(attempt.folder);
   const fs::path dir = attempt.folder.checkpoints();
-  const store::History history = store::read_history(attempt.folder);
+  const store::History history = store::read_history(attempt);
   std::vector<Checkpoint> all = list_checkpoints(dir);
   std::erase_if(all, [&](const Checkpoint& one) { return one.step == ignored_step; });
   ResumePoint point = choose_among(all, history.attempts_since_resume());

@@ -8,8 +8,9 @@
 #include "plan/setup.hpp"
 #include "store/run_info.hpp"
 #include "supervisor/dependencies.hpp"
+#include "supervisor/driver.hpp"
 #include "supervisor/failover.hpp"
-#include "supervisor/supervisor.hpp"
+#include "supervisor/real_job_access.hpp"
 
 namespace run::cli {
 namespace {
@@ -50,7 +51,7 @@ int run_supervisor(const SuperviseOptions& options, const Env& env) {
   run.allocation.since = own_start_time();
   if (options.gate) return supervisor::check_dependencies(run);
   if (options.deputy) return supervisor::run_as_backup(run);
-  if (options.failed_line) return supervisor::supervise_failure(run, setup_fault(run, *options.failed_line));
+  if (options.failed_line) return supervisor::supervise(run, {}, setup_fault(run, *options.failed_line));
   if (options.command.empty())
     throw UsageError("supervise needs a command, after --", "the job script shows how");
   return supervisor::supervise(run, options.command);

@@ -2,33 +2,37 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 namespace run::coordinator {
 
-std::string host_of(const layout::Layout& task) {
-  return task.launcher == layout::Launcher::kSlurm ? task.hosts.at(static_cast<size_t>(task.node_rank))
-                                                   : host_name();
-}
+Membership::Membership(layout::Layout job_step)
+    : job_step_(std::move(job_step)),
+      has_arrived_(static_cast<size_t>(job_step_.world_size)),
+      missing_on_node_(job_step_.tasks_per_node) {}
 
-Membership::Membership(layout::Layout step)
-    : step_(std::move(step)),
-      present_(static_cast<size_t>(step_.world_size)),
-      missing_on_node_(step_.tasks_per_node) {}
-
-std::optional<std::string> Membership::add(const protocol::Arrive& arrival) {
+std::optional<std::string> Membership::add(ConnectionId id, const protocol::Arrive& arrival, Time now) {
   const auto worker = static_cast<size_t>(arrival.worker);
   const auto node = static_cast<size_t>(arrival.node);
   const bool has_room =
       missing_on_node_.empty() || (node < missing_on_node_.size() && missing_on_node_[node] > 0);
-  if (worker < present_.size() && present_[worker]) return fmt::format("worker {} is here already", worker);
-  if (worker >= present_.size() || !has_room) {
-    return fmt::format("the step has no worker {} on node {}", arrival.worker, arrival.node);
-  }
-  present_[worker] = true;
+  if (worker < has_arrived_.size() && has_arrived_[worker])
+    return fmt::format("worker {} is here already", worker);
+  if (worker >= has_arrived_.size() || !has_room)
+    return fmt::format("the job step has no worker {} on node {}", arrival.worker, arrival.node);
+  has_arrived_[worker] = true;
   if (!missing_on_node_.empty()) --missing_on_node_[node];
   ++arrived_;
+  members_[id] = {id, arrival, Contact(now)};
   return std::nullopt;
+}
+
+void Membership::remove(ConnectionId id) {
+  members_.erase(id);
+  in_attempt_.erase(id);
+}
+
+Member* Membership::find(ConnectionId id) {
+  const auto found = members_.find(id);
+  return found != members_.end() ? &found->second : nullptr;
 }
 
 std::string Membership::missing() const {
@@ -36,21 +40,46 @@ std::string Membership::missing() const {
   Strings names;
   for (size_t node = 0; node < missing_on_node_.size(); ++node) {
     const int count = missing_on_node_[node];
-    const int all = step_.tasks_per_node[node];
+    const int tasks = job_step_.tasks_per_node[node];
     if (count > 0)
-      names.push_back(step_.hosts[node] + (count < all ? fmt::format(" ({} of {})", count, all) : ""));
+      names.push_back(job_step_.hosts[node] +
+                      (count < tasks ? fmt::format(" ({} of {})", count, tasks) : ""));
   }
   if (!missing_on_node_.empty()) return abridge(names, kShown);
-  for (size_t worker = 0; worker < present_.size(); ++worker) {
-    if (!present_[worker]) names.push_back(std::to_string(worker));
+  for (size_t worker = 0; worker < has_arrived_.size(); ++worker) {
+    if (!has_arrived_[worker]) names.push_back(std::to_string(worker));
   }
   return (names.size() == 1 ? "worker " : "workers ") + abridge(names, kShown);
 }
 
-std::string Membership::first_missing_host() const {
-  const auto found = std::ranges::find_if(missing_on_node_, [](int count) { return count > 0; });
-  return found == missing_on_node_.end() ? ""
-                                         : step_.hosts[static_cast<size_t>(found - missing_on_node_.begin())];
+Strings Membership::missing_hosts() const {
+  Strings hosts;
+  for (size_t node = 0; node < missing_on_node_.size(); ++node) {
+    if (missing_on_node_[node] > 0) hosts.push_back(job_step_.hosts[node]);
+  }
+  return hosts;
+}
+
+void Membership::begin_attempt() {
+  for (auto& [id, member] : members_) {
+    member.is_in_attempt = true;
+    member.heartbeat = {};
+    in_attempt_.insert(in_attempt_.end(), id);
+  }
+}
+
+void Membership::note_ranks_gone(Member& member) {
+  member.is_in_attempt = false;
+  member.heartbeat = {.output = member.heartbeat.output, .finished = member.heartbeat.finished};
+  in_attempt_.erase(member.id);
+}
+
+std::vector<ConnectionId> Membership::silent_since(Time time) const {
+  std::vector<ConnectionId> silent;
+  for (const auto& [id, member] : members_) {
+    if (member.contact.heard_at() < time) silent.push_back(id);
+  }
+  return silent;
 }
 
 }  // namespace run::coordinator

@@ -33,17 +33,17 @@ std::vector<fs::path> logs_to_follow(const config::Config& config, const store::
   return {folder.rank_log(0), folder.rank_log(world_size - 1)};
 }
 
-std::optional<fs::path> event_dir(const config::Config& config, const protocol::Prepare& attempt) {
+std::optional<fs::path> find_event_dir(const config::Config& config, const store::AttemptRef& run) {
   if (!config.has(kFromTensorBoard)) return std::nullopt;
-  const plan::Placeholders placeholders(config, {{"run_dir", attempt.run_dir}, {"run_id", attempt.run_id}});
-  return fs::path(attempt.work_dir) / placeholders.fill(config.text(kFromTensorBoard), kFromTensorBoard);
+  const plan::Placeholders placeholders(config, {{"run_dir", run.folder.dir}, {"run_id", run.run_id}});
+  return placeholders.fill(config.text(kFromTensorBoard), kFromTensorBoard);
 }
 
 }  // namespace
 
 void check_metrics_settings(const config::Config& config) {
   const bool reads_log = !log_patterns(config).empty();
-  if ((event_dir(config, {}) || reads_log) && config.uses_recipe()) {
+  if ((find_event_dir(config, {}) || reads_log) && config.uses_recipe()) {
     config.reject(reads_log ? kFromLog : kFromTensorBoard, "run-train reports its own metrics",
                   "remove [metrics], or set run.command");
   }
@@ -58,19 +58,14 @@ void check_metrics_settings(const config::Config& config) {
                   "say which lines to read, or remove it");
 }
 
-MetricsFollower::MetricsFollower(Loop& loop, Background& background, const config::Config& config,
-                                 const protocol::Prepare& attempt, int world_size, Handler on_update)
-    : loop_(loop),
-      background_(background),
-      folder_{attempt.run_dir},
-      interval_(std::min<Duration>(plan::Timing(config).tick, std::chrono::seconds(1))),
-      patterns_(log_patterns(config)),
-      logs_(logs_to_follow(config, folder_, world_size)),
-      event_dir_(event_dir(config, attempt)),
-      on_update_(std::move(on_update)) {}
+MetricSources MetricSources::of(const config::Config& config, const store::AttemptRef& run, int world_size) {
+  return {log_patterns(config), logs_to_follow(config, run.folder, world_size), find_event_dir(config, run),
+          std::min<Duration>(plan::Timing::of(config).tick(), std::chrono::seconds(1))};
+}
 
-void MetricsFollower::start(Loop::Callback then) {
-  if (patterns_.empty() && !event_dir_) return then();
+void MetricsFollower::start(const fs::path& work_dir, Loop::Callback then) {
+  if (sources_.patterns.empty() && !sources_.event_dir) return then();
+  if (sources_.event_dir) sources_.event_dir = work_dir / *sources_.event_dir;
   following_ = true;
   background_.post([this] { open_sources(); },
                    [this, then = std::move(then)](const std::optional<Error>& error) {
@@ -91,11 +86,11 @@ void MetricsFollower::close(bool finished, Loop::Callback then) {
 }
 
 void MetricsFollower::open_sources() {
-  if (!patterns_.empty()) {
+  if (!sources_.patterns.empty()) {
     const Json step = metrics::latest_metrics(folder_, {"step"}, INT64_MAX).value("step", Json());
-    log_source_.emplace(patterns_, logs_, step.is_number_integer() ? step.get<int64_t>() : 0);
+    log_source_.emplace(sources_.patterns, sources_.logs, step.is_number_integer() ? step.get<int64_t>() : 0);
   }
-  if (event_dir_) event_source_.emplace(*event_dir_);
+  if (sources_.event_dir) event_source_.emplace(*sources_.event_dir);
 }
 
 metrics::Update MetricsFollower::read(Look look) {
@@ -113,8 +108,8 @@ void MetricsFollower::start_read(Look look, Loop::Callback then) {
                    [this, update, then = std::move(then)](const std::optional<Error>& error) {
                      if (!error) {
                        progress_ = update->progress;
-                       quiet_ = update->advanced ? Duration::zero() : quiet_ + interval_;
-                       on_update_(*update);
+                       quiet_ = update->advanced ? Duration::zero() : quiet_ + sources_.interval;
+                       on_update_(*update, progress_.step ? std::optional(quiet_) : std::nullopt);
                      } else if (!std::exchange(warned_, true)) {
                        warn("cannot read the program's metrics: {}", error->what());
                      }
@@ -124,18 +119,19 @@ void MetricsFollower::start_read(Look look, Loop::Callback then) {
 
 void MetricsFollower::schedule_read() {
   if (following_)
-    timer_ = loop_.after(interval_, [this] { start_read(Look::kRegular, [this] { schedule_read(); }); });
+    timer_ =
+        loop_.after(sources_.interval, [this] { start_read(Look::kRegular, [this] { schedule_read(); }); });
 }
 
 void MetricsFollower::warn_if_nothing_found() const {
   if (progress_.step) return;
-  if (!patterns_.empty()) {
+  if (!sources_.patterns.empty()) {
     warn("{} found no step in {}; compare its patterns with the log, or set {} if another rank prints",
-         kFromLog, logs_.front().filename().string(), kLogRank);
+         kFromLog, sources_.logs.front().filename().string(), kLogRank);
   }
-  if (event_dir_) {
+  if (sources_.event_dir) {
     warn("{} found no scalars in {}; set it to the folder that the program writes", kFromTensorBoard,
-         event_dir_->string());
+         sources_.event_dir->string());
   }
 }
 

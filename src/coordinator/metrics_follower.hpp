@@ -5,12 +5,21 @@
 #include "metrics/log_source.hpp"
 #include "metrics/sample_merger.hpp"
 #include "metrics/tensorboard_source.hpp"
-#include "protocol/messages.hpp"
-#include "store/run_folder.hpp"
+#include "store/identity.hpp"
 
 namespace run::coordinator {
 
-// Throws the UsageError that a MetricsFollower would, so that it comes before anything is created.
+// What [metrics] says to read.
+struct MetricSources {
+  std::vector<metrics::LogPattern> patterns;
+  std::vector<fs::path> logs;
+  std::optional<fs::path> event_dir;  // it may be relative to the program's folder
+  Duration interval{};
+
+  static MetricSources of(const config::Config& config, const store::AttemptRef& run, int world_size);
+};
+
+// Throws the UsageError that MetricSources::of would, so that it comes before anything is created.
 void check_metrics_settings(const config::Config& config);
 
 // Follows the log or the TensorBoard files of a program that does not report to `run`, as [metrics] says. The
@@ -18,20 +27,22 @@ void check_metrics_settings(const config::Config& config);
 // Without such a setting it reads nothing, and calls back at once.
 class MetricsFollower {
  public:
-  using Handler = std::function<void(const metrics::Update&)>;
+  // `quiet` is the time without a new step or value, from the first step on. It counts looks and reads no
+  // clock, so a suspended job or a stalled file system adds nothing.
+  using Handler = std::function<void(const metrics::Update&, std::optional<Duration> quiet)>;
 
-  MetricsFollower(Loop& loop, Background& background, const config::Config& config,
-                  const protocol::Prepare& attempt, int world_size, Handler on_update);
+  MetricsFollower(Loop& loop, Background& background, MetricSources sources, store::RunFolder folder,
+                  Handler on_update)
+      : loop_(loop),
+        background_(background),
+        sources_(std::move(sources)),
+        folder_(std::move(folder)),
+        on_update_(std::move(on_update)) {}
 
   // Passes over what earlier attempts have written. No rank may start before it calls back.
-  void start(Loop::Callback then);
+  void start(const fs::path& work_dir, Loop::Callback then);
   // Reads what is left, once the ranks are gone. They have `finished` if nothing cut them short.
   void close(bool finished, Loop::Callback then);
-
-  const metrics::Progress& progress() const { return progress_; }
-  // The time without a new step or value, from the first step on. It counts looks and reads no clock, so a
-  // suspended job or a stalled file system adds nothing.
-  std::optional<Duration> quiet() const { return progress_.step ? std::optional(quiet_) : std::nullopt; }
 
  private:
   enum class Look : uint8_t { kRegular, kAfterInterruption, kAfterFinish };
@@ -44,11 +55,8 @@ class MetricsFollower {
 
   Loop& loop_;
   Background& background_;
+  MetricSources sources_;
   store::RunFolder folder_;
-  Duration interval_;
-  std::vector<metrics::LogPattern> patterns_;
-  std::vector<fs::path> logs_;
-  std::optional<fs::path> event_dir_;
   Handler on_update_;
 
   Loop::Handle timer_;

@@ -18,12 +18,15 @@ constexpr Duration kTimeToStart =
 
 }  // namespace
 
-RewriteWatch::RewriteWatch(Loop& loop, const fs::path& checkpoint)
+RewriteWatch::RewriteWatch(const fs::path& checkpoint)
     : name_(checkpoint.filename()), inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
   if (!inotify_) return;
   parent_ = inotify_add_watch(inotify_.get(), checkpoint.parent_path().c_str(), kWatched);
   inotify_add_watch(inotify_.get(), checkpoint.c_str(), kWatched);
-  watch_ = loop.watch(inotify_.get(), [this] { read_events(); });
+}
+
+void RewriteWatch::read_on(Loop& loop) {
+  if (inotify_) watch_ = loop.watch(inotify_.get(), [this] { read_events(); });
 }
 
 void RewriteWatch::read_events() {

@@ -13,7 +13,10 @@ namespace run::coordinator {
 class RewriteWatch {
  public:
   // Where inotify is not available, it sees no writes.
-  RewriteWatch(Loop& loop, const fs::path& checkpoint);
+  explicit RewriteWatch(const fs::path& checkpoint);
+
+  // Keeps the kernel's queue of events from filling up.
+  void read_on(Loop& loop);
 
   bool saw_any_save();
   // Whether the checkpoint was written exactly once, and in the first minutes of the attempt.

@@ -2,18 +2,7 @@
 
 #include <algorithm>
 
-#include "base/log.hpp"
-#include "config/training.hpp"
-
 namespace run::coordinator {
-namespace {
-
-using namespace std::chrono_literals;
-
-constexpr Duration kFirstStepSpread = 3s;
-constexpr Duration kAskAgain = 50ms;
-
-}  // namespace
 
 protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled) {
   const int64_t call = all.calls + 1;
@@ -23,80 +12,66 @@ protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled) {
   return {call, /*checkpoint=*/true, /*stop=*/true, /*signal=*/all.calls == 0};
 }
 
-StepBarrier::StepBarrier(Loop& loop, WorkerConnections& crew, const config::Config& config,
-                         std::function<bool()> is_saving)
-    : loop_(loop),
-      crew_(crew),
-      every_(config::checkpoint_interval(config).time),
-      tick_(plan::Timing(config).tick),
-      is_saving_(std::move(is_saving)) {}
-
-void StepBarrier::note_step(int64_t step) {
+void StepBarrier::note_step(Time now, int64_t step) {
   step_ = step;
   if (first_step_at_) return;
-  first_step_at_ = Clock::now();
-  plan_checkpoint();
+  first_step_at_ = now;
+  plan_checkpoint(now);
 }
 
-void StepBarrier::note_commit() {
-  unheeded_since_.reset();
-  plan_checkpoint();
+void StepBarrier::note_commit(Time now) {
+  ignored_since_.reset();
+  plan_checkpoint(now);
 }
 
-void StepBarrier::ask_to_stop() {
-  stopping_ = true;
-  timer_.reset();
-  fence();
+void StepBarrier::ask_to_stop(Time now) {
+  is_stopping_ = true;
+  due_ = is_over_ ? kNever : now;
 }
 
 void StepBarrier::end() {
-  over_ = true;
-  timer_.reset();
+  is_over_ = true;
+  due_ = kNever;
+  awaited_.clear();
 }
 
-void StepBarrier::plan_checkpoint(Duration at_least) {
-  if (!every_ || stopping_ || over_) return;
-  timer_ = loop_.after(std::max(*every_, at_least), [this] {
-    // Ranks that make no steps read no decisions, which would pile up.
-    if (is_saving_() || unheeded_since_ == step_) return plan_checkpoint(tick_);
-    fence();
-  });
+void StepBarrier::plan_checkpoint(Time now, Duration at_least) {
+  if (every_ && !is_stopping_ && !is_over_) due_ = now + std::max(*every_, at_least);
 }
 
-void StepBarrier::fence() {
-  if (passed_ || over_) return;
-  passed_.emplace();
-  answers_owed_ = crew_.size();
-  crew_.for_each([](WorkerConnections::Member& member) { member.owes_answer = true; });
-  crew_.broadcast(protocol::Fence{stopping_});
+std::optional<protocol::Fence> StepBarrier::open(Time now, const std::set<ConnectionId>& workers,
+                                                 bool is_saving) {
+  due_ = kNever;
+  if (!awaited_.empty() || workers.empty()) return std::nullopt;
+  // Ranks that make no steps read no decisions, which would pile up.
+  if (!is_stopping_ && (is_saving || ignored_since_ == step_)) {
+    plan_checkpoint(now, retry_);
+    return std::nullopt;
+  }
+  awaited_ = workers;
+  passed_ = {};
+  return protocol::Fence{is_stopping_};
 }
 
-void StepBarrier::add(WorkerConnections::Member& member, const protocol::Passed& passed) {
-  if (!passed_ || !std::exchange(member.owes_answer, false)) return;
-  passed_->calls = std::max(passed_->calls, passed.calls);
-  if (!passed_->idle) passed_->idle = passed.idle;
-  passed_->saving |= passed.saving;
-  if (--answers_owed_ == 0) decide();
-}
-
-void StepBarrier::decide() {
-  const protocol::Passed all = std::exchange(passed_, std::nullopt).value_or(protocol::Passed{});
+std::optional<StepBarrier::Result> StepBarrier::add(Time now, ConnectionId worker,
+                                                    const protocol::Passed& passed) {
+  constexpr Duration kFirstStepSpread = std::chrono::seconds(3);
+  constexpr Duration kAskAgain{50};
+  if (awaited_.erase(worker) == 0) return std::nullopt;
+  passed_ = {std::max(passed_.calls, passed.calls), passed_.idle ? passed_.idle : passed.idle,
+             passed_.saving || passed.saving};
+  if (!awaited_.empty()) return std::nullopt;
   // One rank's save may need the others, so none gets the signal while any of them is saving.
-  if (stopping_ && all.calls == 0 && all.saving) {
-    timer_ = loop_.after(kAskAgain, [this] { fence(); });
-    return;
+  if (is_stopping_ && passed_.calls == 0 && passed_.saving) {
+    due_ = now + kAskAgain;
+    return std::nullopt;
   }
-  const bool settled = first_step_at_ && Clock::now() - *first_step_at_ > kFirstStepSpread;
-  if (all.calls > 0 && all.idle && settled && !std::exchange(warned_, true)) {
-    warn(
-        "rank {} never calls step, though others do; so the ranks cannot stop together, and get "
-        "recovery.stop_signal instead",
-        *all.idle);
-  }
-  crew_.broadcast(agree(all, stopping_, settled));
-  over_ |= stopping_;
-  unheeded_since_ = step_;
-  plan_checkpoint(tick_);  // in case the program makes nothing of this one
+  const bool settled = first_step_at_ && now - *first_step_at_ > kFirstStepSpread;
+  const bool warns = passed_.calls > 0 && passed_.idle && settled && !std::exchange(has_warned_, true);
+  if (is_stopping_) end();
+  ignored_since_ = step_;
+  plan_checkpoint(now, retry_);  // in case the program makes nothing of this one
+  return Result{agree(passed_, is_stopping_, settled), warns ? passed_.idle : std::nullopt};
 }
 
 }  // namespace run::coordinator

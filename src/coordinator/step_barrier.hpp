@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <optional>
+#include <set>
 
-#include "coordinator/worker_connections.hpp"
+#include "coordinator/membership.hpp"
 
 namespace run::coordinator {
 
@@ -11,40 +11,45 @@ namespace run::coordinator {
 // `settled` says that the first step was long enough ago for every rank that makes steps to have made one.
 protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled);
 
-// Has the crew agree on a step: to stop at, and to checkpoint at by the clock.
+// Has the ranks agree on a training step: to stop at, or to checkpoint at by the clock. A Fence holds every
+// rank at its next step, each worker answers how far its ranks are, and the Decision lets them go on.
 class StepBarrier {
  public:
-  // A checkpoint by the clock waits while `is_saving`.
-  StepBarrier(Loop& loop, WorkerConnections& crew, const config::Config& config,
-              std::function<bool()> is_saving);
+  struct Result {
+    protocol::Decision decision;
+    std::optional<int> rank_without_steps;  // set once, if that keeps the ranks from stopping together
+  };
 
-  void note_step(int64_t step);
-  void note_commit();
-  void ask_to_stop();
-  // A worker's answer; an empty one if it is lost.
-  void add(WorkerConnections::Member& member, const protocol::Passed& passed);
+  // `retry` is how long a checkpoint by the clock waits if it cannot be made when it is due.
+  StepBarrier(std::optional<Duration> checkpoint_every, Duration retry)
+      : every_(checkpoint_every), retry_(retry) {}
+
+  void note_step(Time now, int64_t step);
+  void note_commit(Time now);
+  void ask_to_stop(Time now);
   void end();
 
+  // When to call `open`.
+  Time due() const { return due_; }
+  // Returns the fence to send to these workers, unless it is put off.
+  std::optional<protocol::Fence> open(Time now, const std::set<ConnectionId>& workers, bool is_saving);
+  // Takes a worker's answer, which is empty if it has no ranks left. Returns a result after the last one.
+  std::optional<Result> add(Time now, ConnectionId worker, const protocol::Passed& passed);
+
  private:
-  void plan_checkpoint(Duration at_least = {});
-  void fence();
-  void decide();
+  void plan_checkpoint(Time now, Duration at_least = {});
 
-  Loop& loop_;
-  WorkerConnections& crew_;
   std::optional<Duration> every_;
-  Duration tick_;
-  std::function<bool()> is_saving_;
-  Loop::Handle timer_;
-
-  std::optional<Clock::time_point> first_step_at_;
+  Duration retry_;
+  Time due_ = kNever;
+  std::set<ConnectionId> awaited_;  // while a fence stands
+  protocol::Passed passed_;
+  std::optional<Time> first_step_at_;
   int64_t step_ = 0;
-  std::optional<int64_t> unheeded_since_;   // the step of a decision that no checkpoint has followed
-  std::optional<protocol::Passed> passed_;  // while a fence stands
-  int answers_owed_ = 0;
-  bool warned_ = false;
-  bool stopping_ = false;
-  bool over_ = false;
+  std::optional<int64_t> ignored_since_;  // the step of a decision that no checkpoint has followed
+  bool has_warned_ = false;
+  bool is_stopping_ = false;
+  bool is_over_ = false;
 };
 
 }  // namespace run::coordinator

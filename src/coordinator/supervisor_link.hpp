@@ -8,21 +8,27 @@
 
 namespace run::coordinator {
 
-// The coordinator's line to its supervisor. What is sent before it is open waits; if it never opens, the
-// supervisor learns all from the run folder once srun has ended.
+// The coordinator's connection to its supervisor. What is sent before it is open waits. If it never opens, as
+// behind a firewall, the supervisor learns all from the run folder once srun has ended.
 class SupervisorLink {
  public:
-  SupervisorLink(Loop& loop, const protocol::SupervisorAddress& address, int attempt, Duration patience,
-                 protocol::Link::Handlers handlers)
-      : dialer_(std::make_unique<protocol::Dialer>(
-            loop, address.host, std::vector{address.port}, address.credentials(attempt),
-            [this, patience, handlers = std::move(handlers)](std::unique_ptr<protocol::Link> link) {
-              link_ = std::move(link);
-              link_->set_timeout(patience);
-              link_->set_handlers(handlers);
-              for (const protocol::Message& message : std::exchange(waiting_, {})) link_->send(message);
-              dialer_.reset();
-            })) {}
+  SupervisorLink(Loop& loop, const protocol::SupervisorAddress& address, int first_attempt, Duration timeout,
+                 std::function<void(const protocol::Message&)> on_message,
+                 std::function<void(const std::string& reason, bool timed_out)> on_closed)
+      : handlers_{.message = std::move(on_message),
+                  .closed = [this, on_closed = std::move(on_closed)](const std::string& reason) {
+                    on_closed(reason, link_->has_timed_out());
+                  }} {
+    dialer_.emplace(loop, address.host, std::vector{address.port}, address.credentials(first_attempt),
+                    [this, timeout](std::unique_ptr<protocol::Link> link) {
+                      link_ = std::move(link);
+                      link_->set_timeout(timeout);
+                      link_->set_handlers(handlers_);
+                      for (const protocol::Message& message : std::exchange(waiting_, {}))
+                        link_->send(message);
+                      dialer_.reset();
+                    });
+  }
 
   void send(const protocol::Message& message) {
     if (link_) return link_->send(message);
@@ -30,7 +36,8 @@ class SupervisorLink {
   }
 
  private:
-  std::unique_ptr<protocol::Dialer> dialer_;
+  protocol::Link::Handlers handlers_;
+  std::optional<protocol::Dialer> dialer_;
   std::unique_ptr<protocol::Link> link_;
   std::vector<protocol::Message> waiting_;
 };

@@ -18,6 +18,8 @@ std::optional<std::string> Watchdog::tick(Duration elapsed, const protocol::Hear
     if (over(limits_.hang, Duration(*all.quiet_ms))) return say("no step", limits_.hang);
   } else if (!all.step && all.client) {
     if (over(limits_.start, unexcused_)) return say("no first step", limits_.start);
+  } else if (all.lost_stepper && over(limits_.hang, silent_)) {
+    return say("the process that made its steps has died, and there was no output", limits_.hang);
   } else if (over(limits_.silence, silent_)) {
     return say("no output", limits_.silence);
   }
@@ -30,6 +32,7 @@ void add_heartbeat(protocol::Heartbeat& all, const protocol::Heartbeat& one) {
   all.step = std::max(all.step, one.step);
   all.quiet_ms = std::max(all.quiet_ms, one.quiet_ms);
   all.busy |= one.busy;
+  all.lost_stepper |= one.lost_stepper;
   all.saving |= one.saving;
   all.saving_step = std::max(all.saving_step, one.saving_step);
   all.output += one.output;

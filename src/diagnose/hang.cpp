@@ -63,9 +63,24 @@ Fault find_suspect(const std::string& overdue, const std::vector<RankReport>& ra
     fault.detail += fmt::format(" in the checkpoint of step {}", straggler->step);
     fault.hint = fmt::format("{}. Else, {}", kEnterHint, fault.hint);
   }
-  std::tie(fault.rank, fault.host, fault.step, fault.blame) =
-      std::tuple(suspect->rank, suspect->host, suspect->step, Blame::kMaybe);
+  std::tie(fault.rank, fault.host, fault.step) = std::tie(suspect->rank, suspect->host, suspect->step);
+  // A lone rank may be waiting for anything, such as the file system.
+  if (ranks.size() > 1 || suspect->frozen) fault.blame = Blame::kMaybe;
   return fault;
+}
+
+Fault stuck_in_exit(const RankReport& rank, const Fault& secondary) {
+  return {
+      .cause = cause::kExit,
+      .rank = rank.rank,
+      .host = rank.host,
+      .detail = fmt::format("rank {} on {} closed its connections and did not exit{}", rank.rank, rank.host,
+                            rank.exception.empty() ? "; " + secondary.detail : ": " + rank.exception),
+      .hint = "its stack is at the end of its log",
+      .log_tail = rank.stack,
+      .log = store::RunFolder{}.rank_log(rank.rank).filename(),
+      .step = rank.step,
+      .evidence = {.exception = rank.exception}};
 }
 
 }  // namespace
@@ -75,18 +90,25 @@ Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& r
   return find_suspect(overdue, ranks, straggler, "mark it as busy, or raise the time-out in [recovery]");
 }
 
-Fault explain_time_out(const Fault& time_out, std::vector<RankReport> left,
-                       const std::optional<Straggler>& straggler) {
+Fault explain_secondary(const Fault& secondary, std::vector<RankReport> left,
+                        const std::optional<Straggler>& straggler) {
+  if (secondary.evidence.symptom == Symptom::kPeerClosed) {
+    if (std::ranges::any_of(left, [](const RankReport& rank) { return !rank.exception.empty(); }))
+      std::erase_if(left, [](const RankReport& rank) { return rank.exception.empty(); });
+    std::erase_if(left, [](const RankReport& rank) { return rank.waits && rank.exception.empty(); });
+    const bool stands_out = left.size() == 1 || (!left.empty() && !left.front().exception.empty());
+    return stands_out ? stuck_in_exit(left.front(), secondary) : secondary;
+  }
   // One that shows no stack may just be slow to die of the same time-out.
   std::erase_if(left,
                 [](const RankReport& rank) { return !rank.frozen && (rank.waits || rank.stack.empty()); });
-  if (left.empty()) return time_out;
+  if (left.empty()) return secondary;
   // Beside the rank that timed out, those that are stuck stand out even if they are alike.
   left.push_back({.calls = INT64_MAX, .waits = true, .in_commit = true});
   Fault fault = find_suspect("a collective timed out", left, straggler,
                              "raise the collective's time-out: the `timeout` of init_process_group, or "
                              "train.collective_timeout");
-  fault.detail += "; " + time_out.detail;
+  fault.detail += "; " + secondary.detail;
   return fault;
 }
 

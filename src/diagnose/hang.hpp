@@ -25,8 +25,9 @@ constexpr const char* kEnterHint = "every rank must enter a checkpoint, whether 
 Fault describe_hang(const std::string& overdue, const std::vector<protocol::RankReport>& ranks,
                     const std::optional<Straggler>& straggler = {});
 
-// The fault behind a rank's time-out in a collective: the hang of a rank that is left, if one is seen stuck.
-Fault explain_time_out(const Fault& time_out, std::vector<protocol::RankReport> left,
-                       const std::optional<Straggler>& straggler = {});
+// The fault behind a secondary failure, by the ranks that are left: one that is stuck in its exit, or that a
+// collective waited for in vain. If none stands out, it is the secondary failure itself.
+Fault explain_secondary(const Fault& secondary, std::vector<protocol::RankReport> left,
+                        const std::optional<Straggler>& straggler = {});
 
 }  // namespace run::diagnose

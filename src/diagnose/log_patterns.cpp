@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <ranges>
 
 #include "base/text.hpp"
@@ -13,15 +14,18 @@ namespace {
 
 using enum Blame;
 
-struct Symptom {
-  std::string_view signs;  // lower case, separated by |
+struct Pattern {
+  std::string_view phrases;  // lower case, separated by |
   Blame blame;
   std::string_view hint;
-  Secondary echo = Secondary::kNone;
+  Symptom symptom = Symptom::kKnownCause;
+  const char* cause = nullptr;  // if it is another than the way in which the process ended
 };
 
 // The first that matches holds.
-constexpr auto kSymptoms = std::to_array<Symptom>({
+constexpr auto kPatterns = std::to_array<Pattern>({
+    // run::train refuses to go on, or to save, once the loss or a weight is not finite.
+    {"training has diverged: ", kNone, "", Symptom::kNone, cause::kDiverged},
     {"cuda out of memory|hip out of memory|cuda error: out of memory|cublas_status_alloc_failed", kNone,
      "a GPU ran out of memory: use a smaller batch or model, or more GPUs"},
     {"uncorrectable ecc|uncorrectable nvlink|fallen off the bus|gpu is lost|cuda unknown error|"
@@ -82,14 +86,17 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
      "alike"},
     {"collective operation timeout|nccl operation timed out|ms for recv operation|ms for send operation",
      kNone, "a collective timed out: another rank never joined it, or the network between them failed",
-     Secondary::kTimeOut},
+     Symptom::kCollectiveTimeout},
     {"ncclremoteerror|remote process exited|connection closed by peer|connection reset by peer|broken pipe|"
      "gloo/transport|connection was likely closed|nccl communicator was aborted",
      kNone, "another rank, or the network between them, went away first; see the other ranks' logs",
-     Secondary::kHangUp},
+     Symptom::kPeerClosed},
     {"ncclsystemerror|ncclinternalerror|net/ib|no socket interface|ibv_", kMaybe,
      "NCCL could not use the network: NCCL_DEBUG = \"INFO\" in [env] shows why, and launch.interface chooses "
      "the interface"},
+    {"cuda error|hip error|cudnn_status_|cublas_status_", kMaybe, "", Symptom::kNone},
+    {"input/output error|stale file handle|transport endpoint is not connected", kMaybe,
+     "this node could not reach a file system; if it stays so, tell the cluster's staff", Symptom::kNone},
     {"modulenotfounderror|no module named", kNone,
      "a Python package is missing: activate its environment in setup.job, or install it"},
     {"lmod has detected|unable to locate a modulefile|module(s) are unknown", kNone,
@@ -100,28 +107,19 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
      "a shared library is missing: load its module in setup.job, or set LD_LIBRARY_PATH"},
 });
 
-// Mistakes in a program, which any node would meet.
+// After one of these, the lines before it can only tell of trouble that the program got over.
 constexpr std::string_view kMistakes =
     "nameerror|syntaxerror|indentationerror|typeerror|attributeerror|keyerror|indexerror|importerror|"
-    "valueerror|"
-    "assertionerror|zerodivisionerror|unboundlocalerror|notimplementederror|has diverged";
+    "valueerror|assertionerror|zerodivisionerror|unboundlocalerror|notimplementederror";
 
-bool has_any(const std::string& text, std::string_view signs) {
-  return contains_any(text, split(signs, '|'));
+bool has_any(const std::string& text, std::string_view phrases) {
+  return contains_any(text, split(phrases, '|'));
 }
 
-const Symptom* symptom_in(std::string_view text) {
+const Pattern* pattern_in(std::string_view text) {
   const auto* found = std::ranges::find_if(
-      kSymptoms, [said = lower(text)](const Symptom& symptom) { return has_any(said, symptom.signs); });
-  return found != kSymptoms.end() ? found : nullptr;
-}
-
-// The sentence first, since the lines before it may tell of trouble that the program got over.
-const Symptom* symptom_of(const Fault& fault) {
-  const Symptom* symptom = symptom_in(fault.detail);
-  if (symptom != nullptr || fault.cause == cause::kSignal || has_any(lower(fault.detail), kMistakes))
-    return symptom;
-  return symptom_in(fault.log_tail);
+      kPatterns, [said = lower(text)](const Pattern& pattern) { return has_any(said, pattern.phrases); });
+  return found != kPatterns.end() ? found : nullptr;
 }
 
 // The last line of Python's "ValueError: ...", an uncaught C++ exception's "what(): ...", or our "error:
@@ -148,63 +146,27 @@ Fault explain(Fault fault, std::string_view output) {
   constexpr size_t kShown = 12;
   fault.log_tail = last_lines(output, kShown);
   // A rank that was killed from outside had no last word.
-  const bool spoke = fault.cause == cause::kExit || contains(fault.detail, "SIGABRT");
-  const std::string exception = spoke ? exception_in(split(output, '\n')) : "";
-  if (!exception.empty()) fault.detail += ": " + exception;
-  if (has_any(lower(exception), kMistakes)) fault.blame = kNone;
-  // run::train refuses to go on, or to save, once the loss or a weight is not finite.
-  if (contains(fault.detail, "training has diverged: ")) fault.cause = cause::kDiverged;
-  const Symptom* symptom = fault.cause == cause::kOom ? nullptr : symptom_of(fault);
-  if (symptom == nullptr) return fault;
-  if (fault.hint.empty()) fault.hint = symptom->hint;
-  fault.blame = symptom->blame;
+  const bool spoke = fault.cause == cause::kExit || fault.evidence.signal == SIGABRT;
+  const std::string exception = fault.evidence.exception = spoke ? exception_in(split(output, '\n')) : "";
+  if (!exception.empty()) {
+    fault.detail += ": " + exception;
+    fault.blame = kNone;  // any node would meet it, unless the table says otherwise
+  }
+  if (fault.cause == cause::kOom) return fault;
+  // The other causes have no process of their own, so the error of a library or a system call is in the
+  // detail.
+  const bool is_by_process = fault.cause == cause::kExit || fault.cause == cause::kSignal;
+  const Pattern* named = pattern_in(is_by_process ? exception : fault.detail);
+  const bool looks_further =
+      named == nullptr && fault.cause != cause::kSignal && !has_any(lower(exception), kMistakes);
+  const Pattern* pattern = looks_further ? pattern_in(fault.log_tail) : named;
+  if (pattern == nullptr) return fault;
+  if (fault.hint.empty()) fault.hint = pattern->hint;
+  if (pattern->cause != nullptr) fault.cause = pattern->cause;
+  fault.blame = pattern->blame;
+  if (pattern->symptom == Symptom::kKnownCause ? named != nullptr : is_by_process)
+    fault.evidence.symptom = pattern->symptom;
   return fault;
-}
-
-bool is_known_failure(const Fault& fault) { return symptom_in(fault.detail) != nullptr; }
-
-bool have_same_exception(const Fault& one, const Fault& other) {
-  const size_t at = one.detail.find(": ");
-  return at != std::string::npos && other.detail.ends_with(one.detail.substr(at));
-}
-
-bool are_of_one_kind(const Fault& one, const Fault& other) {
-  const auto kind = [](const Fault& fault) {
-    std::string text = fault.host.empty() ? fault.detail : replace_all(fault.detail, fault.host, "");
-    // The exception's message follows the second colon, and may hold addresses and random names.
-    text.resize(std::min(text.size(), text.find(": ", text.find(": ") + 1)));
-    std::erase_if(text, is_digit);
-    return text;
-  };
-  return kind(one) == kind(other);
-}
-
-bool is_program_error(const Fault& fault) {
-  const bool crashed = fault.cause == cause::kSignal && !contains_any(fault.detail, {"SIGKILL", "SIGTERM"});
-  return (fault.cause == cause::kExit || crashed) && !is_secondary(fault) && fault.blame != kNode;
-}
-
-Fault divergence_at(int64_t step) {
-  return {.cause = cause::kDiverged,
-          .detail = fmt::format("the loss diverged: it stopped being finite at step {}", step),
-          .hint =
-              "try a lower learning rate; if the run had a checkpoint before that step, `run resume --from "
-              "before-nan` goes back to it",
-          .step = step};
-}
-
-Fault loss_of_node(const std::string& host, const std::string& detail) {
-  return {.cause = cause::kNodeLost,
-          .host = host,
-          .detail = detail,
-          .hint = "the node has failed, is cut off from the network, or ran out of memory",
-          .blame = kNode};
-}
-
-Secondary secondary_in(const Fault& fault) {
-  const bool by_rank = fault.cause == cause::kExit || fault.cause == cause::kSignal;
-  const Symptom* symptom = by_rank ? symptom_of(fault) : nullptr;
-  return symptom != nullptr ? symptom->echo : Secondary::kNone;
 }
 
 }  // namespace run::diagnose

@@ -234,6 +234,10 @@ Layout by_hand(const Env& env, int node_rank, int nodes, const std::string& mast
   return layout;
 }
 
+std::string host_of(const Layout& task) {
+  return task.launcher == Launcher::kSlurm ? task.hosts.at(static_cast<size_t>(task.node_rank)) : host_name();
+}
+
 std::string without_brackets(const std::string& address) {
   return address.starts_with('[') && address.ends_with(']') ? address.substr(1, address.size() - 2) : address;
 }

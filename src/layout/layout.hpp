@@ -53,6 +53,9 @@ Layout single(const Env& env);
 // One of several machines that were started by hand, with one task each.
 Layout by_hand(const Env& env, int node_rank, int nodes, const std::string& master_addr);
 
+// The name of the host that this task is on.
+std::string host_of(const Layout& task);
+
 // An address as resolvers take it: "[::1]" is "::1".
 std::string without_brackets(const std::string& address);
 

@@ -9,39 +9,48 @@ namespace run::plan {
 // How long the coordinator waits for the workers to report their ranks gone, once it has aborted the attempt.
 constexpr Duration kAbortTimeout = std::chrono::seconds(60);
 
+// The limits of recovery.hang_timeout, start_timeout and silence_timeout.
 struct HangLimits {
   std::optional<Duration> hang;
   std::optional<Duration> start;
   std::optional<Duration> silence;
 };
 
-// The times that the coordinator and its workers keep.
+// The time-outs that the supervisor, the coordinator and the workers keep.
 struct Timing {
-  explicit Timing(const config::Config& config)
-      : arrival(config.duration("launch.timeout")),
-        heartbeat(config.duration("recovery.heartbeat_timeout")),
-        stop(config.duration("recovery.stop_timeout")),
-        limits{config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
-               config.limit("recovery.silence_timeout")},
-        tick(std::min(heartbeat, stop) / 5) {
+  Duration arrival{};
+  Duration heartbeat{};
+  Duration stop{};
+  HangLimits limits;
+
+  static Timing of(const config::Config& config) {
+    Timing timing{config.duration("launch.timeout"),
+                  config.duration("recovery.heartbeat_timeout"),
+                  config.duration("recovery.stop_timeout"),
+                  {config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
+                   config.limit("recovery.silence_timeout")}};
     // A pattern with a mistake finds no first step either, so only silence for that long counts as a hang.
-    if (!limits.silence &&
+    if (!timing.limits.silence &&
         (!config.list("metrics.from_log").empty() || config.has("metrics.from_tensorboard")))
-      limits.silence = limits.start;
-    for (const auto& limit : {limits.hang, limits.start, limits.silence})
-      tick = std::min(tick, limit.value_or(heartbeat) / 5);
-    tick = std::max(tick, Duration(20));
+      timing.limits.silence = timing.limits.start;
+    return timing;
   }
 
-  // A worker gives its coordinator up, and kills its ranks, before the coordinator gives it up and a
-  // successor can start.
-  Duration lease() const { return heartbeat - tick; }
+  // The time between two heartbeats: a fifth of the shortest time-out.
+  Duration tick() const {
+    const Duration shortest = std::min({heartbeat, stop, limits.hang.value_or(stop),
+                                        limits.start.value_or(stop), limits.silence.value_or(stop)});
+    return std::max(shortest / 5, Duration(20));
+  }
 
-  Duration arrival;
-  Duration heartbeat;
-  Duration stop;
-  HangLimits limits;
-  Duration tick;
+  // A peer that has been silent for this long has missed a heartbeat.
+  Duration late() const { return tick() * 3 / 2; }
+
+  // These three expire in this order. So a worker that is cut off kills its ranks before the coordinator or
+  // the supervisor gives it up, and before another attempt can start.
+  Duration worker_lease() const { return heartbeat - tick(); }
+  Duration worker_timeout() const { return heartbeat; }
+  Duration coordinator_timeout() const { return heartbeat * 3 / 2; }
 };
 
 }  // namespace run::plan

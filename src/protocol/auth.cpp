@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <mutex>
+
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/random.hpp"
@@ -15,38 +17,6 @@ namespace {
 constexpr size_t kMinKeyLength = 16;
 constexpr const char* kUseVariable =
     "set RUN_KEY to a secret of 16 or more characters, the same on all nodes";
-
-class Sha256 {
- public:
-  Sha256() {
-    check(psa_crypto_init());
-    check(psa_hash_setup(&state_, PSA_ALG_SHA_256));
-  }
-  Sha256(const Sha256& other) { check(psa_hash_clone(&other.state_, &state_)); }
-  Sha256& operator=(const Sha256&) = delete;
-  ~Sha256() { psa_hash_abort(&state_); }
-
-  void add(std::string_view bytes) {
-    check(psa_hash_update(&state_, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()));
-  }
-
-  // The hash of all that was added and then these, which leaves this one as it is.
-  std::string finish_with(std::string_view bytes) const {
-    Sha256 copy(*this);
-    copy.add(bytes);
-    std::string hash(PSA_HASH_LENGTH(PSA_ALG_SHA_256), '\0');
-    size_t length = 0;
-    check(psa_hash_finish(&copy.state_, reinterpret_cast<uint8_t*>(hash.data()), hash.size(), &length));
-    return hash;
-  }
-
- private:
-  static void check(psa_status_t status) {
-    if (status != PSA_SUCCESS) throw Error(fmt::format("cannot compute a hash: Mbed TLS says {}", status));
-  }
-
-  psa_hash_operation_t state_ = psa_hash_operation_init();
-};
 
 void create_key_file(const fs::path& path) {
   try {
@@ -81,29 +51,28 @@ std::string load_key(const Env& env) {
   return key;
 }
 
-// SHA-256, begun on the padded key in the two ways of RFC 2104.
-struct Signer::Hashes {
-  Sha256 inner;
-  Sha256 outer;
-};
-
-Signer::Signer(std::string_view key) {
-  constexpr size_t kBlock = 64;
-  std::string block = key.size() > kBlock ? Sha256().finish_with(key) : std::string(key);
-  block.resize(kBlock);
-  const auto masked = [&](char mask) {
-    std::string bytes = block;
-    for (char& byte : bytes) byte = static_cast<char>(byte ^ mask);
-    return bytes;
-  };
-  const auto hashes = std::make_shared<Hashes>();
-  hashes->inner.add(masked(0x36));
-  hashes->outer.add(masked(0x5c));
-  hashes_ = hashes;
-}
-
-std::string Signer::sign(std::string_view message) const {
-  return to_hex(hashes_->outer.finish_with(hashes_->inner.finish_with(message)));
+std::string hmac(std::string_view key, std::string_view message) {
+  constexpr psa_algorithm_t kAlgorithm = PSA_ALG_HMAC(PSA_ALG_SHA_256);
+  const auto bytes = [](std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); };
+  // Mbed TLS may be built without locks, and with room for only a few keys.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  psa_key_attributes_t attributes = psa_key_attributes_init();
+  psa_set_key_type(&attributes, PSA_KEY_TYPE_HMAC);
+  psa_set_key_algorithm(&attributes, kAlgorithm);
+  psa_set_key_usage_flags(&attributes, PSA_KEY_USAGE_SIGN_MESSAGE);
+  psa_key_id_t id = PSA_KEY_ID_NULL;
+  std::string mac(PSA_HASH_LENGTH(PSA_ALG_SHA_256), '\0');
+  size_t length = 0;
+  psa_status_t status = psa_crypto_init();
+  if (status == PSA_SUCCESS) status = psa_import_key(&attributes, bytes(key), key.size(), &id);
+  if (status == PSA_SUCCESS) {
+    status = psa_mac_compute(id, kAlgorithm, bytes(message), message.size(),
+                             reinterpret_cast<uint8_t*>(mac.data()), mac.size(), &length);
+  }
+  psa_destroy_key(id);
+  if (status != PSA_SUCCESS) throw Error(fmt::format("cannot compute an HMAC: Mbed TLS says {}", status));
+  return to_hex(mac);
 }
 
 bool equal_secrets(std::string_view a, std::string_view b) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 
@@ -17,18 +16,8 @@ struct Credentials {
 // RUN_KEY, or else the user's key file, which is created if need be.
 std::string load_key(const Env& env);
 
-// HMAC-SHA-256, in hex. The key is hashed once, which is half the work for a short message.
-class Signer {
- public:
-  explicit Signer(std::string_view key);
-  std::string sign(std::string_view message) const;
-
- private:
-  struct Hashes;
-  std::shared_ptr<const Hashes> hashes_;
-};
-
-inline std::string hmac(std::string_view key, std::string_view message) { return Signer(key).sign(message); }
+// HMAC-SHA-256, in hex. The key must not be empty.
+std::string hmac(std::string_view key, std::string_view message);
 
 // Takes the same time wherever the two differ.
 bool equal_secrets(std::string_view a, std::string_view b);

@@ -20,9 +20,10 @@
 //   saving {step}, then saved {...}              ->  committed             or: failed {error, trace}
 //   busy {seconds}                                                         until the connection closes
 //   last_step {step}
-//   stopped
+//   stopped, goodbye
 //
-// Every connection opens with hello.
+// Every connection opens with hello. One that makes steps may promise a goodbye there, with `says_goodbye`.
+// If it closes without one, its process is taken to have died.
 //
 // A rank that was told to stop sends stopped once its checkpoint is committed. It may then exit with any
 // status.

@@ -24,6 +24,7 @@ class Dialer {
 
   // What has stood in the way so far.
   std::string obstacle() const;
+  const std::string& host() const { return host_; }
   bool saw_other_key() const { return saw_other_key_; }
 
  private:

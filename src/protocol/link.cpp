@@ -11,6 +11,7 @@ namespace run::protocol {
 namespace {
 
 constexpr Duration kHandshakeTimeout = std::chrono::seconds(20);
+constexpr size_t kLargestOutbox = size_t{64} << 20;  // for a peer that has stopped reading
 
 }  // namespace
 
@@ -35,8 +36,9 @@ void Link::send_encoded(std::string_view text) {
 void Link::on_ready() {
   std::array<char, 16384> buffer;
   const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  if (count < 0 && errno != EAGAIN && errno != EINTR && error_ == 0) error_ = errno;
+  if (count <= 0 && error_ != 0) return close(errno_text(error_));
   if (count == 0) return close("it closed the connection");
-  if (count < 0 && errno != EAGAIN && errno != EINTR) return close(errno_text());
   if (count > 0) wire_.receive({buffer.data(), static_cast<size_t>(count)});
   deliver();
 }
@@ -67,7 +69,12 @@ void Link::flush() {
   if (!outbox.empty()) {
     const ssize_t count = ::send(socket_.get(), outbox.data(), outbox.size(), MSG_NOSIGNAL);
     if (count > 0) outbox.erase(0, static_cast<size_t>(count));
-    if (count < 0 && errno != EAGAIN && errno != EINTR) outbox.clear();  // the next read reports it
+    const bool has_failed = count < 0 && errno != EAGAIN && errno != EINTR;
+    if (has_failed || outbox.size() > kLargestOutbox) {
+      if (error_ == 0) error_ = has_failed ? errno : ENOBUFS;
+      outbox.clear();
+      if (!has_failed) shutdown(socket_.get(), SHUT_RDWR);  // either way, the next read reports it
+    }
   }
   if (outbox.empty() == watching_writable_) watch(!outbox.empty());
 }

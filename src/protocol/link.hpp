@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <functional>
 #include <memory>
 #include <string>
@@ -27,6 +28,8 @@ class Link {
   void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
   // The link closes once the peer's machine has not answered for so long.
   void set_timeout(Duration timeout) const;
+  // Whether it closed for that reason, and not because the peer ended it.
+  bool has_timed_out() const { return error_ != 0 && error_ != ECONNRESET && error_ != EPIPE; }
   bool keys_differ() const { return wire_.keys_differ(); }
 
   // Does nothing unless the link is open.
@@ -46,6 +49,7 @@ class Link {
   Handlers handlers_;
   Loop::Handle watch_;
   Loop::Handle handshake_timer_;
+  int error_ = 0;  // the socket's first
   bool announced_ = false;
   bool watching_writable_ = false;
   std::shared_ptr<void> alive_ = std::make_shared<bool>();  // tells whether a handler destroyed us

@@ -17,7 +17,7 @@ auto members(Prepare& m) {
 }
 auto members(Heartbeat& m) {
   return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,
-                  m.finished);
+                  m.finished, m.lost_stepper, m.missed_reply);
 }
 auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite); }
 auto members(LastStep& m) { return std::tie(m.step); }
@@ -31,13 +31,15 @@ auto members(Saved& m) {
 }
 auto members(Committed& m) { return std::tie(m.step, m.repeat); }
 auto members(RankReport& m) {
-  return std::tie(m.rank, m.host, m.calls, m.step, m.frozen, m.waits, m.stack, m.in_commit);
+  return std::tie(m.rank, m.host, m.calls, m.step, m.frozen, m.waits, m.stack, m.in_commit, m.exception);
 }
 auto members(Report& m) { return std::tie(m.ranks); }
 auto members(Stop& m) { return std::tie(m.signal); }
 auto members(Fault& m) { return std::tie(m); }
 auto members(Abort& m) { return std::tie(m.now); }
 auto members(Done& m) { return std::tie(m.stopped); }
+auto members(Ended& m) { return std::tie(m.status, m.can_restart); }
+auto members(Begin& m) { return std::tie(m.attempt); }
 auto members(Finish& m) { return std::tie(m.status, m.keep_local); }
 template <typename Empty>
   requires std::is_empty_v<Empty>

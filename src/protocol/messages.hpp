@@ -41,7 +41,9 @@ struct Prepare {
 struct Ready {};
 struct Start {};
 
-// Running: each worker sends a Pulse at intervals, and gets an Echo. The supervisor gets the sum of them.
+// Running: each worker sends a Heartbeat at intervals from its arrival on, and the coordinator sends the sum
+// of them to the supervisor. Each gets a HeartbeatReply. A worker that gets none sends LeaseExpired, and
+// leaves.
 
 struct Heartbeat {
   bool client = false;  // a rank uses the client
@@ -53,9 +55,12 @@ struct Heartbeat {
   std::optional<int64_t> saving_step;  // known only through the client
   int64_t output = 0;                  // bytes, if recovery.silence_timeout needs them
   std::optional<int> finished;         // a rank that has exited
+  bool lost_stepper = false;           // a rank's child that made its steps has died, and the rank goes on
+  bool missed_reply = false;           // the worker has had none to its last heartbeat
 };
 
 struct HeartbeatReply {};
+struct LeaseExpired {};
 
 struct Metrics {
   std::string line;
@@ -115,7 +120,7 @@ struct Committed {
   int repeat = 0;
 };
 
-// A hang: all get Inspect, and answer with a Report.
+// A hang: all get DumpStacks, and answer with a Report.
 
 struct DumpStacks {};
 
@@ -128,6 +133,7 @@ struct RankReport {
   bool waits = false;      // for other ranks, by the look of it
   std::string stack;       // the innermost frames
   bool in_commit = false;  // it has finished its part of a checkpoint
+  std::string exception;   // that its log ends with
 };
 
 struct Report {
@@ -135,7 +141,7 @@ struct Report {
 };
 
 // Ending: a Stop asks for a checkpoint first. After a Fault all get Abort. Each worker sends Done once its
-// ranks are gone, and all get Finish.
+// ranks are gone, and then waits for the next Prepare or for Finish.
 
 struct Stop {
   int signal = 0;  // that a worker got
@@ -149,6 +155,17 @@ struct Done {
   bool stopped = false;  // a rank was told to stop before it had finished
 };
 
+// The coordinator's last word on an attempt. The supervisor answers with Begin or with Finish.
+struct Ended {
+  int status = 0;
+  bool can_restart = false;  // all workers are there, and wait for another attempt
+};
+
+struct Begin {
+  int attempt = 0;
+};
+
+// Ends the job step.
 struct Finish {
   int status = 0;           // for the worker to exit with
   bool keep_local = false;  // another attempt may use the node's folder
@@ -156,7 +173,7 @@ struct Finish {
 
 using Message = std::variant<Arrive, Prepare, Ready, Start, Heartbeat, HeartbeatReply, Metrics, Fence, Passed,
                              Decision, AskLatest, Latest, Saved, Committed, DumpStacks, Report, Stop, Fault,
-                             Abort, Done, Finish, LastStep>;
+                             Abort, Done, Finish, LastStep, LeaseExpired, Ended, Begin>;
 
 std::string encode(const Message& message);
 

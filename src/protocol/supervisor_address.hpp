@@ -24,7 +24,9 @@ struct SupervisorAddress {
   std::string secret;  // the same for all attempts of an allocation
 
   std::string value() const { return std::to_string(port) + ":" + secret; }
-  Credentials credentials(int attempt) const { return {secret, "supervisor " + std::to_string(attempt)}; }
+  Credentials credentials(int first_attempt) const {
+    return {secret, "supervisor " + std::to_string(first_attempt)};
+  }
 
   // The supervisor is wherever srun was started.
   static std::optional<SupervisorAddress> from(const Env& env, bool in_step) {

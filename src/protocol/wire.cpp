@@ -80,14 +80,14 @@ void Wire::check_proof(const std::string& frame) {
   state_ = State::kOpen;
 }
 
-void Wire::derive_session_key(std::string_view lead_nonce, std::string_view worker_nonce) {
-  session_.emplace(hmac(credentials_.key, fmt::format("run {} {} {} {}", kVersion, lead_nonce, worker_nonce,
-                                                      credentials_.scope)));
+void Wire::derive_session_key(std::string_view listener_nonce, std::string_view dialer_nonce) {
+  session_key_.emplace(hmac(credentials_.key, fmt::format("run {} {} {} {}", kVersion, listener_nonce,
+                                                          dialer_nonce, credentials_.scope)));
 }
 
 std::string Wire::sign(Role sender, uint64_t number, std::string_view text) const {
-  if (!session_) throw Error("it has not proved itself");
-  return session_->sign(fmt::format("{}{} {}", sender == Role::kListener ? 'L' : 'W', number, text));
+  if (!session_key_) throw Error("it has not proved itself");
+  return hmac(*session_key_, fmt::format("{}{} {}", sender == Role::kListener ? 'L' : 'W', number, text));
 }
 
 }  // namespace run::protocol

@@ -10,7 +10,7 @@
 
 namespace run::protocol {
 
-constexpr int kVersion = 5;
+constexpr int kVersion = 6;
 constexpr size_t kMaxGreetingBytes = 1024;  // until the peer has proved itself
 constexpr size_t kMaxFrameBytes = size_t{1} << 20;
 
@@ -52,7 +52,7 @@ class Wire {
   void put_frame(std::string_view body);
   void answer_greeting(const std::string& frame);
   void check_proof(const std::string& frame);
-  void derive_session_key(std::string_view lead_nonce, std::string_view worker_nonce);
+  void derive_session_key(std::string_view listener_nonce, std::string_view dialer_nonce);
   std::string sign(Role sender, uint64_t number, std::string_view text) const;
   Role peer() const { return role_ == Role::kListener ? Role::kDialer : Role::kListener; }
 
@@ -60,7 +60,7 @@ class Wire {
   Credentials credentials_;
   State state_;
   std::string nonce_;
-  std::optional<Signer> session_;
+  std::optional<std::string> session_key_;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
   bool keys_differ_ = false;

@@ -93,4 +93,14 @@ Verdict attempt_blocker(const store::History& history, const std::optional<std::
   return unless_sure([&] { return attempt_verdict(*attempt, probes); });
 }
 
+store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::History& history,
+                                const store::Allocation& allocation, const Env& env,
+                                const std::optional<store::CheckpointProgress>& progress) {
+  if (const auto blocker = attempt_blocker(history, allocation.job_id, real_probes(folder, env)))
+    throw Error(folder.label() + " is in use: " + blocker->who, blocker->hint);
+  auto attempt = store::AttemptLog::claim(folder, history, allocation, progress);
+  if (!attempt) throw Error(folder.label() + " is in use: another attempt has just begun");
+  return std::move(*attempt);
+}
+
 }  // namespace run::runs

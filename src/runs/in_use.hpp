@@ -35,4 +35,9 @@ std::optional<Blocker> launch_blocker(const store::History& history, const Probe
 std::optional<Blocker> attempt_blocker(const store::History& history,
                                        const std::optional<std::string>& job_id, const Probes& probes);
 
+// Claims the run's next attempt. Throws if another is at work. Only a supervisor gives `progress`.
+store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::History& history,
+                                const store::Allocation& allocation, const Env& env,
+                                const std::optional<store::CheckpointProgress>& progress = {});
+
 }  // namespace run::runs

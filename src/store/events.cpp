@@ -12,8 +12,9 @@ namespace run::store {
 namespace {
 
 constexpr const char* kReserve = ".reserve";
+constexpr bool kNotUrgent = false;
 
-Json event(std::string_view name, const Json& fields) {
+Json line_of(std::string_view name, const Json& fields) {
   Json line{{"format", kEventFormat}, {"time", epoch_seconds()}, {"event", name}};
   line.update(fields);
   return line;
@@ -30,13 +31,11 @@ auto with_reserve(const fs::path& file, const Write& write) {
   }
 }
 
-enum class Urgency : uint8_t { kSync, kLater };
-
-void record(JsonLog& log, std::string_view name, const Json& fields, Urgency urgency = Urgency::kSync) {
+void record(JsonLog& log, const Event& event) {
   try {
     with_reserve(log.path(), [&] {
-      log.append(event(name, fields));
-      if (urgency == Urgency::kSync) log.sync();
+      log.append(line_of(event.name, event.fields));
+      if (event.is_urgent) log.sync();
     });
   } catch (const Error& error) {
     warn("{}", error.what());
@@ -52,7 +51,7 @@ std::optional<JsonLog> claim_file(const fs::path& path, const Json& line) {
 Json signed_event(std::string_view name, Json fields) {
   const Process self = Process::self();
   fields.update({{"host", self.host}, {"pid", self.pid}, {"stamp", self.stamp}});
-  return event(name, fields);
+  return line_of(name, fields);
 }
 
 }  // namespace
@@ -67,7 +66,7 @@ std::optional<LaunchLog> LaunchLog::claim(const RunFolder& folder, int number, b
 void LaunchLog::add(std::string_view name, const Json& fields) {
   try {
     JsonLog log(path_);
-    record(log, name, fields);
+    record(log, {std::string(name), fields});
   } catch (const Error& error) {
     warn("{}", error.what());
   }
@@ -111,102 +110,115 @@ std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const Histo
   return log ? std::optional(AttemptLog(std::move(*log), number)) : std::nullopt;
 }
 
-std::optional<AttemptLog> AttemptLog::claim_rescue(const RunFolder& folder, int number, const Fault& fault) {
-  auto log = claim_file(event_file(folder, "rescue", number), event("found_dead", fault));
+std::optional<AttemptLog> AttemptLog::claim_takeover(const RunFolder& folder, int number,
+                                                     const Fault& fault) {
+  auto log = claim_file(event_file(folder, "rescue", number), line_of("found_dead", fault));
   return log ? std::optional(AttemptLog(std::move(*log), number)) : std::nullopt;
 }
 
-AttemptLog AttemptLog::reopen_rescue(const RunFolder& folder, int number) {
+AttemptLog AttemptLog::reopen_takeover(const RunFolder& folder, int number) {
   return {JsonLog(event_file(folder, "rescue", number)), number};
 }
 
-void AttemptLog::time_limit(std::optional<int64_t> start_time, int64_t end_time) {
-  record(log_, "time_limit", {{"start_time", or_null(start_time)}, {"end_time", end_time}}, Urgency::kLater);
+void AttemptLog::add(const Event& event) { record(log_, event); }
+
+namespace event {
+
+Event time_limit(std::optional<int64_t> start_time, int64_t end_time) {
+  return {"time_limit", {{"start_time", or_null(start_time)}, {"end_time", end_time}}, kNotUrgent};
 }
 
-void AttemptLog::alive() { record(log_, "alive", Json::object(), Urgency::kLater); }
+Event alive() { return {"alive", Json::object(), kNotUrgent}; }
 
-void AttemptLog::fault(const Fault& fault) { record(log_, "fault", fault); }
+Event stopping(const Fault& reason) { return {"stopping", reason}; }
 
-void AttemptLog::lost(const std::string& host) { record(log_, "lost", {{"host", host}}); }
+Event needs_new_job_step() { return {"needs_new_job_step", Json::object(), kNotUrgent}; }
 
-void AttemptLog::stopping(const Fault& reason) { record(log_, "stopping", reason); }
-
-void AttemptLog::ended(Outcome outcome, const std::string& detail) {
-  record(log_, "ended", {{"outcome", name_of(outcome)}, {"detail", detail}});
+Event ended(Outcome outcome, const std::string& detail) {
+  return {"ended", {{"outcome", name_of(outcome)}, {"detail", detail}}};
 }
 
-void AttemptLog::decided(const Verdict& verdict) {
-  record(log_, "decided",
-         {{"action", name_of(verdict.action)}, {"state", name_of(verdict.state)}, {"reason", verdict.reason}},
-         verdict.action == Action::kRestart ? Urgency::kLater : Urgency::kSync);
+Event decided(const Verdict& verdict) {
+  return {
+      "decided",
+      {{"action", name_of(verdict.action)}, {"state", name_of(verdict.state)}, {"reason", verdict.reason}},
+      verdict.action != Action::kRestart};
 }
 
-CoordinatorLog::CoordinatorLog(const RunFolder& folder, int attempt)
-    : log_(event_file(folder, "lead", attempt)) {}
+Event leading(uint32_t job_step) { return {"leading", {{"step", job_step}}}; }
 
-void CoordinatorLog::leading(uint32_t step) { record(log_, "leading", {{"step", step}}); }
-
-void CoordinatorLog::arrived(int workers, const std::string& master_addr, int master_port) {
-  record(log_, "arrived", {{"workers", workers}, {"master_addr", master_addr}, {"master_port", master_port}},
-         Urgency::kLater);
+Event arrived(int workers, const std::string& master_addr, int master_port) {
+  return {"arrived",
+          {{"workers", workers}, {"master_addr", master_addr}, {"master_port", master_port}},
+          kNotUrgent};
 }
 
-void CoordinatorLog::began() { record(log_, "began", Json::object()); }
+Event began() { return {"began"}; }
 
-void CoordinatorLog::client() { record(log_, "client", Json::object()); }
+Event client() { return {"client"}; }
+
+Event progress(int64_t first, int64_t step) {
+  return {"progress", {{"first", first}, {"step", step}}, kNotUrgent};
+}
+
+Event last_step(int64_t step) { return {"last_step", {{"last_step", step}}, kNotUrgent}; }
+
+Event rewrote_once() { return {"rewrote_once"}; }
+
+Event overdue() { return {"overdue"}; }
+
+Event fault(const Fault& fault) { return {"fault", fault}; }
+
+Event lost(const std::string& host) { return {"lost", {{"host", host}}}; }
+
+}  // namespace event
+
+void CoordinatorLog::open() {
+  const std::scoped_lock lock(mutex_);
+  if (!log_) log_.emplace(path_);
+}
+
+void CoordinatorLog::add(Event event) try {
+  const std::scoped_lock lock(mutex_);
+  open();
+  if (event.name == "last_step" || event.name == "loss") repeated_.merge_patch(event.fields);
+  if (event.name == "progress") event.fields.update(repeated_);
+  if (log_) record(*log_, event);
+} catch (const Error& error) {
+  warn("{}", error.what());
+}
+
+void CoordinatorLog::sync() {
+  const std::scoped_lock lock(mutex_);
+  if (log_) log_->sync();
+}
 
 void CoordinatorLog::resumed(std::optional<int64_t> step, int64_t sequence) {
-  record(log_, "resumed", {{"step", or_null(step)}, {"sequence", sequence}}, Urgency::kLater);
+  add({"resumed", {{"step", or_null(step)}, {"sequence", sequence}}, kNotUrgent});
 }
 
 void CoordinatorLog::found_files(const std::vector<CheckpointFile>& files) {
   Json list = Json::array();
   for (const CheckpointFile& file : files) list.push_back(Json::array({file.path, file.time}));
-  record(log_, "found_files", {{"files", list}}, Urgency::kLater);
+  add({"found_files", {{"files", list}}, kNotUrgent});
 }
 
 void CoordinatorLog::resumed_file(const CheckpointFile& file, bool fell_back) {
-  record(log_, "resumed_file", {{"path", file.path}, {"modified", file.time}, {"fell_back", fell_back}});
+  add({"resumed_file", {{"path", file.path}, {"modified", file.time}, {"fell_back", fell_back}}});
 }
 
 void CoordinatorLog::passed_over(const PassedOver& checkpoint) {
-  record(log_, "passed_over",
-         {{"path", checkpoint.path}, {"reason", checkpoint.reason}, {"kept_as", checkpoint.kept_as}});
-}
-
-void CoordinatorLog::started_over() { record(log_, "started_over", Json::object()); }
-
-void CoordinatorLog::progress(int64_t first, int64_t step) {
-  Json fields{{"first", first}, {"step", step}};
-  if (last_step_) fields["last_step"] = *last_step_;
-  if (diverged_step_) fields["diverged_step"] = *diverged_step_;
-  record(log_, "progress", fields, Urgency::kLater);
-}
-
-void CoordinatorLog::last_step(int64_t step) {
-  last_step_ = step;
-  record(log_, "last_step", {{"last_step", step}}, Urgency::kLater);
+  add({"passed_over",
+       {{"path", checkpoint.path}, {"reason", checkpoint.reason}, {"kept_as", checkpoint.kept_as}}});
 }
 
 void CoordinatorLog::loss(std::optional<int64_t> diverged_step) {
-  diverged_step_ = diverged_step;
-  record(log_, "loss", {{"diverged_step", or_null(diverged_step)}}, Urgency::kLater);
+  add({"loss", {{"diverged_step", or_null(diverged_step)}}, kNotUrgent});
 }
 
 void CoordinatorLog::checkpoint(int64_t step, bool advanced) {
-  record(log_, "checkpoint", {{"step", step}, {"advanced", advanced}}, Urgency::kLater);
+  add({"checkpoint", {{"step", step}, {"advanced", advanced}}, kNotUrgent});
 }
-
-void CoordinatorLog::rewrote_once() { record(log_, "rewrote_once", Json::object()); }
-
-void CoordinatorLog::fault(const Fault& fault) { record(log_, "fault", fault); }
-
-void CoordinatorLog::lost(const std::string& host) { record(log_, "lost", {{"host", host}}); }
-
-void CoordinatorLog::overdue() { record(log_, "overdue", Json::object()); }
-
-void CoordinatorLog::sync() { log_.sync(); }
 
 void record_request(const RunFolder& folder, const Request& request) {
   const Json line = signed_event(

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "store/history.hpp"
 #include "store/json_log.hpp"
 
@@ -42,7 +44,37 @@ struct Allocation {
   std::optional<int64_t> gpus;
 };
 
-// attempt-N.jsonl, by the supervisor; or rescue-N.jsonl, by whoever finds that supervisor gone.
+// One line of an attempt's files. docs/run-folder.md lists them.
+struct Event {
+  std::string name;
+  Json fields = Json::object();
+  bool is_urgent = true;  // so it is synced to the disk at once
+};
+
+namespace event {
+// The supervisor's.
+Event time_limit(std::optional<int64_t> start_time, int64_t end_time);
+Event alive();
+Event stopping(const Fault& reason);
+Event needs_new_job_step();
+Event ended(Outcome outcome, const std::string& detail);
+Event decided(const Verdict& verdict);
+// The coordinator's.
+Event leading(uint32_t job_step);
+Event arrived(int workers, const std::string& master_addr, int master_port);
+Event began();
+Event client();
+Event progress(int64_t first, int64_t step);
+Event last_step(int64_t step);
+Event rewrote_once();
+Event overdue();
+// Of both.
+Event fault(const Fault& fault);
+Event lost(const std::string& host);
+}  // namespace event
+
+// attempt-N.jsonl, by the supervisor; or rescue-N.jsonl, by whoever takes over from a supervisor that is
+// gone.
 class AttemptLog {
  public:
   // Takes the number after the history's last. Nothing if another process has. Only a supervisor
@@ -50,19 +82,13 @@ class AttemptLog {
   static std::optional<AttemptLog> claim(const RunFolder& folder, const History& history,
                                          const Allocation& allocation,
                                          const std::optional<CheckpointProgress>& progress = {});
-  // Nothing if another process has begun to rescue the attempt.
-  static std::optional<AttemptLog> claim_rescue(const RunFolder& folder, int number, const Fault& fault);
+  // Nothing if another process has begun to take the attempt over.
+  static std::optional<AttemptLog> claim_takeover(const RunFolder& folder, int number, const Fault& fault);
   // For the supervisor of a later allocation, by when any other writer is gone.
-  static AttemptLog reopen_rescue(const RunFolder& folder, int number);
+  static AttemptLog reopen_takeover(const RunFolder& folder, int number);
 
   int number() const { return number_; }
-  void time_limit(std::optional<int64_t> start_time, int64_t end_time);
-  void alive();
-  void fault(const Fault& fault);
-  void lost(const std::string& host);
-  void stopping(const Fault& reason);
-  void ended(Outcome outcome, const std::string& detail);
-  void decided(const Verdict& verdict);
+  void add(const Event& event);
 
  private:
   AttemptLog(JsonLog log, int number) : log_(std::move(log)), number_(number) {}
@@ -70,35 +96,31 @@ class AttemptLog {
   int number_;
 };
 
-// lead-N.jsonl, by that attempt's lead.
+// lead-N.jsonl, by that attempt's coordinator. Several threads may write to it.
 class CoordinatorLog {
  public:
-  CoordinatorLog(const RunFolder& folder, int attempt);
+  CoordinatorLog(const RunFolder& folder, int attempt) : path_(event_file(folder, "lead", attempt)) {}
 
-  void leading(uint32_t step);
-  void arrived(int workers, const std::string& master_addr, int master_port);
-  void began();
-  void client();
+  // Throws an Error if the file cannot be made. The first event opens it too, but only warns.
+  void open();
+  void add(Event event);
+  void sync();
+
   void resumed(std::optional<int64_t> step, int64_t sequence);
   void found_files(const std::vector<CheckpointFile>& files);
   void resumed_file(const CheckpointFile& file, bool fell_back);
   void passed_over(const PassedOver& checkpoint);
-  void started_over();
-  void progress(int64_t first, int64_t step);
-  void last_step(int64_t step);
+  void started_over() { add({"started_over"}); }
   void loss(std::optional<int64_t> diverged_step);
   void checkpoint(int64_t step, bool advanced);
-  void rewrote_once();
-  void fault(const Fault& fault);
-  void lost(const std::string& host);
-  void overdue();
-  void sync();
 
  private:
-  JsonLog log_;
-  // These two are repeated with the progress, for readers of only the file's end.
-  std::optional<int64_t> last_step_;
-  std::optional<int64_t> diverged_step_;
+  fs::path path_;
+  std::recursive_mutex mutex_;
+  std::optional<JsonLog> log_;
+  // The last step and the step of a divergence are repeated with the progress, for readers of only the file's
+  // end.
+  Json repeated_ = Json::object();
 };
 
 // request-N.jsonl, by `run stop` or `run cancel`.

@@ -38,6 +38,11 @@ const Fault* Attempt::first_cause() const {
   return stop ? &*stop : nullptr;
 }
 
+const Fault* Attempt::failure() const {
+  if (!fault || first_cause() != &*fault || needs_new_job_step) return nullptr;
+  return has({cause::kInterrupted, cause::kController}, fault->cause) ? nullptr : &*fault;
+}
+
 bool Attempt::ended_by_user() const {
   return first_cause() != nullptr &&
          has({cause::kStopped, cause::kInterrupted, cause::kCancelled}, first_cause()->cause);

@@ -130,7 +130,10 @@ struct Attempt {
   std::optional<Fault> fault;  // the first
   std::optional<Fault> stop;   // why it was told to end
   bool overdue = false;        // it did not stop in time, and was killed
-  Strings lost;                // hosts
+  // It was restarted in place and failed before its first step, which a new job step may mend.
+  bool needs_new_job_step = false;
+  bool was_taken_over = false;  // from a supervisor that was gone
+  Strings lost;                 // hosts
   std::optional<Outcome> outcome;
   std::string detail;
   std::optional<Verdict> verdict;
@@ -140,7 +143,14 @@ struct Attempt {
   std::optional<State> final_state() const;
   // The fault or the stop, whichever came first; null if there was neither.
   const Fault* first_cause() const;
+  // The fault, if the attempt ended of it and it counts against the run.
+  const Fault* failure() const;
   bool ended_by_user() const;
+  // Such as by a preemption or at the time limit, which is an ordinary event and no fault.
+  bool was_stopped_in_order() const {
+    return stop && first_cause() == &*stop && stop->cause != cause::kNodeLost && !overdue;
+  }
+  bool shares_allocation(const Attempt& other) const { return job_id == other.job_id && life == other.life; }
   // The step that it took up from.
   std::optional<int64_t> start_step() const;
 };
@@ -194,6 +204,20 @@ enum class Depth : uint8_t {
 };
 
 History read_history(const RunFolder& folder, Depth depth = Depth::kUsual);
+
+// For a process that reads a history again after each attempt. It reads only the newest attempts anew, so
+// that many restarts do not take quadratic time.
+class HistoryCache {
+ public:
+  const History& read(const RunFolder& folder);
+
+ private:
+  History history_;
+};
+
+// Adds one line of an attempt's files to what is known of it.
+void apply_event(Attempt& attempt, const std::string& name, const Json& line);
+
 std::vector<Request> read_requests(const RunFolder& folder);
 
 // The request that holds for this launch and job. A cancel beats a stop.

@@ -10,6 +10,10 @@
 
 namespace run::store {
 
+History read_history(const AttemptRef& attempt) {
+  return attempt.history ? attempt.history->read(attempt.folder) : read_history(attempt.folder);
+}
+
 std::optional<std::string> find_run_id(const RunFolder& folder) {
   try {
     return read_info(folder).run_id;

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "base/fault.hpp"
-#include "store/run_folder.hpp"
+#include "store/history.hpp"
 
 // A run is known by its id. Its path may come to hold another run, or none, while its job is still alive.
 namespace run::store {
@@ -13,7 +14,10 @@ struct AttemptRef {
   RunFolder folder;
   std::string run_id;
   int number = 0;
+  std::shared_ptr<HistoryCache> history;  // where the process has one
 };
+
+History read_history(const AttemptRef& attempt);
 
 // Returns nothing if run.json cannot be read, so that such a run can still be shown and stopped.
 std::optional<std::string> find_run_id(const RunFolder& folder);

@@ -54,6 +54,7 @@ void apply(Request& request, const std::string& name, const Json& line) {
 }
 
 void apply_progress(Attempt& attempt, const std::string& name, const Json& line) {
+  attempt.needs_new_job_step |= name == "needs_new_job_step";
   attempt.overdue |= name == "overdue";
   attempt.began |= name == "began";
   if (name == "began") attempt.began_time = line.at("time").get<double>();
@@ -132,7 +133,8 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
   } else if (name == "found_dead") {
     // Whoever could still reach Slurm knows better than a coordinator that was cut off.
     attempt.fault = line.get<Fault>();
-    attempt.lost = {attempt.fault->host};
+    attempt.lost = attempt.fault->blame == Blame::kNode ? Strings{attempt.fault->host} : Strings();
+    attempt.was_taken_over = true;
     attempt.outcome = Outcome::kFailed;
     return;
   }
@@ -191,18 +193,18 @@ std::vector<Request> requests_among(const RunFolder& folder, const Strings& name
   return requests;
 }
 
-}  // namespace
-
-History read_history(const RunFolder& folder, Depth depth) {
+// `known` are the run's first attempts, which are not read again.
+History read_history_after(std::vector<Attempt> known, const RunFolder& folder, Depth depth) {
   const fs::path events = folder.events();
   const Strings names = list_dir(events);
-  History history{.requests = requests_among(folder, names)};
+  History history{.attempts = std::move(known), .requests = requests_among(folder, names)};
   for (const int number : numbers_of(names, "launch")) {
     replay(event_file(folder, "launch", number), history.launches.emplace_back(Launch{.number = number}));
   }
   std::vector<int> numbers = numbers_of(names, "attempt");
   if (depth == Depth::kLatest && !numbers.empty()) numbers.erase(numbers.begin(), numbers.end() - 1);
   for (const int number : numbers) {
+    if (number < history.next_attempt()) continue;
     Attempt& attempt = history.attempts.emplace_back(Attempt{.number = number});
     for (const std::string_view kind : {"attempt", "lead", "rescue"}) {
       const std::string name = event_name(kind, number);
@@ -212,6 +214,19 @@ History read_history(const RunFolder& folder, Depth depth) {
   }
   return history;
 }
+
+}  // namespace
+
+History read_history(const RunFolder& folder, Depth depth) { return read_history_after({}, folder, depth); }
+
+const History& HistoryCache::read(const RunFolder& folder) {
+  // An attempt's files may still grow while the next one runs, if its coordinator was cut off.
+  std::vector<Attempt> settled = std::move(history_.attempts);
+  settled.resize(settled.size() - std::min<size_t>(settled.size(), 2));
+  return history_ = read_history_after(std::move(settled), folder, Depth::kUsual);
+}
+
+void apply_event(Attempt& attempt, const std::string& name, const Json& line) { apply(attempt, name, line); }
 
 std::vector<Request> read_requests(const RunFolder& folder) {
   return requests_among(folder, list_dir(folder.events()));

@@ -9,7 +9,7 @@
 #include "slurm/controller.hpp"
 #include "submit/new_run.hpp"
 #include "supervisor/dependencies.hpp"
-#include "supervisor/requeue.hpp"
+#include "supervisor/real_job_access.hpp"
 
 namespace run::submit {
 namespace {

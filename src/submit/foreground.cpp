@@ -1,7 +1,5 @@
 #include "submit/foreground.hpp"
 
-#include <array>
-
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
@@ -11,6 +9,7 @@
 #include "runs/notify.hpp"
 #include "store/run_info.hpp"
 #include "view/ending.hpp"
+#include "view/logs.hpp"
 
 namespace run::submit {
 namespace {
@@ -23,17 +22,38 @@ class Follower {
   int fd() const { return file_.get(); }
 
   void catch_up() {
-    std::array<char, 16384> buffer{};
     // Only as far as the log goes now, or a rank that never pauses would keep us from our signals.
     for (const off_t end = size_of(file_); offset_ < end;) {
-      const size_t count = read_at(file_, offset_, buffer.data(), buffer.size());
-      if (count == 0) break;
-      write_stderr({buffer.data(), count});
-      offset_ += static_cast<off_t>(count);
+      std::string piece(static_cast<size_t>(std::min<off_t>(end - offset_, view::kLongestLogLine)), '\0');
+      piece.resize(read_at(file_, offset_, piece.data(), piece.size()));
+      if (piece.empty()) break;
+      // So that no character or escape sequence is cut in two.
+      if (offset_ + std::ssize(piece) < end && contains(piece, "\n")) piece.resize(piece.rfind('\n') + 1);
+      offset_ += std::ssize(piece);
+      write_stderr(to_show(piece));
     }
   }
 
  private:
+  // It keeps carriage returns, for progress bars.
+  std::string to_show(std::string_view text) {
+    std::string shown;
+    while (!text.empty()) {
+      const std::string_view part = text.substr(0, text.find_first_of("\r\n"));
+      const size_t before = std::exchange(line_length_, line_length_ + part.size());
+      if (before <= view::kLongestLogLine) {
+        shown += printable(part.substr(0, view::kLongestLogLine - before));
+        if (line_length_ > view::kLongestLogLine) shown += view::kCutMark;
+      }
+      if (part.size() == text.size()) break;
+      shown += text[part.size()];
+      text.remove_prefix(part.size() + 1);
+      line_length_ = 0;
+    }
+    return shown;
+  }
+
+  size_t line_length_ = 0;
   Fd file_;
   off_t offset_;
 };

@@ -6,6 +6,7 @@
 #include "config/rules.hpp"
 #include "plan/rank.hpp"
 #include "plan/setup.hpp"
+#include "runs/in_use.hpp"
 #include "runs/notify.hpp"
 #include "runs/status.hpp"
 #include "store/find.hpp"
@@ -13,10 +14,11 @@
 #include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
 #include "supervisor/failover.hpp"
-#include "supervisor/supervisor.hpp"
+#include "supervisor/machine.hpp"
+#include "supervisor/real_job_access.hpp"
 #include "view/ending.hpp"
 #include "worker/detach.hpp"
-#include "worker/worker.hpp"
+#include "worker/driver.hpp"
 
 namespace run::submit {
 namespace {
@@ -71,17 +73,18 @@ int coordinate_without_supervisor(worker::Assignment& job, const store::RunFolde
     warn("setup.job is not run, since run did not write the script that started this worker");
   const auto job_id = job.task.launcher == Launcher::kSlurm ? job.task.job_id : std::nullopt;
   store::AttemptLog log =
-      supervisor::begin_attempt(folder, supervisor::allocation_of(job_id, /*batch=*/false, job.env), job.env);
+      runs::begin_attempt(folder, store::read_history(folder),
+                          supervisor::allocation_of(job_id, /*batch=*/false, job.env), job.env);
   const std::string run_id = store::read_info(folder).run_id;
   job.attempt = {folder, run_id, log.number()};
   if (!job.config.uses_recipe()) store::keep_client(folder);
   Exit exit;
   try {
-    exit.status = worker::run_worker(job).status;
+    exit.status = worker::run_worker(job).worker.status;
   } catch (const std::exception& error) {
     exit.status = report(error);
   }
-  log.ended(supervisor::outcome_of(exit, false), "the coordinator " + exit.describe());
+  log.add(store::event::ended(supervisor::outcome_of(exit, false), "the coordinator " + exit.describe()));
   if (!store::holds_run(folder, run_id)) return kExitFailed;
   if (const auto ended = runs::recorded_end(store::read_history(folder)))
     runs::notify(folder, job.config, ended->state, ended->reason, job.env);
@@ -96,14 +99,15 @@ int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folde
     job.attempt = {find_on_this_node(folder.dir), run_id, attempt};
     store::check_holds_run(folder, run_id);
   }
-  const worker::Result result = worker::run_worker(job);
+  const auto [result, lost_supervisor] = worker::run_worker(job);
   const auto supervisor = job.supervisor();
   const bool is_backup = job.task.local_rank == 0 && job.task.node_rank <= supervisor::kBackups;
   if (supervisor && job.task.launcher == Launcher::kSlurm &&
-      (result.lost_supervisor || (result.lost_coordinator && is_backup)))
-    supervisor::rescue({folder, job.config,
-                        supervisor::allocation_of(job.task.job_id, /*batch=*/true, job.env), job.env, run_id},
-                       attempt, *supervisor);
+      (lost_supervisor || (result.lost_coordinator && is_backup)))
+    supervisor::fail_over(
+        {folder, job.config, supervisor::allocation_of(job.task.job_id, /*batch=*/true, job.env), job.env,
+         run_id},
+        result.attempt, *supervisor);
   return result.status;
 }
 
@@ -128,7 +132,7 @@ int work(const config::Config& config, const WorkOptions& options, const Invocat
     if (const auto status = worker::detach_from_task()) return *status;
   }
   if (options.folder && options.attempt) return work_under_supervisor(job, *options.folder, *options.attempt);
-  if (!worker::hosts_coordinator(job.task)) return worker::run_worker(job).status;
+  if (!worker::hosts_coordinator(job.task)) return worker::run_worker(job).worker.status;
   return coordinate_without_supervisor(
       job, options.folder ? *options.folder : create_folder(config, job.task, invocation));
 }

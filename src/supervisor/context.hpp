@@ -16,7 +16,7 @@ struct Context {
   Env env;
   std::string run_id;
 
-  bool is_in_place() const { return store::holds_run(folder, run_id); }
+  bool holds_run() const { return store::holds_run(folder, run_id); }
   slurm::Job job() const { return {allocation.job_id.value_or("")}; }
 };
 

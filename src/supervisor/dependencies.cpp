@@ -5,11 +5,11 @@
 #include <map>
 #include <thread>
 
+#include "base/back_off.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "plan/job.hpp"
-#include "supervisor/requeue.hpp"
-#include "supervisor/supervisor.hpp"
+#include "supervisor/real_job_access.hpp"
 
 namespace run::supervisor {
 namespace {
@@ -21,7 +21,8 @@ Wait look_at_earlier(const Context& run, const Strings& dirs) {
     if (!is_dir(folders.back().events())) return {.obstacle = dir + " is gone"};
   }
   constexpr Duration kLongestPause = std::chrono::minutes(10);  // the nodes are idle meanwhile
-  for (Duration pause = std::chrono::seconds(1);; pause *= 2) {
+  for (int failures = 1;; ++failures) {
+    const Duration pause = back_off(failures, Duration::max());
     Wait wait = wait_for(runs::query_status(folders, {run.env, -1, std::chrono::minutes(1)}));
     if (!wait.elsewhere.empty()) wait.obstacle = wait.elsewhere + " has been resumed outside the queue";
     if (!wait.check_error.empty() && pause > kLongestPause)
@@ -63,7 +64,8 @@ Strings dependency_option(const config::Config& config, const Strings& jobs) {
 }
 
 int check_dependencies(const Context& run) {
-  const store::History history = store::read_history(run.folder);
+  RealJobAccess access(run);
+  const store::History history = access.history();
   const store::Launch* launch = history.current_launch();
   if (launch == nullptr || launch->after.empty() || history.current_attempt() != nullptr) return 0;
   if (store::request_for(history.requests, launch->number, run.allocation.job_id)) return kExitInterrupted;
@@ -73,17 +75,17 @@ int check_dependencies(const Context& run) {
     note("what this run comes after goes on as job {}", join(wait.jobs, ", "));
     wait.jobs.push_back(run.job().id);
     const auto refusal =
-        submit_follow_up(run, {"--dependency=afterany:" + join(wait.jobs, ":")}, launch->after).refusal;
+        access.submit_again({"--dependency=afterany:" + join(wait.jobs, ":")}, launch->after).refusal;
     if (!refusal) return kExitInterrupted;
     wait.obstacle = "Slurm would not take a job to wait on: " + *refusal;
   }
   const Fault fault{.cause = cause::kDependency,
                     .detail = "it was not started, since " + wait.obstacle,
                     .hint = "resume that run, and then this one"};
-  store::AttemptLog log = begin_attempt(run.folder, run.allocation, run.env, progress_of(run));
-  log.fault(fault);
-  log.ended(store::Outcome::kFailed, fault.detail);
-  end_run(run, log, {.state = store::State::kCancelled, .reason = fault.detail});
+  access.begin_attempt();
+  access.record(store::event::fault(fault));
+  access.record(store::event::ended(store::Outcome::kFailed, fault.detail));
+  access.end_run({.state = store::State::kCancelled, .reason = fault.detail});
   return kExitInterrupted;
 }
 

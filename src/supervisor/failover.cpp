@@ -1,13 +1,14 @@
 #include "supervisor/failover.hpp"
 
-#include <thread>
+#include <sys/prctl.h>
+#include <unistd.h>
 
-#include "base/error.hpp"
-#include "base/log.hpp"
+#include "base/back_off.hpp"
 #include "base/process.hpp"
-#include "base/signals.hpp"
 #include "base/socket.hpp"
-#include "diagnose/log_patterns.hpp"
+#include "diagnose/faults.hpp"
+#include "supervisor/query.hpp"
+#include "supervisor/real_job_access.hpp"
 #include "supervisor/requeue.hpp"
 #include "supervisor/stop_reason.hpp"
 
@@ -20,65 +21,83 @@ bool is_in_reach(const protocol::SupervisorAddress& supervisor, Duration timeout
   return can_connect(resolve(supervisor.host).front().with_port(supervisor.port), timeout);
 }
 
-Fault loss_of(const store::Attempt& attempt, const std::string& how) {
-  return diagnose::loss_of_node(attempt.node,
-                                fmt::format("lost {}, where the supervisor ran: {}", attempt.node, how));
-}
-
-// Throws an Error if it should be tried again. Of a node that is cut off, the controller hears nothing, so
-// only one that is not can write here.
-void try_rescue(const Context& run, int number, std::optional<store::AttemptLog>& log) {
-  const slurm::Controller controller(run.env, -1, 15s);
-  const slurm::JobState job = controller.state(run.job());
-  store::History history = store::read_history(run.folder);
-  if (history.current_attempt() == nullptr || history.attempts.back().number != number) return;
-  const store::Attempt attempt = history.attempts.back();
-  const auto request = store::request_for(history.requests, attempt.launch, attempt.job_id);
-  const auto reason = reason_to_stop({.request = request, .job = job, .life = attempt.life});
-  // The supervisor may have ended in good order, or have been killed along with the job.
-  const bool node_failed =
-      reason && !attempt.stop && has({cause::kRequeued, cause::kNodeLost}, reason->cause);
-  if (!log) {
-    if (!attempt.batch || job.restarts > attempt.life + 1 ||
-        (!job.is_running() && (!node_failed || attempt.verdict)))
-      return;
-    if (job.is_running() && job.restarts > attempt.life) return;
-    if (attempt.final_state()) return controller.cancel(run.job());
-    log = store::AttemptLog::claim_rescue(run.folder, number,
-                                          loss_of(attempt, host_name() + " cannot reach it"));
-    if (!log) return;
-  }
-  if (reason && !node_failed) log->stopping(*reason);
-  const Decision decision = judge(run, store::read_history(run.folder), job, /*can_restart=*/false);
-  if (decision.verdict.action == store::Action::kRequeue) {
-    requeue_run(run, *log, job, decision);
-  } else {
-    end_run(run, *log, decision.verdict);
-  }
-  // With no script left to exit, a job that was not requeued would hold its nodes until its time limit.
-  if (decision.verdict.action == store::Action::kEnd || controller.state(run.job()).is_running())
-    controller.cancel(run.job());
+void record_killed_supervisor(const Context& run, pid_t pid, const Exit& exit) {
+  RealJobAccess access(run);
+  if (!access.holds_run()) return;
+  const store::History history = access.history();
+  const store::Attempt* attempt = history.current_attempt();
+  if (attempt == nullptr || attempt->process.pid != pid ||
+      (attempt->verdict && attempt->verdict->action != store::Action::kRestart))
+    return;
+  const Fault fault{
+      .cause = cause::kSignal,
+      .host = run.allocation.node,
+      .detail = fmt::format("the supervisor on {} {}", run.allocation.node, exit.describe()),
+      .hint = "if no one killed it, the job ran out of memory; `run resume` takes the run up again"};
+  if (access.claim_takeover(attempt->number, fault)) access.end_run({.reason = "it has lost its supervisor"});
 }
 
 }  // namespace
 
-void rescue(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor) {
+void take_over(JobAccess& access, const Rules& rules, int attempt, const std::string& own_host,
+               bool& has_claimed) {
+  const slurm::JobState job = access.job_state(15s);
+  const store::History history = access.history();
+  if (history.attempts.empty()) return;
+  const store::Attempt& last = history.attempts.back();
+  // A node that was cut off may come back when the run is in a later allocation.
+  if (last.job_id != access.allocation.job_id || last.life != access.allocation.life) return;
+  // The supervisor has submitted a follow-up job, which waits for this one to end.
+  if (history.current_attempt() == nullptr)
+    return job.is_running() && job.restarts == last.life ? access.cancel(access.job()) : void();
+  // The workers hear of a restart in place only once it has found its checkpoint.
+  const bool is_restarting = last.number == attempt + 1 && !last.began;
+  if (last.number != attempt && !is_restarting) return;
+  const auto request = store::request_for(history.requests, last.launch, last.job_id);
+  const auto reason = reason_to_stop({.request = request, .job = job, .life = last.life});
+  // The supervisor may have ended in good order, or have been killed along with the job.
+  const bool node_failed = reason && !last.stop && has({cause::kRequeued, cause::kNodeLost}, reason->cause);
+  if (!has_claimed) {
+    if (!last.batch || job.restarts > last.life + 1 || (!job.is_running() && (!node_failed || last.verdict)))
+      return;
+    if (job.is_running() && job.restarts > last.life) return;
+    if (last.final_state()) return access.cancel(access.job());
+    has_claimed = access.claim_takeover(
+        last.number, diagnose::loss_of_supervisor(last.node, own_host + " cannot reach it"));
+    if (!has_claimed) return;
+  }
+  if (reason && !node_failed) access.record(store::event::stopping(*reason));
+  const Answer answer = answer_query(access, {AskSlurm::kNo, /*wants_history=*/true}, rules);
+  if (!answer.folder_error.empty()) throw Error(answer.folder_error);
+  if (!answer.holds_run) return;
+  Situation situation = situation_of(answer, job, access.allocation);
+  situation.can_restart = false;
+  const Decision decision = decide(answer.history, rules, situation);
+  const bool goes_on = decision.verdict.action == store::Action::kRequeue;
+  goes_on ? requeue_run(access, job, decision) : access.end_run(decision.verdict);
+  // With no script left to exit, a job that was not requeued would hold its nodes until its time limit.
+  if (!goes_on || access.job_state(15s).is_running()) access.cancel(access.job());
+}
+
+void fail_over(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor) {
   if (!find_program("squeue", run.env)) return;  // as in a container
-  std::optional<store::AttemptLog> log;
-  for (Duration pause = 1s; run.is_in_place() && !store::is_superseded(run.folder, attempt);
-       pause = std::min<Duration>(2 * pause, 30s)) {
+  RealJobAccess access(run);
+  bool has_claimed = false;
+  for (int failures = 1; run.holds_run() && !store::is_superseded(run.folder, attempt + 1); ++failures) {
     try {
-      if (!log && is_in_reach(supervisor, 3s)) return;
-      return try_rescue(run, attempt, log);
+      if (!has_claimed && is_in_reach(supervisor, 3s)) return;
+      return take_over(access, Rules::of(run.config), attempt, host_name(), has_claimed);
     } catch (const Error&) {
-      std::this_thread::sleep_for(pause);  // in silence: this node may be the one that is cut off
+      std::this_thread::sleep_for(
+          back_off(failures, 30s));  // in silence: this node may be the one that is cut off
     }
   }
 }
 
 void start_backups(const Context& run, const Env& env) {
-  const int others = run.config.count("resources.nodes") + run.config.count("resources.spare_nodes") - 1;
-  const int count = std::min(others, kBackups);
+  const int spares = run.config.count("resources.spare_nodes");
+  if (spares == 0) return;
+  const int count = std::min(run.config.count("resources.nodes") + spares - 1, kBackups);
   try {
     spawn(
         {.argv = {"srun", fmt::format("--nodes={}", count), fmt::format("--ntasks={}", count),
@@ -97,13 +116,13 @@ int run_as_backup(const Context& run) {
   const auto supervisor = protocol::SupervisorAddress::from(run.env, /*in_step=*/true);
   if (!supervisor) throw UsageError("--deputy is for the supervisor to give");
   const Duration pause = run.config.duration("recovery.heartbeat_timeout") / kLooks;
-  // One that was never in reach may be behind a firewall.
+  // A supervisor that was never in reach may be behind a firewall.
   std::optional<Clock::time_point> seen_at;
   for (int misses = 0;;) {
     if (is_in_reach(*supervisor, pause)) {
       std::tie(seen_at, misses) = std::pair(Clock::now(), 0);
     } else if (seen_at && ++misses >= 2 && Clock::now() - *seen_at > kLooks * pause) {
-      rescue(run, store::read_history(run.folder).next_attempt() - 1, *supervisor);
+      fail_over(run, store::read_history(run.folder).next_attempt() - 1, *supervisor);
     }
     if (const auto signal = signals.next(pause);
         signal && *signal != SIGCHLD && !Signals::is_warning(*signal))
@@ -111,11 +130,22 @@ int run_as_backup(const Context& run) {
   }
 }
 
-void record_vanished(const store::RunFolder& folder, const store::Attempt& attempt) {
-  if (attempt.verdict || attempt.stop || (attempt.fault && attempt.fault->cause != cause::kInterrupted))
-    return;
-  store::AttemptLog::claim_rescue(folder, attempt.number,
-                                  loss_of(attempt, "it left no word, and Slurm requeued the job"));
+std::optional<int> fork_under_guard(const Context& run, const Signals& signals) {
+  const pid_t supervisor = fork();
+  if (supervisor < 0) throw_errno("cannot start a process");
+  if (supervisor == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    return std::nullopt;
+  }
+  while (true) {
+    if (const auto signal = signals.next(1h); signal && *signal != SIGCHLD) kill(supervisor, *signal);
+    while (const auto child = reap()) {
+      if (child->pid != supervisor) continue;
+      if (child->exit.signal == 0) return child->exit.status;
+      record_killed_supervisor(run, supervisor, child->exit);
+      return kExitFailed;
+    }
+  }
 }
 
 }  // namespace run::supervisor

@@ -6,28 +6,27 @@
 
 namespace run::supervisor {
 
-// The command that starts an allocation's workers, srun or not, as it changes from one attempt to the next.
-class Launcher {
+// The command that starts a job step of workers, srun or not, and the port at which they find the supervisor.
+class JobStepCommand {
  public:
-  Launcher(const Context& run, Strings command);
+  JobStepCommand(const Context& run, Strings command);
 
-  const Fd& listener() const { return listener_; }  // for the coordinator to call
+  const Fd& listener() const { return listener_; }
   const protocol::SupervisorAddress& address() const { return address_; }
   const Env& env() const { return env_; }
 
-  Command command_for(int attempt);
-  void use_nodes(Strings nodes) { nodes_ = std::move(nodes); }
-  // A step with a lost node keeps its CPUs, GPUs and memory until Slurm gives that node up.
-  void overlap_old_steps() { overlaps_ = true; }
+  // A job step with a lost node keeps its CPUs, GPUs and memory until Slurm gives that node up, so the next
+  // one `overlaps` with it.
+  Command for_attempt(int attempt, const Strings& nodes, bool overlaps) const;
 
-  // The fault of an attempt whose workers said nothing, by what srun did.
-  Fault explain_silence(const std::string& detail) const;
+  // `output` is the end of what has been written to the job's log since `mark_log`.
+  void mark_log();
+  std::string output() const { return tail_of(run_.folder.job_log(), log_start_); }
 
   // Removes the folders that failed attempts have kept on these nodes.
   void tidy(int attempt, const Strings& nodes) const;
 
  private:
-  const char* cause_in(const std::string& said) const;
   Strings with_options(const Strings& options, int attempt) const;
 
   const Context& run_;
@@ -35,8 +34,6 @@ class Launcher {
   Fd listener_;
   protocol::SupervisorAddress address_;
   Env env_;
-  Strings nodes_;
-  bool overlaps_ = false;
   off_t log_start_ = 0;
 };
 

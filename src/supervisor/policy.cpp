@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
+#include "base/back_off.hpp"
 #include "checkpoint/progress.hpp"
+#include "diagnose/faults.hpp"
+#include "supervisor/lost_nodes.hpp"
 
 namespace run::supervisor {
 namespace {
@@ -16,13 +18,6 @@ using store::State;
 
 constexpr int kIdleAllocations = 2;
 constexpr int kExcuses = 10;  // the controller answered before each attempt, so by then it is something else
-constexpr int kStrikes = 2;   // against a node, within one allocation
-
-// The fault, if the attempt ended of it and it counts against the run.
-const Fault* failure_of(const Attempt& attempt) {
-  if (!attempt.fault || attempt.first_cause() != &*attempt.fault) return nullptr;
-  return has({cause::kInterrupted, cause::kController}, attempt.fault->cause) ? nullptr : &*attempt.fault;
-}
 
 std::string stop_cause(const Attempt& attempt) {
   if (attempt.stop) return attempt.stop->cause;
@@ -32,8 +27,6 @@ std::string stop_cause(const Attempt& attempt) {
 bool was_refused(const Attempt& attempt) {
   return attempt.fault && attempt.fault->cause == cause::kAllocation;
 }
-
-bool share_allocation(const Attempt& a, const Attempt& b) { return a.job_id == b.job_id && a.life == b.life; }
 
 // What has happened since the run last made progress.
 struct SinceProgress {
@@ -45,20 +38,22 @@ struct SinceProgress {
 SinceProgress count_since_progress(std::span<const Attempt> attempts, const store::CheckpointProgress& now) {
   SinceProgress since;
   const Attempt* last_progress = nullptr;
-  for (size_t i = 0; i < attempts.size(); ++i) {
+  size_t first = attempts.size();
+  while (first > 0 && last_progress == nullptr) {
+    const bool has_made_progress = checkpoint::made_progress(
+        attempts.first(first), first < attempts.size() ? attempts[first].progress : now);
+    --first;
+    if (has_made_progress) last_progress = &attempts[first];
+  }
+  for (size_t i = first; i < attempts.size(); ++i) {
     const Attempt& attempt = attempts[i];
-    const Fault* failure = failure_of(attempt);
-    if (checkpoint::made_progress(attempts.first(i + 1),
-                                  i + 1 < attempts.size() ? attempts[i + 1].progress : now)) {
-      since = {};
-      last_progress = &attempt;
-    }
+    const Fault* failure = attempt.failure();
     since.unheard = attempt.fault && attempt.fault->cause == cause::kController ? since.unheard + 1 : 0;
     // One allocation that takes no step is Slurm's fault; a second in a row may be the run's.
     const bool excused = was_refused(attempt) && (i == 0 || !was_refused(attempts[i - 1]));
     if ((failure != nullptr && !excused) || attempt.first_cause() == nullptr || since.unheard > kExcuses)
       ++since.failures;
-    const bool no_progress = last_progress == nullptr || !share_allocation(*last_progress, attempt);
+    const bool no_progress = last_progress == nullptr || !last_progress->shares_allocation(attempt);
     if (no_progress && stop_cause(attempt) == cause::kTimeLimit) ++since.allocations;
   }
   return since;
@@ -69,36 +64,34 @@ bool has_seen_checkpoint(std::span<const Attempt> attempts, const store::Checkpo
   return shows_one(now) || std::ranges::any_of(attempts, shows_one, &Attempt::progress);
 }
 
-void add(Strings& hosts, const std::string& host) {
-  if (!host.empty() && !has(hosts, host)) hosts.push_back(host);
+// A wrong config or wrong data (status 2), or too little memory for one step, stay as they are.
+bool repeats_to_no_purpose(std::span<const Attempt> attempts) {
+  if (attempts.size() < 2) return false;
+  const Attempt& last = attempts.back();
+  const Attempt& before = attempts[attempts.size() - 2];
+  const Fault* now = last.failure();
+  const Fault* then = before.failure();
+  if (now == nullptr || then == nullptr || now->cause != then->cause || now->step != then->step) return false;
+  const bool has_same_start =
+      last.resumed_step == before.resumed_step && last.resumed_file == before.resumed_file;
+  const bool is_usage_error =
+      now->cause == cause::kExit && now->evidence.status == kExitUsage && now->evidence == then->evidence;
+  return now->cause == cause::kOom || (is_usage_error && has_same_start);
 }
 
-void judge_nodes(std::span<const Attempt> attempts, Decision& decision) {
-  std::map<std::string, int> strikes;
-  for (const Attempt& attempt : attempts) {
-    const Fault* failure = failure_of(attempt);
-    if (failure == nullptr || !share_allocation(attempt, attempts.back())) continue;
-    for (const std::string& host : attempt.lost) add(decision.lost, host);
-    if (failure->blame == Blame::kNone) continue;
-    if (failure->blame == Blame::kNode && has({cause::kNodeLost, cause::kArrival}, failure->cause))
-      add(decision.lost, failure->host);
-    strikes[failure->host] += failure->blame == Blame::kNode ? kStrikes : 1;
-  }
-  decision.left_out = decision.lost;
-  for (const auto& [host, count] : strikes) {
-    if (count >= kStrikes) add(decision.left_out, host);
-  }
+// A new job step has mended a failed restart in place, so this program needs one every time.
+bool always_needs_new_job_step(std::span<const Attempt> attempts) {
+  const auto was_mended = [&](const Attempt& in_place, const Attempt& next) {
+    return in_place.needs_new_job_step && in_place.fault && in_place.shares_allocation(attempts.back()) &&
+           (next.last_step || !next.fault || !diagnose::are_of_one_kind(*in_place.fault, *next.fault));
+  };
+  return std::ranges::adjacent_find(attempts, was_mended) != attempts.end();
 }
 
-Strings without(Strings hosts, const Strings& unwanted) {
-  std::erase_if(hosts, [&](const std::string& host) { return has(unwanted, host); });
-  return hosts;
-}
-
-// None after the first failure, then 1 s, 2 s, 4 s and so on, up to a minute.
-Duration back_off(int failures) {
-  return failures <= 1 ? Duration::zero()
-                       : std::min(Duration(1000 << std::min(failures - 2, 6)), Duration(60'000));
+bool can_restart_in_place(std::span<const Attempt> attempts, const BadNodes& bad) {
+  const Attempt& last = attempts.back();
+  return !last.needs_new_job_step && last.lost.empty() &&
+         !(last.fault && has(bad.left_out, last.fault->host)) && !always_needs_new_job_step(attempts);
 }
 
 store::Verdict end(State state, std::string reason) { return {Action::kEnd, state, std::move(reason)}; }
@@ -171,6 +164,8 @@ std::optional<store::Verdict> spent_budget(const store::History& history, const 
                fmt::format("it failed {} in a row with no new checkpoint, and recovery.max_restarts is {}",
                            count_of(since.failures, "time"), rules.max_restarts));
   }
+  if (since.failures >= 2 && repeats_to_no_purpose(history.attempts_since_resume()))
+    return end(State::kFailed, "it failed twice in the same way, which another restart would not change");
   if (since.allocations >= kIdleAllocations &&
       (has_seen_checkpoint(history.attempts_since_resume(), progress) || !rules.on_trust)) {
     return end(
@@ -184,10 +179,25 @@ std::optional<store::Verdict> spent_budget(const store::History& history, const 
   return std::nullopt;
 }
 
+bool needs_new_job_step(const store::History& history, const store::CheckpointProgress& progress) {
+  const auto attempts = history.attempts_since_resume();
+  const Attempt& last = attempts.back();
+  const Fault* failure = last.failure();
+  if (attempts.size() < 2 || !last.job_id || failure == nullptr || last.last_step ||
+      checkpoint::made_progress(attempts, progress))
+    return false;
+  const Attempt& before = attempts[attempts.size() - 2];
+  const bool failed_so_before =
+      before.fault && !before.last_step && diagnose::are_of_one_kind(*before.fault, *failure);
+  return !failed_so_before &&
+         (has({cause::kExit, cause::kHang}, failure->cause) || diagnose::is_program_error(*failure));
+}
+
 Decision decide(const store::History& history, const Rules& rules, const Situation& situation) {
   const Attempt& last = history.attempts.back();
-  Decision decision;
-  if (last.job_id) judge_nodes(history.attempts_since_resume(), decision);
+  const auto attempts = history.attempts_since_resume();
+  const BadNodes bad = find_bad_nodes(attempts);
+  Decision decision{.lost = bad.lost, .left_out = bad.left_out};
   const auto so = [&](store::Verdict verdict) {
     decision.verdict = std::move(verdict);
     return decision;
@@ -202,26 +212,31 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
                                 : end(State::kFailed, "it cannot go on in this allocation"));
   }
 
-  Strings usable = without(situation.nodes, decision.left_out);
   const bool node_unfit = set_up_failed(last) && last.fault && last.fault->blame == Blame::kNode;
   if (!last.job_id && node_unfit) return so(end(State::kFailed, "this machine cannot run it"));
-  if (last.job_id && usable.size() < rules.nodes) {
-    usable = without(situation.nodes, decision.lost);
-    if (situation.own_job && (situation.can_replace || usable.size() < rules.nodes))
+  if (last.job_id) {
+    const NodeChoice choice =
+        choose_nodes(situation.nodes, rules.nodes, bad, situation.own_job, situation.can_replace);
+    if (choice.kind == NodeChoice::Kind::kRequeue)
       return so(requeue(left_out.empty() ? "the allocation has lost a node"
                                          : "it needs another node in place of " + left_out));
-    if (usable.size() < rules.nodes || node_unfit)
+    if (choice.kind == NodeChoice::Kind::kGiveUp ||
+        (node_unfit && last.fault && has(choice.nodes, last.fault->host)))
       return so(end(State::kFailed, "there is no node to take the place of " + left_out));
-    // A node that may be sound is better than none.
-    std::ranges::stable_partition(usable,
-                                  [&](const std::string& host) { return !has(decision.left_out, host); });
+    // Later versions of Slurm would move each job step to the least used nodes, away from what is set up
+    // there.
+    if (!bad.left_out.empty() || (situation.own_job && situation.nodes.size() > rules.nodes))
+      decision.nodes = choice.nodes;
   }
-  // Later versions of Slurm would move each step to the least used nodes, away from what is set up there.
-  if (!decision.left_out.empty() || (situation.own_job && usable.size() > rules.nodes))
-    decision.nodes.assign(usable.begin(), usable.begin() + static_cast<ptrdiff_t>(rules.nodes));
-  const SinceProgress since = count_since_progress(history.attempts_since_resume(), situation.progress);
-  decision.delay = back_off(std::max(since.failures, since.unheard));
-  const Strings idle = without(decision.left_out, decision.nodes);
+  decision.is_in_place = situation.has_idle_workers && can_restart_in_place(attempts, bad);
+  const SinceProgress since = count_since_progress(attempts, situation.progress);
+  // The first restart is immediate.
+  const int waits = last.needs_new_job_step ? 0 : std::max(since.failures, since.unheard) - 1;
+  if (waits > 0) decision.delay = back_off(waits, std::chrono::minutes(1));
+  Strings idle = bad.left_out;
+  std::erase_if(idle, [&](const std::string& host) { return has(decision.nodes, host); });
+  if (last.needs_new_job_step)
+    return so({Action::kRestart, State::kRunning, "restart in a new job step, which does not count"});
   return so({Action::kRestart, State::kRunning,
              fmt::format("restart {} of {}{}", std::max(since.failures, 1), rules.max_restarts,
                          idle.empty() ? "" : ", without " + join(idle, ", "))});

@@ -1,97 +1,54 @@
 #include "supervisor/requeue.hpp"
-#include "supervisor/program_source.hpp"
 
 #include <algorithm>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "checkpoint/read_progress.hpp"
+#include "diagnose/faults.hpp"
 #include "layout/hostlist.hpp"
-#include "plan/rank.hpp"
-#include "runs/notify.hpp"
 #include "supervisor/stop_reason.hpp"
 
 namespace run::supervisor {
 namespace {
 
-Strings hosts_in(const std::string& list) { return list.empty() ? Strings() : layout::expand_hosts(list); }
+constexpr Duration kCallTimeout = std::chrono::minutes(1);
 
-// Not knowing where else the job could run must not keep it from going back to the queue.
-Strings exclusions_for(const Context& run, const Strings& unwanted) {
-  try {
-    return exclusions(slurm::Controller(run.env).placement(run.job()), unwanted);
-  } catch (const Error& error) {
-    warn("cannot tell which nodes the job can do without: {}", error.what());
-    return {};
-  }
+bool is_cancellation(const StopEvidence& evidence) {
+  return reason_to_stop(evidence).value_or(Fault{}).cause == cause::kCancelled;
 }
 
-// Returns Slurm's refusal, if it refuses.
-std::optional<std::string> follow_up(const Context& run, const slurm::JobState& job,
-                                     const Strings& excluded) {
-  Strings options{"--dependency=afterany:" + run.job().id};
-  if (!excluded.empty()) options.push_back("--exclude=" + join(excluded, ","));
-  const FollowUp answer = submit_follow_up(run, options);
-  if (!answer.job) return answer.refusal;
-  note("job {} may not be requeued, so job {} follows it", run.job().id, answer.job->id);
+void follow_up(JobAccess& access, const slurm::JobState& job, const Strings& excluded) {
+  const FollowUp answer = access.submit_follow_up(excluded);
+  if (answer.refusal)
+    access.end_run({.reason = "Slurm would neither requeue the job nor take another: " + *answer.refusal});
+  if (!answer.job) return;
+  note("job {} may not be requeued, so job {} follows it", access.job().id, answer.job->id);
   try {
-    const slurm::Controller controller(run.env);
-    const auto reason = job.is_running()
-                            ? reason_to_stop({.job = controller.state(run.job()), .life = job.restarts})
-                            : std::nullopt;
-    if (reason && reason->cause == cause::kCancelled) controller.cancel(*answer.job);
+    if (job.is_running() && is_cancellation({.job = access.job_state(kCallTimeout), .life = job.restarts}))
+      access.cancel(*answer.job);
   } catch (const Error& error) {
     warn("{}", error.what());
   }
-  return std::nullopt;
 }
 
 // Returns false if Slurm does not allow it.
-bool requeue(const Context& run, const slurm::Controller& controller, const slurm::JobState& job) {
+bool try_requeue(JobAccess& access, const slurm::JobState& job) {
   if (!job.may_requeue) return false;
   bool refused = false;
   try {
-    controller.requeue(run.job(), /*only_if_running=*/job.is_running());
+    access.requeue(/*only_if_running=*/job.is_running());
   } catch (const Error&) {
     refused = true;  // or done, and the answer was lost
   }
-  const slurm::JobState after = controller.state(run.job());
+  const slurm::JobState after = access.job_state(kCallTimeout);
   if (after.restarts > job.restarts) return true;
   if (refused && after.name == job.name) return false;
-  throw Error(fmt::format("job {} was not requeued, and is {}", run.job().id, after.name));
+  throw Error(fmt::format("job {} was not requeued, and is {}", access.job().id, after.name));
 }
 
 }  // namespace
 
-void record_answer(store::LaunchLog& log, const slurm::Answer& answer) {
-  if (answer.job) return log.submitted(answer.job->id, answer.job->cluster);
-  if (answer.refused) return log.refused(answer.message);
-  log.unclear(answer.message);
-}
-
-FollowUp submit_follow_up(const Context& run, const Strings& options, const Strings& after) {
-  const store::History history = store::read_history(run.folder);
-  auto log =
-      store::LaunchLog::claim(run.folder, history.next_launch(), /*local=*/false, {}, /*follows=*/true);
-  if (!log) return {};  // someone has resumed the run
-  if (!after.empty()) log->waiting(after);
-  const Env env = slurm::submission_env(plan::without_outer_rank(run.env, /*new_job=*/true), {});
-  const slurm::Answer answer = slurm::submit(run.folder.script(), env, -1, options);
-  record_answer(*log, answer);
-  if (answer.refused) {
-    if (slurm::is_unreachable(answer)) throw Error(answer.message);
-    return {.refusal = answer.message};
-  }
-  if (!answer.job) warn("it is unclear whether Slurm took the follow-up job: {}", answer.message);
-  return {answer.job};
-}
-
-store::CheckpointProgress progress_of(const Context& run) {
-  const auto glob = plan::checkpoint_glob(run.config, run.run_id);
-  if (!glob) return checkpoint::read_progress(run.folder, std::nullopt, {});
-  return checkpoint::read_progress(run.folder, checkpoint::Pattern(run.folder, *glob),
-                                   store::read_history(run.folder));
-}
+Strings hosts_in(const std::string& list) { return list.empty() ? Strings() : layout::expand_hosts(list); }
 
 Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
   Strings excluded = hosts_in(placement.excluded);
@@ -112,52 +69,61 @@ Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
   return excluded;
 }
 
-Decision judge(const Context& run, const store::History& history, const std::optional<slurm::JobState>& job,
-               bool can_restart) {
-  const Rules rules = Rules::of(run.config);
-  Situation situation{.progress = progress_of(run),
-                      .nodes = job && job->is_running() ? hosts_in(job->nodes) : Strings(),
-                      .own_job = run.allocation.batch,
-                      .requeued = job && job->restarts > run.allocation.life,
-                      .can_restart = can_restart,
-                      .expects_client = !is_resumable(history, rules) && expects_client(run)};
-  Decision decision = decide(history, rules, situation);
-  if (decision.verdict.action != store::Action::kRequeue || decision.left_out.empty()) return decision;
-  const Strings excluded = exclusions_for(run, decision.left_out);
-  situation.can_replace =
-      std::ranges::all_of(decision.left_out, [&](const std::string& host) { return has(excluded, host); });
-  return decide(history, rules, situation);
+// Not knowing where else the job could run must not keep it from going back to the queue.
+Strings exclusions_for(JobAccess& access, const Strings& unwanted) {
+  try {
+    return exclusions(access.placement(), unwanted);
+  } catch (const Error& error) {
+    warn("cannot tell which nodes the job can do without: {}", error.what());
+    return {};
+  }
 }
 
-void requeue_run(const Context& run, store::AttemptLog& log, const slurm::JobState& job,
-                 const Decision& decision) {
-  const slurm::Controller controller(run.env);
-  if (reason_to_stop({.job = job, .life = run.allocation.life, .grace_end = job.end_time})
-          .value_or(Fault{})
-          .cause == cause::kCancelled)
-    return end_run(run, log, {.state = store::State::kCancelled, .reason = "the job was cancelled"});
+void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& decision) {
+  const int life = access.allocation.life;
+  if (is_cancellation({.job = job, .life = life, .grace_end = job.end_time}))
+    return access.end_run({.state = store::State::kCancelled, .reason = "the job was cancelled"});
   const bool moves = !decision.left_out.empty() || !job.may_requeue;
-  const Strings excluded = moves ? exclusions_for(run, decision.left_out) : Strings();
-  log.decided(decision.verdict);
+  const Strings excluded = moves ? exclusions_for(access, decision.left_out) : Strings();
+  access.record(store::event::decided(decision.verdict));
   note("back to the queue: {}", decision.verdict.reason);
-  if (job.restarts == run.allocation.life && !requeue(run, controller, job)) {
-    if (const auto refusal = follow_up(run, job, excluded))
-      end_run(run, log, {.reason = "Slurm would neither requeue the job nor take another: " + *refusal});
-    return;
-  }
+  if (job.restarts == life && !try_requeue(access, job)) return follow_up(access, job, excluded);
   try {
     // Only a pending job takes this.
-    if (!excluded.empty()) controller.update(run.job(), "ExcNodeList=" + join(excluded, ","));
+    if (!excluded.empty()) access.update("ExcNodeList=" + join(excluded, ","), kCallTimeout);
   } catch (const Error& error) {
     warn("cannot keep the job off {}: {}", join(decision.left_out, ", "), error.what());
   }
 }
 
-void end_run(const Context& run, store::AttemptLog& log, const store::Verdict& verdict) {
-  store::release_space(run.folder);
-  log.decided(verdict);
-  if (run.allocation.job_id) note("{} {}: {}", run.folder.label(), name_of(verdict.state), verdict.reason);
-  runs::notify(run.folder, run.config, verdict.state, verdict.reason, run.env);
+int exit_status_of(store::State state) {
+  if (state == store::State::kCompleted) return 0;
+  return state == store::State::kFailed ? kExitFailed : kExitInterrupted;
+}
+
+std::optional<int> refuse_to_start(JobAccess& access, const Rules& rules) {
+  store::History history = access.history();
+  const auto& job_id = access.allocation.job_id;
+  if (store::request_for(history.requests, history.launch_number(), job_id)) return kExitInterrupted;
+  if (history.current_attempt() == nullptr) return std::nullopt;
+  const store::Attempt last = history.attempts.back();
+  if (!last.batch || !last.supervised || last.job_id != job_id) return std::nullopt;
+  if (const auto state = last.final_state()) {
+    note("the run is {} already; `run resume` takes it up again", name_of(*state));
+    return exit_status_of(*state);
+  }
+  if (last.verdict) return std::nullopt;
+  // The supervisor of the last allocation made no decision, so it has not checked the budget either.
+  if (!last.stop && (!last.fault || last.fault->cause == cause::kInterrupted)) {
+    access.claim_takeover(
+        last.number, diagnose::loss_of_supervisor(last.node, "it left no word, and Slurm requeued the job"));
+    history = access.history();
+  }
+  const auto verdict = spent_budget(history, rules, access.progress(history));
+  if (!verdict) return std::nullopt;
+  access.reopen_takeover(last.number);
+  access.end_run(*verdict);
+  return exit_status_of(verdict->state);
 }
 
 }  // namespace run::supervisor

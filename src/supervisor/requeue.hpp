@@ -1,40 +1,25 @@
 #pragma once
 
-#include "slurm/controller.hpp"
-#include "slurm/sbatch.hpp"
-#include "supervisor/context.hpp"
+#include "supervisor/job_access.hpp"
 #include "supervisor/policy.hpp"
 
-// Reaching a verdict on an attempt with the facts at hand, and carrying it out.
+// Sending a run back to Slurm's queue, and taking it up again when its job starts.
 namespace run::supervisor {
 
-store::CheckpointProgress progress_of(const Context& run);
+Strings hosts_in(const std::string& list);
 
 // The job's list of excluded nodes, with as many of `unwanted` added as leave it enough to run on.
 Strings exclusions(const slurm::Placement& placement, const Strings& unwanted);
+Strings exclusions_for(JobAccess& access, const Strings& unwanted);
 
-// `job` is the controller's latest answer.
-Decision judge(const Context& run, const store::History& history, const std::optional<slurm::JobState>& job,
-               bool can_restart);
+// Requeues the job, or else submits a follow-up job, or ends the run if Slurm takes neither. It records that
+// first. It throws an Error if the decision must be made again, since the controller does not answer or the
+// job's state has changed.
+void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& decision);
 
-void record_answer(store::LaunchLog& log, const slurm::Answer& answer);
+// Slurm may bring back a job whose run is over. Returns the status to exit with if so.
+std::optional<int> refuse_to_start(JobAccess& access, const Rules& rules);
 
-struct FollowUp {
-  std::optional<slurm::Job> job;
-  std::optional<std::string> refusal;
-};
-
-// Submits the run's script again, as a launch that keeps its budgets. Throws an Error if the controller does
-// not answer.
-FollowUp submit_follow_up(const Context& run, const Strings& options, const Strings& after = {});
-
-// Sends the run back to the queue, by a requeue or else as a follow-up job, or ends it if Slurm takes
-// neither. Records that first. Throws an Error if it is to be judged again, since the controller does not
-// answer or the job's state has changed.
-void requeue_run(const Context& run, store::AttemptLog& log, const slurm::JobState& job,
-                 const Decision& decision);
-
-// Records the end of the run, and runs notify.command.
-void end_run(const Context& run, store::AttemptLog& log, const store::Verdict& verdict);
+int exit_status_of(store::State state);
 
 }  // namespace run::supervisor

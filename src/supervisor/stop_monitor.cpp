@@ -2,26 +2,17 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
-#include "base/log.hpp"
 #include "base/signals.hpp"
-#include "plan/job.hpp"
 
 namespace run::supervisor {
 namespace {
 
-double seconds_of(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+using Seconds = std::chrono::duration<double>;
 
 }  // namespace
 
-StopMonitor::StopMonitor(const Context& run, int launch)
-    : run_(run),
-      launch_(launch),
-      warning_(run.allocation.batch ? plan::warning_signal(run.config) : 0),
-      signs_{.life = run.allocation.life} {}
-
 std::optional<Fault> StopMonitor::reason() {
-  const auto now = reason_to_stop(signs_);
+  const auto now = reason_to_stop(evidence_);
   // A cancel is final, and a requeue is mostly our own answer to the earlier reason.
   const bool stands = reason_ && (!now || reason_->cause == cause::kCancelled ||
                                   (now->cause == cause::kRequeued && reason_->cause != cause::kInterrupted));
@@ -30,78 +21,49 @@ std::optional<Fault> StopMonitor::reason() {
 }
 
 bool StopMonitor::is_told_to_end() const {
-  return signs_.request || signs_.insist || (signs_.signal != 0 && !run_.allocation.batch);
+  return evidence_.request || evidence_.insist || (evidence_.signal != 0 && !settings_.allocation.batch);
 }
 
-bool StopMonitor::is_warning(int signal) const { return Signals::is_warning(signal) || signal == warning_; }
+bool StopMonitor::is_warning(int signal) const {
+  return Signals::is_warning(signal) || signal == settings_.warning_signal;
+}
 
 void StopMonitor::take_signal(int signal) {
   if (is_warning(signal)) return take_workers_signal(signal);
-  signs_.insist |= signal == SIGQUIT || (signal == SIGINT && std::exchange(interrupted_, true));
-
-  signs_.signal = signal;
+  evidence_.insist |= signal == SIGQUIT || (signal == SIGINT && std::exchange(was_interrupted_, true));
+  evidence_.signal = signal;
 }
 
-void StopMonitor::take_workers_signal(int signal) { signs_.warned |= resumable_ && is_warning(signal); }
+void StopMonitor::take_workers_signal(int signal) { evidence_.warned |= is_resumable_ && is_warning(signal); }
 
-bool StopMonitor::ask(const std::function<void()>& question) {
-  try {
-    signs_.request = store::request_for(store::read_requests(run_.folder), launch_, run_.allocation.job_id);
-    if (run_.allocation.job_id) question();
-    if (std::exchange(unreachable_, false)) note("Slurm's controller answers again");
-  } catch (const Error& error) {
-    if (!std::exchange(unreachable_, true)) warn("Slurm's controller does not answer: {}", error.what());
+void StopMonitor::take_answer(const Answer& answer) {
+  if (const auto request = store::request_for(answer.requests, settings_.launch, settings_.allocation.job_id))
+    evidence_.request = request;
+  if (const auto& job = answer.job) {
+    if (job->is_running() && is_preempted(*job)) evidence_.grace_end = job->end_time;
+    evidence_.job = job;
   }
-  look_at_clock();
-  return !unreachable_;
-}
-
-bool StopMonitor::look(Duration patience) {
-  return ask([&] {
-    const slurm::JobState job = slurm::Controller(run_.env, -1, patience).state(run_.job());
-    if (job.is_running() && is_preempted(job)) signs_.grace_end = job.end_time;
-    signs_.job = job;
-  });
-}
-
-bool StopMonitor::glance() {
-  if (!signs_.job) return look();
-  bool changed = false;
-  const bool answered = ask([&] {
-    const auto end = slurm::Controller(run_.env, -1, kBrief).end_time(run_.job());
-    changed = signs_.job && end != signs_.job->end_time;
-    if (signs_.job) signs_.job->end_time = end;
-  });
-  return changed ? look() : answered;  // a preemption shortens it too
+  const auto is_due = [&](const std::optional<double>& time) { return time && *time <= answer.wall_time; };
+  evidence_.near_time_limit |= is_due(stop_for_time_limit());
+  evidence_.near_total_time |= is_due(stop_for_total_time());
 }
 
 std::optional<double> StopMonitor::stop_for_time_limit() const {
-  const auto& job = signs_.job;
-  if (!resumable_ || !job || !job->is_running() || !job->end_time || !job->start_time) return std::nullopt;
+  const auto& job = evidence_.job;
+  if (!is_resumable_ || !job || !job->is_running() || !job->end_time || !job->start_time) return std::nullopt;
   const Duration limit = std::chrono::seconds(*job->end_time - *job->start_time);
-  return static_cast<double>(*job->end_time) -
-         seconds_of(margin_for(limit, run_.config.duration("recovery.stop_margin")));
+  return static_cast<double>(*job->end_time) - Seconds(margin_for(limit, settings_.margin)).count();
 }
 
 std::optional<double> StopMonitor::stop_for_total_time() const {
-  const auto total = run_.config.limit("resources.total_time");
-  return total ? std::optional(began_ + seconds_of(*total)) : std::nullopt;
+  return settings_.total_time ? std::optional(began_ + Seconds(*settings_.total_time).count()) : std::nullopt;
 }
 
-void StopMonitor::look_at_clock() {
-  const auto is_due = [](const std::optional<double>& time) { return time && *time <= epoch_seconds(); };
-  signs_.near_time_limit |= is_due(stop_for_time_limit());
-  signs_.near_total_time |= is_due(stop_for_total_time());
-}
-
-Duration StopMonitor::until_next_glance() const {
-  double seconds = 60;
-  const double now = epoch_seconds();
-  if (!signs_.near_time_limit)
-    seconds = std::min(seconds, stop_for_time_limit().value_or(now + seconds) - now);
-  if (!signs_.near_total_time)
-    seconds = std::min(seconds, stop_for_total_time().value_or(now + seconds) - now);
-  return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::max(seconds, 0.0)));
+Duration StopMonitor::until_next_query(double wall_time) const {
+  double next = wall_time + 60;
+  if (!evidence_.near_time_limit) next = std::min(next, stop_for_time_limit().value_or(next));
+  if (!evidence_.near_total_time) next = std::min(next, stop_for_total_time().value_or(next));
+  return std::chrono::ceil<Duration>(Seconds(std::max(next - wall_time, 0.0)));
 }
 
 }  // namespace run::supervisor

@@ -1,51 +1,51 @@
 #pragma once
 
-#include "supervisor/context.hpp"
+#include "supervisor/query.hpp"
 #include "supervisor/stop_reason.hpp"
 
 namespace run::supervisor {
 
-// Gathers the signs that an attempt must stop: signals, requests, the clock, and what the controller says.
+// Gathers the evidence that an attempt must stop: signals, requests, the clock, and what the controller says.
 class StopMonitor {
  public:
-  StopMonitor(const Context& run, int launch);
+  struct Settings {
+    store::Allocation allocation;
+    int launch = 0;
+    int warning_signal = 0;  // that the job asks Slurm for, or 0
+    Duration margin{};       // before the time limit
+    std::optional<Duration> total_time;
+  };
 
-  const StopEvidence& signs() const { return signs_; }
+  explicit StopMonitor(Settings settings)
+      : settings_(std::move(settings)), evidence_{.life = settings_.allocation.life} {}
+
+  const StopEvidence& evidence() const { return evidence_; }
   std::optional<Fault> reason();
   // Whether the user wants the run to end, so that Slurm has no say.
   bool is_told_to_end() const;
 
   void take_signal(int signal);
   void take_workers_signal(int signal);
+  void take_answer(const Answer& answer);
   // Only a program that can resume is stopped early.
-  void set_resumable() { resumable_ = true; }
-  void set_seconds_used(double seconds) { began_ = epoch_seconds() - seconds; }
+  void set_resumable() { is_resumable_ = true; }
+  // When the run would have begun, had it never paused.
+  void set_start(double wall_time) { began_ = wall_time; }
 
-  // These return false, having said so once, if the controller does not answer.
-  bool look(Duration patience = kBrief);
-  bool glance();  // only at the end time, which costs the controller less
-
-  Duration until_next_glance() const;
-
-  // A look must not hold up a stop for long.
-  static constexpr Duration kBrief = std::chrono::seconds(4);
+  // Until the next limit comes near, or else a minute.
+  Duration until_next_query(double wall_time) const;
 
  private:
-  bool ask(const std::function<void()>& question);
   bool is_warning(int signal) const;
-  void look_at_clock();
   std::optional<double> stop_for_time_limit() const;
   std::optional<double> stop_for_total_time() const;
 
-  const Context& run_;
-  int launch_;
-  int warning_;  // the signal that the job asks Slurm for, or 0
-  StopEvidence signs_;
+  Settings settings_;
+  StopEvidence evidence_;
   std::optional<Fault> reason_;
-  bool resumable_ = false;
-  double began_ = epoch_seconds();  // when the run would have, had it never paused
-  bool interrupted_ = false;
-  bool unreachable_ = false;
+  bool is_resumable_ = false;
+  double began_ = 0;
+  bool was_interrupted_ = false;
 };
 
 }  // namespace run::supervisor

@@ -33,22 +33,22 @@ bool is_preempted(const slurm::JobState& job) {
   return job.preempt_time && (!job.is_running() || job.preempt_time >= job.start_time);
 }
 
-std::optional<Fault> reason_to_stop(const StopEvidence& signs) {
-  if (signs.request) {
-    return signs.request->cancel ? because(cause::kCancelled, "it was ended by `run cancel`")
-                                 : because(cause::kStopped, "it was stopped by `run stop`");
+std::optional<Fault> reason_to_stop(const StopEvidence& evidence) {
+  if (evidence.request) {
+    return evidence.request->cancel ? because(cause::kCancelled, "it was ended by `run cancel`")
+                                    : because(cause::kStopped, "it was stopped by `run stop`");
   }
-  if (signs.insist) return because(cause::kCancelled, "it was told to end at once");
-  if (const auto& job = signs.job) {
-    if (signs.is_requeued() && job->name != "CANCELLED")
+  if (evidence.insist) return because(cause::kCancelled, "it was told to end at once");
+  if (const auto& job = evidence.job) {
+    if (evidence.is_requeued() && job->name != "CANCELLED")
       return is_preempted(*job) ? preemption()
                                 : because(cause::kRequeued, "the job was requeued from outside");
-    if (!job->is_running()) return reason_for_end(*job, signs.grace_end);
-    if (is_preempted(*job) && signs.signal == 0) return preemption();
+    if (!job->is_running()) return reason_for_end(*job, evidence.grace_end);
+    if (is_preempted(*job) && evidence.signal == 0) return preemption();
   }
-  if (signs.signal != 0) return because(cause::kInterrupted, "it got " + signal_name(signs.signal));
-  if (signs.near_total_time) return because(cause::kTotalTime, "it has used its resources.total_time");
-  if (signs.warned || signs.near_time_limit)
+  if (evidence.signal != 0) return because(cause::kInterrupted, "it got " + signal_name(evidence.signal));
+  if (evidence.near_total_time) return because(cause::kTotalTime, "it has used its resources.total_time");
+  if (evidence.warned || evidence.near_time_limit)
     return because(cause::kTimeLimit, "the job's time limit is near");
   return std::nullopt;
 }

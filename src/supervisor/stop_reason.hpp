@@ -28,7 +28,7 @@ struct StopEvidence {
 
 bool is_preempted(const slurm::JobState& job);
 
-std::optional<Fault> reason_to_stop(const StopEvidence& signs);
+std::optional<Fault> reason_to_stop(const StopEvidence& evidence);
 
 // How long before a limit to stop: short limits must leave time to train.
 Duration margin_for(Duration limit, Duration wanted);

@@ -117,7 +117,7 @@ void Attempt::begin(const Request& request, const Strings& argv, const layout::L
 }
 
 void Attempt::end(store::Outcome outcome, const std::string& detail) {
-  if (log_) log_->ended(outcome, detail);
+  if (log_) log_->add(store::event::ended(outcome, detail));
 }
 
 }  // namespace run::train

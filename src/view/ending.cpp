@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "diagnose/log_patterns.hpp"
+#include "diagnose/faults.hpp"
 #include "view/checkpoints.hpp"
 #include "view/summary.hpp"
 #include "view/waiting.hpp"

@@ -1,7 +1,7 @@
 #include "view/latest_fault.hpp"
 
 #include <algorithm>
-#include "diagnose/log_patterns.hpp"
+#include "diagnose/faults.hpp"
 #include "view/checkpoints.hpp"
 #include "view/ending.hpp"
 
@@ -45,9 +45,11 @@ Json fault_as_json(const store::RunFolder& folder, const LatestFault& finding, c
                    const runs::Status& status) {
   Json json = finding.fault;
   json.erase("blame");
+  json.erase("evidence");
   if (!finding.fault.log.empty()) json["log"] = (folder.logs() / finding.fault.log).string();
   for (Json& value : json) {
-    if (value.is_string() && value.get<std::string>().empty()) value = nullptr;
+    if (value.is_string())
+      value = value.get<std::string>().empty() ? Json() : Json(printable(value.get<std::string>()));
   }
   json["attempt"] = finding.attempt != nullptr ? Json(finding.attempt->number) : Json();
   json["time"] = finding.fault.time > 0 ? Json(finding.fault.time) : Json();

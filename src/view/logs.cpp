@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr off_t kLogPiece = off_t{256} << 10;
+constexpr off_t kLogPiece = kLongestLogLine;
 
 // Opened anew each time: only then does NFS show what another node has written.
 Fd open_log(const fs::path& log) { return Fd(open(log.c_str(), O_RDONLY | O_CLOEXEC)); }
@@ -105,13 +105,18 @@ bool LogReader::read(Source& source, bool last) {
     if (text.size() == kept) break;
     source.offset += static_cast<off_t>(text.size() - kept);
     source.grown_at = now;
+    if (source.is_cut) text.erase(0, text.find('\n'));
+    if (source.is_cut && text.empty()) continue;
+    if (std::exchange(source.is_cut, false)) text.erase(0, 1);
     const size_t newline = text.rfind('\n');
     if (kept == 0 || newline != std::string::npos) source.unfinished_since = now;
     if (newline != std::string::npos && !pass_on(source, std::string_view(text).substr(0, newline)))
       return false;
     text.erase(0, newline + 1);
     if (std::ssize(text) >= kLogPiece && contains(text, "\r")) text.erase(0, text.rfind('\r'));
-    if (std::ssize(text) >= kLogPiece && !pass_on(source, std::exchange(text, ""))) return false;
+    source.is_cut = std::ssize(text) >= kLogPiece;
+    if (source.is_cut && !pass_on(source, std::exchange(text, "").substr(0, kLongestLogLine) + kCutMark))
+      return false;
   }
   source.due = now + std::min<Clock::duration>((now - source.grown_at) / 10, std::ssize(sources_) * 50ms);
   if (text.empty() || (!last && now - source.unfinished_since < 5s)) return true;

@@ -11,6 +11,10 @@
 
 namespace run::view {
 
+// A longer line of a log is cut short, and ends in the mark.
+constexpr size_t kLongestLogLine = size_t{256} << 10;
+constexpr const char* kCutMark = " [... the rest of this line is only in the log file]";
+
 // A line of a log as it may be shown: printable, and of a progress bar only its last state.
 std::string log_line(std::string_view line);
 
@@ -42,6 +46,8 @@ class LogReader {
     fs::path path;
     off_t offset = 0;
     std::string unfinished;
+    bool is_cut = false;  // the rest of this line is left out
+
     Clock::time_point unfinished_since;
     Clock::time_point grown_at = Clock::now();
     Clock::time_point due;

@@ -191,8 +191,9 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
   if (summary.step) rows.add("lost steps", std::to_string(history.lost_steps()));
   if (const store::Attempt* attempt = history.last_troubled();
       attempt != nullptr && !attempt->ended_by_user())
-    rows.add("last fault", fmt::format("attempt {}: {} (`run why` has more)", attempt->number,
-                                       attempt->first_cause()->detail));
+    rows.add(
+        attempt->was_stopped_in_order() ? "last stop" : "last fault",
+        fmt::format("attempt {}: {} (`run why` has more)", attempt->number, attempt->first_cause()->detail));
   return rows.take();
 }
 

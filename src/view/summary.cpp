@@ -9,7 +9,7 @@
 #include "base/parallel.hpp"
 #include "config/keys.hpp"
 #include "config/unchecked_config.hpp"
-#include "diagnose/log_patterns.hpp"
+#include "diagnose/faults.hpp"
 #include "metrics/readers.hpp"
 #include "slurm/reasons.hpp"
 #include "view/checkpoints.hpp"
@@ -57,9 +57,11 @@ void add_progress(Summary& summary, const config::UncheckedConfig& config) {
     summary.progress = epoch / epochs.get<double>();
     summary.last_step.reset();
   }
-  if (summary.progress)
-    summary.progress =
-        summary.state() == store::State::kCompleted ? 1 : std::clamp(*summary.progress, 0.0, 1.0);
+  // A program may count its steps from 0, or exit well before its last one.
+  const bool has_ended_early = summary.step && summary.last_step && *summary.step + 1 < *summary.last_step;
+  if (summary.progress && summary.state() == store::State::kCompleted && !has_ended_early)
+    summary.progress = 1;
+  if (summary.progress) summary.progress = std::clamp(*summary.progress, 0.0, 1.0);
 }
 
 Summary summary_of(const runs::Run& run, const Interest& interest) {

@@ -60,6 +60,7 @@ bool Clients::read_from(uint64_t id) {
   const ssize_t count = recv(client.socket.get(), buffer.data(), buffer.size(), 0);
   if (count < 0 && errno == EAGAIN) return false;
   if (count <= 0 || client.inbox.size() > kLongestLine) {
+    if (client.owes_goodbye && client.calls > 0) lost_steppers_.insert(client.rank);
     clients_.erase(found);
     return false;
   }
@@ -93,16 +94,18 @@ void Clients::handle(Client& client, const Json& message) {
     on_step(client, message.at("step"));
   } else if (type == "log") {
     logged_ = true;
-    handlers_.to_lead(protocol::Metrics{message.at("line"), find_field<bool>(message, "finite")});
+    handlers_.to_coordinator(protocol::Metrics{message.at("line"), find_field<bool>(message, "finite")});
+  } else if (type == "goodbye") {
+    client.owes_goodbye = false;
   } else if (type == "stopped") {
     has_stopped_ = told_to_stop_;
   } else if (type == "last_step" && client.rank == 0) {
-    handlers_.to_lead(protocol::LastStep{message.at("step")});
+    handlers_.to_coordinator(protocol::LastStep{message.at("step")});
   } else if (type == "hello") {
     greet(client, message);
   } else if (type == "latest") {
     client.awaits = Awaits::kLatest;
-    handlers_.to_lead(protocol::AskLatest{});
+    handlers_.to_coordinator(protocol::AskLatest{});
   } else if (type == "saving") {
     on_saving(client, message.at("step"));
   } else if (type == "saved" && client.saving) {
@@ -120,6 +123,8 @@ void Clients::greet(Client& client, const Json& hello) {
   client.rank = hello.at("rank");
   client.world = hello.at("world");
   client.steps = hello.at("steps");
+  client.owes_goodbye = hello.value("says_goodbye", false);
+  lost_steppers_.erase(client.rank);
   if (const auto step = find_field<int64_t>(hello, "saving")) {
     client.repeat = next_repeat(client.rank, *step);
     on_saving(client, *step);
@@ -169,13 +174,14 @@ void Clients::on_saving(Client& client, int64_t step) {
 
 void Clients::on_saved(Client& client, int64_t step, const Json& message) {
   client.awaits = Awaits::kCommit;
-  handlers_.to_lead(protocol::Saved{step, client.rank, client.world, client.repeat, client.steps_made,
-                                    message.value("deferred", false), message.value("may_be_writing", false),
-                                    message.value("open_file", ""), message.value("loss_was_finite", false)});
+  handlers_.to_coordinator(
+      protocol::Saved{step, client.rank, client.world, client.repeat, client.steps_made,
+                      message.value("deferred", false), message.value("may_be_writing", false),
+                      message.value("open_file", ""), message.value("loss_was_finite", false)});
 }
 
 void Clients::on_failed_save(const Client& client, const Json& message) {
-  handlers_.to_lead(
+  handlers_.to_coordinator(
       diagnose::explain({.cause = cause::kCheckpoint,
                          .rank = client.rank,
                          .host = host_,
@@ -251,7 +257,8 @@ void Clients::answer(const protocol::Committed& committed) {
 }
 
 protocol::Heartbeat Clients::heartbeat() const {
-  protocol::Heartbeat heartbeat{.client = greeted_, .first_step = first_step_};
+  protocol::Heartbeat heartbeat{
+      .client = greeted_, .first_step = first_step_, .lost_stepper = !lost_steppers_.empty()};
   for (const int64_t step : std::views::values(steps_))
     heartbeat.step = std::max(heartbeat.step.value_or(step), step);
   for (const Client& client : std::views::values(clients_)) {

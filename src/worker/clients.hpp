@@ -20,7 +20,7 @@ class Clients {
     int64_t every = 0;  // steps between checkpoints
   };
   struct Handlers {
-    std::function<void(const protocol::Message&)> to_lead;
+    std::function<void(const protocol::Message&)> to_coordinator;
     std::function<void()> news;  // something that the coordinator should not wait for the next pulse to hear
   };
 
@@ -60,6 +60,7 @@ class Clients {
     int rank = 0;
     int world = 1;
     bool steps = false;
+    bool owes_goodbye = false;
     int64_t calls = 0;
     Duration quiet{};
     bool stirred = true;  // since the last tick
@@ -99,6 +100,7 @@ class Clients {
   std::optional<protocol::Decision> decision_;
   std::optional<int64_t> first_step_;
   std::map<int, int64_t> steps_;  // by rank
+  std::set<int> lost_steppers_;   // ranks
   std::set<checkpoint::SaveId> committed_;
 };
 

@@ -22,20 +22,19 @@ bool is_log(const fs::path& file) {
 
 }  // namespace
 
-Strings OpenSaves::files(std::optional<int> signal) {
-  if (!places_) places_ = pattern_.places();
+Strings OpenSaves::files(std::optional<int> signal) const {
   Strings found;
   for (const ProcessInfo& process : ProcessTree::scan().descendants(getpid())) {
     if (signal && is_ready_for(process, *signal)) continue;
     for (const fs::path& file : files_being_written(process.pid)) {
-      if (!is_log(file) && pattern_.covers(*places_, file)) found.push_back(file);
+      if (!is_log(file) && pattern_.covers(places_, file)) found.push_back(file);
     }
   }
   return found;
 }
 
 std::optional<std::string> OpenSaves::unfinished_folder() try {
-  if (std::exchange(watches_folders_, false)) {
+  if (first_look_ == 0) {
     first_look_ = epoch_seconds();
     const std::vector<store::CheckpointFile> matches = pattern_.matches();
     if (!matches.empty())

@@ -1,11 +1,12 @@
 #include "worker/ranks.hpp"
 
+#include <fmt/format.h>
+
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "base/process_tree.hpp"
 #include "diagnose/log_patterns.hpp"
 #include "worker/program.hpp"
@@ -21,51 +22,55 @@ constexpr Duration kLookAgain{100};
 }  // namespace
 
 Ranks::Ranks(Loop& loop, std::string host, Handlers handlers)
-    : loop_(loop), host_(std::move(host)), handlers_(std::move(handlers)), oom_kills_(oom_kills()) {
-  adopt_orphans();
-}
+    : loop_(loop),
+      host_(std::move(host)),
+      handlers_(std::move(handlers)),
+      oom_kills_(oom_kills()),
+      background_(loop) {}
 
-Ranks::~Ranks() {
-  try {
-    kill_descendants();
-  } catch (const std::exception& error) {
-    report(error);
-  }
-}
-
-void Ranks::set_up_node(const plan::Rank& program, const fs::path& cwd, const fs::path& log) {
-  spawn_one(std::nullopt, program, cwd, log);
-}
-
-void Ranks::start(int rank, const plan::Rank& program, const fs::path& cwd, const fs::path& log) {
-  spawn_one(rank, program, cwd, log);
-  started_ = true;
-}
-
-void Ranks::spawn_one(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
-                      const fs::path& log) {
+Ranks::Process Ranks::start(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
+                            const fs::path& log) {
   const auto file = std::make_shared<const Fd>(open_for_append(log));
   const off_t log_start = size_of(*file);
   const pid_t pid =
       spawn({.argv = program.argv, .env = program.env, .cwd = cwd, .out = file->get(), .err = file->get()});
-  processes_.push_back({rank, pid, log, log_start, file});
+  return {rank, pid, log, log_start, file};
+}
+
+void Ranks::watch(const std::vector<Process>& started) {
+  processes_.insert(processes_.end(), started.begin(), started.end());
+  started_ = !running().empty();
+}
+
+void Ranks::in_background(Background::Work work, Loop::Callback then) {
+  ++background_calls_;
+  background_.post(std::move(work), [this, then = std::move(then)](const auto& /*error*/) {
+    --background_calls_;
+    then();
+    collect();
+  });
 }
 
 void Ranks::collect() {
-  std::vector<Fault> faults;
+  if (background_calls_ > 0 || phase_ == Phase::kGone) return;
+  std::vector<std::pair<Process, Exit>> failed;
   bool set_up = false;
   while (const auto child = reap()) {
     const auto process = std::ranges::find(processes_, child->pid, &Process::pid);
     if (process == processes_.end() || !std::exchange(process->running, false) || phase_ != Phase::kRunning)
       continue;
-    if (!child->exit.ok()) faults.push_back(describe(*process, child->exit));
+    if (!child->exit.ok()) failed.emplace_back(*process, child->exit);
     if (child->exit.ok() && process->rank) finished_ = process->rank;
     set_up |= child->exit.ok() && !process->rank;
   }
   // An empty group's number may be given out again, so it must not be signalled later.
   std::erase_if(processes_,
                 [](const Process& process) { return !process.running && ::kill(-process.pid, 0) != 0; });
-  for (const Fault& fault : faults) handlers_.failed(fault);
+  for (const auto& one : failed) {
+    const auto fault = std::make_shared<Fault>();
+    in_background([this, fault, one] { *fault = describe(one.first, one.second); },
+                  [this, fault] { handlers_.failed(*fault); });
+  }
   if (set_up) handlers_.node_is_set_up();
   if (!is_awaited()) return kill();
   if (phase_ == Phase::kStopping && running().empty())
@@ -122,7 +127,7 @@ void Ranks::pass_on(int signal) const {
 void Ranks::end() {
   if (phase_ >= Phase::kEnding) return;
   phase_ = Phase::kEnding;
-  cut_short_ |= !running().empty();
+  cut_short_ |= !started_ || !running().empty();
   for (const Process& process : processes_) {
     ::kill(-process.pid, SIGTERM);
     ::kill(-process.pid, SIGCONT);
@@ -134,15 +139,15 @@ void Ranks::end() {
 void Ranks::kill() {
   if (phase_ == Phase::kGone) return;
   phase_ = Phase::kKilling;
-  cut_short_ |= !running().empty();
-  if (has_children() && signal_descendants(SIGKILL)) {
-    timer_ = loop_.after(kLookAgain, [this] { collect(); });
+  cut_short_ |= !started_ || !running().empty();
+  if ((has_children() && signal_descendants(SIGKILL)) || background_calls_ > 0) {
+    timer_ = loop_.after(kLookAgain, [this] { background_calls_ > 0 ? kill() : collect(); });
     return;
   }
   phase_ = Phase::kGone;
-  timer_.reset();
   processes_.clear();
-  handlers_.gone();
+  timer_ =
+      loop_.after(Duration::zero(), handlers_.gone);  // not from within a caller that it would call again
 }
 
 std::vector<Ranks::Process> Ranks::running() const {
@@ -179,13 +184,14 @@ Fault Ranks::describe(const Process& process, const Exit& exit) const {
               .host = host_,
               .detail = fmt::format("{} on {} {}", who, host_, exit.describe()),
               .log = process.log.filename(),
-              .blame = Blame::kMaybe};
+              .blame = Blame::kMaybe,
+              .evidence = {exit.status, exit.signal}};
   // The kernel's victim may be a child: of a shell, or a data loader.
   const bool killed =
       exit.signal == SIGKILL || exit.status == 128 + SIGKILL || contains(output, "killed by signal: Killed");
   if (killed && oom_kills() > oom_kills_) {
     fault.cause = cause::kOom;
-    fault.detail = fmt::format("{} on {} was killed by the kernel for want of memory", who, host_);
+    fault.detail = fmt::format("{} on {} ran out of memory (killed by the kernel's OOM killer)", who, host_);
     fault.hint = "raise resources.memory, or use fewer data-loader workers";
     fault.blame = Blame::kNone;
   } else if (exit.signal == SIGKILL) {

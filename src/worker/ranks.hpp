@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/background.hpp"
 #include "base/fault.hpp"
 #include "base/files.hpp"
 #include "base/loop.hpp"
@@ -35,12 +36,18 @@ class Ranks {
   Ranks(Loop& loop, std::string host, Handlers handlers);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
-  ~Ranks();
+  ~Ranks() = default;
 
-  // These two throw an Error if the program cannot start. What a node's set-up leaves running lives as long
-  // as the ranks.
-  void set_up_node(const plan::Rank& program, const fs::path& cwd, const fs::path& log);
-  void start(int rank, const plan::Rank& program, const fs::path& cwd, const fs::path& log);
+  // Starts a rank, or without one the node's set-up, whose leftovers live as long as the ranks. It uses the
+  // shared file system, so call it `in_background`, and then `watch`. It throws an Error if the program
+  // cannot start.
+  static Process start(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
+                       const fs::path& log);
+  void watch(const std::vector<Process>& started);
+
+  // Does work that may block off the loop. Until `then` has been called, no process is collected, and the
+  // ranks do not count as gone.
+  void in_background(Background::Work work, Loop::Callback then);
 
   // Call on SIGCHLD.
   void collect();
@@ -58,7 +65,7 @@ class Ranks {
   std::vector<Process> running() const;                               // the ranks that do
   std::optional<int> one_that_finished() const { return finished_; }  // with status 0, and unasked
   bool were_cut_short() const { return cut_short_; }
-  bool are_gone() const { return phase_ == Phase::kGone; }
+  bool have_started() const { return started_; }
   int64_t output_bytes() const;
   // The ranks' programs that the signal would end before they could finish a save.
   std::vector<ProcessInfo> not_ready_for(int signal) const;
@@ -66,11 +73,9 @@ class Ranks {
  private:
   enum class Phase : uint8_t { kRunning, kStopping, kHeld, kEnding, kKilling, kGone };
 
-  void spawn_one(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
-                 const fs::path& log);
   void ask(const ProcessInfo& process, int signal);
   bool is_awaited() const;
-  Fault describe(const Process& process, const Exit& exit) const;
+  Fault describe(const Process& process, const Exit& exit) const;  // reads its log
 
   Loop& loop_;
   std::string host_;
@@ -84,6 +89,9 @@ class Ranks {
   bool started_ = false;
   bool cut_short_ = false;
   int64_t oom_kills_;
+  int background_calls_ = 0;
+  DescendantKiller killer_;
+  Background background_;  // last, so that it starts no process after the others have been killed
 };
 
 }  // namespace run::worker

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "protocol/auth.hpp"
-#include "worker/worker.hpp"
+#include "worker/assignment.hpp"
 
 // What the workers of an attempt each work out alike, to find their coordinator and be let in.
 namespace run::worker {

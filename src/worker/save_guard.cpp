@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <thread>
 
 #include "base/log.hpp"
 
@@ -16,18 +15,6 @@ void signal_each(const std::vector<ProcessInfo>& processes, int signal) {
   for (const ProcessInfo& process : processes) {
     if (current_state(process)) kill(process.pid, signal);
   }
-}
-
-// A process takes a moment to stop, and one that waits for its disk may take long.
-void pause_briefly(const std::vector<ProcessInfo>& processes) {
-  signal_each(processes, SIGSTOP);
-  const auto is_active = [](const ProcessInfo& process) {
-    const auto now = current_state(process);
-    return now && now->state != 'T' && now->state != 'Z';
-  };
-  for (const auto until = Clock::now() + kBetweenLooks;
-       std::ranges::any_of(processes, is_active) && Clock::now() < until;)
-    std::this_thread::sleep_for(Duration(1));
 }
 
 }  // namespace
@@ -47,16 +34,35 @@ bool SaveGuard::is_saving() {
 
 void SaveGuard::after_save(Clock::time_point deadline, const std::vector<ProcessInfo>& targets,
                            const Loop::Callback& send) {
-  timer_.reset();
+  cancel();
   if (Clock::now() >= deadline) return send();
-  if (!is_saving()) {
-    pause_briefly(targets);
+  const auto look_again = [=, this] {
+    timer_ = loop_.after(kBetweenLooks, [=, this] { after_save(deadline, targets, send); });
+  };
+  if (is_saving()) return look_again();
+  paused_ = targets;
+  signal_each(paused_, SIGSTOP);
+  once_paused(Clock::now() + kBetweenLooks, [=, this] {
     const bool is_safe = targets.empty() || !is_saving();
     if (is_safe) send();
-    signal_each(targets, SIGCONT);
-    if (is_safe) return;
-  }
-  timer_ = loop_.after(kBetweenLooks, [=, this] { after_save(deadline, targets, send); });
+    cancel();
+    if (!is_safe) look_again();
+  });
+}
+
+// A process takes a moment to stop, and one that waits for its disk may take long.
+void SaveGuard::once_paused(Clock::time_point deadline, const Loop::Callback& then) {
+  const bool is_any_active = std::ranges::any_of(paused_, [](const ProcessInfo& process) {
+    const auto now = current_state(process);
+    return now && now->state != 'T' && now->state != 'Z';
+  });
+  if (!is_any_active || Clock::now() >= deadline) return then();
+  timer_ = loop_.after(Duration(1), [=, this] { once_paused(deadline, then); });
+}
+
+void SaveGuard::cancel() {
+  timer_.reset();
+  signal_each(std::exchange(paused_, {}), SIGCONT);
 }
 
 }  // namespace run::worker

@@ -22,12 +22,15 @@ class SaveGuard {
   // until then, so that they cannot begin another save in between. A later call replaces this one.
   void after_save(Clock::time_point deadline, const std::vector<ProcessInfo>& targets,
                   const Loop::Callback& send);
-  void cancel() { timer_.reset(); }
+  void cancel();
 
  private:
+  void once_paused(Clock::time_point deadline, const Loop::Callback& then);
+
   Loop& loop_;
   std::function<Strings()> find_saves_;
   Loop::Handle timer_;
+  std::vector<ProcessInfo> paused_;
   Strings open_;
   std::set<std::string> closed_;
   std::optional<Clock::time_point> seen_at_;

@@ -9,7 +9,9 @@
 
 #include "base/error.hpp"
 #include "base/process_tree.hpp"
+#include "diagnose/faults.hpp"
 #include "diagnose/hang.hpp"
+#include "diagnose/log_patterns.hpp"
 #include "worker/program.hpp"
 
 namespace run::worker {
@@ -33,36 +35,51 @@ off_t append_to(const fs::path& log, const std::string& text) {
 
 }  // namespace
 
-StackDump::StackDump(Loop& loop, std::vector<Subject> subjects, std::function<void(protocol::Report)> done)
-    : loop_(loop), subjects_(std::move(subjects)), done_(std::move(done)) {
+StackDump::StackDump(Loop& loop, Ranks& ranks, std::vector<Subject> subjects,
+                     std::function<void(protocol::Report)> done)
+    : loop_(loop), ranks_(ranks), subjects_(std::move(subjects)), done_(std::move(done)) {
+  Strings headers;
   for (Subject& subject : subjects_) {
-    std::string text =
-        "\nrun: the attempt hangs. This rank's processes, then the stacks of those that can show them:\n";
+    std::string& text = headers.emplace_back(
+        "\nrun: the attempt hangs. This rank's processes, then the stacks of those that can show them:\n");
     for (const ProcessInfo& process : tree_.family(subject.process.pid)) {
       subject.report.frozen |= process.state == 'T' || process.state == 't';
       text += fmt::format("  {} {}: state {}, in {}\n", process.pid, process.name, process.state,
                           process_file(process.pid, "wchan"));
       kill(process.pid, SIGSTOP);
     }
-    subject.process.log_start = append_to(subject.process.log, text);
   }
-  timer_ = loop_.after(kHeadStart, [this] { abort_programs(); });
+  ranks_.in_background(
+      [this, headers] {
+        for (size_t i = 0; i < subjects_.size(); ++i) {
+          auto& [process, report] = subjects_[i];
+          const Fault last = diagnose::explain({.cause = cause::kExit},
+                                               last_lines(tail_of(process.log, process.log_start), 5));
+          if (!diagnose::is_secondary(last)) report.exception = last.evidence.exception;
+          process.log_start = append_to(process.log, headers[i]);
+        }
+      },
+      [this] { timer_ = loop_.after(kHeadStart, [this] { abort_programs(); }); });
 }
 
 void StackDump::abort_programs() {
   std::vector<ProcessInfo> programs;
   for (const Subject& subject : subjects_)
     std::ranges::move(program_of(tree_, subject.process.pid, SIGABRT), std::back_inserter(programs));
-  abort_all(programs, [this] { read_stacks(); });
+  abort_all(programs,
+            [this] { ranks_.in_background([this] { read_stacks(); }, [this] { abort_children(); }); });
+}
+
+void StackDump::read_stacks() {
+  for (auto& [process, report] : subjects_)
+    diagnose::read_stack(tail_of(process.log, process.log_start, size_t{1} << 20), report);
 }
 
 // The programs' children come second, so that their stacks are not taken for the programs'.
-void StackDump::read_stacks() {
+void StackDump::abort_children() {
   protocol::Report report;
   std::vector<ProcessInfo> children;
   for (Subject& subject : subjects_) {
-    diagnose::read_stack(tail_of(subject.process.log, subject.process.log_start, size_t{1} << 20),
-                         subject.report);
     report.ranks.push_back(subject.report);
     std::ranges::move(tree_.descendants(subject.process.pid), std::back_inserter(children));
   }

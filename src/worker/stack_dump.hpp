@@ -18,15 +18,18 @@ class StackDump {
     protocol::RankReport report;
   };
 
-  StackDump(Loop& loop, std::vector<Subject> subjects, std::function<void(protocol::Report)> done);
+  StackDump(Loop& loop, Ranks& ranks, std::vector<Subject> subjects,
+            std::function<void(protocol::Report)> done);
 
  private:
   void abort_programs();
   void read_stacks();
+  void abort_children();
   void abort_all(const std::vector<ProcessInfo>& processes, const Loop::Callback& then);
   void await(int looks_left, const Loop::Callback& then);
 
   Loop& loop_;
+  Ranks& ranks_;
   std::vector<Subject> subjects_;
   std::function<void(protocol::Report)> done_;
   ProcessTree tree_ = ProcessTree::scan();

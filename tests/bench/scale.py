@@ -56,7 +56,11 @@ def simulated(report: Report, build: Path) -> None:
         ("arrival", samples("arrival", "seconds", "ms"), 2000),
         ("starting the ranks together", samples("start", "seconds", "ms"), None),
         ("agreeing on a stop", samples("stop", "seconds", "ms"), 200),
-        ("heartbeats at a time-out of 10 s", samples("heartbeats", "coordinator_seconds", "% of a core"), None),
+        (
+            "heartbeats at a time-out of 10 s",
+            samples("heartbeats", "coordinator_seconds", "% of a core"),
+            None,
+        ),
         ("all ask for the newest checkpoint", samples("latest", "seconds", "ms"), None),
         ("all report their part of a checkpoint", samples("checkpoint", "seconds", "ms"), None),
         ("all are told to end at once", samples("abort", "seconds", "ms"), None),
@@ -70,7 +74,9 @@ def simulated(report: Report, build: Path) -> None:
         )
     beats = [attempt(build, MANY)["heartbeats"] for _ in range(3)]
     many = Samples(
-        f"{MANY:,} workers", [100 * one["coordinator_seconds"] / one["seconds"] for one in beats], "% of a core"
+        f"{MANY:,} workers",
+        [100 * one["coordinator_seconds"] / one["seconds"] for one in beats],
+        "% of a core",
     )
     report.compare("heartbeats at the default time-out", many)
     report.target("under 5 % of a core", many.median < 5)

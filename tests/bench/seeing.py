@@ -40,7 +40,7 @@ def real_run(run: Path) -> Path:
 
 
 def age(folder: Path) -> None:
-    """Gives the last attempt a day of events: progress as the coordinator spaces it, and a save each half hour."""
+    """Gives the last attempt a day of events: progress as a real run spaces it, and half-hourly saves."""
     lead = folder / "events/lead-1.jsonl"
     lines = [json.loads(line) for line in lead.read_text().splitlines()]
     now, saved = 0.0, 0.0

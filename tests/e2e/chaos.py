@@ -9,7 +9,6 @@ import argparse
 import collections
 import contextlib
 import functools
-import json
 import os
 import random
 import shutil
@@ -28,6 +27,7 @@ from support import (
     Project,
     check_result,
     events,
+    json_lines,
     process_stat,
     running_cluster,
     training_script,
@@ -79,8 +79,10 @@ class Trial:
         self.damaged = []  # steps, each with the first attempt that could load it
         self.met = []
         settings = [*TIMES, "resources.nodes=2", f"resources.spare_nodes={self.random.choice([0, 1])}"]
+        if self.random.random() < 0.5:  # the lab's GPUs are only device files
+            settings += [f"resources.gpus_per_node={1 if program in ('gpt', *SCRIPTS) else 2}"]
         if self.program == "gpt":
-            config, more = lab.gpt(), GPT
+            config, more = lab.gpt(), [*GPT, "train.device=cpu"]
         elif self.program in SCRIPTS:
             config = training_script(lab, self.program, *SCRIPT_ARGS)
             # Until a script reaches its training, only these two say that it resumes and that it hangs.
@@ -229,6 +231,9 @@ class Trial:
         controller_restarts, job_is_preempted, time_is_up, run_is_stopped_and_resumed, checkpoint_is_damaged,
     )  # fmt: skip
 
+    # One of these may come right before another fault, which then meets the recovery.
+    FIRST_OF_PAIR = (rank_exits, rank_is_killed, rank_is_frozen, worker_is_killed)
+
     def is_saving(self):
         if self.program != "files":
             return any(self.folder.glob("checkpoints/.partial-*"))
@@ -253,6 +258,10 @@ class Trial:
                 "a save",
             )
         before = self.attempts()
+        first = self.random.choice(self.FIRST_OF_PAIR)
+        if self.random.random() < 0.3 and fault is not Trial.checkpoint_is_damaged and first(self):
+            self.met.append((first.__name__, "in a pair"))
+            self.pause(0.3)
         if fault(self):
             wait_until(
                 lambda: self.attempts() > before or self.has_ended(), f"the run is past {fault.__name__}"
@@ -262,6 +271,8 @@ class Trial:
 
     def play(self, faults):
         wait_until(self.attempts, "the run has begun")
+        if self.program == "files":  # if its first and only file is cut short, no restart can load it
+            wait_until(lambda: len(list(self.folder.glob("ckpt/*"))) > 1, "one file is whole")
         for fault in faults:
             if not self.has_ended():
                 self.strike(fault)
@@ -286,8 +297,8 @@ class Trial:
         if self.program == "client":
             assert not any("is damaged" in log.read_text() for log in self.folder.glob("logs/rank-*"))
         for step, attempt in self.damaged if self.program != "files" else []:
-            lines = (self.folder / f"events/lead-{attempt}.jsonl").read_text().splitlines()
-            assert step not in [e["step"] for e in map(json.loads, lines) if e["event"] == "resumed"]
+            lines = json_lines(self.folder / f"events/lead-{attempt}.jsonl")
+            assert step not in [line["step"] for line in lines if line["event"] == "resumed"]
 
 
 def try_run(seed, program, faults):

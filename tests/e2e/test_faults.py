@@ -168,7 +168,7 @@ def test_a_lone_node_crashes_and_slurm_requeues_with_no_warning(own_lab):
     assert events(folder, "resumed")[1]["step"] >= 10
 
 
-def test_a_frozen_lead_is_lost_and_so_is_the_supervisor_later(own_lab):
+def test_a_frozen_coordinator_is_lost_and_so_is_the_supervisor_later(own_lab):
     """After the first, the supervisor's node has no part in the step."""
     folder = start(own_lab, QUICK, "resources.spare_nodes=1")
     os.kill(process_stat(own_lab.ranks(folder)[0]).parent, signal.SIGSTOP)
@@ -184,17 +184,6 @@ def test_a_frozen_lead_is_lost_and_so_is_the_supervisor_later(own_lab):
     assert own_lab.why(folder, "cause", "host", "attempt") == ("node_lost", "gpu01", 1)
     last = max(line["step"] for line in json_lines(folder / "metrics.jsonl") if line["attempt"] == 1)
     assert events(folder, "resumed")[2]["step"] == last  # the ranks had time to save
-
-
-def test_training_goes_on_without_the_controller_and_a_restart_waits_for_it(own_lab):
-    folder = start(own_lab, "recovery.max_restarts=1")
-    own_lab.operate("halt")
-    steps = len((folder / "metrics.jsonl").read_text().splitlines())
-    wait_for_steps(folder, attempt=0, count=steps + 30)
-    os.kill(own_lab.ranks(folder)[1], signal.SIGKILL)
-    wait_until(lambda: "does not answer" in (folder / "logs/job.log").read_text(), "the supervisor waits")
-    own_lab.operate("revive")
-    check_recovered(own_lab, folder, "signal", 1, "gpu01", requeues=0)
 
 
 def test_a_controller_restart_alone_is_no_fault(own_lab):

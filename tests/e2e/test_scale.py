@@ -19,7 +19,7 @@ def start_coordinator(project, limit):
     return project.start(*command, env={**env, "RANK": "0"}), env
 
 
-def test_a_crowd_hears_each_thing_once_from_a_lead_that_raises_its_limit(project):
+def test_a_crowd_hears_each_thing_once_from_a_coordinator_that_raises_its_limit(project):
     coordinator, env = start_coordinator(project, "-Sn 256")
     crowd = project.call(BUILD / "tests/crowd", "job.toml", coordinator.pid, 0, env={**env, "RANK": "1"})
     folder = project.dir / project.finish(coordinator, 130).stdout.strip()
@@ -35,7 +35,7 @@ def test_a_hard_limit_on_open_files_is_named(project):
     assert "needs 1152 open files, but may have 256" in said and "ulimit -Hn" in said
 
 
-def test_what_a_worker_prints_before_it_has_a_lead_is_the_cause(lab):
+def test_what_a_worker_prints_before_it_has_a_coordinator_is_the_cause(lab):
     limited = 'exec "$0" "${@:1:$#-4}" prlimit --nofile=120 "${@: -4}"'
     env = lab.wrap("srun", f"""exec bash -c '{limited}' "$REAL" "$@" """)
     config = lab.command("true", "resources.nodes = 2")

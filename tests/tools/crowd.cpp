@@ -22,7 +22,7 @@ using protocol::Message;
 class Crowd {
  public:
   Crowd(worker::Assignment job, pid_t coordinator)
-      : job_(std::move(job)), tick_(plan::Timing(job_.config).tick), size_(job_.task.world_size - 1) {
+      : job_(std::move(job)), tick_(plan::Timing::of(job_.config).tick()), size_(job_.task.world_size - 1) {
     raise_open_file_limit(size_ + 64);
     if (clock_getcpuclockid(coordinator, &coordinator_clock_) != 0)
       throw Error("the coordinator is not running");

@@ -7,6 +7,7 @@
 #include "checkpoint/roll_back.hpp"
 #include "checkpoint/verify.hpp"
 #include "checkpoint_support.hpp"
+#include "diagnose/log_patterns.hpp"
 
 namespace run::checkpoint {
 namespace {
@@ -14,7 +15,9 @@ namespace {
 using testing::Contains;
 using testing::IsEmpty;
 
-Fault load_error() { return {.cause = cause::kExit, .detail = "rank 0 exited with status 1: EOFError"}; }
+Fault load_error() {
+  return diagnose::explain({.cause = cause::kExit, .detail = "rank 0 exited with status 1"}, "EOFError");
+}
 
 TEST(Commit, OnlyTheNewestStayAndNoStagingFolderOutlastsTheAttempt) {
   TestRun run;
@@ -127,21 +130,22 @@ TEST(Resume, ACheckpointThatHasLoadedIsNotBlamedAndTheLastResortIsTheNewest) {
   run.save(20);
   for (const char* expected : {"20", "10", "20"}) {
     EXPECT_EQ(run.resume(), expected);
-    run.log->fault(load_error());
+    run.log->add(store::event::fault(load_error()));
   }
   EXPECT_EQ(run.resume(), "20");
   run.save(30);
   EXPECT_EQ(run.resume(), "30");
-  run.log->progress(31, 35);
+  run.log->add(store::event::progress(31, 35));
   EXPECT_EQ(run.resume(), "30");
-  run.log->fault(load_error());
+  run.log->add(store::event::fault(load_error()));
   EXPECT_EQ(run.resume(), "30");
 }
 
 TEST(Resume, AFailureWithAKnownCauseIsNotBlamedOnTheCheckpoint) {
   for (const char* said :
        {"ModuleNotFoundError: No module named 'x'", "OutOfMemoryError: CUDA out of memory"})
-    EXPECT_FALSE(may_have_failed_to_load({.fault = Fault{.cause = cause::kExit, .detail = said}})) << said;
+    EXPECT_FALSE(may_have_failed_to_load({.fault = diagnose::explain({.cause = cause::kExit}, said)}))
+        << said;
   EXPECT_TRUE(may_have_failed_to_load({.fault = load_error()}));
 }
 
@@ -156,7 +160,7 @@ TEST(Progress, ACheckpointIsAheadOnlyAfterTrainingThatMakesUpForAFallBack) {
   EXPECT_FALSE(run.last_attempt().advanced);
 
   run.resume();
-  run.log->fault(load_error());
+  run.log->add(store::event::fault(load_error()));
   EXPECT_EQ(run.resume(), "90");
   run.save(100);
   EXPECT_FALSE(run.last_attempt().advanced);
@@ -182,7 +186,7 @@ TEST(Progress, TrainingAgainWhatWasPrunedAfterTheBestIsNone) {
   add_label(create_staging_dir(run.attempt, {5, 1}), "best");
   for (const int step : {5, 10, 15, 20}) run.save(step);
   run.resume();
-  run.log->fault(load_error());
+  run.log->add(store::event::fault(load_error()));
   EXPECT_EQ(run.resume(), "5");
   for (const int step : {10, 15, 20}) run.save(step);
   EXPECT_FALSE(run.last_attempt().advanced);

@@ -1,5 +1,6 @@
 #include "coordinator/step_barrier.hpp"
 #include "coordinator/watchdog.hpp"
+#include "diagnose/faults.hpp"
 #include "diagnose/hang.hpp"
 #include "diagnose/log_patterns.hpp"
 #include "support.hpp"
@@ -19,35 +20,36 @@ Fault exit_after(const std::string& output) {
 }
 
 TEST(Diagnosis, KnowsTheUsualFaults) {
-  const std::vector<std::tuple<const char*, const char*, Blame, Secondary>> cases{
+  const std::vector<std::tuple<const char*, const char*, Blame, Symptom>> cases{
       {"[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "smaller batch",
-       Blame::kNone, Secondary::kNone},
+       Blame::kNone, Symptom::kKnownCause},
       {"RuntimeError: CUDA error: uncorrectable ECC error encountered\nCompile with `TORCH_USE_CUDA_DSA`",
-       "faulty", Blame::kNode, Secondary::kNone},
+       "faulty", Blame::kNode, Symptom::kKnownCause},
       {"RuntimeError: CUDA error: an illegal memory access was encountered", "CUDA_LAUNCH_BLOCKING",
-       Blame::kMaybe, Secondary::kNone},
+       Blame::kMaybe, Symptom::kKnownCause},
       {"  what():  [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)", "never joined",
-       Blame::kNone, Secondary::kTimeOut},
+       Blame::kNone, Symptom::kCollectiveTimeout},
       {"RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation "
        "to complete",
-       "never joined", Blame::kNone, Secondary::kTimeOut},
-      {"TimeoutError: timed out waiting for the dataset's lock", "", Blame::kMaybe, Secondary::kNone},
+       "never joined", Blame::kNone, Symptom::kCollectiveTimeout},
+      {"TimeoutError: timed out waiting for the dataset's lock", "", Blame::kNone, Symptom::kNone},
       {"torch.distributed.DistBackendError: NCCL error in: x.cpp\nncclSystemError: System call failed",
-       "NCCL_DEBUG", Blame::kMaybe, Secondary::kNone},
+       "NCCL_DEBUG", Blame::kMaybe, Symptom::kKnownCause},
       {"RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer", "went away first",
-       Blame::kNone, Secondary::kHangUp},
+       Blame::kNone, Symptom::kPeerClosed},
       {"  what():  [enforce fail at gloo/transport/tcp/pair.cc:456] op.preamble.length <= op.nbytes. 16 vs 8",
-       "different collective calls", Blame::kNone, Secondary::kNone},
-      {"OSError: [Errno 122] Disk quota exceeded", "quota", Blame::kNone, Secondary::kNone},
-      {"ModuleNotFoundError: No module named 'torch'", "package is missing", Blame::kNone, Secondary::kNone},
+       "different collective calls", Blame::kNone, Symptom::kKnownCause},
+      {"OSError: [Errno 122] Disk quota exceeded", "quota", Blame::kNone, Symptom::kKnownCause},
+      {"ModuleNotFoundError: No module named 'torch'", "package is missing", Blame::kNone,
+       Symptom::kKnownCause},
       {"Lmod has detected the following error: The following module(s) are unknown", "module avail",
-       Blame::kNone, Secondary::kNone},
-      {"bash: line 1: pyhton: command not found", "command is missing", Blame::kNone, Secondary::kNone}};
-  for (const auto& [output, hint, blame, echo] : cases) {
+       Blame::kNone, Symptom::kNone},
+      {"bash: line 1: pyhton: command not found", "command is missing", Blame::kNone, Symptom::kNone}};
+  for (const auto& [output, hint, blame, symptom] : cases) {
     const Fault fault = exit_after(output);
     EXPECT_THAT(fault.hint, HasSubstr(hint)) << output;
     EXPECT_EQ(fault.blame, blame) << output;
-    EXPECT_EQ(secondary_in(fault), echo) << output;
+    EXPECT_EQ(fault.evidence.symptom, symptom) << output;
   }
 }
 
@@ -61,10 +63,10 @@ TEST(Diagnosis, TheLastExceptionCountsAndNotWhatTheProgramGotOver) {
 }
 
 // The seconds until the watchdog speaks; 0 if it does not in a hundred.
-int seconds_until_overdue(const std::function<Heartbeat(int second)>& pulse_at) {
+int seconds_until_overdue(const std::function<Heartbeat(int second)>& heartbeat_at) {
   Watchdog watchdog({.hang = 10s, .start = 20s, .silence = 30s});
   for (int second = 1; second <= 100; ++second) {
-    if (watchdog.tick(1s, pulse_at(second))) return second;
+    if (watchdog.tick(1s, heartbeat_at(second))) return second;
   }
   return 0;
 }
@@ -91,7 +93,7 @@ TEST(Hang, NamesTheRankThatTheOthersWaitFor) {
 
 TEST(Hang, ExplainsATimeOutIfARankIsSeenStuck) {
   const auto verdict = [](const std::vector<protocol::RankReport>& left) {
-    const Fault fault = explain_time_out({.cause = cause::kExit, .rank = 0}, left);
+    const Fault fault = explain_secondary({.cause = cause::kExit, .rank = 0}, left);
     return fmt::format("{} {}", fault.cause, fault.rank.value_or(-1));
   };
   EXPECT_EQ(verdict({{.rank = 1, .waits = true, .stack = "x"}, {.rank = 2, .stack = "y"}}), "hang 2");

@@ -1,5 +1,5 @@
 #include "runs/in_use.hpp"
-#include "supervisor/supervisor.hpp"
+#include "supervisor/machine.hpp"
 #include "support.hpp"
 
 namespace run::runs {

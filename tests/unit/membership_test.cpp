@@ -7,19 +7,19 @@ namespace {
 
 TEST(Membership, NamesWhoIsMissing) {
   Membership members({.hosts = {"a", "b", "c"}, .tasks_per_node = {1, 2, 2}, .world_size = 5});
-  EXPECT_EQ(members.add({.worker = 0, .node = 0}), std::nullopt);
-  EXPECT_EQ(members.add({.worker = 3, .node = 1}), std::nullopt);
+  EXPECT_EQ(members.add(0, {.worker = 0, .node = 0}, {}), std::nullopt);
+  EXPECT_EQ(members.add(0, {.worker = 3, .node = 1}, {}), std::nullopt);
   EXPECT_EQ(members.missing(), "b (1 of 2), c");
-  EXPECT_EQ(members.first_missing_host(), "b");
+  EXPECT_THAT(members.missing_hosts(), ElementsAre("b", "c"));
   EXPECT_EQ(Membership({.world_size = 2}).missing(), "workers 0, 1");
   EXPECT_THAT(Membership({.world_size = 1000}).missing(), testing::EndsWith("19 and 980 more"));
 }
 
 TEST(Membership, CountsNoOneTwiceAndNoOneExtra) {
   Membership members({.hosts = {"a", "b"}, .tasks_per_node = {1, 1}, .world_size = 2});
-  members.add({.worker = 0, .node = 0});
+  members.add(0, {.worker = 0, .node = 0}, {});
   for (const auto& [worker, node] : {std::pair{0, 1}, {1, 0}, {2, 1}, {-1, 1}, {1, 2}})
-    EXPECT_TRUE(members.add({worker, node}));
+    EXPECT_TRUE(members.add(0, {worker, node}, {}));
   EXPECT_EQ(members.arrived(), 1);
 }
 

@@ -64,7 +64,8 @@ TEST(Policy, FollowsTheRecoveryTable) {
       {{{"exit"}}, "restart"},
       {{{"hang"}}, "restart"},
       {{{"exit", "a"}, {"exit", "b"}}, "restart after 1s"},
-      {{{"exit", "b"}, {"hang", "b"}}, "requeue without b"},
+      {{{"exit", "b"}, {"exit", "b"}}, "requeue without b"},
+      {{{"exit", "b"}, {"hang", "b"}}, "restart after 1s"},
       {{{"exit", "b"}, {"exit", "b", 0, 1}}, "restart after 1s"},
       {{{"node_lost", "b"}}, "requeue without b"},
       {{{"preempted"}}, "requeue"},
@@ -92,6 +93,25 @@ TEST(Policy, FollowsTheRecoveryTable) {
     EXPECT_EQ(outcome(history_of(scenes)), expected) << scenes.size() << " ending in " << scenes.back().cause;
 }
 
+TEST(Policy, TheSameOomKillAtTheSameStepIsNotRepeated) {
+  History history = history_of({{"oom", "a", 0, 0, Blame::kNone}, {"oom", "b", 0, 0, Blame::kNone}});
+  const auto kill_at = [&](size_t attempt, int64_t step) {
+    history.attempts[attempt].fault = Fault{.cause = "oom", .step = step};
+  };
+  kill_at(0, 7);
+  kill_at(1, 7);
+  EXPECT_EQ(outcome(history), "failed");
+  kill_at(1, 8);
+  EXPECT_EQ(outcome(history), "restart after 1s");
+}
+
+TEST(Policy, ACrashThatComesBackAtOneStepFollowsTheWorkAndNotTheNode) {
+  History history = history_of({{"signal", "b"}, {"signal", "b"}});
+  for (Attempt& attempt : history.attempts)
+    attempt.fault = Fault{.cause = "signal", .host = "b", .step = 7, .blame = Blame::kMaybe};
+  EXPECT_EQ(outcome(history), "restart after 1s");
+}
+
 TEST(Policy, OnlyANewCheckpointRenewsTheBudgets) {
   const Scene bug{"exit", "a", 5, 0, Blame::kNone};
   EXPECT_EQ(outcome(history_of({bug, bug, bug}), allocation({"a", "b"}, 5)), "restart after 2s");
@@ -104,12 +124,12 @@ TEST(Policy, OnlyANewCheckpointRenewsTheBudgets) {
 TEST(Policy, GoingBackAFileIsProgressUnlessItEndsAsBefore) {
   History history = history_of({{"exit", "a"}, {"exit", "b"}});
   history.attempts[1].fell_back = true;
-  history.attempts[0].fault = {.cause = "exit", .host = "n1", .detail = "rank 0 on n1: NaN at step 105"};
-  history.attempts[1].fault = {.cause = "exit", .host = "m2", .detail = "rank 3 on m2: NaN at step 107"};
+  history.attempts[0].fault = {.cause = "exit", .host = "n1", .evidence = {.exception = "NaN at step 105"}};
+  history.attempts[1].fault = {.cause = "exit", .host = "m2", .evidence = {.exception = "NaN at step 107"}};
   Situation newer_file = allocation();
   newer_file.progress.file_time = 1;
   EXPECT_EQ(outcome(history, newer_file), "restart after 1s");
-  history.attempts[0].fault = {.cause = "exit", .detail = "UnpicklingError"};
+  history.attempts[0].fault = {.cause = "exit", .evidence = {.exception = "UnpicklingError"}};
   EXPECT_EQ(outcome(history, newer_file), "restart");
 }
 
@@ -123,7 +143,7 @@ TEST(Policy, AResumeStartsTheBudgetsAnewAndAFollowUpJobDoesNot) {
   EXPECT_EQ(outcome(history), "failed");
 }
 
-TEST(Policy, SparesComeFirstAndADoubtfulNodeIsBetterThanNone) {
+TEST(Policy, SparesComeFirstAndAFailingNodeIsBetterThanNone) {
   const History lost = history_of({{"node_lost", "b"}});
   const History flaky = history_of({{"exit", "a"}, {"exit", "a"}});
   EXPECT_EQ(outcome(lost, allocation({"a", "b", "c"})), "restart on a,c");

@@ -130,12 +130,13 @@ TEST(Events, ReplayToTheFirstFault) {
   const RunFolder folder = make_run(root.path(), "a");
   EXPECT_TRUE(LaunchLog::claim(folder, 0, false, {}));
   EXPECT_FALSE(LaunchLog::claim(folder, 0, false, {}));
-  if (auto attempt = AttemptLog::claim(folder, {}, {"7"})) attempt->ended(Outcome::kFailed, "why");
+  if (auto attempt = AttemptLog::claim(folder, {}, {"7"}))
+    attempt->add(event::ended(Outcome::kFailed, "why"));
   EXPECT_FALSE(AttemptLog::claim(folder, {}, {"8"}));
-  CoordinatorLog lead(folder, 0);
+  CoordinatorLog log(folder, 0);
   const Fault first{"exit", 3, "h", "first"};
-  lead.fault(first);
-  lead.fault({"exit", 0, "h", "second"});
+  log.add(event::fault(first));
+  log.add(event::fault({"exit", 0, "h", "second"}));
   const Attempt attempt = read_history(folder).attempts.at(0);
   EXPECT_EQ(attempt.job_id, "7");
   EXPECT_EQ(attempt.outcome, Outcome::kFailed);

@@ -77,7 +77,8 @@ class Training:
         number = choose_number(
             _progress.trainings + 1, caller, {n: one.caller for n, (_, one) in saved.items()}
         )
-        self.checkpoint, self._resumed = saved.get(number, (None, None))
+        self.checkpoint: Path | None = saved[number][0] if number in saved else None
+        self._resumed: Record | None = saved[number][1] if number in saved else None
         # A checkpoint of this training would become the newest, and so hide that of a later one.
         self._is_superseded = any(other > number for other in saved)
         offset = self._resumed.offset if self._resumed else _progress.steps - first_step

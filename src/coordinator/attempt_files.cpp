@@ -1,0 +1,207 @@
+#include "coordinator/attempt_files.hpp"
+
+#include "base/back_off.hpp"
+#include "base/machine_runner.hpp"
+#include "checkpoint/own_files.hpp"
+#include "config/keys.hpp"
+#include "config/load.hpp"
+#include "coordinator/run_paths.hpp"
+#include "diagnose/faults.hpp"
+#include "diagnose/log_patterns.hpp"
+#include "plan/rank.hpp"
+
+namespace run::coordinator {
+namespace {
+
+constexpr int kReadRetries = 4;                  // of the search for a checkpoint, which makes 15 s
+constexpr size_t kMostWaitingMetrics = 100'000;  // lines, while the file system is stalled
+
+protocol::Latest latest_of(const std::optional<checkpoint::Checkpoint>& checkpoint) {
+  return checkpoint ? protocol::Latest{checkpoint->step, checkpoint->dir} : protocol::Latest{};
+}
+
+}  // namespace
+
+FileSettings FileSettings::of(const config::Config& config, const layout::Layout& job_step,
+                              const store::AttemptRef& run) {
+  const config::Config full = config::with_training_defaults(config);
+  checkpoint::Retention retention{static_cast<size_t>(full.count("checkpoint.keep"))};
+  const std::string metric = full.text("train.monitor");
+  if (full.flag("checkpoint.keep_best"))
+    retention.best = {metric, config::higher_is_better(metric, full.text("train.monitor_goal"))};
+  return {retention, plan::checkpoint_glob(config, run.run_id), full.flag("train.tensorboard"),
+          MetricSources::of(config, run, job_step.world_size * plan::ranks_per_task(config, job_step))};
+}
+
+AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::AttemptRef attempt, Answer answer)
+    : loop_(loop),
+      settings_(settings),
+      attempt_(std::move(attempt)),
+      answer_(std::move(answer)),
+      log_(attempt_.folder, attempt_.number),
+      folder_watch_(attempt_.folder, attempt_.run_id),
+      metrics_(attempt_, settings.writes_tensorboard),
+      follower_(loop, log_thread_, settings.sources, attempt_.folder,
+                [this](const metrics::Update& update, std::optional<Duration> quiet) {
+                  for (const metrics::Row& row : update.rows)
+                    answer_(Logged{metrics::line_of(row), metrics::loss_is_finite(row)});
+                  answer_(Followed{update.progress, quiet});
+                }),
+      committer_(attempt_, settings.retention, log_),
+      folder_thread_(loop),
+      log_thread_(loop),
+      checkpoint_thread_(loop) {
+  log_thread_.post([this] { log_.open(); },
+                   [this](const std::optional<Error>& error) {
+                     if (!error) return watch_folder();
+                     answer_(Failed{diagnose::explain(
+                         {.cause = cause::kSetup, .detail = error->what(), .hint = error->hint()}, "")});
+                   });
+}
+
+// The ranks write to the folder by its path, so they must end at once if it has come to hold another run.
+void AttemptFiles::watch_folder() {
+  folder_thread_.call([this] { return folder_watch_.holds_run(); },
+                      [this](bool holds_run) {
+                        if (is_closing_) return;
+                        if (!holds_run) return answer_(Failed{store::folder_moved(attempt_.folder)});
+                        folder_timer_ = loop_.after(std::chrono::seconds(1), [this] { watch_folder(); });
+                      });
+}
+
+void AttemptFiles::perform(const Note& note) {
+  log_thread_.post([note] { print_note(note); });
+}
+
+void AttemptFiles::perform(const Record& record) {
+  log_thread_.post([this, event = record.event] { log_.add(event); });
+}
+
+void AttemptFiles::perform(const WriteMetrics& metrics) {
+  const int64_t step = metrics.line.at("step");
+  label_checkpoints(step, metrics);
+  if (log_thread_.waiting() > kMostWaitingMetrics) {
+    if (!std::exchange(has_dropped_metrics_, true))
+      perform(Note{"some metrics were dropped, since the file system did not keep up", /*is_warning=*/true});
+    return;
+  }
+  log_thread_.post([this, step, line = metrics.line, is_first = !std::exchange(has_metrics_, true)] {
+    if (is_first) metrics_.start_at(step);
+    metrics_.add(line);
+  });
+}
+
+void AttemptFiles::label_checkpoints(int64_t step, const WriteMetrics& metrics) {
+  const Json monitored =
+      settings_.retention.best ? metrics.line.value(settings_.retention.best->metric, Json()) : Json();
+  const bool loss_has_changed =
+      metrics.loss_is_finite &&
+      std::exchange(loss_is_finite_, metrics.loss_is_finite) != metrics.loss_is_finite;
+  if (!loss_has_changed && (!monitored.is_number() || checkpoint_thread_.waiting() > kMostWaitingMetrics))
+    return;
+  checkpoint_thread_.post([this, step, monitored, is_finite = metrics.loss_is_finite] {
+    try {
+      if (is_finite) committer_.note_loss(step, *is_finite);
+      if (monitored.is_number()) committer_.note_monitored(step, monitored);
+    } catch (const Error& error) {
+      warn("cannot label a checkpoint: {}", error.what());
+    }
+  });
+}
+
+void AttemptFiles::answer_with(const std::string& what, int retries, std::function<Machine::Event()> work) {
+  const auto try_once = [what, work = std::move(work)] {
+    try {
+      return work();
+    } catch (const std::exception& error) {
+      const auto* ours = dynamic_cast<const Error*>(&error);
+      throw Error(fmt::format("cannot {}: {}", what, error.what()), ours != nullptr ? ours->hint() : "");
+    }
+  };
+  checkpoint_thread_.call(
+      [this, retries, try_once]() -> Machine::Event {
+        try {
+          return with_retries(retries, is_closing_, try_once);
+        } catch (const Error& error) {
+          return Failed{diagnose::explain({.cause = cause::kCheckpoint,
+                                           .host = host_name(),
+                                           .detail = error.what(),
+                                           .hint = error.hint()},
+                                          "")};
+        }
+      },
+      [this](const Machine::Event& event) {
+        const auto* prepared = std::get_if<Prepared>(&event);
+        if (prepared == nullptr || is_closing_) return answer_(event);
+        rewrites_ = new_rewrites_.get();
+        if (rewrites_ != nullptr) rewrites_->read_on(loop_);
+        follower_.start(prepared->attempt.work_dir, [this, event] { answer_(event); });
+      });
+}
+
+void AttemptFiles::perform(const PrepareAttempt& /*request*/) {
+  answer_with("look for checkpoints", kReadRetries,
+              [this, tries = std::make_shared<int>()] { return Prepared{prepare((*tries)++)}; });
+}
+
+protocol::Prepare AttemptFiles::prepare(int tries) {
+  protocol::Prepare attempt = read_for_nodes(attempt_.folder, attempt_.number);
+  if (!settings_.checkpoint_glob) return attempt;
+  const checkpoint::Pattern pattern(attempt_.folder, *settings_.checkpoint_glob);
+  const store::History history = store::read_history(attempt_);
+  if (tries < kReadRetries && history.has_had_checkpoint_file() && pattern.matches().empty())
+    throw Error("recovery.checkpoint_glob matched files earlier in this run, but matches nothing now");
+  if (const auto file = checkpoint::find_resume_file(attempt_, pattern, history, log_)) {
+    attempt.checkpoint = attempt_.folder.dir / file->path;
+    new_rewrites_ = std::make_unique<RewriteWatch>(attempt.checkpoint);
+  }
+  return attempt;
+}
+
+void AttemptFiles::perform(const FindLatest& /*request*/) {
+  loss_is_finite_.reset();  // the checkpoint may say that it had diverged
+  answer_with("read the checkpoints", kReadRetries,
+              [this] { return LatestFound{latest_of(committer_.resume_point())}; });
+}
+
+void AttemptFiles::perform(const Commit& commit) {
+  answer_with(fmt::format("commit the checkpoint of step {}", commit.save.id.step), /*retries=*/0,
+              [this, save = commit.save] { return CommitDone{save.id, latest_of(committer_.commit(save))}; });
+}
+
+void AttemptFiles::perform(const MeasureSaves& /*request*/) {
+  if (std::exchange(is_measuring_, true)) return;
+  const auto has_grown = std::make_shared<bool>();
+  checkpoint_thread_.post(
+      [this, has_grown] {
+        const auto before = std::exchange(staged_bytes_, checkpoint::staged_amount(attempt_));
+        *has_grown = before && before != staged_bytes_;
+      },
+      [this, has_grown](const auto& /*error*/) {
+        is_measuring_ = false;
+        if (*has_grown) answer_(SaveHasGrown{});
+      });
+}
+
+// A program that is killed from outside after a save has trained for that save. One that saves only once the
+// attempt is failing, or that fails by itself, may not have.
+void AttemptFiles::perform(const NoteFailure& failure) {
+  suspects_rewrite_ =
+      rewrites_ != nullptr && (diagnose::is_program_error(failure.fault) || !rewrites_->saw_any_save());
+}
+
+void AttemptFiles::perform(const CloseAttempt& close) {
+  is_closing_ = true;
+  folder_timer_.reset();
+  if (suspects_rewrite_ && rewrites_->saw_only_an_early_save()) perform(Record{store::event::rewrote_once()});
+  // The last lines of metrics may still label a checkpoint, so they come first.
+  follower_.close(/*finished=*/!close.was_aborted && !close.was_cut_short, [this, close] {
+    checkpoint_thread_.post([this, close] { committer_.close(/*exited_cleanly=*/!close.was_aborted); },
+                            [this](const auto& /*error*/) {
+                              log_thread_.post([this] { log_.sync(); },
+                                               [this](const auto& /*error*/) { answer_(AttemptClosed{}); });
+                            });
+  });
+}
+
+}  // namespace run::coordinator

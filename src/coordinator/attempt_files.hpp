@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+
+#include "checkpoint/commit.hpp"
+#include "checkpoint/pattern.hpp"
+#include "coordinator/machine.hpp"
+#include "coordinator/metrics_follower.hpp"
+#include "coordinator/rewrite_watch.hpp"
+#include "metrics/writer.hpp"
+
+namespace run::coordinator {
+
+struct FileSettings {
+  checkpoint::Retention retention;
+  std::optional<std::string> checkpoint_glob;
+  bool writes_tensorboard = false;
+  MetricSources sources;
+
+  static FileSettings of(const config::Config& config, const layout::Layout& job_step,
+                         const store::AttemptRef& run);
+};
+
+// Does the coordinator's work in the run folder for one attempt, off the event loop. Checkpoints have a
+// thread of their own, so that a long commit holds up no fault, no metric and no look at the folder.
+class AttemptFiles {
+ public:
+  using Answer = std::function<void(Machine::Event)>;
+
+  AttemptFiles(Loop& loop, const FileSettings& settings, store::AttemptRef attempt, Answer answer);
+
+  void perform(const Note& note);
+  void perform(const Record& record);
+  void perform(const WriteMetrics& metrics);
+  void perform(const PrepareAttempt& request);
+  void perform(const FindLatest& request);
+  void perform(const Commit& commit);
+  void perform(const MeasureSaves& request);
+  void perform(const NoteFailure& failure);
+  void perform(const CloseAttempt& close);
+
+ private:
+  // Runs `work` on the checkpoint thread, and answers with its result, or with Failed.
+  void answer_with(const std::string& what, int retries, std::function<Machine::Event()> work);
+  protocol::Prepare prepare(int tries);
+  void label_checkpoints(int64_t step, const WriteMetrics& metrics);
+  void watch_folder();
+
+  Loop& loop_;
+  const FileSettings& settings_;
+  store::AttemptRef attempt_;
+  Answer answer_;
+  store::CoordinatorLog log_;  // both threads write to it
+  std::atomic<bool> is_closing_ = false;
+  Loop::Handle folder_timer_;
+  RewriteWatch* rewrites_ = nullptr;  // once the checkpoint thread has made one
+  bool suspects_rewrite_ = false;
+  bool is_measuring_ = false;
+  bool has_metrics_ = false;
+  std::optional<bool> loss_is_finite_;  // as the committer was told last
+  bool has_dropped_metrics_ = false;
+
+  store::FolderWatch folder_watch_;  // for the folder thread
+  metrics::Writer metrics_;          // for the log thread
+  MetricsFollower follower_;
+  checkpoint::Committer committer_;  // these three are for the checkpoint thread
+  std::optional<uintmax_t> staged_bytes_;
+  std::unique_ptr<RewriteWatch> new_rewrites_;  // which hands this one over to the loop
+
+  // These come last, so that their work is done before what it uses is gone.
+  Background folder_thread_;
+  Background log_thread_;
+  Background checkpoint_thread_;
+};
+
+}  // namespace run::coordinator

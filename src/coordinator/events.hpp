@@ -1,0 +1,100 @@
+#pragma once
+
+#include "base/machine.hpp"
+#include "checkpoint/save.hpp"
+#include "coordinator/membership.hpp"
+#include "metrics/sample_merger.hpp"
+#include "store/events.hpp"
+
+// What the coordinator's state machine is told, and what it asks its driver to do.
+namespace run::coordinator {
+
+// Events
+
+struct FromWorker {
+  ConnectionId id = 0;
+  protocol::Message message;  // its first is Arrive
+};
+struct WorkerClosed {
+  ConnectionId id = 0;
+  std::string reason;
+};
+struct WrongKey {};  // a worker was turned away, since it had another key
+struct FromSupervisor {
+  protocol::Message message;
+};
+struct SupervisorClosed {
+  std::string reason;
+  bool timed_out = false;
+};
+// A line of metrics that was found in the program's log or event files.
+struct Logged {
+  Json line;
+  std::optional<bool> loss_is_finite;
+};
+// How far the program has got by its log or event files.
+struct Followed {
+  metrics::Progress progress;
+  std::optional<Duration> quiet;
+};
+// These answer the effects below.
+struct Prepared {
+  protocol::Prepare attempt;
+};
+struct LatestFound {
+  protocol::Latest latest;
+};
+struct CommitDone {
+  checkpoint::SaveId id;
+  protocol::Latest latest;  // empty if the save was refused
+};
+struct SaveHasGrown {};
+struct Failed {
+  Fault fault;  // of the run folder or a checkpoint
+};
+struct AttemptClosed {};
+
+// Effects
+
+struct Send {
+  ConnectionId id = 0;
+  protocol::Message message;
+};
+struct Broadcast {
+  protocol::Message message;
+};
+struct Disconnect {
+  ConnectionId id = 0;
+};
+struct StopListening {};
+struct ToSupervisor {
+  protocol::Message message;
+};
+
+// These go to the run folder, between an OpenAttempt and its CloseAttempt.
+struct OpenAttempt {
+  int number = 0;
+};
+struct Record {
+  store::Event event;
+};
+struct WriteMetrics {
+  Json line;
+  std::optional<bool> loss_is_finite;
+};
+struct PrepareAttempt {};  // answered by Prepared or Failed
+struct FindLatest {};      // answered by LatestFound or Failed
+struct Commit {            // answered by CommitDone or Failed
+  checkpoint::Save save;
+};
+struct MeasureSaves {};  // answered by SaveHasGrown, if one has
+// What the program saves from now on may not come from training.
+struct NoteFailure {
+  Fault fault;
+};
+struct CloseAttempt {  // answered by AttemptClosed, once all before it is on the disk
+  bool was_aborted = false;
+  bool was_cut_short = false;
+};
+
+}  // namespace run::coordinator

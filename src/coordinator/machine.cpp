@@ -1,0 +1,373 @@
+#include "coordinator/machine.hpp"
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+#include "base/signals.hpp"
+#include "diagnose/faults.hpp"
+
+namespace run::coordinator {
+
+Machine::Machine(Settings settings, int attempt)
+    : settings_(std::move(settings)),
+      members_(settings_.job_step),
+      attempt_(new_attempt(attempt)),
+      deadline_(settings_.timing.arrival) {}
+
+Machine::Attempt Machine::new_attempt(int number) const {
+  return {number, StepBarrier(settings_.checkpoint_every, settings_.timing.tick()),
+          Watchdog(settings_.timing.limits)};
+}
+
+std::vector<Machine::Effect> Machine::handle(Time now, const Event& event) {
+  now_ = now;
+  if (!std::exchange(is_open_, true)) {
+    tell_supervisor(protocol::Arrive{.host = settings_.host});
+    open_attempt();
+  }
+  if (!is<Done>()) std::visit([this](const auto& one) { on(one); }, event);
+  if (now_ >= deadline_) on_deadline();
+  if (now_ >= attempt_.barrier.due()) advance_barrier();
+  return std::exchange(effects_, {});
+}
+
+void Machine::enter(Phase phase, std::optional<Duration> timeout) {
+  phase_ = std::move(phase);
+  deadline_ = timeout ? now_ + *timeout : kNever;
+}
+
+void Machine::tell_supervisor(protocol::Message message) {
+  if (settings_.is_supervised && !has_lost_supervisor_) emit(ToSupervisor{std::move(message)});
+}
+
+void Machine::on(const Tick& tick) {
+  const plan::Timing& timing = settings_.timing;
+  if (tick.late > timing.worker_lease() / 2) stalled_at_ = now_;
+  if (now_ < next_tick_) return;
+  next_tick_ = now_ + timing.tick();
+  tell_supervisor(attempt_.seen);
+  for (const ConnectionId id : members_.silent_since(now_ - timing.worker_timeout()))
+    lose(id, "it has not answered for " + format_duration(timing.worker_timeout()), /*was_silent=*/true);
+  if (is<Running, Stopping, WaitingForCause>()) note_progress();
+  if (const auto* waiting = std::get_if<WaitingForCause>(&phase_)) {
+    wait_for_cause(*waiting);
+  } else if (is<Running, Stopping>()) {
+    watch_ranks();
+  }
+}
+
+void Machine::on_deadline() {
+  deadline_ = kNever;
+  std::visit(Overloaded{[&](const GatheringWorkers&) { fail_to_gather(); },
+                        [&](const Stopping&) {
+                          // A save that has begun gets whatever time the job has left.
+                          if (attempt_.disk_calls > 0 || sum_of_heartbeats().saving)
+                            return enter(Stopping{}, settings_.timing.tick());
+                          emit(
+                              Note{fmt::format("the program has not stopped in {}, and is killed; "
+                                               "recovery.stop_timeout gives it longer",
+                                               format_duration(settings_.timing.stop))});
+                          record(store::event::overdue());
+                          abort(/*at_once=*/true);
+                        },
+                        [&](const DumpingStacks&) { conclude_from_stacks(); },
+                        [&](const Aborting&) {
+                          // Their ranks cannot be killed, as when a GPU or a file system is stuck.
+                          for (const ConnectionId id : members_.in_attempt())
+                            record_lost(members_.at(id).arrival.host);
+                          close();
+                        },
+                        [&](const WaitingForSignals&) { close(); },
+                        [&](const Idle& idle) { release_workers({idle.status, /*keep_local=*/false}); },
+                        [](const auto&) {}},
+             Phase(phase_));
+}
+
+void Machine::on(const FromWorker& event) {
+  const auto* arrival = std::get_if<protocol::Arrive>(&event.message);
+  Member* member = members_.find(event.id);
+  if (member == nullptr) return arrival != nullptr ? admit(event.id, *arrival) : emit(Disconnect{event.id});
+  member->contact.hear(now_, settings_.timing.late());
+  std::visit([&](const auto& message) { on(*member, message); }, event.message);
+}
+
+void Machine::on(const FromSupervisor& event) {
+  supervisor_contact_.hear(now_, settings_.timing.late());
+  const auto end_attempt = [&] {
+    attempt_.stray_signal.reset();
+    stop("the supervisor ended the attempt");
+  };
+  std::visit(Overloaded{[&](const protocol::Arrive& arrival) { supervisor_host_ = arrival.host; },
+                        [&](const protocol::Stop&) { end_attempt(); },
+                        [&](const protocol::Abort&) {
+                          end_attempt();
+                          abort(/*at_once=*/true);
+                        },
+                        [&](const protocol::Begin& begin) {
+                          const auto* idle = std::get_if<Idle>(&phase_);
+                          if (idle == nullptr || !idle->can_restart) return;
+                          attempt_ = new_attempt(begin.attempt);
+                          open_attempt();
+                          prepare();
+                        },
+                        [&](const protocol::Finish& finish) {
+                          if (is<Idle>()) release_workers(finish);
+                        },
+                        [](const auto&) {}},
+             event.message);
+}
+
+void Machine::on(const SupervisorClosed& event) {
+  has_lost_supervisor_ = true;
+  if (const auto* idle = std::get_if<Idle>(&phase_)) return release_workers({idle->status});
+  // No one has asked for this stop, so a supervisor that is still alive goes on with the run.
+  stop("the coordinator lost its supervisor: " + event.reason, cause::kNodeLost);
+  // It may be alive beyond a broken network, and about to start another attempt.
+  if (event.timed_out) abort(/*at_once=*/true);
+}
+
+// Gathering workers and checking nodes
+
+void Machine::open_attempt() {
+  emit(OpenAttempt{attempt_.number});
+  if (settings_.job_step.step) record(store::event::leading(*settings_.job_step.step));
+}
+
+void Machine::admit(ConnectionId id, const protocol::Arrive& arrival) {
+  if (const auto objection = members_.add(id, arrival, now_)) {
+    emit(Note{fmt::format("turned away a worker on {}: {}", arrival.host, *objection), /*is_warning=*/true});
+    return emit(Disconnect{id});
+  }
+  if (members_.is_complete()) emit(StopListening{});
+  if (!is<GatheringWorkers>()) return;
+  if (arrival.worker == 0) rank_zero_ = arrival;
+  if (!first_arrival_) first_arrival_ = arrival;
+  if (arrival.settings != first_arrival_->settings) {
+    return fail(
+        {.cause = cause::kSetup,
+         .host = arrival.host,
+         .detail = fmt::format("worker {} on {} has other settings than worker {} on {}", arrival.worker,
+                               arrival.host, first_arrival_->worker, first_arrival_->host),
+         .hint = "start all with the same config and arguments, from the same folder; only [launch] may "
+                 "differ"});
+  }
+  if (!members_.is_complete()) return;
+  if (members_.size() > 1) {
+    emit(Note{fmt::format("all {} workers have arrived; the master is {}:{}", members_.size(),
+                          rank_zero_.master_addr, rank_zero_.master_port)});
+  }
+  prepare();
+}
+
+void Machine::prepare() {
+  enter(CheckingNodes{});
+  record(store::event::arrived(members_.size(), rank_zero_.master_addr, rank_zero_.master_port));
+  emit(PrepareAttempt{});
+}
+
+void Machine::on(const Prepared& event) {
+  if (!is<CheckingNodes>()) return;
+  protocol::Prepare attempt = event.attempt;
+  std::tie(attempt.master_addr, attempt.master_port) =
+      std::tie(rank_zero_.master_addr, rank_zero_.master_port);
+  members_.begin_attempt();
+  emit(Broadcast{attempt});
+}
+
+void Machine::on(Member& /*member*/, const protocol::Ready& /*ready*/) {
+  auto* checking = std::get_if<CheckingNodes>(&phase_);
+  if (checking == nullptr || ++checking->ready < members_.expected()) return;
+  enter(Running{});
+  attempt_.started_at = now_;
+  record(store::event::began());
+  emit(Broadcast{protocol::Start{}});
+  tell_supervisor(protocol::Start{});
+}
+
+// Running
+
+void Machine::on(Member& member, const protocol::Heartbeat& heartbeat) {
+  emit(Send{member.id, protocol::HeartbeatReply{}});
+  if (heartbeat.missed_reply) member.contact.note_trouble(now_);
+  if (!member.is_in_attempt) return;
+  member.heartbeat = heartbeat;
+  protocol::Heartbeat& seen = attempt_.seen;
+  const bool is_news = (heartbeat.client && !seen.client) || (heartbeat.step && !seen.step);
+  add_heartbeat(seen, {.client = heartbeat.client,
+                       .first_step = heartbeat.first_step,
+                       .step = heartbeat.step,
+                       .finished = heartbeat.finished});
+  if (seen.step) attempt_.barrier.note_step(now_, *seen.step);
+  if (!is_news) return;
+  note_progress();
+  tell_supervisor(seen);
+}
+
+void Machine::on(Member& /*member*/, const protocol::Metrics& metrics) {
+  const Json line = Json::parse(metrics.line, nullptr, false);
+  if (line.is_object() && line.value("step", Json()).is_number_integer())
+    on(Logged{line, metrics.loss_is_finite});
+}
+
+void Machine::on(const Logged& event) {
+  emit(WriteMetrics{event.line, event.loss_is_finite});
+  if (event.loss_is_finite != false || std::exchange(attempt_.has_warned_of_nan, true)) return;
+  const Fault fault = diagnose::divergence_at(event.line.at("step"));
+  if (settings_.fails_on_nan) return fail(fault);
+  emit(Note{fault.detail + "; " + fault.hint, /*is_warning=*/true});
+}
+
+void Machine::on(Member& /*member*/, const protocol::LastStep& last) {
+  if (auto event = attempt_.progress.last_step(last.step)) record(std::move(*event));
+}
+
+void Machine::on(const Followed& event) {
+  attempt_.followed = event;
+  if (auto last = attempt_.progress.last_step(event.progress.last_step.value_or(0))) record(std::move(*last));
+  note_progress();
+}
+
+// These steps show progress and hangs. They have no part in a stop, since the program does not listen to us.
+protocol::Heartbeat Machine::with_followed_steps(protocol::Heartbeat heartbeat) const {
+  if (heartbeat.step) return heartbeat;
+  const auto& [progress, quiet] = attempt_.followed;
+  std::tie(heartbeat.first_step, heartbeat.step) = std::tie(progress.first_step, progress.step);
+  if (quiet && !attempt_.is_told_to_stop) heartbeat.quiet_ms = quiet->count();
+  return heartbeat;
+}
+
+void Machine::note_progress(bool is_last) {
+  const Duration age = now_ - attempt_.started_at.value_or(now_);
+  for (store::Event& event : attempt_.progress.update(with_followed_steps(attempt_.seen), age, is_last))
+    record(std::move(event));
+}
+
+protocol::Heartbeat Machine::sum_of_heartbeats() const {
+  protocol::Heartbeat all = attempt_.seen;
+  for (const Member& member : members_.all()) add_heartbeat(all, member.heartbeat);
+  return all;
+}
+
+void Machine::watch_ranks() {
+  const plan::Timing& timing = settings_.timing;
+  const protocol::Heartbeat all = with_followed_steps(sum_of_heartbeats());
+  if (const auto straggler = attempt_.saves.straggler(); straggler && all.finished) {
+    return fail({.cause = cause::kCheckpoint,
+                 .rank = all.finished,
+                 .detail = fmt::format("rank {} exited while others wait for it in the checkpoint of step {}",
+                                       *all.finished, straggler->step),
+                 .hint = diagnose::kEnterHint});
+  }
+  // A lost node stalls the others too, and is the better explanation.
+  if (!members_.silent_since(now_ - timing.late()).empty()) return;
+  if (attempt_.disk_calls > 0) attempt_.watchdog.excuse();
+  if (all.saving_step && Duration(all.quiet_ms.value_or(0)) > timing.limits.hang.value_or(kNever) / 3)
+    emit(MeasureSaves{});
+  if (const auto overdue = attempt_.watchdog.tick(timing.tick(), all)) dump_stacks(*overdue);
+}
+
+// Checkpoints
+
+void Machine::on(Member& member, const protocol::AskLatest& /*question*/) {
+  if (attempt_.latest) return emit(Send{member.id, *attempt_.latest});
+  if (!member.is_in_attempt || is<Closing, Idle>() || std::exchange(attempt_.has_asked_for_latest, true))
+    return;
+  ++attempt_.disk_calls;
+  emit(FindLatest{});
+}
+
+void Machine::on(const LatestFound& event) {
+  --attempt_.disk_calls;
+  emit(Broadcast{attempt_.latest.emplace(event.latest)});
+}
+
+void Machine::on(Member& /*member*/, const protocol::Saved& saved) {
+  if (is<Closing, Idle>()) return;
+  if (const auto save = attempt_.saves.add(saved)) {
+    ++attempt_.disk_calls;
+    emit(Commit{*save});
+  } else if (const auto deadlock = attempt_.saves.find_deadlock()) {
+    fail(*deadlock);
+  }
+}
+
+void Machine::on(const CommitDone& event) {
+  --attempt_.disk_calls;
+  if (attempt_.latest && event.latest.step) attempt_.latest = event.latest;
+  emit(Broadcast{protocol::Committed{event.id.step, event.id.repeat}});
+  attempt_.barrier.note_commit(now_);
+}
+
+void Machine::advance_barrier() {
+  const bool is_saving = attempt_.disk_calls > 0 || sum_of_heartbeats().saving_step;
+  if (const auto fence = attempt_.barrier.open(now_, members_.in_attempt(), is_saving))
+    emit(Broadcast{*fence});
+}
+
+void Machine::on(Member& member, const protocol::Passed& passed) {
+  // The program's time to stop begins only once it can be told to.
+  if (passed.saving && is<Stopping>()) enter(Stopping{}, settings_.timing.stop);
+  take_barrier_answer(member.id, passed);
+}
+
+void Machine::take_barrier_answer(ConnectionId id, const protocol::Passed& passed) {
+  const auto result = attempt_.barrier.add(now_, id, passed);
+  if (!result) return;
+  if (result->rank_without_steps) {
+    emit(
+        Note{fmt::format("rank {} never calls step, though others do; so the ranks cannot stop together, and "
+                         "get recovery.stop_signal instead",
+                         *result->rank_without_steps),
+             /*is_warning=*/true});
+  }
+  emit(Broadcast{result->decision});
+}
+
+// Stopping
+
+void Machine::on(Member& member, const protocol::Stop& stop) {
+  const std::string& host = member.arrival.host;
+  const std::string reason = fmt::format("the worker on {} got {}", host, signal_name(stop.signal));
+  const bool all_got_it = members_.note_signal(member) == members_.expected();
+  if (all_got_it) attempt_.stray_signal.reset();
+  // srun ends the job step when a task exits, so being told to end this early mostly means that one has.
+  if (is<GatheringWorkers>()) {
+    return fail(
+        {.cause = cause::kArrival,
+         .host = members_.missing_hosts().empty() ? "" : members_.missing_hosts().front(),
+         .detail = fmt::format("{} before all workers had arrived; missing: {}", reason, members_.missing()),
+         .hint = "a missing worker may have said why in the job's log",
+         .blame = Blame::kMaybe});
+  }
+  if (members_.signalled() == 1) tell_supervisor(stop);
+  if (is_before_abort() && !attempt_.is_told_to_stop && settings_.is_supervised && !all_got_it &&
+      !Signals::is_warning(stop.signal)) {
+    attempt_.stray_signal = {.cause = cause::kSignal,
+                             .host = host,
+                             .detail = reason + ", and the others did not",
+                             .hint = "the node may be shutting down",
+                             .blame = Blame::kMaybe};
+  }
+  this->stop(reason);
+  give_up_job_step();
+}
+
+void Machine::on(Member& member, const protocol::Abort& /*abort*/) {
+  members_.note_signal(member);
+  stop(fmt::format("the worker on {} was told to end at once", member.arrival.host));
+  abort(/*at_once=*/true);
+  give_up_job_step();
+}
+
+void Machine::stop(const std::string& reason, const char* cause) {
+  if (!is_before_abort() || std::exchange(attempt_.is_told_to_stop, true)) return;
+  record(store::event::fault(
+      {.cause = cause, .host = settings_.host, .detail = reason, .step = attempt_.seen.step}));
+  // Where Slurm signals the ranks too, they may have exited with 0 before they could be asked to.
+  attempt_.was_cut_short |= !attempt_.started_at || (!attempt_.seen.step && members_.signalled() > 0);
+  if (!attempt_.started_at) return abort(/*at_once=*/false);
+  if (is<Running>()) enter(Stopping{}, settings_.timing.stop);
+  attempt_.barrier.ask_to_stop(now_);
+}
+
+}  // namespace run::coordinator

@@ -1,0 +1,200 @@
+#pragma once
+
+#include <set>
+#include <variant>
+
+#include "coordinator/events.hpp"
+#include "coordinator/pending_saves.hpp"
+#include "coordinator/progress_log.hpp"
+#include "coordinator/step_barrier.hpp"
+#include "coordinator/watchdog.hpp"
+
+// The coordinator as a state machine. For each attempt of a job step it starts the ranks together, has them
+// checkpoint and stop together, ends all if one fails or hangs, and records why.
+//
+//   machine.cpp       gathering workers, checking nodes, running and stopping
+//   find_cause.cpp    which failure came first, and which rank hangs
+//   lost_worker.cpp   which node is to blame for a worker that is lost
+//   ending.cpp        aborting, closing, and waiting for the next attempt
+namespace run::coordinator {
+
+struct Settings {
+  layout::Layout job_step;
+  std::string host;
+  plan::Timing timing;
+  std::optional<Duration> checkpoint_every;  // by the clock
+  std::optional<bool> resumable;             // nothing: if the program uses the client
+  bool fails_on_nan = false;
+  bool is_supervised = false;
+};
+
+class Machine {
+ public:
+  using Event =
+      std::variant<Tick, FromWorker, WorkerClosed, WrongKey, FromSupervisor, SupervisorClosed, Logged,
+                   Followed, Prepared, LatestFound, CommitDone, SaveHasGrown, Failed, AttemptClosed>;
+  using Effect =
+      std::variant<Send, Broadcast, Disconnect, StopListening, ToSupervisor, Note, OpenAttempt, Record,
+                   WriteMetrics, PrepareAttempt, FindLatest, Commit, MeasureSaves, NoteFailure, CloseAttempt>;
+
+  // The first attempt opens with the first event.
+  Machine(Settings settings, int attempt);
+
+  std::vector<Effect> handle(Time now, const Event& event);
+  Time next_wake() const { return std::min({next_tick_, deadline_, attempt_.barrier.due()}); }
+
+  int attempt() const { return attempt_.number; }
+  bool has_lost_supervisor() const { return has_lost_supervisor_; }
+
+ private:
+  // The phases, in their order. `deadline_` is the time-out of the current one.
+  struct GatheringWorkers {};
+  struct CheckingNodes {
+    int ready = 0;
+  };
+  struct Running {};
+  struct Stopping {};
+  // A rank has failed only because another one had, and the first failure may yet be reported.
+  struct WaitingForCause {
+    Fault secondary;
+    Time since{};
+  };
+  struct DumpingStacks {
+    std::variant<std::string, Fault> reason;  // what is overdue, or a secondary failure
+    std::set<ConnectionId> awaited;
+    std::vector<protocol::RankReport> reports;
+  };
+  struct Aborting {
+    bool is_killing = false;
+  };
+  // Only some workers got a signal, which may still be on its way to the others.
+  struct WaitingForSignals {};
+  struct Closing {};
+  // The attempt is over, and the supervisor says whether another follows in this job step.
+  struct Idle {
+    int status = 0;
+    bool can_restart = false;
+  };
+  struct Done {};
+  using Phase = std::variant<GatheringWorkers, CheckingNodes, Running, Stopping, WaitingForCause,
+                             DumpingStacks, Aborting, WaitingForSignals, Closing, Idle, Done>;
+
+  struct Attempt {
+    int number = 0;
+    StepBarrier barrier;
+    Watchdog watchdog;
+    PendingSaves saves;
+    ProgressLog progress;
+    std::optional<Time> started_at;  // of the ranks
+    protocol::Heartbeat seen;        // what holds even of workers that are lost
+    Followed followed;
+    int disk_calls = 0;  // that ranks are waiting for
+    bool has_asked_for_latest = false;
+    std::optional<protocol::Latest> latest;
+    bool has_warned_of_nan = false;
+
+    bool is_told_to_stop = false;
+    std::optional<Fault> stray_signal;  // until it proves to have gone to every worker
+    bool was_cut_short = false;
+    bool was_aborted = false;
+    bool has_failed = false;
+    std::set<std::string> lost_hosts;
+  };
+
+  template <typename... Phases>
+  bool is() const {
+    return (std::holds_alternative<Phases>(phase_) || ...);
+  }
+  bool is_before_abort() const { return phase_.index() < Phase(Aborting{}).index(); }
+  void enter(Phase phase, std::optional<Duration> timeout = std::nullopt);
+  void emit(Effect effect) { effects_.push_back(std::move(effect)); }
+  void record(store::Event event) { emit(Record{std::move(event)}); }
+  void tell_supervisor(protocol::Message message);
+
+  void on(const Tick& tick);
+  void on(const FromWorker& event);
+  void on(const WrongKey& /*event*/) { saw_other_key_ = true; }
+  void on(const FromSupervisor& event);
+  void on(const SupervisorClosed& event);
+  void on(const Logged& event);
+  void on(const Followed& event);
+  void on(const Prepared& event);
+  void on(const LatestFound& event);
+  void on(const CommitDone& event);
+  void on(const SaveHasGrown& /*event*/) { attempt_.watchdog.excuse(); }
+  void on(const Failed& event) { fail(event.fault); }
+  void on_deadline();
+
+  void on(Member& member, const protocol::Ready& ready);
+  void on(Member& member, const protocol::Heartbeat& heartbeat);
+  void on(Member& member, const protocol::Metrics& metrics);
+  void on(Member& member, const protocol::LastStep& last);
+  void on(Member& member, const protocol::Passed& passed);
+  void on(Member& member, const protocol::AskLatest& question);
+  void on(Member& member, const protocol::Saved& saved);
+  void on(Member& member, const protocol::Stop& stop);
+  void on(Member& member, const protocol::Abort& abort);
+  template <typename Other>
+  void on(Member& /*member*/, const Other& /*not_for_a_coordinator*/) {}
+
+  Attempt new_attempt(int number) const;
+  void open_attempt();
+  void admit(ConnectionId id, const protocol::Arrive& arrival);
+  void prepare();
+  void watch_ranks();
+  void advance_barrier();
+  void take_barrier_answer(ConnectionId id, const protocol::Passed& passed);
+  void stop(const std::string& reason, const char* cause = cause::kInterrupted);
+  void note_progress(bool is_last = false);
+  protocol::Heartbeat sum_of_heartbeats() const;
+  protocol::Heartbeat with_followed_steps(protocol::Heartbeat heartbeat) const;
+
+  // find_cause.cpp
+  void on(Member& member, const Fault& fault);
+  void on(Member& member, const protocol::Report& report);
+  void wait_for_cause(const WaitingForCause& phase);
+  Fault cause_behind(const Fault& secondary) const;
+  void dump_stacks(std::variant<std::string, Fault> reason);
+  void conclude_from_stacks();
+
+  // lost_worker.cpp
+  void on(const WorkerClosed& event) { lose(event.id, event.reason, /*was_silent=*/false); }
+  void on(Member& member, const protocol::LeaseExpired& notice);
+  void lose(ConnectionId id, const std::string& reason, bool was_silent);
+  Fault explain_silence(const Member& member, const std::string& detail) const;
+  void fail_to_gather();
+  void record_lost(const std::string& host);
+
+  // ending.cpp
+  void on(Member& member, const protocol::Done& done);
+  void on(const AttemptClosed& event);
+  void fail(Fault fault);
+  void abort(bool at_once);
+  void stop_waiting_for(ConnectionId id);
+  void close_if_done();
+  void close();
+  void give_up_job_step();
+  void release_workers(const protocol::Finish& finish);
+
+  Settings settings_;
+  Membership members_;
+  protocol::Arrive rank_zero_;
+  std::optional<protocol::Arrive> first_arrival_;  // whose settings the others must have too
+  bool saw_other_key_ = false;
+  std::set<std::string> silent_hosts_;  // of the workers that were lost in that way
+
+  std::optional<std::string> supervisor_host_;  // once it has answered
+  Contact supervisor_contact_;
+  bool has_lost_supervisor_ = false;
+
+  Phase phase_;
+  Attempt attempt_;
+  bool is_open_ = false;
+  Time now_{};
+  Time next_tick_{};
+  Time deadline_ = kNever;
+  std::optional<Time> stalled_at_;  // when this process last woke up far too late
+  std::vector<Effect> effects_;
+};
+
+}  // namespace run::coordinator

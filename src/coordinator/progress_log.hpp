@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+
+#include "protocol/messages.hpp"
+#include "store/events.hpp"
+
+namespace run::coordinator {
+
+// Chooses which of an attempt's many reports of progress are worth an event.
+class ProgressLog {
+ public:
+  std::optional<store::Event> last_step(int64_t step) {
+    if (step <= 0 || std::exchange(last_step_, step) == step) return std::nullopt;
+    return store::event::last_step(step);
+  }
+
+  // Progress is recorded less often as the attempt grows old, unless this is the last time.
+  std::vector<store::Event> update(const protocol::Heartbeat& all, Duration age, bool is_last) {
+    std::vector<store::Event> events;
+    if (all.client && !std::exchange(uses_client_, true)) events.push_back(store::event::client());
+    const bool is_due =
+        is_last || !step_ || age - age_ >= std::max<Duration>(std::chrono::seconds(1), age / 100);
+    if (all.step && all.step != step_ && is_due) {
+      std::tie(step_, age_) = std::tie(all.step, age);
+      events.push_back(store::event::progress(all.first_step.value_or(0), *all.step));
+    }
+    return events;
+  }
+
+ private:
+  bool uses_client_ = false;
+  int64_t last_step_ = 0;
+  std::optional<int64_t> step_;  // that was recorded last
+  Duration age_{};               // of the attempt, then
+};
+
+}  // namespace run::coordinator

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "base/machine.hpp"
+#include "base/process.hpp"
+#include "protocol/messages.hpp"
+#include "supervisor/query.hpp"
+
+// What the supervisor's state machine is told, and what it asks its driver to do.
+namespace run::supervisor {
+
+// Events. An Answer to a Query is one too.
+
+// The machine's first event, and the answer to ClaimAttempt.
+struct AttemptClaimed {
+  std::optional<int> number;  // nothing if another process was first
+  double wall_time = 0;
+  double seconds_used = 0;  // by the earlier attempts
+  bool is_resumable = false;
+};
+struct FromCoordinator {
+  protocol::Message message;
+};
+struct CoordinatorClosed {
+  std::string reason;
+  bool timed_out = false;
+};
+// srun, or the local worker, has ended.
+struct JobStepExited {
+  Exit exit;
+  std::optional<Fault> failure_to_start;
+};
+// Answers Requeue and EndRun.
+struct LeaveFinished {
+  std::string error;  // if it did not work
+};
+
+// Effects. All but the first three may block, and are done in their order off the event loop.
+
+struct StartJobStep {
+  int attempt = 0;
+  Strings nodes;          // none if any will do
+  bool overlaps = false;  // with a job step that Slurm still counts, since one of its nodes is lost
+};
+struct SignalJobStep {
+  int signal = 0;  // for srun, or the local worker
+};
+struct ToCoordinator {
+  protocol::Message message;
+};
+
+struct ClaimAttempt {
+  store::History history;
+  store::CheckpointProgress progress;
+};
+struct Record {
+  store::Event event;
+};
+// Has Slurm send TERM to the tasks of that job step.
+struct SignalWorkers {
+  uint32_t job_step = 0;
+};
+struct AllowRequeue {};
+// Kills what an ended job step has left behind on this node.
+struct KillLeftovers {};
+// Removes the folders that failed attempts have kept on these nodes.
+struct TidyNodes {
+  int attempt = 0;
+  Strings nodes;
+};
+struct Requeue {
+  slurm::JobState job;
+  Decision decision;
+};
+struct EndRun {
+  store::Verdict verdict;
+  bool cancels_job = false;  // since Slurm has requeued it
+};
+
+}  // namespace run::supervisor

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <variant>
+
+#include "plan/timing.hpp"
+#include "supervisor/events.hpp"
+#include "supervisor/stop_monitor.hpp"
+
+// The supervisor as a state machine. It takes a run through the attempts of one allocation, until the run
+// ends or goes back to the queue.
+//
+//   machine.cpp      starting an attempt, and its queries
+//   monitoring.cpp   stopping an attempt, and noticing that its job step has ended
+//   deciding.cpp     recording how it ended, and doing what the policy says
+namespace run::supervisor {
+
+struct Settings {
+  store::RunFolder folder;  // only to name it
+  std::string label;
+  std::string host;
+  StopMonitor::Settings stop;
+  Rules rules;
+  plan::Timing timing;
+  bool must_allow_requeue = false;    // once the program proves to be resumable
+  std::optional<Fault> set_up_fault;  // so no attempt can be made in this allocation
+};
+
+class Machine {
+ public:
+  using Event = std::variant<Tick, Signalled, AttemptClaimed, Answer, FromCoordinator, CoordinatorClosed,
+                             JobStepExited, LeaveFinished>;
+  using Effect = std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
+                              SignalWorkers, AllowRequeue, KillLeftovers, TidyNodes, Requeue, EndRun>;
+
+  explicit Machine(Settings settings) : settings_(std::move(settings)), stop_(settings_.stop) {}
+
+  std::vector<Effect> handle(Time now, const Event& event);
+  Time next_wake() const;
+
+  // The status to exit with, once it is done.
+  std::optional<int> exit_status() const;
+
+ private:
+  struct Starting {
+    Decision plan;
+  };
+  struct Monitoring {
+    Time next_query{};
+  };
+  struct EndingJobStep {};  // whose workers were idle
+  struct Deciding {};
+  struct BackingOff {
+    Time until{};
+  };
+  struct Leaving {
+    int status = 0;
+  };
+  struct Done {
+    int status = 0;
+  };
+
+  // srun, or the local worker. With a node lost, srun may not return for minutes, so the coordinator's word
+  // ends an attempt, and srun is abandoned.
+  struct JobStep {
+    std::string coordinator;       // its host, once it has connected
+    std::optional<Time> heard_at;  // while it is connected
+    Time arrival_deadline = kNever;
+    Time deadline = kNever;  // to abandon it, or to kill it
+    bool was_abandoned = false;
+    std::optional<Exit> exit;
+    Strings allocated_nodes;  // when it began
+
+    // What the coordinator has said of the current attempt.
+    std::optional<protocol::Ended> ended;
+    std::optional<Fault> fault;
+
+    bool is_idle() const { return heard_at && !exit && ended && ended->can_restart; }
+    // The workers may outlive an srun that was killed, so the coordinator must be gone or done too.
+    bool is_over() const { return exit && (!heard_at || ended); }
+  };
+
+  struct Attempt {
+    int number = 0;
+    bool is_in_place = false;  // in the job step of the attempt before
+    Time began_at{};
+    Time alive_at{};
+    std::optional<int64_t> end_time;  // of the job, as it was last recorded
+    std::string stop_cause;           // as it was last recorded
+    std::optional<protocol::Message> stop_order;
+    bool has_signalled_workers = false;
+    bool has_checked_nodes = false;
+    bool has_announced_restart = false;
+    bool has_backed_off = false;
+    int failed_decisions = 0;  // for want of an answer from the controller
+    store::Attempt known;      // in case the disk has not taken its events
+  };
+
+  template <typename... Phases>
+  bool is() const {
+    return (std::holds_alternative<Phases>(phase_) || ...);
+  }
+  const store::Allocation& allocation() const { return settings_.stop.allocation; }
+  const std::optional<slurm::JobState>& job() const { return stop_.evidence().job; }
+  double wall_time() const;
+  void emit(Effect effect) { effects_.push_back(std::move(effect)); }
+  void record(store::Event event) { emit(Record{std::move(event)}); }
+
+  void on(const Tick& tick);
+  void on(const Signalled& event);
+  void on(const AttemptClaimed& event);
+  void on(const Answer& answer);
+  void ask(Query query);
+  void on_signal();
+  void on_resumable();
+
+  // monitoring.cpp
+  void on(const FromCoordinator& event);
+  void on(const CoordinatorClosed& event);
+  void on(const JobStepExited& event);
+  void on_ended(const protocol::Ended& ended);
+  void monitor(const Answer& answer);
+  void order_stop(bool at_once);
+  void stop_without_coordinator(const Answer& answer);
+  void requeue_early(const Answer& answer);
+  void lose_coordinator(const std::string& reason, bool was_silent);
+  void release_workers(bool keep_local);
+  void abandon_after(Duration wait);
+  void on_job_step_deadline();
+
+  // deciding.cpp
+  void on(const LeaveFinished& event);
+  Exit workers_exit() const;
+  void begin_deciding();
+  void decide_next(Answer answer);
+  bool is_still_ours(const Answer& answer) const;
+  void check_nodes(const Answer& answer, store::Attempt& attempt);
+  void record_end(Answer& answer);
+  Decision apply_policy(Answer& answer);
+  void restart(const Decision& decision, Answer answer);
+  void leave(const Decision& decision);
+  void decide_again_later();
+
+  Settings settings_;
+  StopMonitor stop_;
+  std::variant<Starting, Monitoring, EndingJobStep, Deciding, BackingOff, Leaving, Done> phase_;
+  JobStep step_;
+  Attempt attempt_;
+
+  bool is_asking_ = false;
+  std::optional<Query> next_query_;  // whose answer will replace that of the one under way
+  bool is_controller_silent_ = false;
+  bool has_unexplained_signal_ = false;  // that came while an attempt was being claimed
+
+  bool is_first_attempt_ = true;
+  bool is_resumable_ = false;
+  bool must_overlap_ = false;
+  bool has_kept_folders_ = false;
+  enum class EarlyRequeue : uint8_t { kNotTried, kUnderWay, kDone } early_requeue_ = EarlyRequeue::kNotTried;
+
+  Time now_{};
+  Time next_tick_{};
+  std::pair<Time, double> wall_time_at_;
+  std::vector<Effect> effects_;
+};
+
+// What it means for the run that its workers ended so.
+store::Outcome outcome_of(const Exit& workers, bool told_to_end);
+
+}  // namespace run::supervisor

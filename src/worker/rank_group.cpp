@@ -1,0 +1,249 @@
+#include "worker/rank_group.hpp"
+
+#include <fmt/format.h>
+
+#include "base/signals.hpp"
+#include "config/training.hpp"
+#include "diagnose/log_patterns.hpp"
+#include "plan/setup.hpp"
+#include "worker/rendezvous.hpp"
+
+namespace run::worker {
+
+Fault set_up_fault(const std::string& host, const Error& error) {
+  const bool is_nodes_fault = dynamic_cast<const NodeError*>(&error) != nullptr;
+  return diagnose::explain({.cause = cause::kSetup,
+                            .host = host,
+                            .detail = fmt::format("on {}: {}", host, error.what()),
+                            .hint = error.hint(),
+                            .blame = is_nodes_fault ? Blame::kNode : Blame::kNone},
+                           "");
+}
+
+RankGroup::RankGroup(Loop& loop, const Assignment& job, std::optional<LocalDir>& local_dir, Report report)
+    : loop_(loop),
+      job_(job),
+      local_dir_(local_dir),
+      report_(std::move(report)),
+      host_(layout::host_of(job.task)),
+      limits_(plan::Timing::of(job.config).limits),
+      stop_signal_(signal_named(job.config.text("recovery.stop_signal"))),
+      clients_(loop, host_, {report_, [this] { send_heartbeat(clients_.heartbeat()); }}),
+      guard_(loop, [this] { return saves_under_way(); }),
+      ranks_(loop, host_,
+             {[this](const Fault& fault) { on_failure(fault); }, [this] { on_node_set_up(); },
+              [this] { on_ranks_gone(); }}) {}
+
+void RankGroup::take(const protocol::Message& message) {
+  if (is_busy_ && !std::holds_alternative<protocol::Abort>(message)) return held_.push_back(message);
+  std::visit([this](const auto& one) { on(one); }, message);
+}
+
+void RankGroup::before_next_message(Background::Work work, Loop::Callback then) {
+  const auto fault = std::make_shared<std::optional<Fault>>();
+  is_busy_ = true;
+  ranks_.in_background(
+      [this, fault, work = std::move(work)] {
+        try {
+          work();
+        } catch (const Error& error) {
+          *fault = set_up_fault(host_, error);
+        } catch (const std::exception& error) {
+          *fault = set_up_fault(host_, Error(error.what()));
+        }
+      },
+      [this, fault, then = std::move(then)] {
+        is_busy_ = false;
+        if (is_aborted_) return;
+        fault->has_value() ? report_(**fault) : then();
+        for (const protocol::Message& message : std::exchange(held_, {})) take(message);
+      });
+}
+
+// Starting
+
+void RankGroup::on(const protocol::Prepare& attempt) try {
+  clients_.open(
+      {{{attempt.run_dir}, attempt.run_id, attempt.attempt}, config::checkpoint_interval(job_.config).steps});
+  before_next_message([this, attempt] { check_node(attempt); },
+                      [this] {
+                        if (!needs_set_up_ || !node_ || !node_->setup()) return report_(protocol::Ready{});
+                        start({*node_->setup()}, /*are_ranks=*/false);
+                      });
+} catch (const Error& error) {
+  report_(set_up_fault(host_, error));
+}
+
+void RankGroup::check_node(const protocol::Prepare& attempt) {
+  const bool is_owner = job_.task.local_rank == 0;
+  // Under a supervisor the folder lasts for the allocation, in which the node's number may change.
+  if (const auto supervisor = job_.supervisor(); !local_dir_ && supervisor)
+    local_dir_.emplace(supervisor->secret, host_, is_owner, job_.env);
+  if (!local_dir_) {
+    local_dir_.emplace(credentials_for(job_).key,
+                       fmt::format("{} {} {}", attempt.run_dir, attempt.attempt, job_.task.node_rank),
+                       is_owner, job_.env);
+  }
+  if (const auto glob = plan::checkpoint_glob(job_.config, attempt.run_id))
+    open_saves_.emplace(checkpoint::Pattern({attempt.run_dir}, *glob));
+  node_.emplace(job_.config, job_.task, attempt, local_dir_->path(), clients_.address(), job_.env);
+  needs_set_up_ = !local_dir_->is_set_up();
+}
+
+void RankGroup::on_node_set_up() {
+  // What the set-up left running ends with this attempt, so the next one must start that again.
+  before_next_message(
+      [this] {
+        if (local_dir_ && !has_children()) local_dir_->mark_set_up();
+      },
+      [this] { report_(protocol::Ready{}); });
+}
+
+void RankGroup::on(const protocol::Start& /*start*/) {
+  if (node_) start(node_->ranks(), /*are_ranks=*/true);
+}
+
+void RankGroup::start(const std::vector<Node::Program>& programs, bool are_ranks) {
+  const auto started = std::make_shared<std::vector<Ranks::Process>>();
+  before_next_message(
+      [programs, are_ranks, started, cwd = node_ ? node_->cwd() : fs::path()] {
+        for (const Node::Program& one : programs)
+          started->push_back(
+              Ranks::start(are_ranks ? std::optional(one.rank) : std::nullopt, one.plan, cwd, one.log));
+      },
+      [this, started] { ranks_.watch(*started); });
+}
+
+// Running
+
+void RankGroup::send_heartbeat(protocol::Heartbeat heartbeat) {
+  heartbeat.finished = ranks_.one_that_finished();
+  heartbeat.lost_stepper &= !heartbeat.finished;
+  if (limits_.silence || heartbeat.lost_stepper) heartbeat.output = ranks_.output_bytes();
+  if (stopping_since_ && open_saves_)
+    heartbeat.saving |= guard_.is_saving() || !open_saves_->files(std::nullopt).empty();
+  report_(heartbeat);
+}
+
+void RankGroup::on_failure(Fault fault) {
+  if (const auto line = plan::failed_line(job_.config, fault.log_tail)) {
+    fault.cause = cause::kSetup;
+    fault.detail = fmt::format("on {}: {}", host_, *line);
+  }
+  clients_.drain();
+  if (clients_.have_stopped()) return;
+  if (fault.rank) fault.step = clients_.step_of(*fault.rank);
+  send_heartbeat(clients_.heartbeat());
+  report_(fault);
+}
+
+void RankGroup::on(const protocol::DumpStacks& /*request*/) {
+  ranks_.hold();
+  std::vector<StackDump::Subject> subjects;
+  for (const Ranks::Process& process : ranks_.running())
+    clients_.fill_in(
+        subjects.emplace_back(process, protocol::RankReport{process.rank.value_or(0), host_}).report);
+  stack_dump_.emplace(loop_, ranks_, std::move(subjects), report_);
+}
+
+// Stopping
+
+void RankGroup::on(const protocol::Fence& fence) {
+  const bool is_first_stop = fence.stop && !stopping_since_;
+  if (is_first_stop) stopping_since_ = Clock::now();
+  if (is_first_stop && open_saves_) return look_for_saves([this, fence] { on(fence); });
+  std::vector<int> running;
+  for (const Ranks::Process& process : ranks_.running()) running.push_back(process.rank.value_or(0));
+  protocol::Passed passed = clients_.fence(running);
+  if (fence.stop) {
+    passed.saving = passed.calls == 0 && Clock::now() < stop_deadline() && guard_.is_saving();
+    send_heartbeat(clients_.heartbeat());
+  }
+  report_(passed);
+}
+
+void RankGroup::on(const protocol::Decision& decision) {
+  if (!stopping_since_ && (decision.stop || decision.signal)) stopping_since_ = Clock::now();
+  if (decision.signal) {
+    // A save through the client has a new folder, so only the program's own files need it paused.
+    const auto targets = open_saves_ ? ranks_.not_ready_for(stop_signal_) : std::vector<ProcessInfo>();
+    guard_.after_save(stop_deadline(), targets, [this] {
+      has_sent_signal_ = true;
+      ranks_.ask_to_stop(stop_signal_);
+    });
+  }
+  clients_.decide(decision);
+}
+
+// Only one worker looks at the checkpoint's folder, since that lists it on the shared file system.
+void RankGroup::look_for_saves(Loop::Callback then) {
+  const auto places = std::make_shared<std::vector<checkpoint::Pattern::Place>>();
+  const auto folder = std::make_shared<std::optional<std::string>>();
+  before_next_message(
+      [this, places, folder] {
+        if (open_saves_) *places = open_saves_->find_places();
+        if (open_saves_ && job_.task.rank == 0) *folder = open_saves_->unfinished_folder();
+      },
+      [this, places, folder, then = std::move(then)] {
+        if (open_saves_) open_saves_->set_places(*places);
+        unfinished_folder_ = *folder;
+        then();
+      });
+}
+
+// Until the stop signal has been sent, only the saves that it would cut short count.
+Strings RankGroup::saves_under_way() {
+  const bool before_signal = !has_sent_signal_ && !is_aborted_;
+  const auto signal = before_signal ? std::optional(stop_signal_) : std::nullopt;
+  Strings saves = open_saves_ ? open_saves_->files(signal) : Strings();
+  if (!before_signal || ranks_.not_ready_for(stop_signal_).empty()) return saves;
+  if (const auto step = clients_.heartbeat().saving_step)
+    saves.push_back(fmt::format("the checkpoint of step {}", *step));
+  if (unfinished_folder_) saves.push_back(*unfinished_folder_);
+  look_at_checkpoint_folder();
+  return saves;
+}
+
+void RankGroup::look_at_checkpoint_folder() {
+  if (!unfinished_folder_ || !open_saves_ || std::exchange(is_looking_at_folder_, true)) return;
+  const auto folder = std::make_shared<std::optional<std::string>>();
+  ranks_.in_background(
+      [folder, &saves = *open_saves_] { *folder = saves.unfinished_folder(); },
+      [this, folder] { std::tie(unfinished_folder_, is_looking_at_folder_) = std::pair(*folder, false); });
+}
+
+// A program may keep a matching file open for good, so the stop signal waits no longer than a hang may last.
+Clock::time_point RankGroup::stop_deadline() const {
+  return limits_.hang && stopping_since_ ? *stopping_since_ + *limits_.hang : Clock::time_point::max();
+}
+
+// Ending
+
+void RankGroup::on(const protocol::Abort& abort) {
+  is_aborted_ = true;
+  guard_.cancel();
+  if (abort.now || (is_busy_ && !ranks_.have_started())) return ranks_.kill();
+  // Another rank's failure must not cut the save of this one, which may be rewriting its only file.
+  ranks_.hold();
+  const auto end_after_save = [this, deadline = Clock::now() + plan::kAbortTimeout * 3 / 4] {
+    guard_.after_save(deadline, {}, [this] { ranks_.end(); });
+  };
+  if (!open_saves_) return end_after_save();
+  abort_timer_ = loop_.after(std::chrono::seconds(5), end_after_save);  // in case the file system is stalled
+  const auto places = std::make_shared<std::vector<checkpoint::Pattern::Place>>();
+  ranks_.in_background([places, &saves = *open_saves_] { *places = saves.find_places(); },
+                       [this, places, &saves = *open_saves_, end_after_save] {
+                         abort_timer_.reset();
+                         saves.set_places(*places);
+                         end_after_save();
+                       });
+}
+
+void RankGroup::on_ranks_gone() {
+  guard_.cancel();
+  clients_.drain();
+  send_heartbeat(clients_.heartbeat());
+  report_(protocol::Done{ranks_.were_cut_short() || clients_.were_told_to_stop()});
+}
+
+}  // namespace run::worker

@@ -1,0 +1,85 @@
+#pragma once
+
+#include "plan/timing.hpp"
+#include "worker/assignment.hpp"
+#include "worker/clients.hpp"
+#include "worker/local_dir.hpp"
+#include "worker/node.hpp"
+#include "worker/open_saves.hpp"
+#include "worker/ranks.hpp"
+#include "worker/save_guard.hpp"
+#include "worker/stack_dump.hpp"
+
+namespace run::worker {
+
+// The fault of a node that cannot start its ranks.
+Fault set_up_fault(const std::string& host, const Error& error);
+
+// One worker's ranks in one attempt. It carries the coordinator's messages out on their processes and
+// sockets, and reports in messages for the coordinator. Its last message is Done.
+class RankGroup {
+ public:
+  using Report = std::function<void(const protocol::Message&)>;
+
+  // It creates `local_dir` if no earlier attempt has.
+  RankGroup(Loop& loop, const Assignment& job, std::optional<LocalDir>& local_dir, Report report);
+
+  void take(const protocol::Message& message);
+  void tick(Duration elapsed) { send_heartbeat(clients_.tick(elapsed)); }
+  void collect() { ranks_.collect(); }  // call on SIGCHLD
+  void pass_on(int signal) const { ranks_.pass_on(signal); }
+
+ private:
+  void on(const protocol::Prepare& attempt);
+  void on(const protocol::Start& start);
+  void on(const protocol::Fence& fence);
+  void on(const protocol::Decision& decision);
+  void on(const protocol::Latest& latest) { clients_.answer(latest); }
+  void on(const protocol::Committed& committed) { clients_.answer(committed); }
+  void on(const protocol::DumpStacks& request);
+  void on(const protocol::Abort& abort);
+  template <typename Other>
+  void on(const Other& /*not_for_ranks*/) {}
+
+  void check_node(const protocol::Prepare& attempt);
+  void start(const std::vector<Node::Program>& programs, bool are_ranks);
+  void on_node_set_up();
+  void on_failure(Fault fault);
+  void on_ranks_gone();
+  void send_heartbeat(protocol::Heartbeat heartbeat);
+
+  void look_for_saves(Loop::Callback then);
+  void look_at_checkpoint_folder();
+  Strings saves_under_way();
+  Clock::time_point stop_deadline() const;
+
+  // Does the work off the loop, and holds later messages back until it is done. An error fails the attempt.
+  void before_next_message(Background::Work work, Loop::Callback then);
+
+  Loop& loop_;
+  const Assignment& job_;
+  std::optional<LocalDir>& local_dir_;
+  Report report_;
+  std::string host_;
+  plan::HangLimits limits_;
+  int stop_signal_;
+
+  bool is_busy_ = false;
+  std::vector<protocol::Message> held_;
+  bool is_aborted_ = false;
+  Loop::Handle abort_timer_;
+  bool has_sent_signal_ = false;
+  std::optional<Clock::time_point> stopping_since_;
+  std::optional<std::string> unfinished_folder_;
+  bool is_looking_at_folder_ = false;
+
+  std::optional<Node> node_;
+  bool needs_set_up_ = false;
+  std::optional<OpenSaves> open_saves_;
+  Clients clients_;
+  SaveGuard guard_;
+  std::optional<StackDump> stack_dump_;
+  Ranks ranks_;  // last, so that its background work ends before what that uses is gone
+};
+
+}  // namespace run::worker

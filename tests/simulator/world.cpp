@@ -1,0 +1,80 @@
+#include "world.hpp"
+
+#include "program.hpp"
+#include "slurm.hpp"
+#include "supervisor/lost_nodes.hpp"
+
+namespace run::simulator {
+namespace {
+
+Scenario draw_scenario(Scheduler& chance) {
+  using enum ProgramKind;
+  Scenario scenario;
+  // Most runs are small, since a large one takes longer to simulate and seldom differs.
+  scenario.nodes = chance.one_in(50) ? 1 + chance.below(64) : 1 + chance.below(5);
+  scenario.spares = chance.pick(std::array{0, 0, 1, 2});
+  scenario.tasks_per_node = scenario.nodes <= 3 && chance.one_in(4) ? 2 : 1;
+  scenario.program =
+      chance.pick(std::array{kClient, kClient, kClient, kClient, kMpi, kOwnFiles, kOwnFiles, kPlain});
+  scenario.peers_notice_death = chance.one_in(2);
+  scenario.may_requeue = scenario.program != kPlain && !chance.one_in(8);
+  scenario.checkpoint_steps = 3 + chance.below(10);
+  if (scenario.uses_client() && chance.one_in(3))
+    std::tie(scenario.checkpoint_steps, scenario.checkpoint_every) = std::pair(0, 15s);
+  scenario.step_time = chance.between(1s, 3s);
+  scenario.time_limit = scenario.program != kPlain && chance.one_in(4) ? 10min : 24h;
+  scenario.timing = {.arrival = 60s, .heartbeat = 10s, .stop = 20s, .limits = {.hang = 40s, .start = 60s}};
+  scenario.timing.limits.silence = 40s;  // also for a program that hangs before it has imported the client
+  scenario.rules = {.max_restarts = 1000, .nodes = static_cast<size_t>(scenario.nodes)};
+  if (scenario.program != kPlain) scenario.rules.resumable = true;
+  return scenario;
+}
+
+}  // namespace
+
+World::World(uint64_t seed, bool is_tracing) : Scheduler(seed, is_tracing), scenario(draw_scenario(*this)) {
+  constexpr int kIdleNodes = 8;
+  for (int i = 0; i < scenario.nodes + scenario.spares + kIdleNodes; ++i)
+    nodes.push_back({fmt::format("n{}", i)});
+  slurm = std::make_unique<Slurm>(*this);
+  trace("{} nodes and {} spares, {} tasks on each, program kind {}, requeue {}", scenario.nodes,
+        scenario.spares, scenario.tasks_per_node, static_cast<int>(scenario.program),
+        scenario.may_requeue ? "allowed" : "forbidden");
+}
+
+World::~World() = default;
+
+double World::wall_time(const Node& where) const {
+  return static_cast<double>(Slurm::kEpoch) +
+         std::chrono::duration<double>(now() + where.clock_error).count();
+}
+
+void World::record(const Node& writer, int attempt, RunFolder::File file, const store::Event& event) {
+  if (is_tracing() && event.name != "progress" && event.name != "alive") {
+    trace("attempt {}, {} records {} {}", attempt, writer.name, event.name,
+          event.fields.contains("cause")
+              ? event.fields.value("cause", "") + ": " + event.fields.value("detail", "")
+              : to_line(event.fields));
+  }
+  folder.add(attempt, file, event, wall_time(writer));
+  if (event.name != "decided" || file != RunFolder::kAttempt || attempt + 1 != folder.attempts()) return;
+  check_blame();
+  if (training != nullptr && training->attempt() == attempt)
+    training->check_cause(folder.history().attempts.back());
+}
+
+void World::check_blame() {
+  const auto attempts = folder.history().attempts_since_resume();
+  for (const std::string& name : supervisor::find_bad_nodes(attempts).left_out) {
+    const Node& one = node(name);
+    if (!one.has_had_fault && one.failed_ranks < 2)
+      throw Violation("the healthy node " + name + " is left out");
+  }
+}
+
+void World::disturb() {
+  busy_at = disturbed_at = now();
+  if (training != nullptr) training->disturb();
+}
+
+}  // namespace run::simulator
