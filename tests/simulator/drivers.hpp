@@ -52,7 +52,7 @@ class JobStep final : public Process {
   JobStep(World& world, Supervisor& parent, const supervisor::StartJobStep& start, const JobStep* before);
 
   void signal(int number) override;
-  void on_node_failure(const Node& failed);
+  void on_node_failure(const Node& failed) override;
   void on_task_exit(const Worker& worker, int status);
   Training& training(int attempt);
 

@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "base/log.hpp"
 #include "drivers.hpp"
 #include "faults.hpp"
 
@@ -136,6 +137,6 @@ int main(int argc, char** argv) try {
   if (args.size() == 2 && args[0] == "--replay") return run::simulator::replay(std::stoull(args[1]));
   return run::simulator::simulate(std::stoll(args.at(0)), args.size() > 1 ? std::stoull(args[1]) : 0);
 } catch (const std::exception&) {
-  fmt::print(stderr, "usage: simulator FAULTS [FIRST_SEED], or simulator --replay SEED\n");
+  run::write_stderr("usage: simulator FAULTS [FIRST_SEED], or simulator --replay SEED\n");
   return 2;
 }

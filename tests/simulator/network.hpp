@@ -64,6 +64,7 @@ class Process {
   void freeze() { ++freezes_; }
   void thaw();
   virtual void signal(int /*number*/) {}
+  virtual void on_node_failure(const Node& /*failed*/) {}  // Slurm tells srun of it
   void exit(int status);
   void kill() { exit(128 + SIGKILL); }
 

@@ -193,18 +193,21 @@ std::vector<Rank*> Training::running_ranks() const {
   return running;
 }
 
-void Training::on_rank_start() {
-  Training* before = world_.training;
-  if (before == this) return;
-  if (before != nullptr && before->attempt_ > attempt_)
-    throw Violation(fmt::format("attempt {} starts a rank after attempt {} has", attempt_, before->attempt_));
+void Training::check_follows(const Training& before) const {
+  if (before.attempt_ > attempt_)
+    throw Violation(fmt::format("attempt {} starts a rank after attempt {} has", attempt_, before.attempt_));
   // Nothing can end the ranks of a frozen worker, or of a run on one node that is cut off. Their commits are
   // refused, since the attempt has a successor.
-  for (const Rank* rank : before != nullptr ? before->running_ranks() : std::vector<Rank*>()) {
+  for (const Rank* rank : before.running_ranks()) {
     if (!rank->worker().was_frozen_alone && world_.scenario.nodes > 1)
       throw Violation(fmt::format("attempt {} starts while rank {} of attempt {} still runs", attempt_,
-                                  rank->number(), before->attempt_));
+                                  rank->number(), before.attempt_));
   }
+}
+
+void Training::on_rank_start() {
+  if (world_.training == this) return;
+  if (world_.training != nullptr) check_follows(*world_.training);
   world_.training = this;
   // A fault that has just ended may not have been noticed yet.
   if (world_.active_faults > 0 || world_.now() - world_.disturbed_at < 30s) disturb();

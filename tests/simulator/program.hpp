@@ -97,6 +97,7 @@ class Training {
   int suspensions = 0;
 
  private:
+  void check_follows(const Training& before) const;
   void run_collective();
 
   World& world_;

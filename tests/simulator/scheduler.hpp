@@ -44,6 +44,7 @@ class Scheduler {
 
   // SplitMix64, since the standard library's distributions differ from one implementation to the next.
   int below(int64_t limit) {
+    if (limit <= 0) throw std::logic_error("there is nothing to choose from");
     uint64_t bits = state_ += 0x9e3779b97f4a7c15;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;

@@ -36,7 +36,8 @@ void Slurm::poll() {
   if (job_.name == "COMPLETING") return finish_ending();
   if (!is_running()) {
     if (!follow_up_) return;
-    excluded = *std::exchange(follow_up_, std::nullopt);
+    excluded = *follow_up_;
+    follow_up_.reset();
     return submit(/*follows=*/true);
   }
   if (script_status_ && supervisor->node.is_reachable()) {
@@ -53,15 +54,15 @@ void Slurm::poll() {
 }
 
 void Slurm::start() {
-  const auto wanted = static_cast<size_t>(world_.scenario.nodes + world_.scenario.spares);
+  const int wanted = world_.scenario.nodes + world_.scenario.spares;
   Strings chosen;
   for (const Node& node : world_.nodes) {
     // A dead node that Slurm has not noticed may be chosen too, but the script would not start there.
     const bool will_do =
         !node.is_marked_down && !has(excluded, node.name) && (!chosen.empty() || node.is_reachable());
-    if (will_do && chosen.size() < wanted) chosen.push_back(node.name);
+    if (will_do && std::ssize(chosen) < wanted) chosen.push_back(node.name);
   }
-  if (chosen.size() < wanted) return;
+  if (std::ssize(chosen) < wanted) return;
   if (world_.is_cancelled) throw Violation("a cancelled run has got a new allocation");
   nodes = chosen;
   for (Node& node : world_.nodes)
@@ -149,7 +150,7 @@ void Slurm::mark_down(Node& node) {
   std::erase(nodes, node.name);
   job_.nodes = join(nodes, ",");
   for (Process* process : living_processes()) {
-    if (auto* step = dynamic_cast<JobStep*>(process)) step->on_node_failure(node);
+    process->on_node_failure(node);
     if (&process->node == &node) send(*process, SIGKILL);
   }
 }

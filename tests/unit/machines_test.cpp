@@ -22,7 +22,7 @@ struct Driven {
   Time now{};
   std::vector<typename Machine::Effect> effects;
 
-  void give(const typename Machine::Event& event) {
+  void give(const Machine::Event& event) {
     std::ranges::move(machine.handle(now, event), std::back_inserter(effects));
   }
 
