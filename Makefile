@@ -15,24 +15,28 @@ TEXT := $(or $(DATA),$(BUILD)/source.txt)
 TARGETS := run $(if $(filter 1,$(TORCH)),run-train)
 
 VARIANT := $(if $(filter 1,$(CUDA)),cuda,cpu)
-ENV := $(abspath $(RUN_ENV_DIR))/$(if $(filter 1,$(TORCH)),$(VARIANT),toolchain)
+# LibTorch is apart from the compiler, so that a build with it reuses all that a build without it has compiled.
+ENV := $(abspath $(RUN_ENV_DIR))/toolchain
+TORCH_ENV := $(abspath $(RUN_ENV_DIR))/$(VARIANT)
+WITH_TORCH := -DRUN_TORCH=ON -DRUN_CUDA=$(CUDA) -DTORCH_ROOT=$(TORCH_ENV)
 PACKAGER := $(abspath $(RUN_ENV_DIR))/package
 TOOLS := $(abspath $(RUN_ENV_DIR))/tools
 CMAKE = PATH="$(ENV)/bin:$$PATH" cmake
 TRIPLE := $(shell uname -m)-conda-linux-gnu
 PYTEST := PATH="$(TOOLS)/bin:$$PATH" pytest
-BUILD_RELEASE = PATH="$(ENV)/bin:$$PATH" tests/build-release $(LAST_RELEASE) "$(RUN_RELEASE)" "$(ENV)" $(JOBS)
+BUILD_RELEASE = PATH="$(ENV)/bin:$$PATH" tests/build-release $(LAST_RELEASE) "$(RUN_RELEASE)" "$(ENV)" "$(TORCH_ENV)" $(JOBS)
 export RUN_ENVS := $(abspath $(RUN_ENV_DIR))
 export RUN_BUILD := $(abspath $(BUILD))
 export RUN_RELEASE := $(abspath $(BUILD))/release
 
-# $(call configure,FOLDER,OPTIONS) starts afresh whenever the environment or the options have changed.
+# $(call configure,FOLDER,OPTIONS) configures again when the options change, and from scratch when the compiler does.
 define configure
-@signature="$(ENV) $(CURDIR) $(2) $$(cksum <"$(ENV)/.specs")"; \
-[ "$$signature" = "$$(cat $(1)/.signature 2>/dev/null)" ] || { \
-  $(CMAKE) --fresh -S . -B $(1) -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_BUILD_RPATH="$(ENV)/lib" \
+@compiler="$(ENV) $(CURDIR) $$(cksum <"$(ENV)/.specs")"; \
+[ "$$compiler" = "$$(cat $(1)/.compiler 2>/dev/null)" ] || fresh=--fresh; \
+[ "$$fresh $(2)" = " $$(cat $(1)/.options 2>/dev/null)" ] || { \
+  $(CMAKE) $$fresh -S . -B $(1) -G Ninja -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_BUILD_RPATH="$(ENV)/lib" \
     -DCMAKE_C_COMPILER=$(TRIPLE)-gcc -DCMAKE_CXX_COMPILER=$(TRIPLE)-g++ -DRUN_TESTS=ON -DRUN_WERROR=ON $(2) && \
-  echo "$$signature" >$(1)/.signature; }
+  echo "$$compiler" >$(1)/.compiler && echo "$(2)" >$(1)/.options; }
 endef
 
 .PHONY: build install package demo simulate chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint format bench docs deps clean env tools configure
@@ -45,7 +49,7 @@ install: build
 
 package: build
 	@envs/create "$(PACKAGER)" envs/package.txt
-	@PATH="$(PACKAGER)/bin:$(ENV)/bin:$$PATH" packaging/build $(BUILD) "$(ENV)" $(VARIANT) "$(DIST)"
+	@PATH="$(PACKAGER)/bin:$(ENV)/bin:$$PATH" packaging/build $(BUILD) "$(TORCH_ENV)" $(VARIANT) "$(DIST)"
 
 demo: build $(BUILD)/source.txt
 	@$(BUILD)/bin/run submit configs/demo.toml --local data.path="$(TEXT)" >/dev/null
@@ -141,13 +145,13 @@ fuzz:
 deps: env
 	mkdir -p .deps/bin .deps/include .deps/lib
 	cp -L "$(ENV)/bin/ninja" .deps/bin
-	cd "$(ENV)/include" && cp -RL CLI fmt nlohmann toml++ xxhash.h psa mbedtls tf-psa-crypto zlib.h zconf.h "$(CURDIR)/.deps/include"
+	cd "$(ENV)/include" && cp -RL CLI fmt nlohmann rapidjson toml++ utf8 utf8.h xxhash.h psa mbedtls tf-psa-crypto zlib.h zconf.h "$(CURDIR)/.deps/include"
 	cp -L "$(ENV)/lib/libtfpsacrypto.a" "$(ENV)/lib/libz.a" .deps/lib
 
 # Clang's analyzer looks into the files of a batch only if the batch has "UnifiedSource" in its path.
 lint: LINT := $(BUILD)-lint/$(if $(FILES),alone,UnifiedSource)
 lint: env tools
-	$(call configure,$(LINT),-DRUN_TORCH=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DRUN_EACH_ALONE=$(if $(FILES),ON,OFF))
+	$(call configure,$(LINT),$(WITH_TORCH) -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DRUN_EACH_ALONE=$(if $(FILES),ON,OFF))
 	@$(CMAKE) $(LINT) >/dev/null # for new files
 	PATH="$(TOOLS)/bin:$$PATH" .ci/lint $(LINT) $(JOBS) $(FILES)
 
@@ -181,11 +185,12 @@ clean:
 	rm -rf build build-* dist
 
 env:
-	@envs/create "$(ENV)" envs/toolchain.txt $(if $(filter 1,$(TORCH)),envs/$(VARIANT).txt)
+	@envs/create "$(ENV)" envs/toolchain.txt
+	@$(if $(filter 1,$(TORCH)),envs/create "$(TORCH_ENV)" envs/$(VARIANT).txt)
 
 tools:
 	@envs/create "$(TOOLS)" envs/tools.txt
 	@envs/create "$(RUN_ENVS)/trackers" envs/trackers.txt
 
 configure: env
-	$(call configure,$(BUILD),$(if $(filter 1,$(TORCH)),-DRUN_TORCH=ON -DRUN_CUDA=$(CUDA),-DRUN_TORCH=OFF))
+	$(call configure,$(BUILD),$(if $(filter 1,$(TORCH)),$(WITH_TORCH),-DRUN_TORCH=OFF))

@@ -18,10 +18,10 @@ run_header_library(cli11 CLI/CLI.hpp)
 run_header_library(fmt fmt/format.h)
 run_header_library(json nlohmann/json.hpp)
 run_header_library(mbedtls psa/crypto.h)
+run_header_library(rapidjson rapidjson/reader.h)
 run_header_library(toml toml++/toml.h)
+run_header_library(utfcpp utf8.h)
 run_header_library(xxhash xxhash.h)
-
-target_compile_definitions(deps::fmt INTERFACE FMT_HEADER_ONLY)
 
 find_library(RUN_mbedtls_ARCHIVE NAMES libtfpsacrypto.a libmbedcrypto.a NAMES_PER_DIR)
 if(NOT RUN_mbedtls_ARCHIVE)

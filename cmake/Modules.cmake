@@ -5,7 +5,21 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
 add_library(run_pch OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
 target_link_libraries(run_pch PUBLIC deps::fmt deps::json)
 target_precompile_headers(run_pch PRIVATE <algorithm> <chrono> <filesystem> <functional> <map> <optional>
-                          <fmt/format.h> <nlohmann/json.hpp>)
+                          <ranges> <set> <thread> <variant> <fmt/format.h> <nlohmann/json.hpp>)
+# Most of `run` waits for other processes, and -O1 compiles a third faster. See run_optimise for the rest.
+target_compile_options(run_pch PRIVATE $<$<CONFIG:Release>:-O1>)
+
+# Lets a target use that header.
+function(run_precompile target)
+  target_precompile_headers(${target} REUSE_FROM run_pch)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()
+
+# Compiles files whose speed matters each by itself, with full optimisation.
+function(run_optimise)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON
+                              COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+endfunction()
 
 # Lets a target, and those that link it, include "NAME/file.hpp". Each module gets an include folder
 # that holds only itself, so a module that reaches for one that it may not use fails to compile.
@@ -23,14 +37,15 @@ function(run_module name)
   run_expose_headers(run_${name} ${name} PUBLIC)
   list(TRANSFORM arg_USES PREPEND run_)
   target_link_libraries(run_${name} PUBLIC deps::fmt deps::json ${arg_USES} PRIVATE ${arg_PRIVATE})
-  target_precompile_headers(run_${name} REUSE_FROM run_pch)
+  run_precompile(run_${name})
+  run_compile_together(run_${name})
 endfunction()
 
-# A file spends most of its time on templates that all share, so several are compiled as one, and their private
-# names must differ.
+# The compiler spends most of its time on templates that all files share, so it takes a target's files as one.
+# Their private names must therefore differ.
 function(run_compile_together target)
   if(NOT RUN_EACH_ALONE)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   endif()
 endfunction()
 

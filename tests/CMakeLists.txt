@@ -26,6 +26,7 @@ endforeach()
 target_compile_definitions(unit-tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}" TOOLS_DIR="${PROJECT_BINARY_DIR}/tests")
 target_precompile_headers(unit-tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlohmann/json.hpp>)
 run_compile_together(unit-tests)
+set_target_properties(unit-tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8) # so that a change to one test compiles soon
 add_dependencies(unit-tests fake-slurm-45 fake-slurm-46)
 
 file(GLOB simulator_sources CONFIGURE_DEPENDS simulator/*.cpp)

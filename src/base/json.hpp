@@ -3,20 +3,28 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace run {
 
 // Keeps fields in the order written, so that stored files read well.
 using Json = nlohmann::ordered_json;
 
-// One line of JSON. Bytes that are not UTF-8 become U+FFFD.
-inline std::string to_line(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+// Returns null if the text is not valid JSON, so that at() and get() on the result throw a Json::exception.
+Json parse_json(std::string_view text);
 
-inline std::string to_pretty(const Json& value) {
-  return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
+struct NumberField {
+  std::string_view name;
+  std::optional<double> value;  // NaN for null, and nothing for any other value that is not a number
+};
+
+// Lists the fields of a JSON object without building it. The names point into `text`, which is overwritten.
+// Returns false if the text is not an object.
+bool parse_number_fields(std::string& text, std::vector<NumberField>& fields);
+
+// Both replace bytes that are not UTF-8 with U+FFFD.
+std::string to_line(const Json& value);
+std::string to_pretty(const Json& value);
 
 template <typename T>
 Json or_null(const std::optional<T>& value) {

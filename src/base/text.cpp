@@ -4,8 +4,6 @@
 #include <charconv>
 #include <numeric>
 
-#include "base/unicode.hpp"
-
 namespace run {
 namespace {
 
@@ -96,7 +94,7 @@ std::string printable(std::string_view text) {
   shown.reserve(text.size());
   while (!text.empty()) {
     const std::string_view before = text;
-    const char32_t c = take_character(text);
+    const char32_t c = take_character(text).value_or(kReplacementCharacter);
     const bool reorders = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
     if (c == '\x1b') {
       skip_escape_sequence(text);
@@ -119,14 +117,6 @@ bool is_word_char(char c) {
 
 bool has_control_chars(std::string_view text) {
   return std::ranges::any_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
-}
-
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const bool is_replacement = text.starts_with("\ufffd");
-    if (take_character(text) == kReplacementCharacter && !is_replacement) return false;
-  }
-  return true;
 }
 
 std::optional<int64_t> parse_count(std::string_view text) {

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/unicode.hpp"
+
 namespace run {
 
 using Strings = std::vector<std::string>;
@@ -30,7 +32,6 @@ bool is_word_char(char c);  // a letter, a digit or _
 bool has_control_chars(std::string_view text);
 // As UTF-8, without the escape sequences and control characters by which it could steer a terminal.
 std::string printable(std::string_view text);
-bool is_utf8(std::string_view text);
 
 // A whole string of decimal digits that fits; no sign and no spaces.
 std::optional<int64_t> parse_count(std::string_view text);

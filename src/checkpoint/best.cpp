@@ -48,7 +48,7 @@ bool BestCheckpoint::label_if_best(const fs::path& checkpoint, double value) con
   for (const Checkpoint& one : list_checkpoints(checkpoint.parent_path())) {
     const auto text = read_file_if_there(label_file(one.dir, kBest));
     if (!text) continue;
-    const Json label = Json::parse(*text, nullptr, false);
+    const Json label = parse_json(*text);
     if (!label.is_object() || label.value("metric", "") != monitor_.metric) break;
     const double best = label.at("value");
     if (monitor_.higher_is_better ? value <= best : value >= best) return false;

@@ -9,10 +9,7 @@ namespace {
 // JSON cannot hold a name that is not UTF-8. Such files are listed apart, with the bytes of their names.
 constexpr const char* kOtherFiles = "other_files";
 
-// Unlike Json, this one takes no linear search to add a field, and a checkpoint may have 100,000 files.
-using SortedJson = nlohmann::json;
-
-store::Digest digest_in(const SortedJson& entry) { return {entry.at("size"), entry.at("xxh3_128")}; }
+store::Digest digest_in(const Json& entry) { return {entry.at("size"), entry.at("xxh3_128")}; }
 
 }  // namespace
 
@@ -20,19 +17,19 @@ std::optional<Manifest> read_manifest(const fs::path& dir) {
   const auto text = read_file_if_there(dir / kManifestName);
   if (!text) return std::nullopt;
   try {
-    const SortedJson json = SortedJson::parse(*text);
+    const Json json = parse_json(*text);
     if (json.at("format").get<int>() > kFormat)
       throw Error(dir.string() + " was written by a later version of run", "resume with that version");
     Manifest manifest{json.at("step"), json.value("attempt", 0), json.value("time", 0.0),
                       json.value("sequence", int64_t{0}), json.value("staging", "")};
     if (json.contains("diverged_step")) manifest.diverged_step = json.at("diverged_step").get<int64_t>();
     for (const auto& [name, entry] : json.at("files").items()) manifest.files[name] = digest_in(entry);
-    for (const SortedJson& entry : json.value(kOtherFiles, SortedJson::array())) {
+    for (const Json& entry : json.value(kOtherFiles, Json::array())) {
       const auto bytes = entry.at("name").get<std::vector<uint8_t>>();
       manifest.files[{bytes.begin(), bytes.end()}] = digest_in(entry);
     }
     return manifest;
-  } catch (const SortedJson::exception&) {
+  } catch (const Json::exception&) {
     return std::nullopt;
   }
 }

@@ -59,7 +59,7 @@ void check_receipts(const fs::path& dir) {
   std::map<std::string, uint64_t> unseen;  // bytes, by file
   for (const std::string& name : list_dir(dir)) {
     if (!name.starts_with(kReceiptPrefix)) continue;
-    const Json receipt = Json::parse(read_file(dir / name));
+    const Json receipt = parse_json(read_file(dir / name));
     const std::string file = receipt.at("file");
     const store::Digest found = store::hash_file(dir / file, receipt.at("offset"), receipt.at("size"));
     if (found.hash != receipt.at("xxh3_128").get<std::string>()) throw_lost(file);

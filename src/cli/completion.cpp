@@ -4,7 +4,7 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "config/reference.hpp"
-#include "config/unchecked_config.hpp"
+#include "config/toml.hpp"
 #include "store/find.hpp"
 #include "store/history.hpp"
 #include "templates/run.bash.hpp"
@@ -73,7 +73,7 @@ void offer_keys(Offers& offers, const char* suffix) {
 void offer_own_keys(Offers& offers, const Strings& words) {
   for (const std::string& word : words) {
     const Json settings =
-        word.ends_with(".toml") && is_file(word) ? config::UncheckedConfig(word).all() : Json::object();
+        word.ends_with(".toml") && is_file(word) ? config::read_unchecked(word) : Json::object();
     for (const auto& item : settings.items()) {
       if (has({"params", "env", "sweep"}, config::table_of(item.key()))) offers.add(item.key() + "=");
     }

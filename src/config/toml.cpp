@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "config/keys.hpp"
 #include "config/toml_library.hpp"
 
@@ -116,6 +117,14 @@ Settings parse_toml(std::string_view text, const std::string& file, const std::f
       throw UsageError(problem, "to convert an sbatch script: run init --from " + shell_quote(file));
     throw UsageError(problem, syntax_hint(error.description(), line));
   }
+}
+
+Json read_unchecked(const std::filesystem::path& file) try {
+  Json values = Json::object();
+  for (auto& [name, setting] : parse_toml(read_file(file), "", "")) values[name] = std::move(setting.value);
+  return values;
+} catch (const Error&) {
+  return Json::object();
 }
 
 std::optional<Json> parse_toml_value(std::string_view text) {

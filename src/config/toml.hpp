@@ -15,6 +15,9 @@ constexpr std::string_view kFrozenHeader =
 // The values of a TOML document by dotted key, each with its line. `file` names it in messages.
 Settings parse_toml(std::string_view text, const std::string& file, const std::filesystem::path& base);
 
+// The values in a config file by dotted key, without any checks. It is empty if the file cannot be parsed.
+Json read_unchecked(const std::filesystem::path& file);
+
 // One TOML value, such as 4, "x" or [1, 2]; nothing if the text is not one.
 std::optional<Json> parse_toml_value(std::string_view text);
 

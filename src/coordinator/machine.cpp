@@ -204,7 +204,7 @@ void Machine::on(Member& member, const protocol::Heartbeat& heartbeat) {
 }
 
 void Machine::on(Member& /*member*/, const protocol::Metrics& metrics) {
-  const Json line = Json::parse(metrics.line, nullptr, false);
+  const Json line = parse_json(metrics.line);
   if (line.is_object() && line.value("step", Json()).is_number_integer())
     on(Logged{line, metrics.loss_is_finite});
 }

@@ -2,7 +2,7 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "config/load.hpp"
-#include "config/unchecked_config.hpp"
+#include "config/toml.hpp"
 #include "init/starter.hpp"
 #include "slurm/controller.hpp"
 
@@ -14,7 +14,7 @@ Surroundings look_around(const Env& env) {
   for (const char* script : {"scripts/train.py", "src/train.py", "main.py", "train.py"}) {
     if (is_file(script)) here.script = script;
   }
-  const Json own = config::UncheckedConfig(user_config_dir(env).value_or("/") / "config.toml").all();
+  const Json own = config::read_unchecked(user_config_dir(env).value_or("/") / "config.toml");
   for (const auto& item : own.items()) here.already_set.push_back(item.key());
   here.own_partition = config::plain_text(own.value("slurm.partition", Json("")));
   const slurm::Controller controller(env, -1, std::chrono::seconds(10));

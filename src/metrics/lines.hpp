@@ -7,8 +7,7 @@
 #include <cstring>
 #include <limits>
 
-#include "store/flat_json.hpp"
-#include "store/json_log.hpp"
+#include "base/json.hpp"
 #include "store/run_folder.hpp"
 
 // The lines of metrics.jsonl, from the last to the first.
@@ -58,45 +57,20 @@ class MetricsFile {
 // One line's fields. They last until the next line is read.
 class MetricsLine {
  public:
-  struct Field {
-    std::string_view name;
-    std::optional<double> value;  // null, which stands for a number that was not finite, is NaN
-  };
+  // Returns false if the text is not a JSON object. In metrics, null stands for a number that is not finite.
+  bool read(std::string_view text) { return parse_number_fields(text_ = text, fields_); }
 
-  // False if the text is not a JSON object.
-  bool read(std::string_view text) {
-    fields_.clear();
-    const auto add = [&](std::string_view name, const store::FlatValue& value) {
-      fields_.push_back({name, number_in(value)});
-    };
-    if (store::scan_flat_json(text, add)) return true;
-    fields_.clear();
-    json_ = store::parse_line(text);
-    if (json_.is_null()) return false;
-    for (auto item = json_.cbegin(); item != json_.cend(); ++item) {
-      fields_.push_back({item.key(), item->is_null() ? std::optional(kNotANumber) : std::nullopt});
-      if (item->is_number()) fields_.back().value = item->get<double>();
-    }
-    return true;
-  }
-
-  const std::vector<Field>& fields() const { return fields_; }
+  const std::vector<NumberField>& fields() const { return fields_; }
 
   std::optional<double> number(std::string_view name) const {
-    const auto found = std::ranges::find(fields_, name, &Field::name);
+    const auto found = std::ranges::find(fields_, name, &NumberField::name);
     const double value = found != fields_.end() ? found->value.value_or(kNotANumber) : kNotANumber;
     return std::abs(value) < 0x1p62 ? std::optional(value) : std::nullopt;
   }
 
  private:
-  static std::optional<double> number_in(const store::FlatValue& value) {
-    if (const auto* number = std::get_if<double>(&value)) return *number;
-    if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<double>(*whole);
-    return std::holds_alternative<std::nullptr_t>(value) ? std::optional(kNotANumber) : std::nullopt;
-  }
-
-  std::vector<Field> fields_;
-  Json json_;
+  std::string text_;
+  std::vector<NumberField> fields_;
 };
 
 // Is shown lines, the last first, and tells those of steps that a later attempt went back on.

@@ -20,13 +20,13 @@ Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t
     depth += std::ssize(text) + 1;
     const bool of_use =
         recent || std::ranges::any_of(missing, [&](const std::string& name) { return contains(text, name); });
-    const auto is_news = [&](const MetricsLine::Field& field) {
+    const auto is_news = [&](const NumberField& field) {
       return recent ? !has(seen, field.name) : has(missing, field.name);
     };
     if (of_use && line.read(text) && !rewinds.have_undone(line) &&
         std::ranges::any_of(line.fields(), is_news)) {
-      newest_first.push_back(store::parse_line(text));
-      for (const MetricsLine::Field& field : line.fields()) {
+      newest_first.push_back(parse_json(text));
+      for (const NumberField& field : line.fields()) {
         seen.emplace_back(field.name);
         std::erase(missing, field.name);
       }

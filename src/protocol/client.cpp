@@ -41,7 +41,7 @@ std::optional<Json> Connection::receive(bool wait) {
     if (count > 0) inbox_.append(buffer.data(), static_cast<size_t>(count));
   }
   const size_t end = inbox_.find('\n');
-  Json message = Json::parse(inbox_.substr(0, end));
+  Json message = parse_json(inbox_.substr(0, end));
   inbox_.erase(0, end + 1);
   return message;
 }

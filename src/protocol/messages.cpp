@@ -110,10 +110,7 @@ std::string encode(const Message& message) {
 
 Message decode(std::string_view text) {
   try {
-    const Json json = Json::parse(text, [](int depth, auto /*event*/, const Json& /*value*/) {
-      if (depth > 5) throw Error("it sent a message that nests too deep");
-      return true;
-    });
+    const Json json = parse_json(text);
     return read_message(json.at(0), json.at(1));
   } catch (const Json::exception&) {
     throw Error("it sent a malformed message");

@@ -1,9 +1,9 @@
 #include "recipes/text.hpp"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <stdexcept>
+
+#include "base/unicode.hpp"
 
 namespace run::recipes {
 namespace {
@@ -13,35 +13,17 @@ constexpr char32_t kStrayByte = 0xdc00;
 
 bool is_surrogate(char32_t code) { return code >= 0xd800 && code <= 0xdfff; }
 
-// Removes the first character of a text that is not empty.
-char32_t take_character(std::string_view& bytes) {
-  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};  // by length
+// A byte that is not UTF-8 becomes a token of its own, as with Python's surrogateescape.
+char32_t take_code(std::string_view& bytes) {
   const auto first = static_cast<unsigned char>(bytes.front());
-  const auto length = static_cast<size_t>(std::countl_one(first));
-  bool valid = length >= 2 && length <= 4 && length <= bytes.size();
-  char32_t code = first & (0x7fU >> length);
-  for (size_t i = 1; valid && i < length; ++i) {
-    const auto next = static_cast<unsigned char>(bytes[i]);
-    valid = (next & 0xc0) == 0x80;
-    code = (code << 6) | (next & 0x3fU);
-  }
-  valid = valid && code >= kSmallest.at(length) && code < kCodePoints && !is_surrogate(code);
-  bytes.remove_prefix(valid ? length : 1);
-  return valid || length == 0 ? code : kStrayByte + first;
-}
-
-void append_utf8(std::string& text, char32_t code) {
-  const int extra = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  text += static_cast<char>(extra == 0 ? code : (0xff80U >> extra) | (code >> (6 * extra)));
-  for (int shift = 6 * (extra - 1); shift >= 0; shift -= 6)
-    text += static_cast<char>(0x80 | ((code >> shift) & 0x3f));
+  return take_character(bytes).value_or(kStrayByte + first);
 }
 
 template <typename Token>
 at::Tensor tokenize(std::string_view bytes, int64_t length, const std::vector<int32_t>& token_of) {
   at::Tensor tokens = at::empty({length}, c10::CppTypeToScalarType<Token>::value);
   for (Token& token : std::span(tokens.data_ptr<Token>(), static_cast<size_t>(length))) {
-    token = static_cast<Token>(token_of[take_character(bytes)]);
+    token = static_cast<Token>(token_of[take_code(bytes)]);
   }
   return tokens;
 }
@@ -51,7 +33,7 @@ at::Tensor tokenize(std::string_view bytes, int64_t length, const std::vector<in
 Text::Text(std::string_view bytes) {
   std::vector<int32_t> token_of(kCodePoints, -1);
   int64_t length = 0;
-  for (std::string_view rest = bytes; !rest.empty(); ++length) token_of[take_character(rest)] = 0;
+  for (std::string_view rest = bytes; !rest.empty(); ++length) token_of[take_code(rest)] = 0;
   for (char32_t code = 0; code < kCodePoints; ++code) {
     if (token_of[code] < 0) continue;
     token_of[code] = static_cast<int32_t>(vocabulary_.size());
@@ -63,14 +45,14 @@ Text::Text(std::string_view bytes) {
 
 Text Text::of_alphabet(std::string_view characters) {
   Text text;
-  while (!characters.empty()) text.vocabulary_.push_back(take_character(characters));
+  while (!characters.empty()) text.vocabulary_.push_back(take_code(characters));
   return text;
 }
 
 std::vector<int64_t> Text::encode(std::string_view& bytes) const {
   std::vector<int64_t> tokens;
   for (std::string_view rest = bytes; !rest.empty(); bytes = rest) {
-    const auto found = std::ranges::find(vocabulary_, take_character(rest));
+    const auto found = std::ranges::find(vocabulary_, take_code(rest));
     if (found == vocabulary_.end()) break;
     tokens.push_back(found - vocabulary_.begin());
   }
@@ -90,7 +72,7 @@ std::string Text::decode(const at::Tensor& tokens) const {
        std::span(on_host.const_data_ptr<int64_t>(), static_cast<size_t>(on_host.numel()))) {
     const char32_t code = token < vocabulary_size() ? vocabulary_[static_cast<size_t>(token)] : kStrayByte;
     const bool control = (code < ' ' && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0);
-    if (code != '\r') append_utf8(text, control || is_surrogate(code) ? U'\ufffd' : code);
+    if (code != '\r') text += to_utf8(control || is_surrogate(code) ? kReplacementCharacter : code);
   }
   return text;
 }

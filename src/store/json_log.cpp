@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
-#include "store/flat_json.hpp"
 
 namespace run::store {
 
@@ -21,19 +20,6 @@ void JsonLog::append(const Json& line) {
 
 void JsonLog::sync() const {
   if (fsync(file_.get()) != 0) throw_errno("cannot write " + path_.string());
-}
-
-Json parse_line(std::string_view line) {
-  constexpr size_t kUsualFields = 16;
-  Json object = Json::object();
-  auto& fields = object.get_ref<Json::object_t&>();
-  fields.reserve(kUsualFields);
-  const auto add = [&](std::string_view name, const FlatValue& value) {
-    std::visit([&](const auto& plain) { fields[std::string(name)] = plain; }, value);
-  };
-  if (scan_flat_json(line, add)) return object;
-  object = line.empty() ? Json() : Json::parse(line, nullptr, false);
-  return object.is_object() ? std::move(object) : Json();
 }
 
 }  // namespace run::store

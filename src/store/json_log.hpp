@@ -23,7 +23,4 @@ class JsonLog {
   bool torn_ = false;
 };
 
-// The object that a line holds; null for a torn line, or anything else.
-Json parse_line(std::string_view line);
-
 }  // namespace run::store

@@ -6,7 +6,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "store/history.hpp"
-#include "store/json_log.hpp"
 
 namespace run::store {
 namespace {
@@ -173,8 +172,8 @@ void replay(const fs::path& path, Subject& subject, Depth depth = Depth::kUsual)
   const std::string contents =
       depth == Depth::kLatest ? tail_of(path, 0, kRoomForAFault) : read_file_if_there(path).value_or("");
   for (const std::string_view text : lines_to_replay(contents, depth == Depth::kEverySave)) {
-    const Json line = parse_line(text);
-    if (line.is_null()) continue;
+    const Json line = parse_json(text);
+    if (!line.is_object()) continue;  // a crash has torn it
     try {
       if (line.at("format") > kEventFormat) {
         throw UsageError(path.string() + " was written by a later version of run", "use that version");

@@ -59,7 +59,7 @@ RunInfo read_info(const RunFolder& folder) {
                      "give a folder that `run submit` printed, such as runs/gpt/run_3");
   }
   try {
-    const Json json = Json::parse(*text);
+    const Json json = parse_json(*text);
     if (const int format = json.at("format"); format > kFolderFormat) {
       throw UsageError(fmt::format("{} has format {}, and this run reads up to {}", folder.dir.string(),
                                    format, kFolderFormat),

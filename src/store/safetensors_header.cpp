@@ -1,10 +1,13 @@
 #include "store/safetensors_header.hpp"
 
+#include <rapidjson/istreamwrapper.h>
+
 #include <istream>
 #include <streambuf>
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "base/json_parser.hpp"
 
 namespace run::store {
 namespace {
@@ -12,6 +15,8 @@ namespace {
 constexpr size_t kMaxEntries = 250'000;
 constexpr size_t kMaxNumbers = 2'000'000;  // in all shapes together
 
+// The header as a stream for the parser. It is read piece by piece, so a huge one takes no more memory.
+// NOLINTBEGIN(readability-identifier-naming): RapidJSON names the methods.
 class Pieces : public std::streambuf {
  public:
   explicit Pieces(std::function<std::string()> more) : more_(std::move(more)) {}
@@ -28,51 +33,43 @@ class Pieces : public std::streambuf {
 };
 
 // {"NAME": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}, "__metadata__": {"KEY": "text"}}
-class Parser : public nlohmann::json_sax<nlohmann::json> {
+class Parser : public JsonHandler<Parser> {
  public:
   SafetensorsHeader header;
 
-  bool start_object(size_t /*size*/) override { return expect(++depth_ <= kInEntry); }
-  bool end_object() override {
+  bool StartObject() { return expect(++depth_ <= kInEntry); }
+  bool EndObject(size_t /*size*/) {
     if (depth_-- == kInEntry && !in_metadata()) add_tensor();
     return true;
   }
-  bool start_array(size_t /*size*/) override {
+  bool StartArray() {
     has_shape_ |= field_ == "shape";
     return expect(depth_++ == kInEntry && !in_metadata());
   }
-  bool end_array() override { return --depth_ == kInEntry; }
+  bool EndArray(size_t /*size*/) { return --depth_ == kInEntry; }
 
-  bool key(std::string& text) override {
+  bool Key(const char* text, size_t size, bool /*copy*/) {
     if ((depth_ == kInTable || in_metadata()) && ++entries_ > kMaxEntries)
       throw Error("its header has over " + std::to_string(kMaxEntries) + " entries");
-    (depth_ == kInTable ? name_ : field_) = std::move(text);
+    (depth_ == kInTable ? name_ : field_).assign(text, size);
     return true;
   }
-  bool string(std::string& text) override {
-    if (depth_ != kInEntry) return other();
-    if (in_metadata()) {
-      header.metadata[field_] = std::move(text);
-    } else if (field_ == "dtype") {
-      info_.dtype = std::move(text);
-    }
+  bool String(const char* text, size_t size, bool /*copy*/) {
+    if (depth_ != kInEntry) return Default();
+    if (in_metadata() || field_ == "dtype")
+      (in_metadata() ? header.metadata[field_] : info_.dtype).assign(text, size);
     return true;
   }
-  bool number_unsigned(uint64_t value) override {
-    if (depth_ != kInList || !is_known_field()) return other();
-    expect(value <= INT64_MAX && ++numbers_ <= kMaxNumbers);
-    (field_ == "shape" ? info_.shape : offsets_).push_back(static_cast<int64_t>(value));
-    return true;
+  bool RawNumber(const char* text, size_t size, bool /*copy*/) {
+    if (depth_ != kInList || !is_known_field()) return Default();
+    const auto value = parse_count({text, size});
+    (field_ == "shape" ? info_.shape : offsets_).push_back(value.value_or(0));
+    return expect(value && ++numbers_ <= kMaxNumbers);
   }
-  bool null() override { return (depth_ == kInTable && in_metadata()) || other(); }
-  bool boolean(bool /*value*/) override { return other(); }
-  bool number_integer(int64_t /*value*/) override { return other(); }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return other(); }
-  bool binary(binary_t& /*value*/) override { return other(); }
-  bool parse_error(size_t /*at*/, const std::string& /*token*/,
-                   const nlohmann::json::exception& /*error*/) override {
-    throw Error("its header is not JSON");
-  }
+  bool Null() const { return (depth_ == kInTable && in_metadata()) || Default(); }
+  // A tensor may have fields that we do not know.
+  bool Default() const { return expect(depth_ >= kInEntry && !in_metadata() && !is_known_field()); }
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   static constexpr int kInTable = 1;
@@ -81,9 +78,6 @@ class Parser : public nlohmann::json_sax<nlohmann::json> {
 
   bool in_metadata() const { return name_ == kSafetensorsMetadata; }
   bool is_known_field() const { return field_ == "dtype" || field_ == "shape" || field_ == "data_offsets"; }
-
-  // A tensor may have fields that we do not know.
-  bool other() const { return expect(depth_ >= kInEntry && !in_metadata() && !is_known_field()); }
 
   bool expect(bool holds) const {
     if (holds) return true;
@@ -114,8 +108,10 @@ class Parser : public nlohmann::json_sax<nlohmann::json> {
 SafetensorsHeader parse_safetensors_header(const std::function<std::string()>& more) {
   Pieces pieces(more);
   std::istream stream(&pieces);
+  stream.exceptions(std::ios::badbit);  // passes on what `more` throws
+  rapidjson::IStreamWrapper input(stream);
   Parser parser;
-  nlohmann::json::sax_parse(stream, &parser);
+  if (!parse_json_tokens(input, parser)) throw Error("its header is not JSON");
   return std::move(parser.header);
 }
 

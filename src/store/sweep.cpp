@@ -19,7 +19,7 @@ void write_sweep(const Sweep& sweep) {
 Sweep read_sweep(const fs::path& dir) {
   const fs::path path = dir / kSweepFile;
   try {
-    const Json json = Json::parse(read_file(path));
+    const Json json = parse_json(read_file(path));
     if (const int format = json.at("format"); format > kSweepFormat) {
       throw UsageError(
           fmt::format("{} has format {}, and this run reads up to {}", dir.string(), format, kSweepFormat),

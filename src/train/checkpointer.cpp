@@ -33,7 +33,7 @@ bool restore_tensor(const store::SafetensorsReader& file, const NamedTensor& nam
 
 Json number_in(const store::SafetensorsReader& file, const std::string& name) {
   const auto found = file.metadata().find(name);
-  Json value = found != file.metadata().end() ? Json::parse(found->second, nullptr, false) : Json();
+  Json value = found != file.metadata().end() ? parse_json(found->second) : Json();
   if (!value.is_number()) throw Error(file.path().string() + " has no " + name);
   return value;
 }
@@ -63,7 +63,7 @@ Checkpointer::Checkpointer(const Session& session, Control& control, const torch
       model_(model),
       optimizer_(optimizer),
       callbacks_(callbacks),
-      pins_(Json::parse(broadcast_text(session.world(), to_line(pins))).get<store::Metadata>()),
+      pins_(parse_json(broadcast_text(session.world(), to_line(pins))).get<store::Metadata>()),
       copy_(
           std::make_shared<StateCopy>(session.world(), session.impl().settings.count("checkpoint.writers"))) {
   pins_["format"] = "pt";  // what Python's loaders look for

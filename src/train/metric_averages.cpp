@@ -32,8 +32,7 @@ Metrics MetricAverages::means() {
   const auto values = on_host.accessor<double, 2>();
   if (values[std::ssize(rows_)][0] > 0) {
     for (const std::string& names : gather_text(world_, Json(news).dump())) {
-      for (const std::string& name : Json::parse(names).get<Strings>())
-        rows_.emplace(name, std::ssize(rows_));
+      for (const std::string& name : parse_json(names).get<Strings>()) rows_.emplace(name, std::ssize(rows_));
     }
     return means();
   }

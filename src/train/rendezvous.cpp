@@ -89,7 +89,7 @@ Meeting meet_by_notice(const Layout& place, const config::Config& config, const 
   const fs::path notice =
       fs::path(config.text("run.root")) / (".meeting-" + replace_all(launch_name(place, env), "/", "_"));
   if (place.rank != 0) {
-    const Json word = Json::parse(await_notice(notice, timeout));
+    const Json word = parse_json(await_notice(notice, timeout));
     return open_store(word.at("host"), word.at("port"), {}, timeout, ranks);
   }
   Fd listener = listen_for(place, 0);

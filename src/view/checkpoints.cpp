@@ -8,15 +8,14 @@
 #include "checkpoint/catalog.hpp"
 #include "checkpoint/own_files.hpp"
 #include "config/load.hpp"
-#include "config/unchecked_config.hpp"
+#include "config/toml.hpp"
 #include "plan/rank.hpp"
 #include "store/run_info.hpp"
 
 namespace run::view {
 
 std::optional<checkpoint::Pattern> pattern_of(const store::RunFolder& folder) {
-  if (config::UncheckedConfig(folder.config()).value("recovery.checkpoint_glob").is_null())
-    return std::nullopt;
+  if (!config::read_unchecked(folder.config()).contains("recovery.checkpoint_glob")) return std::nullopt;
   const auto glob = plan::checkpoint_glob(config::load_in_rank(folder.config(), current_env()),
                                           store::read_info(folder).run_id);
   return glob ? std::optional(checkpoint::Pattern(folder, *glob)) : std::nullopt;

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "config/keys.hpp"
-#include "config/unchecked_config.hpp"
+#include "config/toml.hpp"
 #include "metrics/event_file.hpp"
 #include "metrics/rows.hpp"
 #include "store/run_info.hpp"
@@ -17,7 +17,7 @@ namespace {
 
 // Many people can read a tracker, and a variable or a line of bash can hold a secret under any name.
 Json config_to_export(const store::RunFolder& folder, const Strings& swept) {
-  Json settings = without_secrets(config::UncheckedConfig(folder.config()).all());
+  Json settings = without_secrets(config::read_unchecked(folder.config()));
   for (const auto& item : settings.items()) {
     if (has({"env", "setup"}, config::table_of(item.key())) && !has(swept, item.key()))
       item.value() = kNotShown;

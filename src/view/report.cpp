@@ -8,7 +8,7 @@
 
 #include "base/parallel.hpp"
 #include "base/version.hpp"
-#include "config/unchecked_config.hpp"
+#include "config/toml.hpp"
 #include "metrics/readers.hpp"
 #include "plan/template.hpp"
 #include "templates/report.css.hpp"
@@ -73,7 +73,7 @@ TimelineFacts facts_of(const runs::Run& run, const Json& settings) {
 
 Json run_json(const Summary& summary, size_t points, size_t log_lines) {
   const runs::Run& run = *summary.run;
-  const Json settings = config::UncheckedConfig(run.folder.config()).all();
+  const Json settings = config::read_unchecked(run.folder.config());
   metrics::Curves curves = metrics::read_curves(run.folder, points);
   TimelineFacts facts = facts_of(run, settings);
   facts.first_metric_times = std::move(curves.first_times);

@@ -8,7 +8,7 @@
 
 #include "base/parallel.hpp"
 #include "config/keys.hpp"
-#include "config/unchecked_config.hpp"
+#include "config/toml.hpp"
 #include "diagnose/faults.hpp"
 #include "metrics/readers.hpp"
 #include "slurm/reasons.hpp"
@@ -29,9 +29,9 @@ std::optional<int64_t> latest_step(const store::History& history, const Json& me
   return logged;
 }
 
-std::optional<int64_t> configured_last_step(const config::UncheckedConfig& config) {
+std::optional<int64_t> configured_last_step(const Json& config) {
   for (const char* key : {"train.steps", "params.steps", "params.max_steps"}) {
-    const Json steps = config.value(key);
+    const Json steps = config.value(key, Json());
     if (steps.is_number() && steps >= 1 && steps <= 1e15) return steps.get<int64_t>();
   }
   return std::nullopt;
@@ -46,14 +46,16 @@ std::optional<int64_t> planned_last_step(const store::History& history) {
   return std::nullopt;
 }
 
-void add_progress(Summary& summary, const config::UncheckedConfig& config) {
+// The config is read only if the program has not said where it ends, since `run ls` may list thousands.
+void add_progress(Summary& summary) {
   const auto planned = planned_last_step(summary.run->history);
+  const Json config = planned ? Json::object() : config::read_unchecked(summary.run->folder.config());
   summary.last_step = planned ? planned : configured_last_step(config);
   if (summary.step && summary.last_step)
     summary.progress = static_cast<double>(*summary.step) / static_cast<double>(*summary.last_step);
-  const Json epochs = config.value("train.epochs");
+  const Json epochs = config.value("train.epochs", Json());
   const double epoch = summary.metric("epoch").value_or(0);
-  if (!planned && epochs.is_number() && epoch / epochs.get<double>() > summary.progress.value_or(0)) {
+  if (epochs.is_number() && epoch / epochs.get<double>() > summary.progress.value_or(0)) {
     summary.progress = epoch / epochs.get<double>();
     summary.last_step.reset();
   }
@@ -72,9 +74,10 @@ Summary summary_of(const runs::Run& run, const Interest& interest) {
                                                         : Search{{"loss"}, 64 << 10};
   summary.metrics = metrics::latest_metrics(run.folder, wanted, reach, interest.all_metrics);
   summary.step = latest_step(run.history, summary.metrics);
-  const config::UncheckedConfig config(run.folder.config());
-  add_progress(summary, config);
-  for (const std::string& key : interest.keys) summary.params[key] = config.value(key);
+  add_progress(summary);
+  if (interest.keys.empty()) return summary;
+  const Json config = config::read_unchecked(run.folder.config());
+  for (const std::string& key : interest.keys) summary.params[key] = config.value(key, Json());
   return summary;
 }
 

@@ -25,7 +25,7 @@ std::pair<size_t, size_t> fitting_start(std::string_view text, size_t limit) {
       continue;
     }
     std::string_view after = rest;
-    const size_t columns = columns_of(take_character(after));
+    const size_t columns = columns_of(take_character(after).value_or(kReplacementCharacter));
     if (width + columns > limit) break;
     width += columns;
     rest = after;

@@ -70,7 +70,7 @@ bool Clients::read_from(uint64_t id) {
   lines.pop_back();
   for (const std::string& line : lines) {
     try {
-      handle(client, Json::parse(line));
+      handle(client, parse_json(line));
     } catch (const Json::exception&) {
       warn("rank {} sent its worker a malformed line", client.rank);
     }

@@ -148,7 +148,7 @@ TEST(JsonLog, ATornLineCostsOnlyItself) {
   const fs::path path = dir.write("log", "{\"a\":1}\n{\"a\":");
   JsonLog(path).append({{"a", 3}});
   Json lines;
-  for (const std::string& line : split(trim(read_file(path)), '\n')) lines.push_back(parse_line(line));
+  for (const std::string& line : split(trim(read_file(path)), '\n')) lines.push_back(parse_json(line));
   EXPECT_EQ(to_line(lines), R"([{"a":1},null,{"a":3}])");
 }
 

@@ -1,5 +1,4 @@
 #include "config/toml.hpp"
-#include "config/unchecked_config.hpp"
 #include "plan/array.hpp"
 #include "support.hpp"
 
@@ -87,19 +86,14 @@ TEST(Arrays, HoldPointsThatAskForTheSame) {
               ElementsAre("0%2", "1%2", "2-4%2 after 0 after 1", "5%2 after 2"));
 }
 
-TEST(UncheckedConfig, AgreesWithTheWholeConfigAlsoOnceItIsEdited) {
+TEST(ReadUnchecked, AgreesWithTheLoadedConfigAndIsEmptyForAMissingFile) {
   const TempDir dir;
   const config::Config config = config_of(
       "data.path = '/x'\n[params]\n'a b' = 1\nsteps = inf\nt = [{x = 1}]\nu = \"\\n[train]\\nsteps = 1\"");
-  const std::string text = config::to_toml(config);
-  const config::UncheckedConfig glance(dir.write("config.toml", text));
-  for (const auto& [key, setting] : config.settings()) EXPECT_EQ(glance.value(key), setting.value) << key;
-  EXPECT_TRUE(glance.value("train.epochs").is_null());
-  EXPECT_EQ(config::UncheckedConfig(
-                dir.write("edited.toml", replace_all(text, "steps = 1000", "steps = 5_000 # more")))
-                .value("train.steps"),
-            5000);
-  EXPECT_TRUE(config::UncheckedConfig(dir.path() / "none").value("train.steps").is_null());
+  const Json values = config::read_unchecked(dir.write("config.toml", config::to_toml(config)));
+  for (const auto& [key, setting] : config.settings()) EXPECT_EQ(values.at(key), setting.value) << key;
+  EXPECT_FALSE(values.contains("train.epochs"));
+  EXPECT_EQ(config::read_unchecked(dir.path() / "none"), Json::object());
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ TEST(Printable, DropsWhatSteersATerminal) {
 TEST(Terminal, CountsColumnsAndNotBytes) {
   const Style style{.colour = true};
   EXPECT_EQ(width_of(style.paint("é界", Ink::kRed)), 3);
+  EXPECT_EQ(width_of("e\u0301😀→"), 4);
   EXPECT_EQ(clip("界界界", 4), "界~");
   EXPECT_EQ(clip(style.paint("abcdef", Ink::kRed), 3), "\x1b[31mab~\x1b[0m");
   EXPECT_THAT(wrap("one two threefold", 7), ElementsAre("one two", "threefo", "ld"));
@@ -50,18 +51,28 @@ TEST(Chart, FitsItsRoomWhateverTheValues) {
               ElementsAre("2 |'':..", "1 |     '':..", "   step 0   9"));
 }
 
-TEST(JsonLines, TheQuickReaderAgreesWithTheLibrary) {
+TEST(ParseJson, AgreesWithAnotherParserAndRefusesTornLines) {
   for (const std::string value :
-       {"0",    "-12",  "1.5",      "-1e-7",   "2E3",   "1e999",     "9223372036854775808",
-        "null", "true", "false",    "\"a,}\"", "\"é\"", R"("a\"b")", "[1]",
-        "{}",   "nan",  "-inf",     "1.",      "--1",   "",          "tru",
-        "1 ",   "\"a",  "1,\"a\":2"}) {
-    const std::string line = "{\"a\":" + value + ",\"b\":1}";
+       split(R"(0|-12|1.5|-1e-7|2E3|1e999|0.30000000000000004|9223372036854775808|)"
+             R"(99999999999999999999|null|true|"a,}"|"é"|"\u00e9\"b"|[1,[null]]|{}|)"
+             R"({"c":[2]}|nan|-inf|1.|--1||tru|1 |"a)",
+             '|')) {
+    std::string line = "{\"a\":" + value + ",\"b\":1}";
     const Json expected = Json::parse(line, nullptr, false);
-    EXPECT_EQ(to_line(store::parse_line(line)), expected.is_object() ? to_line(expected) : "null") << line;
+    EXPECT_EQ(to_line(parse_json(line)), expected.is_object() ? to_line(expected) : "null") << line;
     for (size_t length = 0; length < line.size(); ++length)
-      EXPECT_TRUE(store::parse_line(line.substr(0, length)).is_null()) << line;
+      EXPECT_TRUE(parse_json(line.substr(0, length)).is_null()) << line;
+    std::vector<NumberField> fields;
+    ASSERT_EQ(parse_number_fields(line, fields), expected.is_object()) << value;
+    if (!expected.is_object()) continue;
+    ASSERT_EQ(fields.size(), 2) << value;
+    EXPECT_EQ(fields[0].value.has_value(), expected["a"].is_number() || value == "null") << value;
+    if (expected["a"].is_number()) {
+      EXPECT_EQ(fields[0].value, expected["a"].get<double>());
+    }
   }
+  EXPECT_TRUE(parse_json(std::string(100'000, '[') + std::string(100'000, ']')).is_null());
+  EXPECT_TRUE(parse_json("\"\xff\"").is_null());
 }
 
 TEST(JsonLines, ALongHistoryKeepsItsEndsThoughTheLastIsTorn) {
