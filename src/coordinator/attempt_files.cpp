@@ -5,19 +5,40 @@
 #include "checkpoint/own_files.hpp"
 #include "config/keys.hpp"
 #include "config/load.hpp"
-#include "coordinator/run_paths.hpp"
 #include "diagnose/faults.hpp"
 #include "diagnose/log_patterns.hpp"
 #include "plan/rank.hpp"
+#include "store/run_info.hpp"
 
 namespace run::coordinator {
 namespace {
 
-constexpr int kReadRetries = 4;                  // of the search for a checkpoint, which makes 15 s
-constexpr size_t kMostWaitingMetrics = 100'000;  // lines, while the file system is stalled
+constexpr int kReadRetries = 4;                // with back-off, 15 s in all
+constexpr size_t kMaxQueuedMetrics = 100'000;  // lines, while the file system is stalled
 
 protocol::Latest latest_of(const std::optional<checkpoint::Checkpoint>& checkpoint) {
   return checkpoint ? protocol::Latest{checkpoint->step, checkpoint->dir} : protocol::Latest{};
+}
+
+Strings python_roots(const fs::path& code) {
+  // The "src layout", which an editable install would otherwise serve from the live code.
+  const fs::path src = code / "src";
+  const auto is_package = [&](const std::string& name) { return is_file(src / name / "__init__.py"); };
+  if (std::ranges::any_of(list_dir(src), is_package) && !is_file(src / "__init__.py")) return {code, src};
+  return {code};
+}
+
+// Reads what the coordinator tells every worker about the run folder.
+protocol::Prepare read_for_nodes(const store::RunFolder& folder, int attempt) {
+  const store::RunInfo info = store::read_info(folder);
+  return {.run_dir = folder.dir,
+          .attempt = attempt,
+          .work_dir = info.work_dir(folder),
+          .snapshot_of = info.snapshot_of.value_or(""),
+          .python_path = info.snapshot_of ? join(python_roots(folder.code()), ":") : "",
+          .program = info.program.value_or(""),
+          .program_copy = folder.program(info.program_copy()),
+          .run_id = info.run_id};
 }
 
 }  // namespace
@@ -59,7 +80,7 @@ AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::Atte
                    });
 }
 
-// The ranks write to the folder by its path, so they must end at once if it has come to hold another run.
+// The ranks write to the folder by its path, so they must end at once if that path now holds another run.
 void AttemptFiles::watch_folder() {
   folder_thread_.call([this] { return folder_watch_.holds_run(); },
                       [this](bool holds_run) {
@@ -80,7 +101,7 @@ void AttemptFiles::perform(const Record& record) {
 void AttemptFiles::perform(const WriteMetrics& metrics) {
   const int64_t step = metrics.line.at("step");
   label_checkpoints(step, metrics);
-  if (log_thread_.waiting() > kMostWaitingMetrics) {
+  if (log_thread_.waiting() > kMaxQueuedMetrics) {
     if (!std::exchange(has_dropped_metrics_, true))
       perform(Note{"some metrics were dropped, since the file system did not keep up", /*is_warning=*/true});
     return;
@@ -97,7 +118,7 @@ void AttemptFiles::label_checkpoints(int64_t step, const WriteMetrics& metrics) 
   const bool loss_has_changed =
       metrics.loss_is_finite &&
       std::exchange(loss_is_finite_, metrics.loss_is_finite) != metrics.loss_is_finite;
-  if (!loss_has_changed && (!monitored.is_number() || checkpoint_thread_.waiting() > kMostWaitingMetrics))
+  if (!loss_has_changed && (!monitored.is_number() || checkpoint_thread_.waiting() > kMaxQueuedMetrics))
     return;
   checkpoint_thread_.post([this, step, monitored, is_finite = metrics.loss_is_finite] {
     try {
@@ -183,8 +204,9 @@ void AttemptFiles::perform(const MeasureSaves& /*request*/) {
       });
 }
 
-// A program that is killed from outside after a save has trained for that save. One that saves only once the
-// attempt is failing, or that fails by itself, may not have.
+// Decides whether a save may only have rewritten the checkpoint that the program had loaded. If the program
+// saved and was then killed from outside, the save came from training. If the program failed by itself, or
+// saves only after the failure, that is not certain.
 void AttemptFiles::perform(const NoteFailure& failure) {
   suspects_rewrite_ =
       rewrites_ != nullptr && (diagnose::is_program_error(failure.fault) || !rewrites_->saw_any_save());

@@ -21,8 +21,8 @@ struct FileSettings {
                          const store::AttemptRef& run);
 };
 
-// Does the coordinator's work in the run folder for one attempt, off the event loop. Checkpoints have a
-// thread of their own, so that a long commit holds up no fault, no metric and no look at the folder.
+// Does the coordinator's work in the run folder for one attempt, on background threads. Checkpoints have a
+// thread of their own, so that a long commit does not delay faults, metrics or the check of the folder.
 class AttemptFiles {
  public:
   using Answer = std::function<void(Machine::Event)>;
@@ -50,14 +50,14 @@ class AttemptFiles {
   const FileSettings& settings_;
   store::AttemptRef attempt_;
   Answer answer_;
-  store::CoordinatorLog log_;  // both threads write to it
+  store::CoordinatorLog log_;  // the log thread and the checkpoint thread both write to it
   std::atomic<bool> is_closing_ = false;
   Loop::Handle folder_timer_;
-  RewriteWatch* rewrites_ = nullptr;  // once the checkpoint thread has made one
+  RewriteWatch* rewrites_ = nullptr;  // the event loop's pointer to `new_rewrites_`, once that is set
   bool suspects_rewrite_ = false;
   bool is_measuring_ = false;
   bool has_metrics_ = false;
-  std::optional<bool> loss_is_finite_;  // as the committer was told last
+  std::optional<bool> loss_is_finite_;  // the value that the committer was last given
   bool has_dropped_metrics_ = false;
 
   store::FolderWatch folder_watch_;  // for the folder thread
@@ -65,9 +65,9 @@ class AttemptFiles {
   MetricsFollower follower_;
   checkpoint::Committer committer_;  // these three are for the checkpoint thread
   std::optional<uintmax_t> staged_bytes_;
-  std::unique_ptr<RewriteWatch> new_rewrites_;  // which hands this one over to the loop
+  std::unique_ptr<RewriteWatch> new_rewrites_;  // the event loop uses it through `rewrites_`
 
-  // These come last, so that their work is done before what it uses is gone.
+  // These are declared last, so that their work ends before the other members are destroyed.
   Background folder_thread_;
   Background log_thread_;
   Background checkpoint_thread_;

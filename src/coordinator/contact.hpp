@@ -16,7 +16,8 @@ class Contact {
   void note_trouble(Time now) { troubled_at_ = now; }
 
   Time heard_at() const { return heard_at_; }
-  // A link that has just come back still counts, since all that it held back then arrives at once.
+  // A connection that has just recovered still counts as troubled, since its delayed messages all arrive at
+  // once.
   bool is_troubled(Time now, Duration late) const {
     return now - heard_at_ > late || (troubled_at_ && now - *troubled_at_ <= late);
   }

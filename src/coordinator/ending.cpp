@@ -6,7 +6,7 @@
 
 namespace run::coordinator {
 
-// The first fault is the cause. The rest are mostly ranks that died of it.
+// Only the first fault is recorded as the cause. Later ones mostly come from ranks that failed because of it.
 void Machine::fail(Fault fault) {
   if (attempt_.was_aborted || attempt_.has_failed || is<DumpingStacks, Idle>()) return;
   attempt_.has_failed = true;
@@ -15,7 +15,7 @@ void Machine::fail(Fault fault) {
   record(store::event::fault(fault));
   emit(Note{fault.detail});
   tell_supervisor(fault);
-  // If it is this node that is cut off, another attempt may start without our knowing.
+  // This node may be the one that is cut off, and another attempt may then start elsewhere without notice.
   abort(/*at_once=*/has({cause::kHang, cause::kNodeLost, cause::kMoved}, fault.cause));
 }
 
@@ -49,21 +49,21 @@ void Machine::stop_waiting_for(ConnectionId id) {
 }
 
 void Machine::close_if_done() {
-  constexpr Duration kSignalSpread =
-      std::chrono::seconds(1);  // for one of Slurm's signals to reach every node
+  // A signal from Slurm may take this long to reach every node.
+  constexpr Duration kSignalSpread = std::chrono::seconds(1);
   if (members_.any_in_attempt()) return;
   if (const auto* waiting = std::get_if<WaitingForCause>(&phase_))
     return fail(cause_behind(waiting->secondary));
   if (!is<Running, Stopping, Aborting>()) return;
   attempt_.barrier.end();
-  if (!attempt_.stray_signal || attempt_.has_failed || !attempt_.was_cut_short) return close();
+  if (!attempt_.partial_signal || attempt_.has_failed || !attempt_.was_cut_short) return close();
   enter(WaitingForSignals{}, kSignalSpread);
 }
 
 void Machine::close() {
-  if (is<WaitingForSignals>() && attempt_.stray_signal) {
+  if (is<WaitingForSignals>() && attempt_.partial_signal) {
     attempt_.has_failed = true;
-    record(store::event::fault(*attempt_.stray_signal));
+    record(store::event::fault(*attempt_.partial_signal));
   }
   enter(Closing{});
   note_progress(/*is_last=*/true);
@@ -79,7 +79,7 @@ void Machine::on(const AttemptClosed& /*event*/) {
   const bool can_restart = attempt_.has_failed && is_intact && has_supervisor;
   tell_supervisor(protocol::Ended{status, can_restart});
   if (has_supervisor) {
-    // A supervisor that has to decide may take as long as it likes. Otherwise it answers at once.
+    // If a restart is possible, the supervisor may need any time to decide. Otherwise it answers at once.
     enter(Idle{status, can_restart}, can_restart ? std::nullopt : std::optional(settings_.timing.heartbeat));
   } else {
     const bool may_be_restarted = attempt_.has_failed && settings_.is_supervised && !has_lost_supervisor_ &&
@@ -88,7 +88,7 @@ void Machine::on(const AttemptClosed& /*event*/) {
   }
 }
 
-// A worker was lost or got a signal between two attempts.
+// Called when a worker is lost or gets a signal. Between two attempts, that rules out a restart in place.
 void Machine::give_up_job_step() {
   const auto* idle = std::get_if<Idle>(&phase_);
   if (idle == nullptr || !idle->can_restart) return;

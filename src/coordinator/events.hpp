@@ -13,7 +13,7 @@ namespace run::coordinator {
 
 struct FromWorker {
   ConnectionId id = 0;
-  protocol::Message message;  // its first is Arrive
+  protocol::Message message;  // a worker's first message is Arrive
 };
 struct WorkerClosed {
   ConnectionId id = 0;
@@ -32,7 +32,7 @@ struct Logged {
   Json line;
   std::optional<bool> loss_is_finite;
 };
-// How far the program has got by its log or event files.
+// The program's progress, as read from its log or event files.
 struct Followed {
   metrics::Progress progress;
   std::optional<Duration> quiet;
@@ -87,12 +87,12 @@ struct FindLatest {};      // answered by LatestFound or Failed
 struct Commit {            // answered by CommitDone or Failed
   checkpoint::Save save;
 };
-struct MeasureSaves {};  // answered by SaveHasGrown, if one has
-// What the program saves from now on may not come from training.
+struct MeasureSaves {};  // answered by SaveHasGrown, but only if a save has grown
+// Reports that the attempt has failed, so that later saves of the program may not come from training.
 struct NoteFailure {
   Fault fault;
 };
-struct CloseAttempt {  // answered by AttemptClosed, once all before it is on the disk
+struct CloseAttempt {  // answered by AttemptClosed, once all earlier writes are on the disk
   bool was_aborted = false;
   bool was_cut_short = false;
 };

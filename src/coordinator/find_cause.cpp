@@ -1,5 +1,6 @@
-// When one rank fails, the others soon fail too, since their connections to it close or time out. They may be
-// quicker to exit than it is. So such a secondary failure is held back until its cause has had time to show.
+// When one rank fails, the others soon fail too, because their connections to it close or time out. They may
+// even exit before it does. So such a secondary failure is held back for a while, to give the original
+// failure time to be reported.
 
 #include "coordinator/machine.hpp"
 #include "diagnose/faults.hpp"
@@ -7,7 +8,7 @@
 namespace run::coordinator {
 namespace {
 
-constexpr Duration kTimeToReport = std::chrono::seconds(2);  // for every node's ranks to be heard from
+constexpr Duration kTimeToReport = std::chrono::seconds(2);  // for the reports of all nodes to arrive
 constexpr Duration kTimeToExit = std::chrono::seconds(15);   // for a rank that has closed its sockets
 constexpr Duration kTimeToDump = std::chrono::seconds(10);
 
@@ -32,7 +33,7 @@ void Machine::wait_for_cause(const WaitingForCause& phase) {
   if (waited > kTimeToExit) dump_stacks(phase.secondary);
 }
 
-// No rank has reported a failure of its own.
+// Called when no rank has reported a failure of its own. A rank that exited early with 0 may be the cause.
 Fault Machine::cause_behind(const Fault& secondary) const {
   const auto rank = attempt_.seen.finished;
   if (!rank || secondary.evidence.symptom != Symptom::kPeerClosed) return secondary;

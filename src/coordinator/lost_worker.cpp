@@ -1,6 +1,7 @@
-// Only silence is evidence against a node. A connection that closes shows that the node's kernel is alive,
-// and its worker may merely have been killed, as Slurm kills all of a job step's workers when one node goes
-// down.
+// Noticing that a worker is lost, and deciding which node to blame. A node is blamed only if it goes silent.
+// A connection that closes shows that the node's kernel is alive, and its worker may only have been killed:
+// Slurm kills all workers of a job step when one node goes down. supervisor/lost_nodes.cpp decides how the
+// run continues.
 
 #include <fmt/format.h>
 
@@ -34,12 +35,13 @@ void Machine::lose(ConnectionId id, const std::string& reason, bool was_silent) 
   stop_waiting_for(id);
 }
 
-// The silence may be the fault of either end.
+// Either end may have caused the silence, so this also checks whether our own node stalled or was cut off.
 Fault Machine::explain_silence(const Member& member, const std::string& detail) const {
   const std::string& own = settings_.host;
   const Duration late = settings_.timing.late();
   if (attempt_.lost_hosts.contains(own) || (stalled_at_ && now_ - *stalled_at_ < late))
-    return diagnose::loss_of_node(own, "the coordinator on " + own + " stalled, and its workers gave it up");
+    return diagnose::loss_of_node(
+        own, "the coordinator on " + own + " stalled, and its workers stopped waiting for it");
 
   std::map<std::string, bool> is_silent;  // by host
   if (supervisor_host_) is_silent[*supervisor_host_] = supervisor_contact_.is_troubled(now_, late);

@@ -58,29 +58,24 @@ void Machine::on(const Tick& tick) {
 
 void Machine::on_deadline() {
   deadline_ = kNever;
-  std::visit(Overloaded{[&](const GatheringWorkers&) { fail_to_gather(); },
-                        [&](const Stopping&) {
-                          // A save that has begun gets whatever time the job has left.
-                          if (attempt_.disk_calls > 0 || sum_of_heartbeats().saving)
-                            return enter(Stopping{}, settings_.timing.tick());
-                          emit(
-                              Note{fmt::format("the program has not stopped in {}, and is killed; "
-                                               "recovery.stop_timeout gives it longer",
-                                               format_duration(settings_.timing.stop))});
-                          record(store::event::overdue());
-                          abort(/*at_once=*/true);
-                        },
-                        [&](const DumpingStacks&) { conclude_from_stacks(); },
-                        [&](const Aborting&) {
-                          // Their ranks cannot be killed, as when a GPU or a file system is stuck.
-                          for (const ConnectionId id : members_.in_attempt())
-                            record_lost(members_.at(id).arrival.host);
-                          close();
-                        },
-                        [&](const WaitingForSignals&) { close(); },
-                        [&](const Idle& idle) { release_workers({idle.status, /*keep_local=*/false}); },
-                        [](const auto&) {}},
-             Phase(phase_));
+  if (is<GatheringWorkers>()) return fail_to_gather();
+  if (is<DumpingStacks>()) return conclude_from_stacks();
+  if (is<WaitingForSignals>()) return close();
+  if (const auto* idle = std::get_if<Idle>(&phase_)) return release_workers({idle->status});
+  if (is<Stopping>()) {
+    // A save that has begun gets whatever time the job has left.
+    if (attempt_.disk_calls > 0 || sum_of_heartbeats().saving)
+      return enter(Stopping{}, settings_.timing.tick());
+    emit(Note{
+        fmt::format("the program has not stopped in {}, and is killed; recovery.stop_timeout gives it longer",
+                    format_duration(settings_.timing.stop))});
+    record(store::event::overdue());
+    abort(/*at_once=*/true);
+  } else if (is<Aborting>()) {
+    // These workers could not kill their ranks, as when a GPU or a file system is stuck.
+    for (const ConnectionId id : members_.in_attempt()) record_lost(members_.at(id).arrival.host);
+    close();
+  }
 }
 
 void Machine::on(const FromWorker& event) {
@@ -94,7 +89,7 @@ void Machine::on(const FromWorker& event) {
 void Machine::on(const FromSupervisor& event) {
   supervisor_contact_.hear(now_, settings_.timing.late());
   const auto end_attempt = [&] {
-    attempt_.stray_signal.reset();
+    attempt_.partial_signal.reset();
     stop("the supervisor ended the attempt");
   };
   std::visit(Overloaded{[&](const protocol::Arrive& arrival) { supervisor_host_ = arrival.host; },
@@ -122,7 +117,7 @@ void Machine::on(const SupervisorClosed& event) {
   if (const auto* idle = std::get_if<Idle>(&phase_)) return release_workers({idle->status});
   // No one has asked for this stop, so a supervisor that is still alive goes on with the run.
   stop("the coordinator lost its supervisor: " + event.reason, cause::kNodeLost);
-  // It may be alive beyond a broken network, and about to start another attempt.
+  // The supervisor may be alive behind a broken network, and about to start another attempt.
   if (event.timed_out) abort(/*at_once=*/true);
 }
 
@@ -168,8 +163,8 @@ void Machine::prepare() {
 void Machine::on(const Prepared& event) {
   if (!is<CheckingNodes>()) return;
   protocol::Prepare attempt = event.attempt;
-  std::tie(attempt.master_addr, attempt.master_port) =
-      std::tie(rank_zero_.master_addr, rank_zero_.master_port);
+  attempt.master_addr = rank_zero_.master_addr;
+  attempt.master_port = rank_zero_.master_port;
   members_.begin_attempt();
   emit(Broadcast{attempt});
 }
@@ -227,7 +222,8 @@ void Machine::on(const Followed& event) {
   note_progress();
 }
 
-// These steps show progress and hangs. They have no part in a stop, since the program does not listen to us.
+// Adds the steps read from the program's log or event files. They count for progress and hang detection, but
+// not for stopping together, since such a program does not use the client.
 protocol::Heartbeat Machine::with_followed_steps(protocol::Heartbeat heartbeat) const {
   if (heartbeat.step) return heartbeat;
   const auto& [progress, quiet] = attempt_.followed;
@@ -260,7 +256,7 @@ void Machine::watch_ranks() {
   }
   // A lost node stalls the others too, and is the better explanation.
   if (!members_.silent_since(now_ - timing.late()).empty()) return;
-  if (attempt_.disk_calls > 0) attempt_.watchdog.excuse();
+  if (attempt_.disk_calls > 0) attempt_.watchdog.reset_timers();
   if (all.saving_step && Duration(all.quiet_ms.value_or(0)) > timing.limits.hang.value_or(kNever) / 3)
     emit(MeasureSaves{});
   if (const auto overdue = attempt_.watchdog.tick(timing.tick(), all)) dump_stacks(*overdue);
@@ -305,7 +301,7 @@ void Machine::advance_barrier() {
 }
 
 void Machine::on(Member& member, const protocol::Passed& passed) {
-  // The program's time to stop begins only once it can be told to.
+  // recovery.stop_timeout starts again while a save holds back the stop signal.
   if (passed.saving && is<Stopping>()) enter(Stopping{}, settings_.timing.stop);
   take_barrier_answer(member.id, passed);
 }
@@ -329,8 +325,8 @@ void Machine::on(Member& member, const protocol::Stop& stop) {
   const std::string& host = member.arrival.host;
   const std::string reason = fmt::format("the worker on {} got {}", host, signal_name(stop.signal));
   const bool all_got_it = members_.note_signal(member) == members_.expected();
-  if (all_got_it) attempt_.stray_signal.reset();
-  // srun ends the job step when a task exits, so being told to end this early mostly means that one has.
+  if (all_got_it) attempt_.partial_signal.reset();
+  // srun ends the job step when a task exits, so a signal this early usually means that a task has exited.
   if (is<GatheringWorkers>()) {
     return fail(
         {.cause = cause::kArrival,
@@ -342,11 +338,11 @@ void Machine::on(Member& member, const protocol::Stop& stop) {
   if (members_.signalled() == 1) tell_supervisor(stop);
   if (is_before_abort() && !attempt_.is_told_to_stop && settings_.is_supervised && !all_got_it &&
       !Signals::is_warning(stop.signal)) {
-    attempt_.stray_signal = {.cause = cause::kSignal,
-                             .host = host,
-                             .detail = reason + ", and the others did not",
-                             .hint = "the node may be shutting down",
-                             .blame = Blame::kMaybe};
+    attempt_.partial_signal = {.cause = cause::kSignal,
+                               .host = host,
+                               .detail = reason + ", and the others did not",
+                               .hint = "the node may be shutting down",
+                               .blame = Blame::kMaybe};
   }
   this->stop(reason);
   give_up_job_step();

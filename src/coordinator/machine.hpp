@@ -9,8 +9,8 @@
 #include "coordinator/step_barrier.hpp"
 #include "coordinator/watchdog.hpp"
 
-// The coordinator as a state machine. For each attempt of a job step it starts the ranks together, has them
-// checkpoint and stop together, ends all if one fails or hangs, and records why.
+// The coordinator as a state machine. In each attempt of a job step it starts the ranks together, makes them
+// checkpoint and stop together, ends all of them if one fails or hangs, and records why.
 //
 //   machine.cpp       gathering workers, checking nodes, running and stopping
 //   find_cause.cpp    which failure came first, and which rank hangs
@@ -22,8 +22,8 @@ struct Settings {
   layout::Layout job_step;
   std::string host;
   plan::Timing timing;
-  std::optional<Duration> checkpoint_every;  // by the clock
-  std::optional<bool> resumable;             // nothing: if the program uses the client
+  std::optional<Duration> checkpoint_every;  // the time between timed checkpoints
+  std::optional<bool> resumable;             // if unset, a program is resumable if it uses the client
   bool fails_on_nan = false;
   bool is_supervised = false;
 };
@@ -85,16 +85,16 @@ class Machine {
     Watchdog watchdog;
     PendingSaves saves;
     ProgressLog progress;
-    std::optional<Time> started_at;  // of the ranks
-    protocol::Heartbeat seen;        // what holds even of workers that are lost
+    std::optional<Time> started_at;  // when the ranks were started
+    protocol::Heartbeat seen;        // the progress so far, including that of lost workers
     Followed followed;
-    int disk_calls = 0;  // that ranks are waiting for
+    int disk_calls = 0;  // file operations under way that ranks are waiting for
     bool has_asked_for_latest = false;
     std::optional<protocol::Latest> latest;
     bool has_warned_of_nan = false;
 
     bool is_told_to_stop = false;
-    std::optional<Fault> stray_signal;  // until it proves to have gone to every worker
+    std::optional<Fault> partial_signal;  // set while only some of the workers have got a signal
     bool was_cut_short = false;
     bool was_aborted = false;
     bool has_failed = false;
@@ -121,7 +121,7 @@ class Machine {
   void on(const Prepared& event);
   void on(const LatestFound& event);
   void on(const CommitDone& event);
-  void on(const SaveHasGrown& /*event*/) { attempt_.watchdog.excuse(); }
+  void on(const SaveHasGrown& /*event*/) { attempt_.watchdog.reset_timers(); }
   void on(const Failed& event) { fail(event.fault); }
   void on_deadline();
 
@@ -179,9 +179,9 @@ class Machine {
   Settings settings_;
   Membership members_;
   protocol::Arrive rank_zero_;
-  std::optional<protocol::Arrive> first_arrival_;  // whose settings the others must have too
+  std::optional<protocol::Arrive> first_arrival_;  // all other workers must have the same settings
   bool saw_other_key_ = false;
-  std::set<std::string> silent_hosts_;  // of the workers that were lost in that way
+  std::set<std::string> silent_hosts_;  // the hosts of the workers that stopped answering
 
   std::optional<std::string> supervisor_host_;  // once it has answered
   Contact supervisor_contact_;

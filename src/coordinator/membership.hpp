@@ -22,7 +22,7 @@ struct Member {
   Contact contact;
   bool is_in_attempt = false;  // from an attempt's Prepare until the worker's Done
   bool was_signalled = false;
-  protocol::Heartbeat heartbeat;  // its latest of this attempt
+  protocol::Heartbeat heartbeat;  // its latest one in this attempt
 };
 
 // Which of a job step's workers have arrived, and what is known of each.
@@ -30,7 +30,7 @@ class Membership {
  public:
   explicit Membership(layout::Layout job_step);
 
-  // Counts the worker in, or says why it cannot be one of ours.
+  // Adds the worker, or returns why it cannot belong to this job step.
   std::optional<std::string> add(ConnectionId id, const protocol::Arrive& arrival, Time now);
   void remove(ConnectionId id);
 

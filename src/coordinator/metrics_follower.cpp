@@ -79,10 +79,11 @@ void MetricsFollower::start(const fs::path& work_dir, Loop::Callback then) {
 void MetricsFollower::close(bool finished, Loop::Callback then) {
   if (!std::exchange(following_, false)) return then();
   timer_.reset();
-  start_read(finished ? Look::kAfterFinish : Look::kAfterInterruption, [this, then = std::move(then)] {
-    warn_if_nothing_found();
-    then();
-  });
+  start_read(finished ? ReadKind::kAfterFinish : ReadKind::kAfterInterruption,
+             [this, then = std::move(then)] {
+               warn_if_nothing_found();
+               then();
+             });
 }
 
 void MetricsFollower::open_sources() {
@@ -93,18 +94,18 @@ void MetricsFollower::open_sources() {
   if (sources_.event_dir) event_source_.emplace(*sources_.event_dir);
 }
 
-metrics::Update MetricsFollower::read(Look look) {
+metrics::Update MetricsFollower::read(ReadKind kind) {
   std::vector<metrics::Sample> samples;
-  if (event_source_) samples = event_source_->read(/*last=*/look != Look::kRegular);
+  if (event_source_) samples = event_source_->read(/*last=*/kind != ReadKind::kRegular);
   if (log_source_)
-    std::ranges::move(log_source_->read(/*finished=*/look == Look::kAfterFinish),
+    std::ranges::move(log_source_->read(/*finished=*/kind == ReadKind::kAfterFinish),
                       std::back_inserter(samples));
   return merger_.add(samples);
 }
 
-void MetricsFollower::start_read(Look look, Loop::Callback then) {
+void MetricsFollower::start_read(ReadKind kind, Loop::Callback then) {
   const auto update = std::make_shared<metrics::Update>();
-  background_.post([this, look, update] { *update = read(look); },
+  background_.post([this, kind, update] { *update = read(kind); },
                    [this, update, then = std::move(then)](const std::optional<Error>& error) {
                      if (!error) {
                        progress_ = update->progress;
@@ -119,8 +120,8 @@ void MetricsFollower::start_read(Look look, Loop::Callback then) {
 
 void MetricsFollower::schedule_read() {
   if (following_)
-    timer_ =
-        loop_.after(sources_.interval, [this] { start_read(Look::kRegular, [this] { schedule_read(); }); });
+    timer_ = loop_.after(sources_.interval,
+                         [this] { start_read(ReadKind::kRegular, [this] { schedule_read(); }); });
 }
 
 void MetricsFollower::warn_if_nothing_found() const {

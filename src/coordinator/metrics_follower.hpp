@@ -19,7 +19,8 @@ struct MetricSources {
   static MetricSources of(const config::Config& config, const store::AttemptRef& run, int world_size);
 };
 
-// Throws the UsageError that MetricSources::of would, so that it comes before anything is created.
+// Throws the UsageError that MetricSources::of would throw, so that a wrong setting is reported before the
+// run is created.
 void check_metrics_settings(const config::Config& config);
 
 // Follows the log or the TensorBoard files of a program that does not report to `run`, as [metrics] says. The
@@ -27,8 +28,8 @@ void check_metrics_settings(const config::Config& config);
 // Without such a setting it reads nothing, and calls back at once.
 class MetricsFollower {
  public:
-  // `quiet` is the time without a new step or value, from the first step on. It counts looks and reads no
-  // clock, so a suspended job or a stalled file system adds nothing.
+  // `quiet` is the time without a new step or value, from the first step on. It is counted in reads and not
+  // by the clock, so a suspended job or a stalled file system adds nothing to it.
   using Handler = std::function<void(const metrics::Update&, std::optional<Duration> quiet)>;
 
   MetricsFollower(Loop& loop, Background& background, MetricSources sources, store::RunFolder folder,
@@ -39,17 +40,17 @@ class MetricsFollower {
         folder_(std::move(folder)),
         on_update_(std::move(on_update)) {}
 
-  // Passes over what earlier attempts have written. No rank may start before it calls back.
+  // Skips what earlier attempts have written. No rank may start before `then` is called.
   void start(const fs::path& work_dir, Loop::Callback then);
   // Reads what is left, once the ranks are gone. They have `finished` if nothing cut them short.
   void close(bool finished, Loop::Callback then);
 
  private:
-  enum class Look : uint8_t { kRegular, kAfterInterruption, kAfterFinish };
+  enum class ReadKind : uint8_t { kRegular, kAfterInterruption, kAfterFinish };
 
   void open_sources();
-  metrics::Update read(Look look);
-  void start_read(Look look, Loop::Callback then);
+  metrics::Update read(ReadKind kind);
+  void start_read(ReadKind kind, Loop::Callback then);
   void schedule_read();
   void warn_if_nothing_found() const;
 

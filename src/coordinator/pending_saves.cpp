@@ -41,7 +41,7 @@ std::optional<Fault> PendingSaves::find_deadlock() const {
   return Fault{.cause = cause::kCheckpoint,
                .detail = fmt::format("rank {} saves step {}, but rank {} step {}", *first.ranks.begin(),
                                      id.step, *other.ranks.begin(), other_id.step),
-               .hint = "give checkpoint the same step on every rank"};
+               .hint = "call checkpoint with the same step on every rank"};
 }
 
 }  // namespace run::coordinator

@@ -18,7 +18,7 @@ class PendingSaves {
   // A rank that a save is waiting for.
   std::optional<diagnose::Straggler> straggler() const;
 
-  // Set if all ranks wait, but in different saves, so that none of those can ever be committed.
+  // Returns a fault if all ranks are waiting, but in different saves, so that no save can ever be committed.
   std::optional<Fault> find_deadlock() const;
 
  private:

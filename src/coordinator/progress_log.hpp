@@ -15,7 +15,8 @@ class ProgressLog {
     return store::event::last_step(step);
   }
 
-  // Progress is recorded less often as the attempt grows old, unless this is the last time.
+  // The longer the attempt has run, the less often progress is recorded. With `is_last` it is recorded at
+  // once.
   std::vector<store::Event> update(const protocol::Heartbeat& all, Duration age, bool is_last) {
     std::vector<store::Event> events;
     if (all.client && !std::exchange(uses_client_, true)) events.push_back(store::event::client());
@@ -31,8 +32,8 @@ class ProgressLog {
  private:
   bool uses_client_ = false;
   int64_t last_step_ = 0;
-  std::optional<int64_t> step_;  // that was recorded last
-  Duration age_{};               // of the attempt, then
+  std::optional<int64_t> step_;  // the step that was recorded last
+  Duration age_{};               // the attempt's age at that time
 };
 
 }  // namespace run::coordinator

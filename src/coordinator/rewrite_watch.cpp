@@ -11,10 +11,10 @@ namespace run::coordinator {
 namespace {
 
 constexpr uint32_t kWritten = IN_CLOSE_WRITE | IN_MOVED_TO;
-// inotify merges equal events that follow each other, so the opens are asked for to keep two saves apart.
+// inotify merges consecutive equal events, so IN_OPEN is watched too, to keep two saves apart.
 constexpr uint32_t kWatched = kWritten | IN_OPEN | IN_MOVED_FROM | IN_ONLYDIR;
-constexpr Duration kTimeToStart =
-    std::chrono::minutes(10);  // after this, the program is taken to have trained
+// A save that comes later than this is assumed to come from training.
+constexpr Duration kTimeToStart = std::chrono::minutes(10);
 
 }  // namespace
 

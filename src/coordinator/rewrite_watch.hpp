@@ -7,9 +7,9 @@
 
 namespace run::coordinator {
 
-// Counts how often this node's processes rewrite one checkpoint file or folder, through inotify. It tells a
-// program that saves as it trains from one that only saves again what it has loaded, as it starts or as it
-// fails.
+// Counts with inotify how often this node's processes rewrite one checkpoint file or folder. The count
+// distinguishes a program that saves while it trains from one that only saves what it has loaded, at its
+// start or when it fails.
 class RewriteWatch {
  public:
   // Where inotify is not available, it sees no writes.

@@ -7,7 +7,7 @@ namespace run::coordinator {
 protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled) {
   const int64_t call = all.calls + 1;
   if (!stop) return {call, /*checkpoint=*/all.calls > 0 && (settled || !all.idle)};
-  // Some ranks would leave, and the others wait for them in a collective.
+  // Some ranks never call step. They would wait in a collective for the ranks that stop, so use the signal.
   if (all.calls > 0 && all.idle && settled) return {.call = call, .signal = true};
   return {call, /*checkpoint=*/true, /*stop=*/true, /*signal=*/all.calls == 0};
 }
@@ -36,14 +36,14 @@ void StepBarrier::end() {
 }
 
 void StepBarrier::plan_checkpoint(Time now, Duration at_least) {
-  if (every_ && !is_stopping_ && !is_over_) due_ = now + std::max(*every_, at_least);
+  if (checkpoint_every_ && !is_stopping_ && !is_over_) due_ = now + std::max(*checkpoint_every_, at_least);
 }
 
 std::optional<protocol::Fence> StepBarrier::open(Time now, const std::set<ConnectionId>& workers,
                                                  bool is_saving) {
   due_ = kNever;
   if (!awaited_.empty() || workers.empty()) return std::nullopt;
-  // Ranks that make no steps read no decisions, which would pile up.
+  // Skip a timed checkpoint during a save, or while the ranks make no steps: unread decisions would pile up.
   if (!is_stopping_ && (is_saving || ignored_since_ == step_)) {
     plan_checkpoint(now, retry_);
     return std::nullopt;
@@ -70,7 +70,7 @@ std::optional<StepBarrier::Result> StepBarrier::add(Time now, ConnectionId worke
   const bool warns = passed_.calls > 0 && passed_.idle && settled && !std::exchange(has_warned_, true);
   if (is_stopping_) end();
   ignored_since_ = step_;
-  plan_checkpoint(now, retry_);  // in case the program makes nothing of this one
+  plan_checkpoint(now, retry_);  // in case the program ignores this decision
   return Result{agree(passed_, is_stopping_, settled), warns ? passed_.idle : std::nullopt};
 }
 

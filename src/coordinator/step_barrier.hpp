@@ -7,12 +7,13 @@
 
 namespace run::coordinator {
 
-// The step call at which all ranks checkpoint, and stop if asked to. No rank has passed it yet.
-// `settled` says that the first step was long enough ago for every rank that makes steps to have made one.
+// Chooses the step call at which all ranks checkpoint, and stop if asked to. No rank has passed that call
+// yet. `settled` means that enough time has passed since the first step for every rank that calls step to
+// have called it.
 protocol::Decision agree(const protocol::Passed& all, bool stop, bool settled);
 
-// Has the ranks agree on a training step: to stop at, or to checkpoint at by the clock. A Fence holds every
-// rank at its next step, each worker answers how far its ranks are, and the Decision lets them go on.
+// Makes the ranks agree on a training step for a stop or a timed checkpoint. A Fence holds every rank at its
+// next step, each worker reports how far its ranks are, and the Decision lets them continue.
 class StepBarrier {
  public:
   struct Result {
@@ -20,9 +21,9 @@ class StepBarrier {
     std::optional<int> rank_without_steps;  // set once, if that keeps the ranks from stopping together
   };
 
-  // `retry` is how long a checkpoint by the clock waits if it cannot be made when it is due.
+  // `retry` is how long a timed checkpoint is put off if it cannot be made when it is due.
   StepBarrier(std::optional<Duration> checkpoint_every, Duration retry)
-      : every_(checkpoint_every), retry_(retry) {}
+      : checkpoint_every_(checkpoint_every), retry_(retry) {}
 
   void note_step(Time now, int64_t step);
   void note_commit(Time now);
@@ -39,10 +40,10 @@ class StepBarrier {
  private:
   void plan_checkpoint(Time now, Duration at_least = {});
 
-  std::optional<Duration> every_;
+  std::optional<Duration> checkpoint_every_;
   Duration retry_;
   Time due_ = kNever;
-  std::set<ConnectionId> awaited_;  // while a fence stands
+  std::set<ConnectionId> awaited_;  // the workers that have not yet answered the fence
   protocol::Passed passed_;
   std::optional<Time> first_step_at_;
   int64_t step_ = 0;

@@ -8,8 +8,8 @@
 
 namespace run::coordinator {
 
-// The coordinator's connection to its supervisor. What is sent before it is open waits. If it never opens, as
-// behind a firewall, the supervisor learns all from the run folder once srun has ended.
+// The coordinator's connection to its supervisor. Messages are queued until it opens. If it never opens, as
+// behind a firewall, the supervisor reads the result from the run folder after srun has ended.
 class SupervisorLink {
  public:
   SupervisorLink(Loop& loop, const protocol::SupervisorAddress& address, int first_attempt, Duration timeout,

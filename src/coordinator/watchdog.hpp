@@ -5,20 +5,20 @@
 
 namespace run::coordinator {
 
-// It counts ticks and reads no clock, so a job that Slurm has suspended does not seem to hang.
+// Detects hangs. It counts ticks and reads no clock, so a job that Slurm has suspended does not seem to hang.
 class Watchdog {
  public:
   explicit Watchdog(const plan::HangLimits& limits) : limits_(limits) {}
 
-  // Says what is overdue, if anything is. `all` is the sum of the workers' pulses.
+  // Returns which time-out has expired, if any. `all` is the sum of the workers' heartbeats.
   std::optional<std::string> tick(Duration elapsed, const protocol::Heartbeat& all);
 
-  // Starts all waits anew, for work that no step shows.
-  void excuse() { unexcused_ = Duration::zero(); }
+  // Restarts all time-outs. Call it while there is work that does not show as steps, such as a commit.
+  void reset_timers() { since_reset_ = Duration::zero(); }
 
  private:
   plan::HangLimits limits_;
-  Duration unexcused_{};
+  Duration since_reset_{};
   Duration silent_{};
   int64_t output_ = 0;
 };

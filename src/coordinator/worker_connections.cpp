@@ -30,17 +30,17 @@ void WorkerConnections::listen(const std::vector<int>& ports) {
 void WorkerConnections::stop_listening() {
   acceptor_.reset();
   listener_.reset();
-  std::erase_if(peers_, [](const auto& entry) { return !entry.second.has_spoken; });
+  std::erase_if(peers_, [](const auto& entry) { return !entry.second.has_sent_message; });
 }
 
 void WorkerConnections::admit(Fd socket) {
   const ConnectionId id = next_id_++;
   const auto on_message = [this, id](const protocol::Message& message) {
-    peers_.at(id).has_spoken = true;
+    peers_.at(id).has_sent_message = true;
     if (std::holds_alternative<protocol::Heartbeat>(message)) {
-      let_heartbeats_gather();
+      batch_heartbeats();
     } else if (!std::holds_alternative<protocol::Metrics>(message)) {
-      hurry();
+      pause_batching();
     }
     handlers_.message(id, message);
   };
@@ -62,23 +62,23 @@ void WorkerConnections::send(ConnectionId id, const protocol::Message& message) 
 }
 
 void WorkerConnections::broadcast(const protocol::Message& message) {
-  hurry();
+  pause_batching();
   const std::string text = protocol::encode(message);
   for (auto& [id, peer] : peers_) {
-    if (peer.has_spoken) peer.link->send_encoded(text);
+    if (peer.has_sent_message) peer.link->send_encoded(text);
   }
 }
 
-// To wake up costs more than to answer a heartbeat, so with many workers the loop takes several at a time.
-void WorkerConnections::let_heartbeats_gather() {
+// Waking up costs more than answering a heartbeat, so with many workers the loop handles them in batches.
+void WorkerConnections::batch_heartbeats() {
   constexpr int kMany = 256;
   constexpr Duration kLongest{20};
-  if (expected_ >= kMany && Clock::now() > hurried_until_) loop_.linger(std::min(kLongest, tick_ / 20));
+  if (expected_ >= kMany && Clock::now() > unbatched_until_) loop_.linger(std::min(kLongest, tick_ / 20));
 }
 
-// Ranks may be waiting for the answers to what has just been said.
-void WorkerConnections::hurry() {
-  hurried_until_ = Clock::now() + std::chrono::seconds(1);
+// Turns batching off for a second, since ranks may be waiting for the answers to the last message.
+void WorkerConnections::pause_batching() {
+  unbatched_until_ = Clock::now() + std::chrono::seconds(1);
   loop_.linger(Duration::zero());
 }
 

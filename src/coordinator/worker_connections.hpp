@@ -29,7 +29,6 @@ class WorkerConnections {
         handlers_(std::move(handlers)) {}
   WorkerConnections(const WorkerConnections&) = delete;
   WorkerConnections& operator=(const WorkerConnections&) = delete;
-  ~WorkerConnections() = default;
 
   // Listens on the first of the ports that is free.
   void listen(const std::vector<int>& ports);
@@ -45,11 +44,11 @@ class WorkerConnections {
  private:
   struct Peer {
     std::unique_ptr<protocol::Link> link;
-    bool has_spoken = false;
+    bool has_sent_message = false;
   };
 
-  void let_heartbeats_gather();
-  void hurry();
+  void batch_heartbeats();
+  void pause_batching();
 
   Loop& loop_;
   int expected_;
@@ -60,7 +59,7 @@ class WorkerConnections {
   std::optional<Acceptor> acceptor_;
   std::map<ConnectionId, Peer> peers_;
   ConnectionId next_id_ = 0;
-  Clock::time_point hurried_until_;
+  Clock::time_point unbatched_until_;
 };
 
 }  // namespace run::coordinator

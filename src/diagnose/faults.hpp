@@ -2,7 +2,7 @@
 
 #include "base/fault.hpp"
 
-// Questions about faults, which read their evidence and never their text; and the faults that several modules
+// Predicates on faults, which use a fault's evidence and never its text, and the faults that several modules
 // report.
 namespace run::diagnose {
 
@@ -24,10 +24,10 @@ bool are_of_one_kind(const Fault& one, const Fault& other);
 Fault divergence_at(int64_t step);
 // The node is silent, or Slurm has given it up.
 Fault loss_of_node(const std::string& host, const std::string& detail);
-// A worker has ended, which says nothing against its node.
+// A worker has ended, which does not mean that its node is bad.
 Fault loss_of_process(const std::string& host, const std::string& detail);
 Fault loss_of_supervisor(const std::string& host, const std::string& how);
-// A rank exited with status 0, and another one then failed for want of it.
+// A rank exited with status 0, and another rank then failed because it still needed that rank.
 Fault early_exit(int rank, const std::string& host, const Fault& secondary);
 
 }  // namespace run::diagnose

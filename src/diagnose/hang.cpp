@@ -21,7 +21,7 @@ void read_stack(const std::string& output, RankReport& report) {
   for (size_t i = 1; i < lines.size() && lines[i].starts_with("  "); ++i)
     frames.push_back(lines[i].substr(0, std::min(lines[i].find("[0x"), kLongest)));
   if (frames.empty()) return;
-  // A Python model's own code runs inside DistributedDataParallel, so only the innermost frame tells.
+  // A Python model's own code runs inside DistributedDataParallel, so only the innermost frame shows a wait.
   report.waits |=
       frames.front().starts_with("  File ")
           ? contains_any(frames.front(), {"torch/distributed/", "torch/autograd/", "torch/nn/parallel/",
@@ -38,20 +38,20 @@ Fault find_suspect(const std::string& overdue, const std::vector<RankReport>& ra
   Fault fault{
       .cause = cause::kHang,
       .detail = "the attempt hung: " + overdue,
-      .hint = "each rank's stack is at the end of its log. If this was slow work and no hang, " + remedy};
+      .hint = "each rank's stack is at the end of its log. If this was slow work and not a hang, " + remedy};
   if (ranks.empty()) return fault;
   std::map<std::string, int> alike;
   for (const RankReport& rank : ranks) ++alike[rank.stack];
-  // The most suspect sorts first.
-  const auto innocence = [&](const RankReport& rank) {
+  // The rank that most likely caused the hang sorts first.
+  const auto sort_key = [&](const RankReport& rank) {
     return std::tuple(!rank.frozen, straggler && rank.in_commit, rank.calls, rank.waits, alike[rank.stack]);
   };
   const auto suspect = std::ranges::min_element(
-      ranks, {}, [&](const RankReport& rank) { return std::pair(innocence(rank), rank.rank); });
+      ranks, {}, [&](const RankReport& rank) { return std::pair(sort_key(rank), rank.rank); });
   fault.log = store::RunFolder{}.rank_log(suspect->rank).filename();
   fault.log_tail = suspect->stack;
   if (ranks.size() > 1 && std::ranges::all_of(ranks, [&](const RankReport& rank) {
-        return innocence(rank) == innocence(*suspect);
+        return sort_key(rank) == sort_key(*suspect);
       })) {
     fault.detail += ", and no rank stands out";
     return fault;
@@ -61,7 +61,7 @@ Fault find_suspect(const std::string& overdue, const std::vector<RankReport>& ra
                              ranks.size() > 1 ? ", while the others waited for it" : "");
   if (straggler && !suspect->frozen && !suspect->in_commit) {
     fault.detail += fmt::format(" in the checkpoint of step {}", straggler->step);
-    fault.hint = fmt::format("{}. Else, {}", kEnterHint, fault.hint);
+    fault.hint = fmt::format("{}. Otherwise, {}", kEnterHint, fault.hint);
   }
   std::tie(fault.rank, fault.host, fault.step) = std::tie(suspect->rank, suspect->host, suspect->step);
   // A lone rank may be waiting for anything, such as the file system.
@@ -99,11 +99,12 @@ Fault explain_secondary(const Fault& secondary, std::vector<RankReport> left,
     const bool stands_out = left.size() == 1 || (!left.empty() && !left.front().exception.empty());
     return stands_out ? stuck_in_exit(left.front(), secondary) : secondary;
   }
-  // One that shows no stack may just be slow to die of the same time-out.
+  // A rank that shows no stack may only be slow to exit after the same time-out.
   std::erase_if(left,
                 [](const RankReport& rank) { return !rank.frozen && (rank.waits || rank.stack.empty()); });
   if (left.empty()) return secondary;
-  // Beside the rank that timed out, those that are stuck stand out even if they are alike.
+  // Add an entry for the rank that timed out, so that the stuck ranks stand out even if they all look the
+  // same.
   left.push_back({.calls = INT64_MAX, .waits = true, .in_commit = true});
   Fault fault = find_suspect("a collective timed out", left, straggler,
                              "raise the collective's time-out: the `timeout` of init_process_group, or "

@@ -7,7 +7,7 @@
 #include "base/units.hpp"
 #include "protocol/messages.hpp"
 
-// Telling that an attempt hangs, and on which rank.
+// Finding out which rank caused a hang.
 namespace run::diagnose {
 
 // Fills in `stack` and `waits` from what a program wrote on SIGABRT.
@@ -25,8 +25,8 @@ constexpr const char* kEnterHint = "every rank must enter a checkpoint, whether 
 Fault describe_hang(const std::string& overdue, const std::vector<protocol::RankReport>& ranks,
                     const std::optional<Straggler>& straggler = {});
 
-// The fault behind a secondary failure, by the ranks that are left: one that is stuck in its exit, or that a
-// collective waited for in vain. If none stands out, it is the secondary failure itself.
+// Finds the cause of a secondary failure among the ranks that are still running: a rank that is stuck while
+// exiting, or one that never joined a collective. If no rank stands out, it returns the secondary failure.
 Fault explain_secondary(const Fault& secondary, std::vector<protocol::RankReport> left,
                         const std::optional<Straggler>& straggler = {});
 

@@ -19,10 +19,10 @@ struct Pattern {
   Blame blame;
   std::string_view hint;
   Symptom symptom = Symptom::kKnownCause;
-  const char* cause = nullptr;  // if it is another than the way in which the process ended
+  const char* cause = nullptr;  // if set, it replaces the fault's cause
 };
 
-// The first that matches holds.
+// The first pattern that matches is used.
 constexpr auto kPatterns = std::to_array<Pattern>({
     // run::train refuses to go on, or to save, once the loss or a weight is not finite.
     {"training has diverged: ", kNone, "", Symptom::kNone, cause::kDiverged},
@@ -32,8 +32,8 @@ constexpr auto kPatterns = std::to_array<Pattern>({
      "busy or unavailable|on each node, but finds",
      kNode, "a GPU of this node is missing or faulty; if it stays so, tell the cluster's staff"},
     {"illegal memory access|device-side assert|misaligned address|unspecified launch failure", kMaybe,
-     "a GPU kernel failed, most often over an index out of range; CUDA_LAUNCH_BLOCKING=1 in [env] shows "
-     "which"},
+     "a GPU kernel failed, most often because of an index out of range; CUDA_LAUNCH_BLOCKING=1 in [env] "
+     "shows which"},
     {"insufficient shared memory|killed by signal: bus error|unable to allocate shared memory|unable to "
      "write to file </torch_",
      kNone,
@@ -41,7 +41,7 @@ constexpr auto kPatterns = std::to_array<Pattern>({
      "container the node's /dev/shm"},
     {"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing|unexpected pos ", kNone,
      "the disk or your quota is full: free some space or lower checkpoint.keep, then resume; the older "
-     "checkpoints are whole"},
+     "checkpoints are intact"},
     {"too many open files|received 0 items of ancdata", kNone,
      "the program ran out of file descriptors, as data loaders often do: put `ulimit -n hard` in setup.rank, "
      "or call torch.multiprocessing.set_sharing_strategy(\"file_system\")"},
@@ -107,8 +107,9 @@ constexpr auto kPatterns = std::to_array<Pattern>({
      "a shared library is missing: load its module in setup.job, or set LD_LIBRARY_PATH"},
 });
 
-// After one of these, the lines before it can only tell of trouble that the program got over.
-constexpr std::string_view kMistakes =
+// These exceptions are bugs in the program. After one of them, earlier lines of the log are not searched,
+// since they can only show trouble that the program recovered from.
+constexpr std::string_view kProgramBugs =
     "nameerror|syntaxerror|indentationerror|typeerror|attributeerror|keyerror|indexerror|importerror|"
     "valueerror|assertionerror|zerodivisionerror|unboundlocalerror|notimplementederror";
 
@@ -117,13 +118,14 @@ bool has_any(const std::string& text, std::string_view phrases) {
 }
 
 const Pattern* pattern_in(std::string_view text) {
-  const auto* found = std::ranges::find_if(
-      kPatterns, [said = lower(text)](const Pattern& pattern) { return has_any(said, pattern.phrases); });
+  const auto* found = std::ranges::find_if(kPatterns, [lowered = lower(text)](const Pattern& pattern) {
+    return has_any(lowered, pattern.phrases);
+  });
   return found != kPatterns.end() ? found : nullptr;
 }
 
-// The last line of Python's "ValueError: ...", an uncaught C++ exception's "what(): ...", or our "error:
-// ...".
+// Returns the last error in the output: Python's "ValueError: ...", an uncaught C++ exception's "what():
+// ...", or our own "error: ...".
 std::string exception_in(const Strings& lines) {
   constexpr size_t kLongest = 400;
   for (const std::string& whole : lines | std::views::reverse) {
@@ -145,12 +147,13 @@ std::string exception_in(const Strings& lines) {
 Fault explain(Fault fault, std::string_view output) {
   constexpr size_t kShown = 12;
   fault.log_tail = last_lines(output, kShown);
-  // A rank that was killed from outside had no last word.
-  const bool spoke = fault.cause == cause::kExit || fault.evidence.signal == SIGABRT;
-  const std::string exception = fault.evidence.exception = spoke ? exception_in(split(output, '\n')) : "";
+  // A rank that was killed from outside printed no error, so an exception in its log is not the cause.
+  const bool may_have_printed_error = fault.cause == cause::kExit || fault.evidence.signal == SIGABRT;
+  const std::string exception = fault.evidence.exception =
+      may_have_printed_error ? exception_in(split(output, '\n')) : "";
   if (!exception.empty()) {
     fault.detail += ": " + exception;
-    fault.blame = kNone;  // any node would meet it, unless the table says otherwise
+    fault.blame = kNone;  // it would happen on any node, unless the table says otherwise
   }
   if (fault.cause == cause::kOom) return fault;
   // The other causes have no process of their own, so the error of a library or a system call is in the
@@ -158,7 +161,7 @@ Fault explain(Fault fault, std::string_view output) {
   const bool is_by_process = fault.cause == cause::kExit || fault.cause == cause::kSignal;
   const Pattern* named = pattern_in(is_by_process ? exception : fault.detail);
   const bool looks_further =
-      named == nullptr && fault.cause != cause::kSignal && !has_any(lower(exception), kMistakes);
+      named == nullptr && fault.cause != cause::kSignal && !has_any(lower(exception), kProgramBugs);
   const Pattern* pattern = looks_further ? pattern_in(fault.log_tail) : named;
   if (pattern == nullptr) return fault;
   if (fault.hint.empty()) fault.hint = pattern->hint;

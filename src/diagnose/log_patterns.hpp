@@ -6,8 +6,8 @@
 
 namespace run::diagnose {
 
-// Adds what a program's last output tells: the exception that ended it, a hint, and how much its node is to
-// blame. The fault keeps a dozen of the lines.
+// Adds to the fault what the program's last output shows: the exception that ended it, a hint, how much its
+// node is to blame, and the last 12 lines.
 Fault explain(Fault fault, std::string_view output);
 
 }  // namespace run::diagnose

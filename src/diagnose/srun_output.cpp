@@ -25,7 +25,7 @@ const char* cause_of(const SilentJobStep& step) {
       (contains(said, "Socket timed out") && !contains(said, "Task launch")))
     return cause::kController;
   if (!contains(said, "Unable to create step")) return cause::kLaunch;
-  // A controller that was away has yet to hear that the job step before has ended.
+  // After an outage, the controller may not yet know that the previous job step has ended.
   if (step.overlaps || (step.follows_another && contains(said, "Memory required by task")))
     return cause::kController;
   return step.is_first_of_requeued_job ? cause::kAllocation : cause::kLaunch;
@@ -37,7 +37,7 @@ Fault explain_srun(const SilentJobStep& step) {
   const Error error = first_error_in(step.output);
   const std::string cause = cause_of(step);
   const std::string why =
-      cause == cause::kAllocation ? "Slurm refused it a step in the requeued job" : error.what();
+      cause == cause::kAllocation ? "Slurm refused to start a job step in the requeued job" : error.what();
   return {.cause = cause,
           .host = step.host,
           .detail = step.detail + (why.empty() ? ", and no worker said why" : ": " + why),

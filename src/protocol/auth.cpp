@@ -21,7 +21,7 @@ constexpr const char* kUseVariable =
 void create_key_file(const fs::path& path) {
   try {
     fs::create_directories(path.parent_path());
-    create_file(path, random_hex(32) + "\n", 0600);  // if another process wins, its key serves
+    create_file(path, random_hex(32) + "\n", 0600);  // if another process is first, its key is used
   } catch (const std::exception& error) {
     throw UsageError("cannot create the key " + path.string() + ": " + error.what(), kUseVariable);
   }
@@ -36,7 +36,7 @@ std::string load_key(const Env& env) {
   }
   const auto dir = user_config_dir(env);
   if (!dir)
-    throw UsageError("HOME is not set, so the workers have no key to know each other by", kUseVariable);
+    throw UsageError("HOME is not set, so the workers have no key to authenticate each other", kUseVariable);
   const fs::path path = *dir / "key";
   if (!is_file(path)) create_key_file(path);
   struct stat info{};

@@ -67,8 +67,8 @@ Now Stepper::step(int64_t step) {
 }
 
 void Stepper::alive() const {
-  constexpr int kPulseSeconds = 10;
-  connection_.send(calls_ > 0 ? Json{{"type", "alive"}} : Json{{"type", "busy"}, {"seconds", kPulseSeconds}});
+  constexpr int kBusySeconds = 10;
+  connection_.send(calls_ > 0 ? Json{{"type", "alive"}} : Json{{"type", "busy"}, {"seconds", kBusySeconds}});
 }
 
 std::optional<SavedStep> ask_latest(const ClientIdentity& identity) {

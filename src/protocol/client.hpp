@@ -10,9 +10,9 @@
 #include "base/fd.hpp"
 #include "base/json.hpp"
 
-// A rank's side of the talk with its worker; share/python/run_client.py is the same for Python. Each message
-// is a line of JSON with a "type". Programs keep the client that they were built with, so both ends pass over
-// types and fields that they do not know.
+// A rank's side of the protocol with its worker; share/python/run_client.py is the same for Python. Each
+// message is a line of JSON with a "type". Programs keep the client that they were built with, so both ends
+// ignore types and fields that they do not know.
 //
 //   hello {version, rank, world, steps, saving}  ->  welcome {every, staging, run_id}
 //   step {step}, alive, log {line, finite}       <-  fence, decision {call, checkpoint, stop}
@@ -22,8 +22,8 @@
 //   last_step {step}
 //   stopped, goodbye
 //
-// Every connection opens with hello. One that makes steps may promise a goodbye there, with `says_goodbye`.
-// If it closes without one, its process is taken to have died.
+// Every connection opens with hello. A connection that reports steps may set `says_goodbye` there. If it then
+// closes without sending goodbye, the worker assumes that its process has died.
 //
 // A rank that was told to stop sends stopped once its checkpoint is committed. It may then exit with any
 // status.
@@ -71,7 +71,7 @@ struct Now {
   bool stop = false;
 };
 
-// While it lives, the worker expects steps.
+// Reports training steps. While this object exists, the worker expects steps.
 class Stepper {
  public:
   explicit Stepper(const ClientIdentity& identity) : connection_(identity, /*steps=*/true) {}
@@ -96,11 +96,12 @@ struct SavedStep {
 // The checkpoint to resume from.
 std::optional<SavedStep> ask_latest(const ClientIdentity& identity);
 
-// Has `write` fill the staging folder, and returns once all ranks have and the checkpoint is committed.
+// Calls `write` to fill the staging folder, and returns once all ranks have done so and the checkpoint is
+// committed.
 void save_together(const ClientIdentity& identity, int64_t step,
                    const std::function<void(const std::filesystem::path&)>& write);
 
-// No hang is seen while the connection lives, for up to that long.
+// Turns hang detection off while the connection is open, for at most `time`.
 Connection declare_busy(const ClientIdentity& identity, std::chrono::duration<double> time);
 
 }  // namespace run::protocol

@@ -10,8 +10,8 @@
 
 namespace run::protocol {
 
-// Finds the coordinator. It tries every port that the coordinator might have, each by itself, so that a
-// stranger who holds one of them and says nothing delays no one.
+// Connects to the coordinator. It tries all possible ports in parallel, so that another program that holds
+// one of them and never answers causes no delay.
 class Dialer {
  public:
   using Found = std::function<void(std::unique_ptr<Link>)>;
@@ -20,15 +20,14 @@ class Dialer {
   Dialer(Loop& loop, std::string host, const std::vector<int>& ports, Credentials credentials, Found found);
   Dialer(const Dialer&) = delete;
   Dialer& operator=(const Dialer&) = delete;
-  ~Dialer() = default;
 
-  // What has stood in the way so far.
+  // Why no connection has succeeded so far.
   std::string obstacle() const;
   const std::string& host() const { return host_; }
   bool saw_other_key() const { return saw_other_key_; }
 
  private:
-  struct Line {
+  struct Target {
     int port = 0;
     size_t tries = 0;
     std::string obstacle = "it did not answer";
@@ -36,15 +35,15 @@ class Dialer {
     Loop::Handle timer;
   };
 
-  void dial(Line& line);
-  void retry(Line& line, const std::string& obstacle);
+  void dial(Target& target);
+  void retry(Target& target, const std::string& obstacle);
 
   Loop& loop_;
   std::string host_;
   std::vector<Address> addresses_;
   Credentials credentials_;
   Found found_;
-  std::vector<Line> lines_;
+  std::vector<Target> targets_;
   bool saw_other_key_ = false;
 };
 

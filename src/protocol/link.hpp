@@ -15,7 +15,7 @@ class Link {
  public:
   // A handler may replace the handlers, or destroy the link.
   struct Handlers {
-    std::function<void()> opened;  // the peer has proved itself
+    std::function<void()> opened;  // the peer is authenticated
     std::function<void(const Message&)> message;
     std::function<void(const std::string& reason)> closed;  // the last call
   };
@@ -23,7 +23,6 @@ class Link {
   Link(Loop& loop, Fd socket, Role role, Credentials credentials, Handlers handlers);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
-  ~Link() = default;
 
   void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
   // The link closes once the peer's machine has not answered for so long.
@@ -49,7 +48,7 @@ class Link {
   Handlers handlers_;
   Loop::Handle watch_;
   Loop::Handle handshake_timer_;
-  int error_ = 0;  // the socket's first
+  int error_ = 0;  // the first errno of the socket
   bool announced_ = false;
   bool watching_writable_ = false;
   std::shared_ptr<void> alive_ = std::make_shared<bool>();  // tells whether a handler destroyed us

@@ -17,7 +17,7 @@ auto members(Prepare& m) {
 }
 auto members(Heartbeat& m) {
   return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,
-                  m.finished, m.lost_stepper, m.missed_reply);
+                  m.finished, m.step_process_died, m.missed_reply);
 }
 auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite); }
 auto members(LastStep& m) { return std::tie(m.step); }

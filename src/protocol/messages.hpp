@@ -7,7 +7,7 @@
 
 #include "base/fault.hpp"
 
-// What the workers of an attempt and its supervisor say to the coordinator, and it to them.
+// The messages between the coordinator and its workers, and between the coordinator and the supervisor.
 namespace run::protocol {
 
 // Starting: every worker sends Arrive, and all get Prepare. Each sends Ready once its node is set up, and all
@@ -55,8 +55,8 @@ struct Heartbeat {
   std::optional<int64_t> saving_step;  // known only through the client
   int64_t output = 0;                  // bytes, if recovery.silence_timeout needs them
   std::optional<int> finished;         // a rank that has exited
-  bool lost_stepper = false;           // a rank's child that made its steps has died, and the rank goes on
-  bool missed_reply = false;           // the worker has had none to its last heartbeat
+  bool step_process_died = false;      // a rank still runs, but its child that called step has died
+  bool missed_reply = false;           // the worker got no reply to its last heartbeat
 };
 
 struct HeartbeatReply {};
@@ -81,7 +81,7 @@ struct Fence {
 
 struct Passed {
   int64_t calls = 0;        // the most step calls that one of its ranks has made
-  std::optional<int> idle;  // one of its ranks that has made none
+  std::optional<int> idle;  // one of its ranks that has never called step
   bool saving = false;      // recovery.stop_signal would kill one of its ranks in the middle of a save
 };
 
@@ -130,10 +130,10 @@ struct RankReport {
   int64_t calls = 0;
   std::optional<int64_t> step;
   bool frozen = false;     // stopped by a signal
-  bool waits = false;      // for other ranks, by the look of it
+  bool waits = false;      // its stack suggests that it waits for other ranks
   std::string stack;       // the innermost frames
   bool in_commit = false;  // it has finished its part of a checkpoint
-  std::string exception;   // that its log ends with
+  std::string exception;   // the exception at the end of its log
 };
 
 struct Report {
@@ -144,7 +144,7 @@ struct Report {
 // ranks are gone, and then waits for the next Prepare or for Finish.
 
 struct Stop {
-  int signal = 0;  // that a worker got
+  int signal = 0;  // the signal that a worker received
 };
 
 struct Abort {
@@ -155,7 +155,7 @@ struct Done {
   bool stopped = false;  // a rank was told to stop before it had finished
 };
 
-// The coordinator's last word on an attempt. The supervisor answers with Begin or with Finish.
+// The coordinator's last message about an attempt. The supervisor answers with Begin or with Finish.
 struct Ended {
   int status = 0;
   bool can_restart = false;  // all workers are there, and wait for another attempt

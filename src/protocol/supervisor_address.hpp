@@ -12,7 +12,7 @@ namespace run::protocol {
 // A supervisor gives its workers the text of config.toml in this variable, so that they do not all read the
 // file.
 constexpr const char* kConfigVariable = "RUN_FROZEN_CONFIG";
-// The id of the run that the supervisor is looking after.
+// The id of the supervised run.
 constexpr const char* kRunIdVariable = "RUN_SUPERVISED_ID";
 
 // Where a coordinator finds its supervisor, which passes this on in the workers' environment.

@@ -64,7 +64,7 @@ void Wire::answer_greeting(const std::string& frame) {
   if (words.size() < 4 || words[0] != "run") throw Error("it does not speak run's protocol");
   if (words[1] != std::to_string(kVersion)) throw Error("it is another version of run");
   if (join({words.begin() + 3, words.end()}, " ") != credentials_.scope)
-    throw Error("it leads another job or attempt");
+    throw Error("it belongs to another job or attempt");
   derive_session_key(words[2], nonce_);
   put_frame(nonce_ + " " + sign(role_, 0, ""));
   state_ = State::kProof;
@@ -86,7 +86,7 @@ void Wire::derive_session_key(std::string_view listener_nonce, std::string_view 
 }
 
 std::string Wire::sign(Role sender, uint64_t number, std::string_view text) const {
-  if (!session_key_) throw Error("it has not proved itself");
+  if (!session_key_) throw Error("it is not authenticated");
   return hmac(*session_key_, fmt::format("{}{} {}", sender == Role::kListener ? 'L' : 'W', number, text));
 }
 

@@ -11,32 +11,33 @@
 namespace run::protocol {
 
 constexpr int kVersion = 6;
-constexpr size_t kMaxGreetingBytes = 1024;  // until the peer has proved itself
+constexpr size_t kMaxGreetingBytes = 1024;  // the frame limit until the peer is authenticated
 constexpr size_t kMaxFrameBytes = size_t{1} << 20;
 
 enum class Role : uint8_t { kListener, kDialer };
 
 // One end of a connection, as bytes in and bytes out. A frame is a 4-byte big-endian length and a body.
 //
-//   coordinator:    run VERSION NONCE SCOPE     A worker says nothing to a port that does not greet it so.
-//   worker:  NONCE PROOF
-//   coordinator:    PROOF, or "denied"
+//   listener:  run VERSION NONCE SCOPE     The dialer sends nothing until it has got this greeting.
+//   dialer:    NONCE PROOF
+//   listener:  PROOF, or "denied"
 //
-// The proofs are HMACs under a key derived from the user's, the scope and both nonces. Every later frame
-// carries one too, over its sender, number and text, so that none can be forged, replayed or reflected.
+// The proofs are HMACs under a session key, which is derived from the user's key, the scope and both nonces.
+// Every later frame carries an HMAC of its sender, number and text, so that none can be forged, replayed or
+// reflected.
 class Wire {
  public:
   Wire(Role role, Credentials credentials);
 
   void receive(std::string_view bytes) { inbox_ += bytes; }
 
-  // Works through what was received, up to the next message. Throws an Error that says what is wrong with
-  // the peer, after which only the outbox is of use.
+  // Parses the received bytes up to the next message. Throws an Error that says what is wrong with the peer;
+  // after that, only the outbox may be used.
   std::optional<Message> next();
 
-  // Whether the peer has proved itself, which send needs.
+  // Whether the peer is authenticated. `send` may be called only then.
   bool is_open() const { return state_ == State::kOpen; }
-  // Whether the peer is this attempt's own, to judge by its word, but has another key.
+  // Whether the peer claims to belong to this attempt, but has a different key.
   bool keys_differ() const { return keys_differ_; }
 
   void send(const Message& message) { send_encoded(encode(message)); }

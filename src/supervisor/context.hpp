@@ -8,7 +8,7 @@
 
 namespace run::supervisor {
 
-// The run that is being looked after, and from where.
+// The run that this process supervises, and the allocation and environment that it is in.
 struct Context {
   store::RunFolder folder;
   config::Config config;
@@ -17,7 +17,6 @@ struct Context {
   std::string run_id;
 
   bool holds_run() const { return store::holds_run(folder, run_id); }
-  slurm::Job job() const { return {allocation.job_id.value_or("")}; }
 };
 
 }  // namespace run::supervisor

@@ -1,5 +1,5 @@
-// The supervisor between two attempts: it records how the last one ended, asks the policy what follows, and
-// sees to that.
+// The supervisor between two attempts: it records how the last one ended, asks the policy what to do next,
+// and does that.
 
 #include "base/back_off.hpp"
 #include "diagnose/faults.hpp"
@@ -31,7 +31,7 @@ void Machine::begin_deciding() {
   ask({needs_slurm ? AskSlurm::kPatiently : AskSlurm::kNo, /*wants_history=*/true});
 }
 
-// False if the run has passed into other hands, after which nothing more may be written.
+// Returns false if another process has taken the run over. This one must then write nothing more.
 bool Machine::is_still_ours(const Answer& answer) const {
   const store::History& history = answer.history;
   return answer.holds_run && answer.folder_error.empty() && history.next_attempt() == attempt_.number + 1 &&
@@ -74,16 +74,17 @@ void Machine::decide_next(Answer answer) {
     phase_ = EndingJobStep{};
     return;
   }
-  // Without the controller there is no new job step, and no telling whether this node is the one that is cut
+  // While the controller does not answer, no job step can start, and this node may be the one that is cut
   // off.
   if (allocation().job_id && !answer.job && !is_completed && !stop_.is_told_to_end())
     return answer.error.empty() ? begin_deciding() : decide_again_later();
   decision.verdict.action == Action::kRestart ? restart(decision, std::move(answer)) : leave(decision);
 }
 
-// Workers that were killed are no evidence against their nodes. Slurm and srun may have some.
+// Records the nodes that Slurm or srun report as lost. A killed worker alone does not show that its node is
+// bad.
 void Machine::check_nodes(const Answer& answer, store::Attempt& attempt) {
-  const auto& said = step_.fault;
+  const auto& reported = step_.fault;
   if (!answer.job || std::exchange(attempt_.has_checked_nodes, true)) return;
   if (workers_exit().ok() || !answer.job->is_running()) return;
   const Strings allocated = hosts_in(answer.job->nodes);
@@ -97,8 +98,8 @@ void Machine::check_nodes(const Answer& answer, store::Attempt& attempt) {
   for (const Fault& loss : losses) {
     if (!has(attempt.lost, loss.host)) record(store::event::lost(attempt.lost.emplace_back(loss.host)));
   }
-  const bool is_explained =
-      said && (said->blame == Blame::kNode || !has({cause::kNodeLost, cause::kArrival}, said->cause));
+  const bool is_explained = reported && (reported->blame == Blame::kNode ||
+                                         !has({cause::kNodeLost, cause::kArrival}, reported->cause));
   if (losses.empty() || is_explained || attempt_.known.outcome) return;
   attempt.fault = attempt_.known.fault = losses.front();
   record(store::event::fault(losses.front()));
@@ -110,7 +111,7 @@ void Machine::record_end(Answer& answer) {
   Outcome outcome = outcome_of(workers_exit(), told_to_end);
   const char* who = allocation().job_id ? "srun " : "the worker ";
   std::string detail = step_.exit ? who + step_.exit->describe() : "its ranks failed";
-  // If the coordinator was lost in the midst of a stop, nothing says that anyone wants the run to end.
+  // If the coordinator was lost during a stop that no one requested, the attempt counts as failed.
   const bool has_unexplained_stop =
       !step_.ended && step_.fault && !told_to_end && !attempt.stop && attempt.failure() == nullptr;
   if (outcome != Outcome::kCompleted && (attempt.first_cause() == nullptr || has_unexplained_stop)) {
@@ -128,7 +129,7 @@ void Machine::record_end(Answer& answer) {
   if (settings_.set_up_fault) detail = settings_.set_up_fault->detail;
   attempt_.known.outcome = outcome;
   record(store::event::ended(outcome, detail));
-  has_kept_folders_ |= !step_.ended && outcome == Outcome::kFailed && !settings_.set_up_fault;
+  has_kept_local_dirs_ |= !step_.ended && outcome == Outcome::kFailed && !settings_.set_up_fault;
   is_first_attempt_ = false;
   if (step_.is_idle()) step_.fault.reset();
 }
@@ -172,7 +173,7 @@ void Machine::restart(const Decision& decision, Answer answer) {
 
 void Machine::leave(const Decision& decision) {
   const bool has_nodes = !allocation().job_id || (job() && job()->is_running());
-  if (std::exchange(has_kept_folders_, false) && is_resumable_ && has_nodes) {
+  if (std::exchange(has_kept_local_dirs_, false) && is_resumable_ && has_nodes) {
     Strings nodes = job() ? hosts_in(job()->nodes) : Strings();
     std::erase_if(nodes, [&](const std::string& host) { return has(decision.lost, host); });
     emit(TidyNodes{attempt_.number, nodes});

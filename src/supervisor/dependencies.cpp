@@ -14,7 +14,7 @@
 namespace run::supervisor {
 namespace {
 
-Wait look_at_earlier(const Context& run, const Strings& dirs) {
+Wait check_earlier_runs(const Context& run, const Strings& dirs) {
   std::vector<store::RunFolder> folders;
   for (const std::string& dir : dirs) {
     folders.push_back({dir});
@@ -26,7 +26,7 @@ Wait look_at_earlier(const Context& run, const Strings& dirs) {
     Wait wait = wait_for(runs::query_status(folders, {run.env, -1, std::chrono::minutes(1)}));
     if (!wait.elsewhere.empty()) wait.obstacle = wait.elsewhere + " has been resumed outside the queue";
     if (!wait.check_error.empty() && pause > kLongestPause)
-      wait.obstacle = "what it comes after cannot be checked on: " + wait.check_error;
+      wait.obstacle = "the runs in --after cannot be checked: " + wait.check_error;
     if (wait.check_error.empty() || !wait.obstacle.empty()) return wait;
     warn("{}; trying again in {}", wait.check_error, format_duration(pause));
     std::this_thread::sleep_for(pause);
@@ -69,15 +69,15 @@ int check_dependencies(const Context& run) {
   const store::Launch* launch = history.current_launch();
   if (launch == nullptr || launch->after.empty() || history.current_attempt() != nullptr) return 0;
   if (store::request_for(history.requests, launch->number, run.allocation.job_id)) return kExitInterrupted;
-  Wait wait = look_at_earlier(run, launch->after);
+  Wait wait = check_earlier_runs(run, launch->after);
   if (wait.obstacle.empty() && wait.jobs.empty()) return 0;
   if (wait.obstacle.empty()) {
-    note("what this run comes after goes on as job {}", join(wait.jobs, ", "));
-    wait.jobs.push_back(run.job().id);
+    note("the runs in --after continue as job {}", join(wait.jobs, ", "));
+    wait.jobs.push_back(access.job().id);
     const auto refusal =
         access.submit_again({"--dependency=afterany:" + join(wait.jobs, ":")}, launch->after).refusal;
     if (!refusal) return kExitInterrupted;
-    wait.obstacle = "Slurm would not take a job to wait on: " + *refusal;
+    wait.obstacle = "Slurm refused a new job that would wait for the runs in --after: " + *refusal;
   }
   const Fault fault{.cause = cause::kDependency,
                     .detail = "it was not started, since " + wait.obstacle,

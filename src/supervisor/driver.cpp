@@ -20,7 +20,7 @@
 namespace run::supervisor {
 namespace {
 
-constexpr int kFileRetries = 9;  // which makes about eight minutes
+constexpr int kFileRetries = 9;  // with back-off, about eight minutes in all
 
 Settings settings_of(const Context& run, int launch, const std::optional<Fault>& set_up_fault) {
   const config::Config& config = run.config;
@@ -84,7 +84,7 @@ class Driver {
     }
   }
 
-  // Backup supervisors connect too, only to see that this one is in reach.
+  // Backup supervisors also connect, but only to check that this supervisor is reachable.
   void admit(Fd socket) {
     const uint64_t id = next_link_++;
     const auto on_message = [this, id](const protocol::Message& message) {
@@ -158,7 +158,7 @@ class Driver {
   }
 
   void perform(const AllowRequeue& /*effect*/) {
-    try_or_warn("cannot allow Slurm to requeue the job, so a follow-up job would have to stand in",
+    try_or_warn("cannot allow Slurm to requeue the job, so a follow-up job will be used if needed",
                 [this] { access_.update("Requeue=1", kBriefTimeout); });
   }
 
@@ -167,7 +167,7 @@ class Driver {
   }
 
   void perform(const TidyNodes& tidy) {
-    try_or_warn("cannot remove the nodes' folders",
+    try_or_warn("cannot remove the nodes' scratch folders",
                 [this, tidy] { command_.tidy(tidy.attempt, tidy.nodes); });
   }
 
@@ -212,7 +212,7 @@ class Driver {
   uint64_t next_link_ = 1;
   std::optional<uint64_t> coordinator_;
   Acceptor acceptor_;
-  Background background_;  // last, so that its work is done before what it uses is gone
+  Background background_;  // declared last, so that its work ends before the other members are destroyed
 };
 
 }  // namespace
@@ -221,7 +221,7 @@ int supervise(const Context& run, const Strings& command, const std::optional<Fa
   const Signals signals = Signals::for_parent();
   JobStepCommand job_step(run, command);
   if (run.allocation.batch) {
-    if (const auto status = fork_under_guard(run, signals)) return *status;
+    if (const auto status = fork_supervisor(run, signals)) return *status;
   }
   const DescendantKiller killer;
   RealJobAccess access(run);

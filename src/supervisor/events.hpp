@@ -34,11 +34,11 @@ struct LeaveFinished {
   std::string error;  // if it did not work
 };
 
-// Effects. All but the first three may block, and are done in their order off the event loop.
+// Effects. All but the first three may block, so they run in order on a background thread.
 
 struct StartJobStep {
   int attempt = 0;
-  Strings nodes;          // none if any will do
+  Strings nodes;          // empty if any nodes may be used
   bool overlaps = false;  // with a job step that Slurm still counts, since one of its nodes is lost
 };
 struct SignalJobStep {
@@ -55,7 +55,7 @@ struct ClaimAttempt {
 struct Record {
   store::Event event;
 };
-// Has Slurm send TERM to the tasks of that job step.
+// Asks Slurm to send SIGTERM to the tasks of this job step.
 struct SignalWorkers {
   uint32_t job_step = 0;
 };
@@ -73,7 +73,7 @@ struct Requeue {
 };
 struct EndRun {
   store::Verdict verdict;
-  bool cancels_job = false;  // since Slurm has requeued it
+  bool cancels_job = false;  // needed if Slurm has already requeued the job
 };
 
 }  // namespace run::supervisor

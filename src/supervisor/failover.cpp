@@ -17,7 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool is_in_reach(const protocol::SupervisorAddress& supervisor, Duration timeout) {
+bool is_reachable(const protocol::SupervisorAddress& supervisor, Duration timeout) {
   return can_connect(resolve(supervisor.host).front().with_port(supervisor.port), timeout);
 }
 
@@ -29,11 +29,10 @@ void record_killed_supervisor(const Context& run, pid_t pid, const Exit& exit) {
   if (attempt == nullptr || attempt->process.pid != pid ||
       (attempt->verdict && attempt->verdict->action != store::Action::kRestart))
     return;
-  const Fault fault{
-      .cause = cause::kSignal,
-      .host = run.allocation.node,
-      .detail = fmt::format("the supervisor on {} {}", run.allocation.node, exit.describe()),
-      .hint = "if no one killed it, the job ran out of memory; `run resume` takes the run up again"};
+  const Fault fault{.cause = cause::kSignal,
+                    .host = run.allocation.node,
+                    .detail = fmt::format("the supervisor on {} {}", run.allocation.node, exit.describe()),
+                    .hint = "if no one killed it, the job ran out of memory; `run resume` continues the run"};
   if (access.claim_takeover(attempt->number, fault)) access.end_run({.reason = "it has lost its supervisor"});
 }
 
@@ -50,12 +49,12 @@ void take_over(JobAccess& access, const Rules& rules, int attempt, const std::st
   // The supervisor has submitted a follow-up job, which waits for this one to end.
   if (history.current_attempt() == nullptr)
     return job.is_running() && job.restarts == last.life ? access.cancel(access.job()) : void();
-  // The workers hear of a restart in place only once it has found its checkpoint.
+  // The workers learn the number of a restart in place only after its checkpoint has been found.
   const bool is_restarting = last.number == attempt + 1 && !last.began;
   if (last.number != attempt && !is_restarting) return;
   const auto request = store::request_for(history.requests, last.launch, last.job_id);
   const auto reason = reason_to_stop({.request = request, .job = job, .life = last.life});
-  // The supervisor may have ended in good order, or have been killed along with the job.
+  // The supervisor may have exited normally, or have been killed together with the job.
   const bool node_failed = reason && !last.stop && has({cause::kRequeued, cause::kNodeLost}, reason->cause);
   if (!has_claimed) {
     if (!last.batch || job.restarts > last.life + 1 || (!job.is_running() && (!node_failed || last.verdict)))
@@ -75,7 +74,7 @@ void take_over(JobAccess& access, const Rules& rules, int attempt, const std::st
   const Decision decision = decide(answer.history, rules, situation);
   const bool goes_on = decision.verdict.action == store::Action::kRequeue;
   goes_on ? requeue_run(access, job, decision) : access.end_run(decision.verdict);
-  // With no script left to exit, a job that was not requeued would hold its nodes until its time limit.
+  // The batch script is gone, so a job that was not requeued would hold its nodes until its time limit.
   if (!goes_on || access.job_state(15s).is_running()) access.cancel(access.job());
 }
 
@@ -85,11 +84,11 @@ void fail_over(const Context& run, int attempt, const protocol::SupervisorAddres
   bool has_claimed = false;
   for (int failures = 1; run.holds_run() && !store::is_superseded(run.folder, attempt + 1); ++failures) {
     try {
-      if (!has_claimed && is_in_reach(supervisor, 3s)) return;
+      if (!has_claimed && is_reachable(supervisor, 3s)) return;
       return take_over(access, Rules::of(run.config), attempt, host_name(), has_claimed);
     } catch (const Error&) {
-      std::this_thread::sleep_for(
-          back_off(failures, 30s));  // in silence: this node may be the one that is cut off
+      // Nothing is printed, since this node may be the one that is cut off.
+      std::this_thread::sleep_for(back_off(failures, 30s));
     }
   }
 }
@@ -106,22 +105,23 @@ void start_backups(const Context& run, const Env& env) {
                   "supervise", run.folder.dir, "--run-id=" + run.run_id, "--deputy"},
          .env = env});
   } catch (const Error& error) {
-    warn("no other node can stand in for the supervisor: {}", error.what());
+    warn("cannot start the backup supervisors: {}", error.what());
   }
 }
 
 int run_as_backup(const Context& run) {
-  constexpr int kLooks = 5;
+  constexpr int kChecksPerTimeout = 5;
   const Signals signals = Signals::for_parent();
   const auto supervisor = protocol::SupervisorAddress::from(run.env, /*in_step=*/true);
-  if (!supervisor) throw UsageError("--deputy is for the supervisor to give");
-  const Duration pause = run.config.duration("recovery.heartbeat_timeout") / kLooks;
-  // A supervisor that was never in reach may be behind a firewall.
+  if (!supervisor) throw UsageError("--deputy is only for the supervisor's own use");
+  const Duration pause = run.config.duration("recovery.heartbeat_timeout") / kChecksPerTimeout;
+  // A supervisor that was never reachable may only be behind a firewall, so it does not count as lost.
   std::optional<Clock::time_point> seen_at;
   for (int misses = 0;;) {
-    if (is_in_reach(*supervisor, pause)) {
-      std::tie(seen_at, misses) = std::pair(Clock::now(), 0);
-    } else if (seen_at && ++misses >= 2 && Clock::now() - *seen_at > kLooks * pause) {
+    if (is_reachable(*supervisor, pause)) {
+      seen_at = Clock::now();
+      misses = 0;
+    } else if (seen_at && ++misses >= 2 && Clock::now() - *seen_at > kChecksPerTimeout * pause) {
       fail_over(run, store::read_history(run.folder).next_attempt() - 1, *supervisor);
     }
     if (const auto signal = signals.next(pause);
@@ -130,7 +130,7 @@ int run_as_backup(const Context& run) {
   }
 }
 
-std::optional<int> fork_under_guard(const Context& run, const Signals& signals) {
+std::optional<int> fork_supervisor(const Context& run, const Signals& signals) {
   const pid_t supervisor = fork();
   if (supervisor < 0) throw_errno("cannot start a process");
   if (supervisor == 0) {

@@ -24,7 +24,7 @@ class JobAccess {
   virtual slurm::JobState job_state(Duration timeout) = 0;
   virtual std::optional<int64_t> end_time(Duration timeout) = 0;
   virtual slurm::Placement placement() = 0;
-  // With `only_if_running`, a job that has been cancelled in the meantime is left so.
+  // With `only_if_running`, a job that has been cancelled in the meantime stays cancelled.
   virtual void requeue(bool only_if_running) = 0;
   virtual void update(const std::string& setting, Duration timeout) = 0;
   virtual void cancel(const slurm::Job& which) = 0;

@@ -22,7 +22,8 @@ JobStepCommand::JobStepCommand(const Context& run, Strings command)
   env_[protocol::kConfigVariable] = text.size() <= kLongestVariable ? text : "";
 }
 
-// The command ends in `run worker DIR`, and srun takes the last of two equal options.
+// Inserts the options just before the final `run worker DIR`. If an option is given twice, srun uses the
+// last.
 Strings JobStepCommand::with_options(const Strings& options, int attempt) const {
   constexpr ptrdiff_t kWorkerWords = 3;
   Strings command = command_;

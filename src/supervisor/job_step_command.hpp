@@ -6,7 +6,8 @@
 
 namespace run::supervisor {
 
-// The command that starts a job step of workers, srun or not, and the port at which they find the supervisor.
+// The command that starts a job step of workers, with or without srun, and the port on which they reach the
+// supervisor.
 class JobStepCommand {
  public:
   JobStepCommand(const Context& run, Strings command);

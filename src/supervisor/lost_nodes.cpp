@@ -7,10 +7,10 @@
 namespace run::supervisor {
 namespace {
 
-// A failure follows a node if it comes again there, at another training step, and the other nodes do the same
-// work with fewer such failures between them.
-bool follows_node(const store::Attempt& attempt, const Fault& failure,
-                  std::span<const store::Attempt> attempts) {
+// Whether the node is the likely cause. That needs the same kind of failure on this node at least twice, at
+// different training steps, and more often than on all other nodes together.
+bool is_caused_by_node(const store::Attempt& attempt, const Fault& failure,
+                       std::span<const store::Attempt> attempts) {
   int here = 1;
   int elsewhere = 0;
   for (const store::Attempt& other : attempts) {
@@ -42,7 +42,7 @@ BadNodes find_bad_nodes(std::span<const store::Attempt> attempts) {
     if (failure->blame == Blame::kNode)
       add(has({cause::kNodeLost, cause::kArrival}, failure->cause) ? bad.lost : failing, failure->host);
     if (failure->blame == Blame::kMaybe &&
-        follows_node(attempt, *failure, attempts.first(i + 1).last(std::min(i + 1, kRemembered))))
+        is_caused_by_node(attempt, *failure, attempts.first(i + 1).last(std::min(i + 1, kRemembered))))
       add(failing, failure->host);
   }
   bad.left_out = bad.lost;
@@ -60,7 +60,7 @@ NodeChoice choose_nodes(const Strings& nodes, size_t needed, const BadNodes& bad
   if (!has_enough_good_ones && can_requeue && (can_replace || usable.size() < needed))
     return {NodeChoice::Kind::kRequeue};
   if (usable.size() < needed) return {NodeChoice::Kind::kGiveUp};
-  // Spares come first. If there is no other node to be had, one that keeps failing is better than none.
+  // Good nodes, including spares, come first. A node that keeps failing is used only if there is no other.
   usable.resize(needed);
   return {NodeChoice::Kind::kStay, usable};
 }

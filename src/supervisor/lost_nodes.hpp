@@ -4,22 +4,23 @@
 
 #include "store/history.hpp"
 
-// What happens when a node is lost, or keeps failing: the run goes on with a spare node, or else goes back to
-// the queue without it. coordinator/lost_worker.cpp is where a loss is noticed.
+// What happens when a node is lost, or keeps failing: the run continues on a spare node, or else is requeued
+// without that node. coordinator/lost_worker.cpp notices the loss, Machine::check_nodes in deciding.cpp adds
+// the losses that Slurm reports, and `decide` in policy.cpp calls the two functions here.
 namespace run::supervisor {
 
 struct BadNodes {
-  Strings lost;      // they do not answer, so no job step can start on them
-  Strings left_out;  // those, and the ones that keep failing
+  Strings lost;      // nodes that do not answer, so no job step can start on them
+  Strings left_out;  // the lost nodes, and the nodes that keep failing
 };
 
-// Of the last attempt's allocation.
+// Finds the bad nodes of the last attempt's allocation.
 BadNodes find_bad_nodes(std::span<const store::Attempt> attempts);
 
 struct NodeChoice {
   enum class Kind : uint8_t { kStay, kRequeue, kGiveUp };
   Kind kind = Kind::kStay;
-  Strings nodes;  // to stay on
+  Strings nodes;  // the nodes to use, for kStay
 };
 
 // Chooses `needed` of the allocation's `nodes`. `can_replace` says that a requeued job would find other nodes

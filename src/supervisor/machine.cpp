@@ -45,7 +45,7 @@ void Machine::on(const Tick& /*tick*/) {
   if (monitoring == nullptr || now_ < monitoring->next_query) return;
   monitoring->next_query = kNever;
   ask(job() ? Query{AskSlurm::kIfEndTimeChanged, false, job()->end_time} : Query{AskSlurm::kBriefly});
-  // So the time of an attempt that dies without a word is still known, to a twentieth.
+  // These events tell to within 5 % how long an attempt ran, even if it dies without recording its end.
   if (now_ - attempt_.alive_at < (now_ - attempt_.began_at) / 20) return;
   attempt_.alive_at = now_;
   record(store::event::alive());
@@ -70,10 +70,10 @@ void Machine::on(const AttemptClaimed& event) {
   phase_ = Monitoring{kNever};
   if (event.is_resumable) on_resumable();
   if (!plan.is_in_place) {
-    // srun can wait without end for a node or for the controller.
+    // srun can wait forever for a node or for the controller.
     step_ = {.arrival_deadline = now_ + settings_.timing.arrival + std::chrono::seconds(30)};
     emit(StartJobStep{attempt_.number, plan.nodes, must_overlap_});
-  } else if (step_.is_idle()) {  // else it has broken in the meantime, which ends this attempt
+  } else if (step_.is_idle()) {  // otherwise the job step has just broken, which ends this attempt
     step_.ended.reset();
     emit(ToCoordinator{protocol::Begin{attempt_.number}});
   }
@@ -93,7 +93,7 @@ void Machine::on_resumable() {
 
 void Machine::on(const Signalled& event) {
   stop_.take_signal(event.signal);
-  if (stop_.evidence().insist && is<Monitoring>()) order_stop(/*at_once=*/true);
+  if (stop_.evidence().must_end_at_once && is<Monitoring>()) order_stop(/*at_once=*/true);
   on_signal();
 }
 
@@ -116,11 +116,10 @@ void Machine::ask(Query query) {
 void Machine::on(const Answer& answer) {
   wall_time_at_ = {now_, answer.wall_time};
   stop_.take_answer(answer);
-  if (answer.query.slurm != AskSlurm::kNo &&
-      std::exchange(is_controller_silent_, !answer.error.empty()) == answer.error.empty()) {
-    emit(answer.error.empty()
-             ? Note{"Slurm's controller answers again"}
-             : Note{"Slurm's controller does not answer: " + answer.error, /*is_warning=*/true});
+  const bool is_silent = !answer.error.empty();
+  if (answer.query.slurm != AskSlurm::kNo && std::exchange(is_controller_silent_, is_silent) != is_silent) {
+    emit(is_silent ? Note{"Slurm's controller does not answer: " + answer.error, /*is_warning=*/true}
+                   : Note{"Slurm's controller answers again"});
   }
   if (is<Monitoring>()) monitor(answer);  // first, so that its events do not wait behind the next query
   is_asking_ = false;

@@ -15,14 +15,14 @@
 namespace run::supervisor {
 
 struct Settings {
-  store::RunFolder folder;  // only to name it
+  store::RunFolder folder;  // only used in messages
   std::string label;
   std::string host;
   StopMonitor::Settings stop;
   Rules rules;
   plan::Timing timing;
   bool must_allow_requeue = false;    // once the program proves to be resumable
-  std::optional<Fault> set_up_fault;  // so no attempt can be made in this allocation
+  std::optional<Fault> set_up_fault;  // if set, no attempt can be made in this allocation
 };
 
 class Machine {
@@ -47,7 +47,7 @@ class Machine {
   struct Monitoring {
     Time next_query{};
   };
-  struct EndingJobStep {};  // whose workers were idle
+  struct EndingJobStep {};  // waits for a job step that cannot be used again to exit
   struct Deciding {};
   struct BackingOff {
     Time until{};
@@ -59,16 +59,16 @@ class Machine {
     int status = 0;
   };
 
-  // srun, or the local worker. With a node lost, srun may not return for minutes, so the coordinator's word
-  // ends an attempt, and srun is abandoned.
+  // The srun process, or the local worker. After a node is lost, srun may not return for minutes. So an
+  // attempt ends when the coordinator says so, and srun is then killed.
   struct JobStep {
     std::string coordinator;       // its host, once it has connected
     std::optional<Time> heard_at;  // while it is connected
     Time arrival_deadline = kNever;
-    Time deadline = kNever;  // to abandon it, or to kill it
+    Time deadline = kNever;  // when to send it SIGTERM, or SIGKILL if it has had SIGTERM
     bool was_abandoned = false;
     std::optional<Exit> exit;
-    Strings allocated_nodes;  // when it began
+    Strings allocated_nodes;  // the job's nodes when the job step began
 
     // What the coordinator has said of the current attempt.
     std::optional<protocol::Ended> ended;
@@ -81,7 +81,7 @@ class Machine {
 
   struct Attempt {
     int number = 0;
-    bool is_in_place = false;  // in the job step of the attempt before
+    bool is_in_place = false;  // it reuses the job step of the previous attempt
     Time began_at{};
     Time alive_at{};
     std::optional<int64_t> end_time;  // of the job, as it was last recorded
@@ -91,8 +91,8 @@ class Machine {
     bool has_checked_nodes = false;
     bool has_announced_restart = false;
     bool has_backed_off = false;
-    int failed_decisions = 0;  // for want of an answer from the controller
-    store::Attempt known;      // in case the disk has not taken its events
+    int failed_decisions = 0;  // tries that failed, as when the controller did not answer
+    store::Attempt known;      // a copy in memory, in case its events could not be written
   };
 
   template <typename... Phases>
@@ -147,14 +147,14 @@ class Machine {
   Attempt attempt_;
 
   bool is_asking_ = false;
-  std::optional<Query> next_query_;  // whose answer will replace that of the one under way
+  std::optional<Query> next_query_;  // sent after the query under way, whose answer it replaces
   bool is_controller_silent_ = false;
-  bool has_unexplained_signal_ = false;  // that came while an attempt was being claimed
+  bool has_unexplained_signal_ = false;  // a signal came while an attempt was being claimed
 
   bool is_first_attempt_ = true;
   bool is_resumable_ = false;
   bool must_overlap_ = false;
-  bool has_kept_folders_ = false;
+  bool has_kept_local_dirs_ = false;
   enum class EarlyRequeue : uint8_t { kNotTried, kUnderWay, kDone } early_requeue_ = EarlyRequeue::kNotTried;
 
   Time now_{};
@@ -163,7 +163,7 @@ class Machine {
   std::vector<Effect> effects_;
 };
 
-// What it means for the run that its workers ended so.
+// The outcome of an attempt whose workers exited in this way.
 store::Outcome outcome_of(const Exit& workers, bool told_to_end);
 
 }  // namespace run::supervisor

@@ -1,5 +1,5 @@
 // The supervisor while an attempt runs: it talks to the coordinator, stops the attempt when there is a reason
-// to, and sees to it that the job step ends.
+// to, and makes sure that the job step ends.
 
 #include <fmt/format.h>
 
@@ -14,15 +14,16 @@ using namespace std::chrono_literals;
 
 void Machine::on(const FromCoordinator& event) {
   const auto* arrival = std::get_if<protocol::Arrive>(&event.message);
-  if (arrival != nullptr ? !step_.coordinator.empty() : !step_.heard_at) return;  // it was given up
+  // Ignore a second coordinator, and one that already counts as lost.
+  if (arrival != nullptr ? !step_.coordinator.empty() : !step_.heard_at) return;
   step_.heard_at = now_;
   std::visit(Overloaded{[&](const protocol::Arrive& coordinator) {
                           step_.coordinator = coordinator.host;
                           emit(ToCoordinator{protocol::Arrive{.host = settings_.host}});
                           if (attempt_.stop_order) emit(ToCoordinator{*attempt_.stop_order});
-                          // A preemption that came before the workers did has signalled no one. If Slurm then
-                          // ends the job for good, that looks like a scancel, unless the preemption has been
-                          // seen.
+                          // A preemption that began before the workers started has signalled no one. If Slurm
+                          // later ends the job without a requeue, that would look like scancel. So ask the
+                          // controller now.
                           if (is_resumable_ && job() && !job()->may_requeue) on_signal();
                         },
                         [&](const protocol::Start&) { attempt_.known.began = true; },
@@ -54,8 +55,8 @@ void Machine::on_ended(const protocol::Ended& ended) {
 void Machine::release_workers(bool keep_local) {
   const int status = step_.ended.value_or(protocol::Ended{}).status;
   step_.ended = {status, /*can_restart=*/false};
-  has_kept_folders_ |= keep_local;
-  // A stop is no error, which srun would print it as.
+  has_kept_local_dirs_ |= keep_local;
+  // After a stop the workers exit with 0, since srun would print any other status as an error.
   emit(ToCoordinator{protocol::Finish{status == kExitInterrupted ? 0 : status, keep_local}});
   // The workers have nothing left to do, unless it is to remove their nodes' folders. A worker whose
   // connection has closed may not know it, and then kills its ranks only when its lease expires.
@@ -74,7 +75,7 @@ void Machine::lose_coordinator(const std::string& reason, bool was_silent) {
   if (was_released) return;
   const std::string detail = fmt::format("lost the coordinator on {}: {}", step_.coordinator, reason);
   emit(Note{detail});
-  has_kept_folders_ = true;
+  has_kept_local_dirs_ = true;
   // The workers have noticed by the time-out too, and have killed their ranks.
   abandon_after(was_silent ? 0s : settings_.timing.heartbeat);
   const Fault fault = was_silent ? diagnose::loss_of_node(step_.coordinator, detail)
@@ -98,7 +99,6 @@ void Machine::abandon_after(Duration wait) {
 // srun answers TERM by killing the tasks that it can reach.
 void Machine::on_job_step_deadline() {
   step_.deadline = kNever;
-
   const bool was_asked = std::exchange(step_.was_abandoned, true);
   emit(SignalJobStep{was_asked ? SIGKILL : SIGTERM});
   if (!was_asked) step_.deadline = now_ + 500ms;
@@ -120,9 +120,9 @@ void Machine::monitor(const Answer& answer) {
   const auto reason = stop_.reason();
   const bool is_overdue = allocation().job_id && now_ >= step_.arrival_deadline;
   if (reason) {
-    // After a plain scancel, the time that Slurm leaves is worth a checkpoint.
+    // After a plain scancel, the ranks use the time before Slurm kills them to save a checkpoint.
     const StopEvidence& evidence = stop_.evidence();
-    const bool at_once = evidence.insist || evidence.request.value_or(store::Request{}).cancel;
+    const bool at_once = evidence.must_end_at_once || evidence.request.value_or(store::Request{}).cancel;
     order_stop(at_once);
     if (std::exchange(attempt_.stop_cause, reason->cause) != reason->cause) {
       record(store::event::stopping(*reason));
@@ -144,8 +144,8 @@ void Machine::order_stop(bool at_once) {
   if (at_once) abandon_after(5s);  // the coordinator may be stuck on its disk
 }
 
-// srun answers TERM by killing its tasks outright, so a request to end goes to them through Slurm. Until the
-// coordinator has recorded which job step it is in, there are no ranks to spare.
+// On SIGTERM srun kills its tasks at once, so the workers are signalled through Slurm instead. If the
+// coordinator has not yet recorded its job step, no rank is running, and srun may be signalled directly.
 void Machine::stop_without_coordinator(const Answer& answer) {
   if (attempt_.has_signalled_workers) return;
   if (!answer.query.wants_history) return ask({AskSlurm::kNo, /*wants_history=*/true});
@@ -156,7 +156,8 @@ void Machine::stop_without_coordinator(const Answer& answer) {
   job_step ? emit(SignalWorkers{*job_step}) : emit(SignalJobStep{SIGTERM});
 }
 
-// Slurm is ending the job, and will kill this process if the ranks take long to save.
+// Requeues before the attempt has ended. Slurm is ending the job, and will kill this process if the ranks
+// take long to save.
 void Machine::requeue_early(const Answer& answer) {
   if (early_requeue_ != EarlyRequeue::kNotTried || stop_.evidence().is_requeued()) return;
   if (!answer.query.wants_history) return ask({AskSlurm::kNo, /*wants_history=*/true});

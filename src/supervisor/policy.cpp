@@ -16,23 +16,27 @@ using store::Action;
 using store::Attempt;
 using store::State;
 
-constexpr int kIdleAllocations = 2;
-constexpr int kExcuses = 10;  // the controller answered before each attempt, so by then it is something else
+constexpr int kMaxIdleAllocations = 2;  // that reach their time limit with no new checkpoint
+// The controller answered before each attempt. So if srun fails to reach it more often than this in a row,
+// the cause is something else, and the attempts count as failures.
+constexpr int kMaxControllerFailures = 10;
+
+bool has_cause(const Attempt& attempt, const char* name) {
+  return attempt.fault && attempt.fault->cause == name;
+}
 
 std::string stop_cause(const Attempt& attempt) {
   if (attempt.stop) return attempt.stop->cause;
-  return attempt.fault && attempt.fault->cause == cause::kInterrupted ? cause::kInterrupted : "";
+  return has_cause(attempt, cause::kInterrupted) ? cause::kInterrupted : "";
 }
 
-bool was_refused(const Attempt& attempt) {
-  return attempt.fault && attempt.fault->cause == cause::kAllocation;
-}
+bool was_refused(const Attempt& attempt) { return has_cause(attempt, cause::kAllocation); }
 
 // What has happened since the run last made progress.
 struct SinceProgress {
   int failures = 0;
-  int allocations = 0;  // that ran until their time limit
-  int unheard = 0;      // attempts in a row whose srun did not reach the controller
+  int allocations = 0;          // allocations that ran until their time limit
+  int controller_failures = 0;  // attempts in a row whose srun did not reach the controller
 };
 
 SinceProgress count_since_progress(std::span<const Attempt> attempts, const store::CheckpointProgress& now) {
@@ -48,10 +52,11 @@ SinceProgress count_since_progress(std::span<const Attempt> attempts, const stor
   for (size_t i = first; i < attempts.size(); ++i) {
     const Attempt& attempt = attempts[i];
     const Fault* failure = attempt.failure();
-    since.unheard = attempt.fault && attempt.fault->cause == cause::kController ? since.unheard + 1 : 0;
-    // One allocation that takes no step is Slurm's fault; a second in a row may be the run's.
-    const bool excused = was_refused(attempt) && (i == 0 || !was_refused(attempts[i - 1]));
-    if ((failure != nullptr && !excused) || attempt.first_cause() == nullptr || since.unheard > kExcuses)
+    since.controller_failures = has_cause(attempt, cause::kController) ? since.controller_failures + 1 : 0;
+    // The first allocation that refuses a job step is Slurm's fault. A second in a row may be the run's.
+    const bool is_slurms_fault = was_refused(attempt) && (i == 0 || !was_refused(attempts[i - 1]));
+    if ((failure != nullptr && !is_slurms_fault) || attempt.first_cause() == nullptr ||
+        since.controller_failures > kMaxControllerFailures)
       ++since.failures;
     const bool no_progress = last_progress == nullptr || !last_progress->shares_allocation(attempt);
     if (no_progress && stop_cause(attempt) == cause::kTimeLimit) ++since.allocations;
@@ -64,8 +69,9 @@ bool has_seen_checkpoint(std::span<const Attempt> attempts, const store::Checkpo
   return shows_one(now) || std::ranges::any_of(attempts, shows_one, &Attempt::progress);
 }
 
-// A wrong config or wrong data (status 2), or too little memory for one step, stay as they are.
-bool repeats_to_no_purpose(std::span<const Attempt> attempts) {
+// Whether the last two attempts failed in the same way, and a restart would not help: a wrong config or wrong
+// data (status 2), or too little memory at the same training step.
+bool is_permanent_failure(std::span<const Attempt> attempts) {
   if (attempts.size() < 2) return false;
   const Attempt& last = attempts.back();
   const Attempt& before = attempts[attempts.size() - 2];
@@ -79,13 +85,13 @@ bool repeats_to_no_purpose(std::span<const Attempt> attempts) {
   return now->cause == cause::kOom || (is_usage_error && has_same_start);
 }
 
-// A new job step has mended a failed restart in place, so this program needs one every time.
+// Whether a new job step has fixed a failed restart in place. The program then needs one for every restart.
 bool always_needs_new_job_step(std::span<const Attempt> attempts) {
-  const auto was_mended = [&](const Attempt& in_place, const Attempt& next) {
+  const auto was_fixed = [&](const Attempt& in_place, const Attempt& next) {
     return in_place.needs_new_job_step && in_place.fault && in_place.shares_allocation(attempts.back()) &&
            (next.last_step || !next.fault || !diagnose::are_of_one_kind(*in_place.fault, *next.fault));
   };
-  return std::ranges::adjacent_find(attempts, was_mended) != attempts.end();
+  return std::ranges::adjacent_find(attempts, was_fixed) != attempts.end();
 }
 
 bool can_restart_in_place(std::span<const Attempt> attempts, const BadNodes& bad) {
@@ -98,17 +104,16 @@ store::Verdict end(State state, std::string reason) { return {Action::kEnd, stat
 
 store::Verdict requeue(std::string reason) { return {Action::kRequeue, State::kPending, std::move(reason)}; }
 
-bool set_up_failed(const Attempt& attempt) { return attempt.fault && attempt.fault->cause == cause::kSetup; }
+bool set_up_failed(const Attempt& attempt) { return has_cause(attempt, cause::kSetup); }
 
-// Whether the cluster ended a program that is going to import the client, and has not yet got that far.
+// Whether the cluster ended a program that uses the client before the program could import it.
 bool was_interrupted_while_starting(const Attempt& attempt, const Rules& rules, const Situation& situation) {
-  const bool by_cluster =
-      stop_cause(attempt) == cause::kPreempted || (attempt.fault && attempt.fault->cause == cause::kNodeLost);
+  const bool by_cluster = stop_cause(attempt) == cause::kPreempted || has_cause(attempt, cause::kNodeLost);
   const std::chrono::duration<double> age(attempt.last_time - attempt.began_time.value_or(attempt.time));
   return situation.expects_client && by_cluster && (!rules.start_timeout || age < *rules.start_timeout);
 }
 
-// The verdict that holds whatever nodes and budget are left, if one does.
+// Returns the verdict if the run must end, no matter which nodes and how many restarts are left.
 std::optional<store::Verdict> final_verdict(const store::History& history, const Rules& rules,
                                             const Situation& situation) {
   const Attempt& last = history.attempts.back();
@@ -118,7 +123,7 @@ std::optional<store::Verdict> final_verdict(const store::History& history, const
   if (stop == cause::kCancelled) return end(State::kCancelled, detail);
   if (has({cause::kStopped, cause::kInterrupted, cause::kTotalTime}, stop))
     return end(State::kStopped, detail);
-  if (rules.fails_on_nan && last.fault && last.fault->cause == cause::kDiverged)
+  if (rules.fails_on_nan && has_cause(last, cause::kDiverged))
     return end(State::kFailed, "it is not restarted, since recovery.on_nan is fail");
   if (situation.requeued) return std::nullopt;
 
@@ -158,16 +163,17 @@ bool is_resumable(const store::History& history, const Rules& rules) {
 
 std::optional<store::Verdict> spent_budget(const store::History& history, const Rules& rules,
                                            const store::CheckpointProgress& progress) {
-  const SinceProgress since = count_since_progress(history.attempts_since_resume(), progress);
+  const auto attempts = history.attempts_since_resume();
+  const SinceProgress since = count_since_progress(attempts, progress);
   if (since.failures > rules.max_restarts) {
     return end(State::kFailed,
                fmt::format("it failed {} in a row with no new checkpoint, and recovery.max_restarts is {}",
                            count_of(since.failures, "time"), rules.max_restarts));
   }
-  if (since.failures >= 2 && repeats_to_no_purpose(history.attempts_since_resume()))
+  if (since.failures >= 2 && is_permanent_failure(attempts))
     return end(State::kFailed, "it failed twice in the same way, which another restart would not change");
-  if (since.allocations >= kIdleAllocations &&
-      (has_seen_checkpoint(history.attempts_since_resume(), progress) || !rules.on_trust)) {
+  if (since.allocations >= kMaxIdleAllocations &&
+      (has_seen_checkpoint(attempts, progress) || !rules.is_declared_resumable)) {
     return end(
         State::kFailed,
         "two whole allocations passed with no new checkpoint; raise resources.time or recovery.stop_margin, "
@@ -187,9 +193,9 @@ bool needs_new_job_step(const store::History& history, const store::CheckpointPr
       checkpoint::made_progress(attempts, progress))
     return false;
   const Attempt& before = attempts[attempts.size() - 2];
-  const bool failed_so_before =
+  const bool failed_same_way_before =
       before.fault && !before.last_step && diagnose::are_of_one_kind(*before.fault, *failure);
-  return !failed_so_before &&
+  return !failed_same_way_before &&
          (has({cause::kExit, cause::kHang}, failure->cause) || diagnose::is_program_error(*failure));
 }
 
@@ -198,48 +204,48 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
   const auto attempts = history.attempts_since_resume();
   const BadNodes bad = find_bad_nodes(attempts);
   Decision decision{.lost = bad.lost, .left_out = bad.left_out};
-  const auto so = [&](store::Verdict verdict) {
+  const auto decided = [&](store::Verdict verdict) {
     decision.verdict = std::move(verdict);
     return decision;
   };
-  if (const auto verdict = final_verdict(history, rules, situation)) return so(*verdict);
-  if (const auto verdict = spent_budget(history, rules, situation.progress)) return so(*verdict);
-  if (last.stop) return so(requeue(last.stop->detail));
-  if (was_refused(last)) return so(requeue("Slurm starts no step in this allocation"));
+  if (const auto verdict = final_verdict(history, rules, situation)) return decided(*verdict);
+  if (const auto verdict = spent_budget(history, rules, situation.progress)) return decided(*verdict);
+  if (last.stop) return decided(requeue(last.stop->detail));
+  if (was_refused(last)) return decided(requeue("Slurm refuses to start a job step in this allocation"));
   const std::string left_out = join(decision.left_out, ", ");
   if (!situation.can_restart || situation.requeued) {
-    return so(situation.own_job ? requeue("it cannot go on in this allocation")
-                                : end(State::kFailed, "it cannot go on in this allocation"));
+    return decided(situation.own_job ? requeue("it cannot go on in this allocation")
+                                     : end(State::kFailed, "it cannot go on in this allocation"));
   }
 
   const bool node_unfit = set_up_failed(last) && last.fault && last.fault->blame == Blame::kNode;
-  if (!last.job_id && node_unfit) return so(end(State::kFailed, "this machine cannot run it"));
+  if (!last.job_id && node_unfit) return decided(end(State::kFailed, "this machine cannot run it"));
   if (last.job_id) {
     const NodeChoice choice =
         choose_nodes(situation.nodes, rules.nodes, bad, situation.own_job, situation.can_replace);
     if (choice.kind == NodeChoice::Kind::kRequeue)
-      return so(requeue(left_out.empty() ? "the allocation has lost a node"
-                                         : "it needs another node in place of " + left_out));
+      return decided(requeue(left_out.empty() ? "the allocation has lost a node"
+                                              : "it needs another node in place of " + left_out));
     if (choice.kind == NodeChoice::Kind::kGiveUp ||
         (node_unfit && last.fault && has(choice.nodes, last.fault->host)))
-      return so(end(State::kFailed, "there is no node to take the place of " + left_out));
-    // Later versions of Slurm would move each job step to the least used nodes, away from what is set up
-    // there.
+      return decided(end(State::kFailed, "there is no node to take the place of " + left_out));
+    // Name the nodes, since newer versions of Slurm would move each job step to the least used nodes, away
+    // from the ones that are already set up.
     if (!bad.left_out.empty() || (situation.own_job && situation.nodes.size() > rules.nodes))
       decision.nodes = choice.nodes;
   }
   decision.is_in_place = situation.has_idle_workers && can_restart_in_place(attempts, bad);
   const SinceProgress since = count_since_progress(attempts, situation.progress);
   // The first restart is immediate.
-  const int waits = last.needs_new_job_step ? 0 : std::max(since.failures, since.unheard) - 1;
+  const int waits = last.needs_new_job_step ? 0 : std::max(since.failures, since.controller_failures) - 1;
   if (waits > 0) decision.delay = back_off(waits, std::chrono::minutes(1));
-  Strings idle = bad.left_out;
-  std::erase_if(idle, [&](const std::string& host) { return has(decision.nodes, host); });
+  Strings unused = bad.left_out;
+  std::erase_if(unused, [&](const std::string& host) { return has(decision.nodes, host); });
   if (last.needs_new_job_step)
-    return so({Action::kRestart, State::kRunning, "restart in a new job step, which does not count"});
-  return so({Action::kRestart, State::kRunning,
-             fmt::format("restart {} of {}{}", std::max(since.failures, 1), rules.max_restarts,
-                         idle.empty() ? "" : ", without " + join(idle, ", "))});
+    return decided({Action::kRestart, State::kRunning, "restart in a new job step, which does not count"});
+  return decided({Action::kRestart, State::kRunning,
+                  fmt::format("restart {} of {}{}", std::max(since.failures, 1), rules.max_restarts,
+                              unused.empty() ? "" : ", without " + join(unused, ", "))});
 }
 
 }  // namespace run::supervisor

@@ -11,10 +11,10 @@
 namespace run::supervisor {
 
 struct Rules {
-  std::optional<bool> resumable;  // nothing: if it uses the client
-  bool on_trust = false;          // the user says that it resumes, so its checkpoints may be out of sight
+  std::optional<bool> resumable;       // if unset, a program is resumable if it uses the client
+  bool is_declared_resumable = false;  // recovery.restart is true, so `run` may never see its checkpoints
   int max_restarts = 3;
-  size_t nodes = 1;  // that an attempt needs
+  size_t nodes = 1;  // how many an attempt needs
   std::optional<Duration> total_time;
   bool fails_on_nan = false;
   std::optional<Duration> start_timeout;
@@ -22,12 +22,12 @@ struct Rules {
   static Rules of(const config::Config& config);
 };
 
-// What the history cannot tell.
+// The facts that the policy needs and that are not in the history.
 struct Situation {
   store::CheckpointProgress progress;
-  Strings nodes;                  // that the allocation has now; none outside Slurm
-  bool own_job = false;           // so it can go back to the queue
-  bool requeued = false;          // Slurm has done that already
+  Strings nodes;                  // the allocation's current nodes; empty outside Slurm
+  bool own_job = false;           // the run has its own batch job, which can be requeued
+  bool requeued = false;          // Slurm has already requeued the job
   bool can_restart = true;        // within this allocation
   bool can_replace = true;        // the cluster has other nodes for those that are left out
   bool expects_client = false;    // the program's source shows that it will use the client
@@ -37,23 +37,23 @@ struct Situation {
 struct Decision {
   store::Verdict verdict;
   Duration delay{};          // before a restart
-  Strings nodes;             // to restart on; none if any will do
-  Strings lost;              // in this allocation
-  Strings left_out;          // those, and the ones that keep failing
+  Strings nodes;             // the nodes to restart on; empty if any may be used
+  Strings lost;              // the nodes that were lost in this allocation
+  Strings left_out;          // the lost nodes, and the nodes that keep failing
   bool is_in_place = false;  // the idle workers make the restart, with no new job step
 };
 
 bool is_resumable(const store::History& history, const Rules& rules);
 
-// The end of a run that has used up a budget, if it has.
+// Returns the verdict that ends the run, if it has used up its restarts, allocations or total time.
 std::optional<store::Verdict> spent_budget(const store::History& history, const Rules& rules,
                                            const store::CheckpointProgress& progress);
 
-// Whether the last attempt, which was restarted in place, may have failed for that reason: as an MPI program
-// does, which can start only once in a job step. Such an attempt does not count against the budget.
+// Whether the last attempt may have failed only because it was restarted in place. An MPI program, for
+// example, can start only once in a job step. Such an attempt does not count against recovery.max_restarts.
 bool needs_new_job_step(const store::History& history, const store::CheckpointProgress& progress);
 
-// What follows the history's last attempt.
+// Decides what happens after the history's last attempt.
 Decision decide(const store::History& history, const Rules& rules, const Situation& situation);
 
 }  // namespace run::supervisor

@@ -1,8 +1,6 @@
 #include "supervisor/program_source.hpp"
 
-#include "base/error.hpp"
 #include "plan/program.hpp"
-#include "store/run_info.hpp"
 
 namespace run::supervisor {
 
@@ -24,16 +22,6 @@ std::string read_program_source(const config::Config& config, const fs::path& wo
     }
   }
   return source;
-}
-
-bool expects_client(const Context& run) {
-  if (is_file(run.folder.not_attached())) return false;
-  try {
-    const fs::path work_dir = store::read_info(run.folder).work_dir(run.folder);
-    return plan::is_expected_to_resume(run.config, read_program_source(run.config, work_dir));
-  } catch (const Error&) {
-    return false;  // the run's folder is gone, which the caller deals with
-  }
 }
 
 }  // namespace run::supervisor

@@ -3,15 +3,15 @@
 #include "supervisor/job_access.hpp"
 #include "supervisor/policy.hpp"
 
-// The one way in which the supervisor learns what the run folder and Slurm's controller have to say.
+// The supervisor reads the run folder and asks Slurm's controller only through these queries.
 namespace run::supervisor {
 
-// A query in the midst of an attempt must not hold up a stop for long.
+// A query during an attempt must not delay a stop for long.
 constexpr Duration kBriefTimeout = std::chrono::seconds(4);
 
 enum class AskSlurm : uint8_t {
   kNo,
-  kIfEndTimeChanged,  // which costs the controller less; a preemption changes it too
+  kIfEndTimeChanged,  // cheaper for the controller; a preemption also changes the end time
   kBriefly,
   kPatiently,
 };
@@ -29,7 +29,7 @@ struct Answer {
   std::optional<slurm::JobState> job;  // if the controller was asked for it, and answered
   std::string error;                   // why it did not answer
 
-  // These only if the query wants the history.
+  // The rest is filled in only if the query wants the history.
   std::string folder_error;  // why it could not be read
   bool holds_run = true;
   store::History history;

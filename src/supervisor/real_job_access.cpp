@@ -3,9 +3,11 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "checkpoint/read_progress.hpp"
+#include "plan/program.hpp"
 #include "plan/rank.hpp"
 #include "runs/in_use.hpp"
 #include "runs/notify.hpp"
+#include "store/run_info.hpp"
 #include "supervisor/program_source.hpp"
 
 namespace run::supervisor {
@@ -59,7 +61,15 @@ store::CheckpointProgress RealJobAccess::progress(const store::History& history)
       run_.folder, glob ? std::optional(checkpoint::Pattern(run_.folder, *glob)) : std::nullopt, history);
 }
 
-bool RealJobAccess::expects_client() { return supervisor::expects_client(run_); }
+bool RealJobAccess::expects_client() {
+  if (is_file(run_.folder.not_attached())) return false;
+  try {
+    const fs::path work_dir = store::read_info(run_.folder).work_dir(run_.folder);
+    return plan::is_expected_to_resume(run_.config, read_program_source(run_.config, work_dir));
+  } catch (const Error&) {
+    return false;  // the run's folder is gone, which the caller deals with
+  }
+}
 
 int RealJobAccess::begin_attempt() {
   const store::History before = history();

@@ -35,7 +35,8 @@ class RealJobAccess final : public JobAccess {
   void record(const store::Event& event) override;
   void end_run(const store::Verdict& verdict) override;
 
-  // Claims the first attempt of this process, and returns its number. Throws if another is at work.
+  // Claims the first attempt of this process, and returns its number. Throws if another process is running
+  // one.
   int begin_attempt();
   // Submits the run's script again, as a launch that keeps its budgets and waits for the runs in `after`.
   FollowUp submit_again(const Strings& options, const Strings& after);

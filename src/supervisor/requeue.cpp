@@ -38,7 +38,7 @@ bool try_requeue(JobAccess& access, const slurm::JobState& job) {
   try {
     access.requeue(/*only_if_running=*/job.is_running());
   } catch (const Error&) {
-    refused = true;  // or done, and the answer was lost
+    refused = true;  // or Slurm did requeue the job, and its answer was lost
   }
   const slurm::JobState after = access.job_state(kCallTimeout);
   if (after.restarts > job.restarts) return true;
@@ -69,12 +69,12 @@ Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
   return excluded;
 }
 
-// Not knowing where else the job could run must not keep it from going back to the queue.
+// If Slurm cannot say where else the job could run, the job is still requeued, with no nodes added.
 Strings exclusions_for(JobAccess& access, const Strings& unwanted) {
   try {
     return exclusions(access.placement(), unwanted);
   } catch (const Error& error) {
-    warn("cannot tell which nodes the job can do without: {}", error.what());
+    warn("cannot tell which nodes can be excluded from the job: {}", error.what());
     return {};
   }
 }
@@ -89,7 +89,7 @@ void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& 
   note("back to the queue: {}", decision.verdict.reason);
   if (job.restarts == life && !try_requeue(access, job)) return follow_up(access, job, excluded);
   try {
-    // Only a pending job takes this.
+    // Slurm accepts this setting only for a pending job.
     if (!excluded.empty()) access.update("ExcNodeList=" + join(excluded, ","), kCallTimeout);
   } catch (const Error& error) {
     warn("cannot keep the job off {}: {}", join(decision.left_out, ", "), error.what());
@@ -109,14 +109,14 @@ std::optional<int> refuse_to_start(JobAccess& access, const Rules& rules) {
   const store::Attempt last = history.attempts.back();
   if (!last.batch || !last.supervised || last.job_id != job_id) return std::nullopt;
   if (const auto state = last.final_state()) {
-    note("the run is {} already; `run resume` takes it up again", name_of(*state));
+    note("the run is already {}; `run resume` continues it", name_of(*state));
     return exit_status_of(*state);
   }
   if (last.verdict) return std::nullopt;
   // The supervisor of the last allocation made no decision, so it has not checked the budget either.
   if (!last.stop && (!last.fault || last.fault->cause == cause::kInterrupted)) {
-    access.claim_takeover(
-        last.number, diagnose::loss_of_supervisor(last.node, "it left no word, and Slurm requeued the job"));
+    access.claim_takeover(last.number, diagnose::loss_of_supervisor(
+                                           last.node, "it recorded no reason, and Slurm requeued the job"));
     history = access.history();
   }
   const auto verdict = spent_budget(history, rules, access.progress(history));

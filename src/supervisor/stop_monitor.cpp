@@ -5,23 +5,23 @@
 #include "base/signals.hpp"
 
 namespace run::supervisor {
-namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-}  // namespace
-
 std::optional<Fault> StopMonitor::reason() {
   const auto now = reason_to_stop(evidence_);
-  // A cancel is final, and a requeue is mostly our own answer to the earlier reason.
-  const bool stands = reason_ && (!now || reason_->cause == cause::kCancelled ||
-                                  (now->cause == cause::kRequeued && reason_->cause != cause::kInterrupted));
-  if (!stands) reason_ = now;
+  // Keep the earlier reason if it is a cancellation, which is final, or if the new one is a requeue, which is
+  // usually our own response to the earlier reason.
+  const bool keeps_earlier =
+      reason_ && (!now || reason_->cause == cause::kCancelled ||
+                  (now->cause == cause::kRequeued && reason_->cause != cause::kInterrupted));
+  if (!keeps_earlier) reason_ = now;
   return reason_;
 }
 
 bool StopMonitor::is_told_to_end() const {
-  return evidence_.request || evidence_.insist || (evidence_.signal != 0 && !settings_.allocation.batch);
+  return evidence_.request || evidence_.must_end_at_once ||
+         (evidence_.signal != 0 && !settings_.allocation.batch);
 }
 
 bool StopMonitor::is_warning(int signal) const {
@@ -30,7 +30,8 @@ bool StopMonitor::is_warning(int signal) const {
 
 void StopMonitor::take_signal(int signal) {
   if (is_warning(signal)) return take_workers_signal(signal);
-  evidence_.insist |= signal == SIGQUIT || (signal == SIGINT && std::exchange(was_interrupted_, true));
+  evidence_.must_end_at_once |=
+      signal == SIGQUIT || (signal == SIGINT && std::exchange(was_interrupted_, true));
   evidence_.signal = signal;
 }
 

@@ -11,8 +11,8 @@ class StopMonitor {
   struct Settings {
     store::Allocation allocation;
     int launch = 0;
-    int warning_signal = 0;  // that the job asks Slurm for, or 0
-    Duration margin{};       // before the time limit
+    int warning_signal = 0;  // the signal that the job requests with sbatch's --signal, or 0
+    Duration margin{};       // how long before the time limit to stop
     std::optional<Duration> total_time;
   };
 
@@ -21,7 +21,7 @@ class StopMonitor {
 
   const StopEvidence& evidence() const { return evidence_; }
   std::optional<Fault> reason();
-  // Whether the user wants the run to end, so that Slurm has no say.
+  // Whether the user wants the run to end, whatever Slurm says.
   bool is_told_to_end() const;
 
   void take_signal(int signal);
@@ -29,10 +29,10 @@ class StopMonitor {
   void take_answer(const Answer& answer);
   // Only a program that can resume is stopped early.
   void set_resumable() { is_resumable_ = true; }
-  // When the run would have begun, had it never paused.
+  // Sets the time at which the run would have begun if it had run without a break.
   void set_start(double wall_time) { began_ = wall_time; }
 
-  // Until the next limit comes near, or else a minute.
+  // Returns the time until the run must stop for a time limit, but at most a minute.
   Duration until_next_query(double wall_time) const;
 
  private:

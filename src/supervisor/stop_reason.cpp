@@ -11,8 +11,8 @@ Fault because(const char* cause, std::string detail) { return {.cause = cause, .
 
 Fault preemption() { return because(cause::kPreempted, "the job was preempted"); }
 
-// While a job is COMPLETING, Slurm does not show the state that it will end in. What is not known to be
-// something else is a cancellation, which must never be undone.
+// While a job is COMPLETING, Slurm does not show its final state. An end with no other known reason counts as
+// a cancellation, since a cancelled job must never be requeued.
 Fault reason_for_end(const slurm::JobState& job, const std::optional<int64_t>& grace_end) {
   if (is_preempted(job)) {
     const int64_t due = grace_end.value_or(job.preempt_time.value_or(0));
@@ -29,7 +29,7 @@ Fault reason_for_end(const slurm::JobState& job, const std::optional<int64_t>& g
 }  // namespace
 
 bool is_preempted(const slurm::JobState& job) {
-  // The time may be left over from an earlier life.
+  // The preemption time may be left over from before a requeue.
   return job.preempt_time && (!job.is_running() || job.preempt_time >= job.start_time);
 }
 
@@ -38,7 +38,7 @@ std::optional<Fault> reason_to_stop(const StopEvidence& evidence) {
     return evidence.request->cancel ? because(cause::kCancelled, "it was ended by `run cancel`")
                                     : because(cause::kStopped, "it was stopped by `run stop`");
   }
-  if (evidence.insist) return because(cause::kCancelled, "it was told to end at once");
+  if (evidence.must_end_at_once) return because(cause::kCancelled, "it was told to end at once");
   if (const auto& job = evidence.job) {
     if (evidence.is_requeued() && job->name != "CANCELLED")
       return is_preempted(*job) ? preemption()

@@ -7,18 +7,19 @@
 #include "slurm/controller.hpp"
 #include "store/history.hpp"
 
-// Why an attempt must stop. A signal does not tell: Slurm sends the same one for every reason.
+// Finds out why an attempt must stop. The signal alone does not tell, since Slurm sends the same one for
+// every reason.
 namespace run::supervisor {
 
 struct StopEvidence {
   std::optional<store::Request> request;
-  int signal = 0;       // that the supervisor got
-  bool insist = false;  // a second Ctrl-C
-  bool warned = false;  // by the signal that sbatch's --signal asks for
+  int signal = 0;                 // the signal that the supervisor received
+  bool must_end_at_once = false;  // SIGQUIT, or a second Ctrl-C
+  bool warned = false;            // the signal that sbatch's --signal asks for has come
 
   std::optional<slurm::JobState> job;
   int life = 0;                      // how often the job had been requeued when this allocation began
-  std::optional<int64_t> grace_end;  // of a preemption that was seen while the job still ran
+  std::optional<int64_t> grace_end;  // end of the grace time, if a preemption was seen while the job ran
 
   bool near_time_limit = false;
   bool near_total_time = false;
@@ -30,7 +31,7 @@ bool is_preempted(const slurm::JobState& job);
 
 std::optional<Fault> reason_to_stop(const StopEvidence& evidence);
 
-// How long before a limit to stop: short limits must leave time to train.
+// How long before a time limit to stop. It is at most a third of the limit, to leave time for training.
 Duration margin_for(Duration limit, Duration wanted);
 
 }  // namespace run::supervisor

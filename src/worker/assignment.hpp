@@ -23,7 +23,7 @@ struct Assignment {
   }
 };
 
-// The first task on the job step's first node does, wherever rank 0 is.
+// The coordinator runs in the first task on the job step's first node, which need not have rank 0.
 inline bool hosts_coordinator(const layout::Layout& task) {
   const bool in_job_step = task.launcher == layout::Launcher::kSlurm;
   return in_job_step ? task.node_rank == 0 && task.local_rank == 0 : task.rank == 0;

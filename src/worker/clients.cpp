@@ -25,8 +25,8 @@ std::string line_of(const protocol::Decision& decision) {
                   {"stop", decision.stop}});
 }
 
-// A few short lines wait for a rank at any time, so the socket always has room.
-void say(const Fd& socket, const std::string& lines) {
+// Only a few short lines are ever queued for a rank, so the socket always has room.
+void send_lines(const Fd& socket, const std::string& lines) {
   send(socket.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
 }
 
@@ -38,8 +38,8 @@ Clients::Clients(Loop& loop, std::string host, Handlers handlers)
       handlers_(std::move(handlers)),
       address_("run-" + random_hex(12)) {}
 
-void Clients::open(Terms terms) {
-  terms_ = std::move(terms);
+void Clients::open(Options options) {
+  options_ = std::move(options);
   listener_ = listen_locally(address_);
   acceptor_.emplace(loop_, listener_, [this](Fd socket) { admit(std::move(socket)); });
 }
@@ -60,7 +60,7 @@ bool Clients::read_from(uint64_t id) {
   const ssize_t count = recv(client.socket.get(), buffer.data(), buffer.size(), 0);
   if (count < 0 && errno == EAGAIN) return false;
   if (count <= 0 || client.inbox.size() > kLongestLine) {
-    if (client.owes_goodbye && client.calls > 0) lost_steppers_.insert(client.rank);
+    if (client.owes_goodbye && client.calls > 0) dead_step_ranks_.insert(client.rank);
     clients_.erase(found);
     return false;
   }
@@ -79,7 +79,7 @@ bool Clients::read_from(uint64_t id) {
 }
 
 void Clients::drain() {
-  // More than a socket holds, and yet an end if a rank never pauses.
+  // This is enough to empty a socket, and still ends the loop if a rank never stops sending.
   constexpr int kReads = 64;
   const auto keys = std::views::keys(clients_);
   for (const uint64_t id : std::vector(keys.begin(), keys.end())) {
@@ -89,7 +89,7 @@ void Clients::drain() {
 
 void Clients::handle(Client& client, const Json& message) {
   const std::string type = message.at("type");
-  client.stirred = true;
+  client.was_active = true;
   if (type == "step") {
     on_step(client, message.at("step"));
   } else if (type == "log") {
@@ -114,8 +114,8 @@ void Clients::handle(Client& client, const Json& message) {
     on_failed_save(client, message);
   } else if (type == "busy") {
     client.busy = Duration(std::llround(std::clamp(message.at("seconds").get<double>(), 0.0, 1e9) * 1000));
-    stir(client.rank);
-    handlers_.news();
+    mark_active(client.rank);
+    handlers_.changed();
   }
 }
 
@@ -124,20 +124,20 @@ void Clients::greet(Client& client, const Json& hello) {
   client.world = hello.at("world");
   client.steps = hello.at("steps");
   client.owes_goodbye = hello.value("says_goodbye", false);
-  lost_steppers_.erase(client.rank);
+  dead_step_ranks_.erase(client.rank);
   if (const auto step = find_field<int64_t>(hello, "saving")) {
     client.repeat = next_repeat(client.rank, *step);
     on_saving(client, *step);
   }
   std::string lines = line_of({{"type", "welcome"},
-                               {"every", terms_.every},
-                               {"staging", checkpoint::staging_prefix(terms_.attempt, client.repeat)},
-                               {"run_id", terms_.attempt.run_id}});
+                               {"every", options_.every},
+                               {"staging", checkpoint::staging_prefix(options_.attempt, client.repeat)},
+                               {"run_id", options_.attempt.run_id}});
   if (client.steps && decision_) lines += line_of(*decision_);
   if (client.steps && fenced_) lines += fence_line();
-  // First, so that the coordinator knows even if the rank fails right away.
-  if (!std::exchange(greeted_, true)) handlers_.news();
-  say(client.socket, lines);
+  // Report this before answering, so that the coordinator knows of the client even if the rank fails at once.
+  if (!std::exchange(has_client_, true)) handlers_.changed();
+  send_lines(client.socket, lines);
 }
 
 void Clients::on_step(Client& client, int64_t step) {
@@ -146,10 +146,11 @@ void Clients::on_step(Client& client, int64_t step) {
   told_to_stop_ |= decision_ && decision_->stop && client.calls >= decision_->call;
   if (first_step_) return;
   first_step_ = step;
-  handlers_.news();
+  handlers_.changed();
 }
 
-// Every rank arrives at the same count, since all take part in every save and hear of every commit.
+// Numbers the saves of one step. All ranks get the same number, since each takes part in every save and is
+// told of every commit.
 int Clients::next_repeat(int rank, int64_t step) const {
   const auto is_taken = [&](int repeat) {
     return committed_.contains({step, repeat}) ||
@@ -168,8 +169,8 @@ void Clients::on_saving(Client& client, int64_t step) {
   for (const Client& other : std::views::values(clients_)) {
     if (other.rank == client.rank) client.steps_made = std::max(client.steps_made, other.calls);
   }
-  stir(client.rank);
-  if (first) handlers_.news();
+  mark_active(client.rank);
+  if (first) handlers_.changed();
 }
 
 void Clients::on_saved(Client& client, int64_t step, const Json& message) {
@@ -187,18 +188,18 @@ void Clients::on_failed_save(const Client& client, const Json& message) {
                          .host = host_,
                          .detail = fmt::format("rank {} on {} could not save step {}: {}", client.rank, host_,
                                                client.saving.value_or(0), message.value("error", "")),
-                         .log = terms_.attempt.folder.rank_log(client.rank).filename(),
+                         .log = options_.attempt.folder.rank_log(client.rank).filename(),
                          .step = client.saving},
                         message.value("trace", "")));
 }
 
-void Clients::stir(int rank) {
-  for (Client& client : std::views::values(clients_)) client.stirred |= client.rank == rank;
+void Clients::mark_active(int rank) {
+  for (Client& client : std::views::values(clients_)) client.was_active |= client.rank == rank;
 }
 
 protocol::Heartbeat Clients::tick(Duration elapsed) {
   for (Client& client : std::views::values(clients_)) {
-    client.quiet = std::exchange(client.stirred, false) ? Duration::zero() : client.quiet + elapsed;
+    client.quiet = std::exchange(client.was_active, false) ? Duration::zero() : client.quiet + elapsed;
     client.busy = std::max(Duration::zero(), client.busy - elapsed);
   }
   protocol::Heartbeat now = heartbeat();
@@ -209,7 +210,7 @@ protocol::Heartbeat Clients::tick(Duration elapsed) {
 protocol::Passed Clients::fence(const std::vector<int>& ranks) {
   fenced_ = true;
   for (const Client& client : std::views::values(clients_)) {
-    if (client.steps) say(client.socket, fence_line());
+    if (client.steps) send_lines(client.socket, fence_line());
   }
   drain();
   protocol::Passed passed;
@@ -218,7 +219,7 @@ protocol::Passed Clients::fence(const std::vector<int>& ranks) {
     passed.calls = std::max(passed.calls, client.calls);
     if (client.calls > 0) ++stepping;
   }
-  // By count, since a program that starts its own ranks numbers them in its own way.
+  // Compare counts and not rank numbers, since a program that starts its own ranks numbers them differently.
   const auto idle = std::ranges::find_if(ranks, [&](int rank) { return !steps_.contains(rank); });
   if (stepping < ranks.size() && idle != ranks.end()) passed.idle = *idle;
   return passed;
@@ -229,7 +230,7 @@ void Clients::decide(const protocol::Decision& decision) {
   decision_ = decision;
   for (const Client& client : std::views::values(clients_)) {
     if (!client.steps) continue;
-    say(client.socket, line_of(decision));
+    send_lines(client.socket, line_of(decision));
     told_to_stop_ |= decision.stop && client.calls >= decision.call;
   }
 }
@@ -239,7 +240,7 @@ void Clients::answer(const protocol::Latest& latest) {
   for (Client& client : std::views::values(clients_)) {
     if (client.awaits != Awaits::kLatest) continue;
     client.awaits = Awaits::kNothing;
-    say(client.socket, line_of({{"type", "latest"}, {"step", or_null(latest.step)}, {"path", path}}));
+    send_lines(client.socket, line_of({{"type", "latest"}, {"step", or_null(latest.step)}, {"path", path}}));
   }
 }
 
@@ -251,20 +252,20 @@ void Clients::answer(const protocol::Committed& committed) {
       continue;
     client.awaits = Awaits::kNothing;
     client.saving.reset();
-    stir(client.rank);
-    say(client.socket, line_of({{"type", "committed"}}));
+    mark_active(client.rank);
+    send_lines(client.socket, line_of({{"type", "committed"}}));
   }
 }
 
 protocol::Heartbeat Clients::heartbeat() const {
   protocol::Heartbeat heartbeat{
-      .client = greeted_, .first_step = first_step_, .lost_stepper = !lost_steppers_.empty()};
+      .client = has_client_, .first_step = first_step_, .step_process_died = !dead_step_ranks_.empty()};
   for (const int64_t step : std::views::values(steps_))
     heartbeat.step = std::max(heartbeat.step.value_or(step), step);
   for (const Client& client : std::views::values(clients_)) {
     if (client.calls > 0)
       heartbeat.quiet_ms =
-          std::max(heartbeat.quiet_ms.value_or(0), client.stirred ? 0 : client.quiet.count());
+          std::max(heartbeat.quiet_ms.value_or(0), client.was_active ? 0 : client.quiet.count());
     heartbeat.busy |= client.busy > Duration::zero();
     if (client.saving) heartbeat.saving_step = client.saving;
     heartbeat.saving |= client.saving && client.awaits != Awaits::kCommit;
@@ -272,8 +273,6 @@ protocol::Heartbeat Clients::heartbeat() const {
 
   return heartbeat;
 }
-
-bool Clients::were_told_to_stop() const { return told_to_stop_; }
 
 std::optional<int64_t> Clients::step_of(int rank) const {
   const auto found = steps_.find(rank);

@@ -12,29 +12,28 @@
 
 namespace run::worker {
 
-// The worker's side of the talk with its ranks, which protocol/client.hpp describes.
+// The worker's side of the protocol with its ranks, which protocol/client.hpp describes.
 class Clients {
  public:
-  struct Terms {
+  struct Options {
     store::AttemptRef attempt;
     int64_t every = 0;  // steps between checkpoints
   };
   struct Handlers {
     std::function<void(const protocol::Message&)> to_coordinator;
-    std::function<void()> news;  // something that the coordinator should not wait for the next pulse to hear
+    std::function<void()> changed;  // asks for a heartbeat at once, since something has changed
   };
 
   Clients(Loop& loop, std::string host, Handlers handlers);
   Clients(const Clients&) = delete;
   Clients& operator=(const Clients&) = delete;
-  ~Clients() = default;
 
   const std::string& address() const { return address_; }
-  void open(Terms terms);
+  void open(Options options);
 
-  // Takes in all that the ranks have sent.
+  // Reads and handles everything that the ranks have sent so far.
   void drain();
-  // Returns the pulse for the time that has passed.
+  // Advances the ranks' timers by `elapsed`, and returns the heartbeat to send.
   protocol::Heartbeat tick(Duration elapsed);
 
   // `ranks` are those that still run.
@@ -44,8 +43,9 @@ class Clients {
   void answer(const protocol::Committed& committed);
 
   protocol::Heartbeat heartbeat() const;
-  bool were_told_to_stop() const;
-  // Whether a rank has done all that a stop asks of it, which it can only have done together with the others.
+  bool were_told_to_stop() const { return told_to_stop_; }
+  // Whether a rank has reported that its stop is complete. It can only have got there together with all
+  // others.
   bool have_stopped() const { return has_stopped_; }
   std::optional<int64_t> step_of(int rank) const;
   void fill_in(protocol::RankReport& report) const;
@@ -63,16 +63,16 @@ class Clients {
     bool owes_goodbye = false;
     int64_t calls = 0;
     Duration quiet{};
-    bool stirred = true;  // since the last tick
-    Duration busy{};      // what is left of it
+    bool was_active = true;  // since the last tick
+    Duration busy{};         // what is left of the time that it declared as busy
     std::optional<int64_t> saving;
-    int repeat = 0;          // of that step
+    int repeat = 0;          // which save of that step this is
     int64_t steps_made = 0;  // by its rank, when the save began
     Awaits awaits = Awaits::kNothing;
   };
 
   void admit(Fd socket);
-  bool read_from(uint64_t id);  // false once there is nothing more
+  bool read_from(uint64_t id);  // returns false if there is nothing more to read
   void handle(Client& client, const Json& message);
   void greet(Client& client, const Json& hello);
   void on_step(Client& client, int64_t step);
@@ -80,27 +80,27 @@ class Clients {
   void on_saving(Client& client, int64_t step);
   void on_saved(Client& client, int64_t step, const Json& message);
   void on_failed_save(const Client& client, const Json& message);
-  void stir(int rank);
+  void mark_active(int rank);
 
   Loop& loop_;
   std::string host_;
   Handlers handlers_;
   std::string address_;
-  Terms terms_;
+  Options options_;
   Fd listener_;
   std::optional<Acceptor> acceptor_;
   std::map<uint64_t, Client> clients_;
   uint64_t next_id_ = 0;
 
-  bool greeted_ = false;
+  bool has_client_ = false;
   bool logged_ = false;  // since the last tick
   bool fenced_ = false;
   bool told_to_stop_ = false;
   bool has_stopped_ = false;
   std::optional<protocol::Decision> decision_;
   std::optional<int64_t> first_step_;
-  std::map<int, int64_t> steps_;  // by rank
-  std::set<int> lost_steppers_;   // ranks
+  std::map<int, int64_t> steps_;   // by rank
+  std::set<int> dead_step_ranks_;  // the ranks whose training process has died
   std::set<checkpoint::SaveId> committed_;
 };
 

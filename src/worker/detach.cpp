@@ -13,33 +13,33 @@
 #include "base/signals.hpp"
 #include "base/socket.hpp"
 
-// The task and the keeper talk in single bytes: signals one way, and the worker's status the other.
+// The task sends signals to the keeper, and the keeper sends the worker's exit status back, each as one byte.
 namespace run::worker {
 namespace {
 
 constexpr int kKilled = 128 + SIGKILL;
 
-void put(const Fd& line, int value) {
+void send_byte(const Fd& channel, int value) {
   const auto byte = static_cast<unsigned char>(value);
-  send(line.get(), &byte, 1, MSG_NOSIGNAL);
+  send(channel.get(), &byte, 1, MSG_NOSIGNAL);
 }
 
-// Hands over signals and bytes until a handler returns a status, or the other end is gone.
-int relay(const Signals& signals, const Fd& line, const std::function<std::optional<int>(int)>& on_signal,
+// Passes signals and received bytes to the handlers, until one returns a status or the other end is gone.
+int relay(const Signals& signals, const Fd& channel, const std::function<std::optional<int>(int)>& on_signal,
           const std::function<std::optional<int>(int)>& on_byte) {
   std::optional<int> status;
   while (!status) {
-    std::array<pollfd, 2> polled{{{signals.fd(), POLLIN, 0}, {line.get(), POLLIN, 0}}};
+    std::array<pollfd, 2> polled{{{signals.fd(), POLLIN, 0}, {channel.get(), POLLIN, 0}}};
     poll(polled.data(), polled.size(), -1);
     if (const auto signal = signals.next()) status = on_signal(*signal);
     if (status || polled[1].revents == 0) continue;
     unsigned char byte = 0;
-    status = read(line.get(), &byte, 1) == 1 ? on_byte(byte) : kKilled;
+    status = read(channel.get(), &byte, 1) == 1 ? on_byte(byte) : kKilled;
   }
   return *status;
 }
 
-int keep(pid_t worker, const Signals& signals, const Fd& line) {
+int run_keeper(pid_t worker, const Signals& signals, const Fd& channel) {
   bool suspended = false;
   const auto on_signal = [&](int /*signal*/) -> std::optional<int> {
     while (const auto child = reap()) {
@@ -58,7 +58,7 @@ int keep(pid_t worker, const Signals& signals, const Fd& line) {
     }
     return std::nullopt;
   };
-  const int status = relay(signals, line, on_signal, on_byte);
+  const int status = relay(signals, channel, on_signal, on_byte);
   kill_descendants();
   return status;
 }
@@ -78,18 +78,18 @@ bool is_in_slurm_cgroup() {
 
 std::optional<int> detach_from_task() {
   const Signals signals = Signals::for_parent({SIGTSTP, SIGCONT});
-  auto [near, far] = socket_pair();
+  auto [task_end, keeper_end] = socket_pair();
   if (const pid_t middle = must_fork(); middle > 0) {
-    far.reset();
+    keeper_end.reset();
     waitpid(middle, nullptr, 0);
-    const auto pass_on = [&line = near](int signal) -> std::optional<int> {
-      if (signal != SIGCHLD) put(line, signal);
-      while (reap()) continue;  // what a wrapper script left us
+    const auto pass_on = [&channel = task_end](int signal) -> std::optional<int> {
+      if (signal != SIGCHLD) send_byte(channel, signal);
+      while (reap()) continue;  // children inherited from a wrapper script
       return std::nullopt;
     };
-    return relay(signals, near, pass_on, [](int status) { return status; });
+    return relay(signals, task_end, pass_on, [](int status) { return status; });
   }
-  near.reset();
+  task_end.reset();
   if (must_fork() > 0) _exit(0);
   setsid();
   adopt_orphans();
@@ -98,7 +98,7 @@ std::optional<int> detach_from_task() {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     return std::nullopt;
   }
-  put(far, keep(worker, signals, far));
+  send_byte(keeper_end, run_keeper(worker, signals, keeper_end));
   _exit(0);
 }
 

@@ -13,8 +13,8 @@ namespace run::worker {
 // Whether Slurm tracks this process by a control group, and so signals only the task itself.
 bool is_in_slurm_cgroup();
 
-// Returns twice: with nothing in the process that is to be the worker, and with the status to exit with in
-// the task.
+// Forks. In the process that becomes the worker, it returns nothing. In the task, it returns the status to
+// exit with, once the worker has ended.
 std::optional<int> detach_from_task();
 
 }  // namespace run::worker

@@ -118,7 +118,7 @@ class Driver {
   }
 
   const Assignment& job_;
-  Signals signals_ = Signals::for_parent();  // before any thread starts, so that all hold them back
+  Signals signals_ = Signals::for_parent();  // created before any thread, so that all block them
   Loop loop_;
   MasterPort master_port_;
   Settings settings_;
@@ -137,6 +137,7 @@ Outcome run_worker(const Assignment& assignment) { return Driver(assignment).run
 
 void tidy_node(const Assignment& assignment) {
   if (const auto supervisor = assignment.supervisor()) {
+    // The owner's destructor removes the folder.
     const LocalDir removed(supervisor->secret, layout::host_of(assignment.task), /*owner=*/true,
                            assignment.env);
   }

@@ -7,13 +7,13 @@ namespace run::worker {
 
 struct Outcome {
   Result worker;
-  bool lost_supervisor = false;  // this task hosted the coordinator, which did
+  bool lost_supervisor = false;  // this task hosted the coordinator, and that lost its supervisor
 };
 
 // Runs one task of a job step: its worker, and on the first task the coordinator too.
 Outcome run_worker(const Assignment& assignment);
 
-// Removes the node's folder, which a failed attempt has kept for a job step that did not come.
+// Removes the node's scratch folder, which a failed attempt kept for a later job step that never started.
 void tidy_node(const Assignment& assignment);
 
 }  // namespace run::worker

@@ -10,7 +10,7 @@
 namespace run::worker {
 namespace {
 
-// TMPDIR may have come along from the login node, and name nothing here.
+// TMPDIR may be inherited from the login node, and not exist on this node.
 fs::path scratch_root(const Env& env) {
   for (const char* name : {"SLURM_TMPDIR", "TMPDIR"}) {
     const auto dir = lookup(env, name);
@@ -26,9 +26,8 @@ LocalDir::LocalDir(const std::string& secret, const std::string& node, bool owne
       owned_(owner) {
   create_dir(path_, 0700);
   struct stat info{};
-  if (lstat(path_.c_str(), &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid()) {
-    throw Error(path_.string() + " is someone else's", "set TMPDIR to a folder of your own");
-  }
+  if (lstat(path_.c_str(), &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid())
+    throw Error(path_.string() + " is not a folder that you own", "set TMPDIR to a folder of your own");
 }
 
 LocalDir::~LocalDir() {

@@ -15,7 +15,7 @@ struct Settings {
   protocol::Arrive arrival;
   std::optional<Fault> problem;  // why this worker cannot take part, to report once it has arrived
   plan::Timing timing;
-  std::optional<bool> resumable;  // nothing: if the program uses the client
+  std::optional<bool> resumable;  // if unset, a program is resumable if it uses the client
 };
 
 struct Connected {};
@@ -43,16 +43,16 @@ struct TakeHeartbeat {
 struct PassSignal {
   int signal = 0;
 };
-// Prints the error that the worker ends with, which is the only trace that it can leave.
+// Prints the error that the worker exits with. Without a coordinator, it cannot record anything else.
 struct ReportLoss {
   std::optional<std::string> reason;  // nothing if it never reached the coordinator
 };
 
 struct Result {
-  int status = 0;           // to exit with; it is the same for all workers that the coordinator could reach
+  int status = 0;           // the exit status, the same for all workers that the coordinator could reach
   bool keep_local = false;  // a later job step may use the node's folder
   bool lost_coordinator = false;
-  int attempt = 0;  // the last one that it was told of
+  int attempt = 0;  // the last attempt that the worker was told of
 };
 
 class Machine {
@@ -99,7 +99,7 @@ class Machine {
   Settings settings_;
   std::variant<Connecting, Idle, Preparing, Running, EndingRanks, Exiting, Done> phase_;
   Time now_{};
-  Time heard_at_{};  // from the coordinator
+  Time heard_at_{};  // when the coordinator last answered a heartbeat
   Time next_heartbeat_{};
   bool uses_client_ = false;
   bool was_interrupted_ = false;

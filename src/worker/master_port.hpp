@@ -6,8 +6,8 @@
 
 namespace run::worker {
 
-// The port on this host where rank 0 will serve. While it lives, no other worker here chooses the same,
-// which matters in the seconds before rank 0 has bound it.
+// The port on this host that rank 0 will listen on. The lock keeps other workers on the host from choosing
+// the same port in the seconds before rank 0 has bound it.
 struct MasterPort {
   int number = 0;
   Fd lock;

@@ -24,14 +24,14 @@ Address address_on(const std::string& interface) {
   Strings names;
   for (const Interface& found : interfaces()) {
     if (found.name == interface) return found.address;
-    if (std::ranges::find(names, found.name) == names.end()) names.push_back(found.name);
+    if (!has(names, found.name)) names.push_back(found.name);
   }
   throw Error(fmt::format("there is no interface {} with an address", interface),
               "set launch.interface to one of: " + join(names, ", "));
 }
 
-// Gloo listens on whatever the host's name resolves to. If that is loopback, this is the interface to
-// tell it instead: the one that faces another node.
+// Gloo listens on the address that the host's name resolves to. If that is a loopback address, this returns
+// the interface that leads to another node, for Gloo to use instead.
 std::string interface_for_gloo(const Layout& task, const std::string& master) {
   try {
     if (task.on_one_node() || !resolve(host_name()).front().is_loopback()) return "";
@@ -50,16 +50,14 @@ std::string interface_for_gloo(const Layout& task, const std::string& master) {
   return "";
 }
 
-// The GPUs that have device files here, for when the environment does not say; nothing if they cannot be
-// counted.
+// Counts the GPUs by their device files, for when the environment does not list them. Returns nothing if they
+// cannot be counted.
 std::optional<int> installed_gpus() {
   const Strings names = list_dir("/dev");
   const auto count = std::ranges::count_if(names, [](const std::string& name) {
     return name.starts_with("nvidia") && parse_count(name.substr(6));
   });
-  const bool other_kind = std::ranges::any_of(names, [](const std::string& name) {
-    return name == "kfd" || name == "dxg" || name == "dri" || name == "accel";
-  });
+  const bool other_kind = has(names, "kfd") || has(names, "dxg") || has(names, "dri") || has(names, "accel");
   return count == 0 && other_kind ? std::nullopt : std::optional(static_cast<int>(count));
 }
 
@@ -87,7 +85,8 @@ bool uv_would_change_users_environment(const fs::path& code, const fs::path& cwd
   return false;
 }
 
-// The snapshot can stand in only for entries that are seen to lead into its source, links or not.
+// Resolves symbolic links in the PYTHONPATH entries that lead into the snapshot's source folder, so that
+// those entries can be recognised and redirected to the snapshot.
 Env with_real_python_path(Env env, const fs::path& source) {
   Strings entries = split(lookup(env, "PYTHONPATH").value_or(""), ':');
   for (std::string& entry : entries) {
@@ -121,9 +120,9 @@ fs::path link_to_run(const store::RunFolder& folder, const fs::path& local_dir) 
 
 }  // namespace
 
-Node::Node(const Config& config, const Layout& task, const protocol::Prepare& attempt,
-           const fs::path& local_dir, const std::string& socket, const Env& env)
-    : cwd_(attempt.work_dir) {
+Node plan_node(const Config& config, const Layout& task, const protocol::Prepare& attempt,
+               const fs::path& local_dir, const std::string& socket, const Env& env) {
+  Node node{.cwd = attempt.work_dir};
   const store::RunFolder folder{attempt.run_dir};
   if (task.local_rank == 0) check_folder(folder);
   const bool in_snapshot = !attempt.snapshot_of.empty();
@@ -139,15 +138,17 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
                   .checkpoint = attempt.checkpoint,
                   .run_id = attempt.run_id};
   if (!attempt.program.empty()) site.kept[attempt.program] = attempt.program_copy;
-  if (in_snapshot)
-    std::tie(site.code, site.source, site.python_path) =
-        std::tuple(folder.code(), attempt.snapshot_of, Strings{attempt.python_path});
+  if (in_snapshot) {
+    site.code = folder.code();
+    site.source = attempt.snapshot_of;
+    site.python_path = Strings{attempt.python_path};
+  }
   if (contains(attempt.run_dir, ":")) site.python_run_dir = link_to_run(folder, local_dir);
-  if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);
+  if (const auto name = config.find<std::string>("launch.interface")) address_on(*name);  // throws if missing
 
-  config::check_required_env(config, env);  // a site may keep variables from its jobs
+  config::check_required_env(config, env);  // a cluster may not pass all variables on to its jobs
   Env inherited = in_snapshot ? with_real_python_path(env, attempt.snapshot_of) : env;
-  if (in_snapshot && uv_would_change_users_environment(folder.code(), cwd_, env))
+  if (in_snapshot && uv_would_change_users_environment(folder.code(), node.cwd, env))
     inherited.emplace("UV_NO_SYNC", "1");
   for (const char* name :
        {protocol::SupervisorAddress::kVariable, protocol::kConfigVariable, protocol::kRunIdVariable})
@@ -156,15 +157,16 @@ Node::Node(const Config& config, const Layout& task, const protocol::Prepare& at
   for (int index = 0; index < count; ++index) {
     Layout place = layout::rank_within(task, count, index);
     std::tie(place.master_addr, place.master_port) = std::tie(attempt.master_addr, attempt.master_port);
-    ranks_.push_back(
+    node.ranks.push_back(
         {place.rank, plan::plan_rank(config, place, site, inherited), folder.rank_log(place.rank)});
-    assign_gpu(config, place, ranks_.back().plan.env);
-    unlink(ranks_.back().plan.env.at("TORCHELASTIC_ERROR_FILE").c_str());  // an earlier attempt's
+    assign_gpu(config, place, node.ranks.back().plan.env);
+    unlink(node.ranks.back().plan.env.at("TORCHELASTIC_ERROR_FILE").c_str());  // left by an earlier attempt
     if (place.local_rank == 0 && !config.list(plan::kNodeSetup).empty()) {
-      setup_ = {place.rank, plan::plan_node_setup(config, place, site, inherited),
-                folder.node_log(place.node_rank)};
+      node.setup = {place.rank, plan::plan_node_setup(config, place, site, inherited),
+                    folder.node_log(place.node_rank)};
     }
   }
+  return node;
 }
 
 std::string master_address(const Config& config, const Layout& task, const Env& env) {

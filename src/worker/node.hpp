@@ -9,34 +9,28 @@
 
 namespace run::worker {
 
-// Something is wrong with this node, and another might do.
+// Something is wrong with this node, and another node might work.
 class NodeError : public Error {
  public:
   using Error::Error;
 };
 
 // What a worker will start on this node, worked out and checked before any rank starts anywhere.
-class Node {
- public:
+struct Node {
   struct Program {
     int rank;
     plan::Rank plan;
     fs::path log;
   };
 
-  // Throws an Error if the node cannot run the ranks. `socket` is where they will reach their worker.
-  Node(const config::Config& config, const layout::Layout& task, const protocol::Prepare& attempt,
-       const fs::path& local_dir, const std::string& socket, const Env& env);
-
-  const fs::path& cwd() const { return cwd_; }
-  const std::optional<Program>& setup() const { return setup_; }  // only the node's first worker has one
-  const std::vector<Program>& ranks() const { return ranks_; }
-
- private:
-  fs::path cwd_;
-  std::optional<Program> setup_;
-  std::vector<Program> ranks_;
+  fs::path cwd;
+  std::optional<Program> setup;  // only the node's first worker has one
+  std::vector<Program> ranks;
 };
+
+// Throws an Error if the node cannot run the ranks. `socket` is where they will reach their worker.
+Node plan_node(const config::Config& config, const layout::Layout& task, const protocol::Prepare& attempt,
+               const fs::path& local_dir, const std::string& socket, const Env& env);
 
 // The address at which the ranks reach this task's host, if it has rank 0.
 std::string master_address(const config::Config& config, const layout::Layout& task, const Env& env);

@@ -34,20 +34,20 @@ Strings OpenSaves::files(std::optional<int> signal) const {
 }
 
 std::optional<std::string> OpenSaves::unfinished_folder() try {
-  if (first_look_ == 0) {
-    first_look_ = epoch_seconds();
+  if (first_call_at_ == 0) {
+    first_call_at_ = epoch_seconds();
     const std::vector<store::CheckpointFile> matches = pattern_.matches();
     if (!matches.empty())
       folder_ = pattern_.folder().dir / std::ranges::max(matches, {}, &store::CheckpointFile::time).path;
   }
   const double now = epoch_seconds();
-  if (folder_ && is_dir(*folder_) && now - first_look_ < kLongestWaitSeconds &&
+  if (folder_ && is_dir(*folder_) && now - first_call_at_ < kLongestWaitSeconds &&
       std::abs(now - checkpoint::last_written(*folder_)) < kPauseSeconds)
     return *folder_;
   folder_.reset();
   return std::nullopt;
 } catch (const std::exception&) {
-  return std::nullopt;  // the open files still hold the signal back
+  return std::nullopt;  // the check of open files can still hold the signal back
 }
 
 }  // namespace run::worker

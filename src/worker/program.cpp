@@ -20,24 +20,24 @@ bool is_shell(const ProcessInfo& process) {
 bool is_launcher(const ProcessInfo& process) { return has({"conda", "time"}, process.name); }
 
 // These pass TERM on, but kill the program a few seconds later. They rename themselves to "mamba run ...".
-bool is_impatient_launcher(const ProcessInfo& process) {
+bool is_mamba_launcher(const ProcessInfo& process) {
   return process.name.starts_with("mamba") || process.name.starts_with("micromamba");
 }
 
-std::vector<ProcessInfo> search(const ProcessTree& tree, const ProcessInfo& process, int signal,
-                                const WaitsForChild& waits) {
+std::vector<ProcessInfo> find_program_in(const ProcessTree& tree, const ProcessInfo& process, int signal,
+                                         const WaitsForChild& waits) {
   const bool handles = process.handles(signal);
-  const bool is_wrapper = is_shell(process) || is_impatient_launcher(process) ||
+  const bool is_wrapper = is_shell(process) || is_mamba_launcher(process) ||
                           (!handles && (is_launcher(process) || waits(process.pid)));
   if (!is_wrapper) return {process};
   std::vector<ProcessInfo> below;
   for (const ProcessInfo& child : tree.children(process.pid))
-    std::ranges::move(search(tree, child, signal, waits), std::back_inserter(below));
-  // One that is ready for the signal is the program, and `tee` beside it is not.
+    std::ranges::move(find_program_in(tree, child, signal, waits), std::back_inserter(below));
+  // A process that handles the signal is the program, and a `tee` beside it is not.
   std::vector<ProcessInfo> ready = below;
   std::erase_if(ready, [&](const ProcessInfo& one) { return !one.handles(signal); });
   if (!ready.empty()) return ready;
-  if (is_impatient_launcher(process) && !below.empty()) return below;
+  if (is_mamba_launcher(process) && !below.empty()) return below;
   if (handles) return {process};  // a script with a trap
   below.insert(below.begin(), process);
   return below;
@@ -59,16 +59,16 @@ bool waits_for_child(pid_t pid) { return has({"do_wait", "kernel_wait4"}, proces
 std::vector<ProcessInfo> program_of(const ProcessTree& tree, pid_t rank, int signal,
                                     const WaitsForChild& waits) {
   const std::vector<ProcessInfo> family = tree.family(rank);
-  return family.empty() ? family : search(tree, family.front(), signal, waits);
+  return family.empty() ? family : find_program_in(tree, family.front(), signal, waits);
 }
 
-std::vector<ProcessInfo> holding_up_trap(const ProcessTree& tree, const ProcessInfo& shell, int signal) {
+std::vector<ProcessInfo> foreground_programs(const ProcessTree& tree, const ProcessInfo& shell, int signal) {
   std::vector<ProcessInfo> found;
   if (!is_shell(shell) || !shell.handles(signal)) return found;
   for (const ProcessInfo& child : tree.children(shell.pid)) {
     // A script starts its background commands with SIGINT ignored.
     if (!child.ignores(SIGINT))
-      std::ranges::move(search(tree, child, signal, waits_for_child), std::back_inserter(found));
+      std::ranges::move(find_program_in(tree, child, signal, waits_for_child), std::back_inserter(found));
   }
   return found;
 }

@@ -6,27 +6,27 @@
 #include "base/files.hpp"
 #include "base/process_tree.hpp"
 
-// Looking into the processes of a rank.
+// Inspecting the processes of a rank.
 namespace run::worker {
 
 // Whether the process only waits for its children, so that it might be a wrapper.
 using WaitsForChild = std::function<bool(pid_t)>;
 bool waits_for_child(pid_t pid);
 
-// Those that are the program itself, as far as this signal goes: past shells and wrappers that would die of
-// it, and short of the program's own children, such as data loaders.
+// Returns the processes of a rank that should get this signal: the program itself, without the shells and
+// wrappers above it that the signal would kill, and without its children, such as data loaders.
 std::vector<ProcessInfo> program_of(const ProcessTree& tree, pid_t rank, int signal,
                                     const WaitsForChild& waits = waits_for_child);
 
-// A shell runs its trap only once its foreground command has ended. This is that command's program.
-std::vector<ProcessInfo> holding_up_trap(const ProcessTree& tree, const ProcessInfo& shell, int signal);
+// A shell runs its trap only after its foreground command has ended. This returns that command's program.
+std::vector<ProcessInfo> foreground_programs(const ProcessTree& tree, const ProcessInfo& shell, int signal);
 
 // Whether the process has a handler that may let it finish a save.
 bool is_ready_for(const ProcessInfo& process, int signal);
 
 std::vector<fs::path> files_being_written(pid_t pid);
 
-// How many processes the kernel has killed for want of memory: in our control group, or else on the machine.
+// How many processes the kernel's OOM killer has killed in our control group, or else on the whole machine.
 int64_t oom_kills();
 
 }  // namespace run::worker

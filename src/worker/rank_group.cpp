@@ -39,7 +39,7 @@ void RankGroup::take(const protocol::Message& message) {
   std::visit([this](const auto& one) { on(one); }, message);
 }
 
-void RankGroup::before_next_message(Background::Work work, Loop::Callback then) {
+void RankGroup::run_blocking(Background::Work work, Loop::Callback then) {
   const auto fault = std::make_shared<std::optional<Fault>>();
   is_busy_ = true;
   ranks_.in_background(
@@ -65,11 +65,11 @@ void RankGroup::before_next_message(Background::Work work, Loop::Callback then) 
 void RankGroup::on(const protocol::Prepare& attempt) try {
   clients_.open(
       {{{attempt.run_dir}, attempt.run_id, attempt.attempt}, config::checkpoint_interval(job_.config).steps});
-  before_next_message([this, attempt] { check_node(attempt); },
-                      [this] {
-                        if (!needs_set_up_ || !node_ || !node_->setup()) return report_(protocol::Ready{});
-                        start({*node_->setup()}, /*are_ranks=*/false);
-                      });
+  run_blocking([this, attempt] { check_node(attempt); },
+               [this] {
+                 if (!needs_set_up_ || !node_ || !node_->setup) return report_(protocol::Ready{});
+                 start({*node_->setup}, /*are_ranks=*/false);
+               });
 } catch (const Error& error) {
   report_(set_up_fault(host_, error));
 }
@@ -86,13 +86,13 @@ void RankGroup::check_node(const protocol::Prepare& attempt) {
   }
   if (const auto glob = plan::checkpoint_glob(job_.config, attempt.run_id))
     open_saves_.emplace(checkpoint::Pattern({attempt.run_dir}, *glob));
-  node_.emplace(job_.config, job_.task, attempt, local_dir_->path(), clients_.address(), job_.env);
+  node_ = plan_node(job_.config, job_.task, attempt, local_dir_->path(), clients_.address(), job_.env);
   needs_set_up_ = !local_dir_->is_set_up();
 }
 
 void RankGroup::on_node_set_up() {
-  // What the set-up left running ends with this attempt, so the next one must start that again.
-  before_next_message(
+  // Processes that setup.node left running end with this attempt, so the next attempt must run it again.
+  run_blocking(
       [this] {
         if (local_dir_ && !has_children()) local_dir_->mark_set_up();
       },
@@ -100,13 +100,13 @@ void RankGroup::on_node_set_up() {
 }
 
 void RankGroup::on(const protocol::Start& /*start*/) {
-  if (node_) start(node_->ranks(), /*are_ranks=*/true);
+  if (node_) start(node_->ranks, /*are_ranks=*/true);
 }
 
 void RankGroup::start(const std::vector<Node::Program>& programs, bool are_ranks) {
   const auto started = std::make_shared<std::vector<Ranks::Process>>();
-  before_next_message(
-      [programs, are_ranks, started, cwd = node_ ? node_->cwd() : fs::path()] {
+  run_blocking(
+      [programs, are_ranks, started, cwd = node_ ? node_->cwd : fs::path()] {
         for (const Node::Program& one : programs)
           started->push_back(
               Ranks::start(are_ranks ? std::optional(one.rank) : std::nullopt, one.plan, cwd, one.log));
@@ -118,8 +118,8 @@ void RankGroup::start(const std::vector<Node::Program>& programs, bool are_ranks
 
 void RankGroup::send_heartbeat(protocol::Heartbeat heartbeat) {
   heartbeat.finished = ranks_.one_that_finished();
-  heartbeat.lost_stepper &= !heartbeat.finished;
-  if (limits_.silence || heartbeat.lost_stepper) heartbeat.output = ranks_.output_bytes();
+  heartbeat.step_process_died &= !heartbeat.finished;
+  if (limits_.silence || heartbeat.step_process_died) heartbeat.output = ranks_.output_bytes();
   if (stopping_since_ && open_saves_)
     heartbeat.saving |= guard_.is_saving() || !open_saves_->files(std::nullopt).empty();
   report_(heartbeat);
@@ -139,11 +139,11 @@ void RankGroup::on_failure(Fault fault) {
 
 void RankGroup::on(const protocol::DumpStacks& /*request*/) {
   ranks_.hold();
-  std::vector<StackDump::Subject> subjects;
+  std::vector<StackDump::HungRank> hung;
   for (const Ranks::Process& process : ranks_.running())
     clients_.fill_in(
-        subjects.emplace_back(process, protocol::RankReport{process.rank.value_or(0), host_}).report);
-  stack_dump_.emplace(loop_, ranks_, std::move(subjects), report_);
+        hung.emplace_back(process, protocol::RankReport{process.rank.value_or(0), host_}).report);
+  stack_dump_.emplace(loop_, ranks_, std::move(hung), report_);
 }
 
 // Stopping
@@ -165,7 +165,8 @@ void RankGroup::on(const protocol::Fence& fence) {
 void RankGroup::on(const protocol::Decision& decision) {
   if (!stopping_since_ && (decision.stop || decision.signal)) stopping_since_ = Clock::now();
   if (decision.signal) {
-    // A save through the client has a new folder, so only the program's own files need it paused.
+    // A save through the client goes to a new folder, so the program is paused only if it writes its own
+    // files.
     const auto targets = open_saves_ ? ranks_.not_ready_for(stop_signal_) : std::vector<ProcessInfo>();
     guard_.after_save(stop_deadline(), targets, [this] {
       has_sent_signal_ = true;
@@ -179,7 +180,7 @@ void RankGroup::on(const protocol::Decision& decision) {
 void RankGroup::look_for_saves(Loop::Callback then) {
   const auto places = std::make_shared<std::vector<checkpoint::Pattern::Place>>();
   const auto folder = std::make_shared<std::optional<std::string>>();
-  before_next_message(
+  run_blocking(
       [this, places, folder] {
         if (open_saves_) *places = open_saves_->find_places();
         if (open_saves_ && job_.task.rank == 0) *folder = open_saves_->unfinished_folder();
@@ -191,7 +192,7 @@ void RankGroup::look_for_saves(Loop::Callback then) {
       });
 }
 
-// Until the stop signal has been sent, only the saves that it would cut short count.
+// Before the stop signal is sent, this lists only the saves that the signal would interrupt.
 Strings RankGroup::saves_under_way() {
   const bool before_signal = !has_sent_signal_ && !is_aborted_;
   const auto signal = before_signal ? std::optional(stop_signal_) : std::nullopt;
@@ -212,7 +213,7 @@ void RankGroup::look_at_checkpoint_folder() {
       [this, folder] { std::tie(unfinished_folder_, is_looking_at_folder_) = std::pair(*folder, false); });
 }
 
-// A program may keep a matching file open for good, so the stop signal waits no longer than a hang may last.
+// A program may keep a matching file open forever, so the stop signal waits at most for the hang time-out.
 Clock::time_point RankGroup::stop_deadline() const {
   return limits_.hang && stopping_since_ ? *stopping_since_ + *limits_.hang : Clock::time_point::max();
 }
@@ -223,7 +224,7 @@ void RankGroup::on(const protocol::Abort& abort) {
   is_aborted_ = true;
   guard_.cancel();
   if (abort.now || (is_busy_ && !ranks_.have_started())) return ranks_.kill();
-  // Another rank's failure must not cut the save of this one, which may be rewriting its only file.
+  // Another rank's failure must not interrupt this rank's save, which may be overwriting its only checkpoint.
   ranks_.hold();
   const auto end_after_save = [this, deadline = Clock::now() + plan::kAbortTimeout * 3 / 4] {
     guard_.after_save(deadline, {}, [this] { ranks_.end(); });

@@ -15,8 +15,8 @@ namespace run::worker {
 // The fault of a node that cannot start its ranks.
 Fault set_up_fault(const std::string& host, const Error& error);
 
-// One worker's ranks in one attempt. It carries the coordinator's messages out on their processes and
-// sockets, and reports in messages for the coordinator. Its last message is Done.
+// One worker's ranks in one attempt. It applies the coordinator's messages to their processes and sockets,
+// and reports back in messages for the coordinator. Its last message is Done.
 class RankGroup {
  public:
   using Report = std::function<void(const protocol::Message&)>;
@@ -53,8 +53,9 @@ class RankGroup {
   Strings saves_under_way();
   Clock::time_point stop_deadline() const;
 
-  // Does the work off the loop, and holds later messages back until it is done. An error fails the attempt.
-  void before_next_message(Background::Work work, Loop::Callback then);
+  // Runs the work on a background thread, and queues later messages until it is done. An error fails the
+  // attempt.
+  void run_blocking(Background::Work work, Loop::Callback then);
 
   Loop& loop_;
   const Assignment& job_;
@@ -79,7 +80,7 @@ class RankGroup {
   Clients clients_;
   SaveGuard guard_;
   std::optional<StackDump> stack_dump_;
-  Ranks ranks_;  // last, so that its background work ends before what that uses is gone
+  Ranks ranks_;  // declared last, so that its background work ends before the other members are destroyed
 };
 
 }  // namespace run::worker

@@ -16,8 +16,8 @@ namespace {
 
 constexpr Duration kGrace = std::chrono::seconds(5);
 constexpr Duration kTrapDelay = std::chrono::seconds(2);
-// For the end of a process that is not our child, of which no signal tells.
-constexpr Duration kLookAgain{100};
+// No SIGCHLD comes for a process that is not our child, so its end is polled for.
+constexpr Duration kPollInterval{100};
 
 }  // namespace
 
@@ -74,7 +74,7 @@ void Ranks::collect() {
   if (set_up) handlers_.node_is_set_up();
   if (!is_awaited()) return kill();
   if (phase_ == Phase::kStopping && running().empty())
-    timer_ = loop_.after(kLookAgain, [this] { collect(); });
+    timer_ = loop_.after(kPollInterval, [this] { collect(); });
 }
 
 bool Ranks::is_awaited() const {
@@ -85,7 +85,7 @@ bool Ranks::is_awaited() const {
       return !running().empty() || std::ranges::any_of(asked_, [](const auto& process) {
         return !process.second.empty() && process_stamp(process.first) == process.second;
       });
-    case Phase::kEnding:  // a rank's children get the grace too: under a shell, one of them is the program
+    case Phase::kEnding:  // children get the grace time too: under a shell, one of them is the program
       return !processes_.empty();
     default:
       return phase_ != Phase::kKilling;
@@ -96,16 +96,16 @@ void Ranks::ask_to_stop(int signal) {
   if (phase_ != Phase::kRunning) return;
   phase_ = Phase::kStopping;
   const ProcessTree tree = ProcessTree::scan();
-  std::vector<ProcessInfo> in_the_way;
+  std::vector<ProcessInfo> foreground;
   for (const Process& rank : running()) {
     cut_short_ = true;
     for (const ProcessInfo& process : program_of(tree, rank.pid, signal)) {
       ask(process, signal);
-      std::ranges::move(holding_up_trap(tree, process, signal), std::back_inserter(in_the_way));
+      std::ranges::move(foreground_programs(tree, process, signal), std::back_inserter(foreground));
     }
   }
-  trap_timer_ = loop_.after(kTrapDelay, [this, in_the_way, signal] {
-    for (const ProcessInfo& process : in_the_way) ask(process, signal);
+  trap_timer_ = loop_.after(kTrapDelay, [this, foreground, signal] {
+    for (const ProcessInfo& process : foreground) ask(process, signal);
   });
 }
 
@@ -135,19 +135,19 @@ void Ranks::end() {
   timer_ = loop_.after(processes_.empty() ? Duration::zero() : kGrace, [this] { kill(); });
 }
 
-// Without waiting, since a large process takes long to go, and the coordinator must hear from us meanwhile.
+// This does not block, since a large process takes long to exit, and heartbeats must continue meanwhile.
 void Ranks::kill() {
   if (phase_ == Phase::kGone) return;
   phase_ = Phase::kKilling;
   cut_short_ |= !started_ || !running().empty();
   if ((has_children() && signal_descendants(SIGKILL)) || background_calls_ > 0) {
-    timer_ = loop_.after(kLookAgain, [this] { background_calls_ > 0 ? kill() : collect(); });
+    timer_ = loop_.after(kPollInterval, [this] { background_calls_ > 0 ? kill() : collect(); });
     return;
   }
   phase_ = Phase::kGone;
   processes_.clear();
-  timer_ =
-      loop_.after(Duration::zero(), handlers_.gone);  // not from within a caller that it would call again
+  // The handler is called later from the loop, since it may call back into our caller.
+  timer_ = loop_.after(Duration::zero(), handlers_.gone);
 }
 
 std::vector<Ranks::Process> Ranks::running() const {
@@ -159,7 +159,7 @@ std::vector<Ranks::Process> Ranks::running() const {
 int64_t Ranks::output_bytes() const {
   int64_t bytes = 0;
   for (const Process& rank : running()) {
-    // "pos: N", which the kernel knows without asking a shared file system.
+    // The first line is "pos: N". The kernel knows this position without asking the shared file system.
     const std::string info = process_file(getpid(), "fdinfo/" + std::to_string(rank.output->get()));
     bytes += parse_count(trim(split(split(info, '\n').front(), ':').back())).value_or(0);
   }
@@ -186,7 +186,7 @@ Fault Ranks::describe(const Process& process, const Exit& exit) const {
               .log = process.log.filename(),
               .blame = Blame::kMaybe,
               .evidence = {exit.status, exit.signal}};
-  // The kernel's victim may be a child: of a shell, or a data loader.
+  // The OOM killer may have killed a child of the rank, such as a shell's command or a data loader.
   const bool killed =
       exit.signal == SIGKILL || exit.status == 128 + SIGKILL || contains(output, "killed by signal: Killed");
   if (killed && oom_kills() > oom_kills_) {

@@ -21,7 +21,7 @@ class Ranks {
   struct Handlers {
     std::function<void(const Fault&)> failed;
     std::function<void()> node_is_set_up;
-    std::function<void()> gone;  // every rank, and everything that they started
+    std::function<void()> gone;  // all ranks have ended, and so has everything that they started
   };
 
   struct Process {
@@ -29,41 +29,40 @@ class Ranks {
     pid_t pid;                // also names its process group
     fs::path log;
     off_t log_start;
-    std::shared_ptr<const Fd> output;  // shares its position with the rank's
+    std::shared_ptr<const Fd> output;  // shares its file position with the rank's output
     bool running = true;
   };
 
   Ranks(Loop& loop, std::string host, Handlers handlers);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
-  ~Ranks() = default;
 
-  // Starts a rank, or without one the node's set-up, whose leftovers live as long as the ranks. It uses the
-  // shared file system, so call it `in_background`, and then `watch`. It throws an Error if the program
-  // cannot start.
+  // Starts a rank, or setup.node if `rank` is empty. Processes that setup.node leaves running live as long as
+  // the ranks. This uses the shared file system, so call it through `in_background`, and then call `watch`.
+  // It throws an Error if the program cannot start.
   static Process start(std::optional<int> rank, const plan::Rank& program, const fs::path& cwd,
                        const fs::path& log);
   void watch(const std::vector<Process>& started);
 
-  // Does work that may block off the loop. Until `then` has been called, no process is collected, and the
+  // Runs blocking work on a background thread. Until `then` has been called, no process is reaped, and the
   // ranks do not count as gone.
   void in_background(Background::Work work, Loop::Callback then);
 
   // Call on SIGCHLD.
   void collect();
 
-  // Sends the signal to each rank's program. How the ranks exit from then on is no fault.
+  // Sends the signal to each rank's program. From then on, no exit of a rank counts as a fault.
   void ask_to_stop(int signal);
-  // Sends it only to programs that are ready for it.
+  // Sends the signal only to the programs that handle it.
   void pass_on(int signal) const;
-  // Until they are ended, the ranks neither fail nor count as gone.
+  // After this, exits are not reported, and the ranks do not count as gone until `end` or `kill` is called.
   void hold() { phase_ = std::max(phase_, Phase::kHeld); }
   // Asks all processes to end, and kills what is left after a few seconds.
   void end();
   void kill();
 
-  std::vector<Process> running() const;                               // the ranks that do
-  std::optional<int> one_that_finished() const { return finished_; }  // with status 0, and unasked
+  std::vector<Process> running() const;                               // without setup.node
+  std::optional<int> one_that_finished() const { return finished_; }  // by itself, with status 0
   bool were_cut_short() const { return cut_short_; }
   bool have_started() const { return started_; }
   int64_t output_bytes() const;
@@ -81,7 +80,7 @@ class Ranks {
   std::string host_;
   Handlers handlers_;
   std::vector<Process> processes_;
-  std::vector<std::pair<pid_t, std::string>> asked_;  // to stop, with their stamps
+  std::vector<std::pair<pid_t, std::string>> asked_;  // the processes asked to stop, with their stamps
   Loop::Handle timer_;
   Loop::Handle trap_timer_;
   Phase phase_ = Phase::kRunning;
@@ -91,7 +90,7 @@ class Ranks {
   int64_t oom_kills_;
   int background_calls_ = 0;
   DescendantKiller killer_;
-  Background background_;  // last, so that it starts no process after the others have been killed
+  Background background_;  // declared last, so that it starts no process after `killer_` has run
 };
 
 }  // namespace run::worker

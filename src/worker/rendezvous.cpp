@@ -12,7 +12,7 @@ using layout::Launcher;
 
 std::string key_for(const Assignment& job) {
   if (job.task.world_size == 1) return random_hex(32);  // it talks only to itself
-  // That spares every task a look into the user's home.
+  // With the supervisor's secret, the tasks need not all read the key file in the user's home.
   const auto supervisor = lookup(job.env, "RUN_KEY") ? std::nullopt : job.supervisor();
   return supervisor ? supervisor->secret : protocol::load_key(job.env);
 }

@@ -9,7 +9,7 @@ namespace run::worker {
 namespace {
 
 constexpr Duration kBetweenFiles{500};
-constexpr Duration kBetweenLooks{20};
+constexpr Duration kSaveCheckInterval{20};
 
 void signal_each(const std::vector<ProcessInfo>& processes, int signal) {
   for (const ProcessInfo& process : processes) {
@@ -36,17 +36,17 @@ void SaveGuard::after_save(Clock::time_point deadline, const std::vector<Process
                            const Loop::Callback& send) {
   cancel();
   if (Clock::now() >= deadline) return send();
-  const auto look_again = [=, this] {
-    timer_ = loop_.after(kBetweenLooks, [=, this] { after_save(deadline, targets, send); });
+  const auto check_again = [=, this] {
+    timer_ = loop_.after(kSaveCheckInterval, [=, this] { after_save(deadline, targets, send); });
   };
-  if (is_saving()) return look_again();
+  if (is_saving()) return check_again();
   paused_ = targets;
   signal_each(paused_, SIGSTOP);
-  once_paused(Clock::now() + kBetweenLooks, [=, this] {
+  once_paused(Clock::now() + kSaveCheckInterval, [=, this] {
     const bool is_safe = targets.empty() || !is_saving();
     if (is_safe) send();
     cancel();
-    if (!is_safe) look_again();
+    if (!is_safe) check_again();
   });
 }
 

@@ -18,8 +18,8 @@ class SaveGuard {
   // A save may consist of several files, so it counts as under way for a moment after each is closed.
   bool is_saving();
 
-  // Calls `send` once no save is under way, or at the deadline. The `targets` are paused from the last look
-  // until then, so that they cannot begin another save in between. A later call replaces this one.
+  // Calls `send` once no save is under way, or at the deadline. The `targets` are paused between the last
+  // check and that call, so that they cannot begin another save. A later call replaces this one.
   void after_save(Clock::time_point deadline, const std::vector<ProcessInfo>& targets,
                   const Loop::Callback& send);
   void cancel();

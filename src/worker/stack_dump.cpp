@@ -17,10 +17,10 @@
 namespace run::worker {
 namespace {
 
-// So that the ranks of every node stand still before the first one dies, which would wake the others.
-constexpr Duration kHeadStart{200};
-constexpr Duration kLook{20};
-constexpr int kLooks = 100;
+// This gives every node time to pause its ranks before the first rank dies, which would wake the others.
+constexpr Duration kTimeToPauseAll{200};
+constexpr Duration kExitPollInterval{20};
+constexpr int kExitPolls = 100;
 
 // Returns the log's new size.
 off_t append_to(const fs::path& log, const std::string& text) {
@@ -35,15 +35,15 @@ off_t append_to(const fs::path& log, const std::string& text) {
 
 }  // namespace
 
-StackDump::StackDump(Loop& loop, Ranks& ranks, std::vector<Subject> subjects,
+StackDump::StackDump(Loop& loop, Ranks& ranks, std::vector<HungRank> hung,
                      std::function<void(protocol::Report)> done)
-    : loop_(loop), ranks_(ranks), subjects_(std::move(subjects)), done_(std::move(done)) {
+    : loop_(loop), ranks_(ranks), hung_(std::move(hung)), done_(std::move(done)) {
   Strings headers;
-  for (Subject& subject : subjects_) {
+  for (HungRank& rank : hung_) {
     std::string& text = headers.emplace_back(
         "\nrun: the attempt hangs. This rank's processes, then the stacks of those that can show them:\n");
-    for (const ProcessInfo& process : tree_.family(subject.process.pid)) {
-      subject.report.frozen |= process.state == 'T' || process.state == 't';
+    for (const ProcessInfo& process : tree_.family(rank.process.pid)) {
+      rank.report.frozen |= process.state == 'T' || process.state == 't';
       text += fmt::format("  {} {}: state {}, in {}\n", process.pid, process.name, process.state,
                           process_file(process.pid, "wchan"));
       kill(process.pid, SIGSTOP);
@@ -51,37 +51,37 @@ StackDump::StackDump(Loop& loop, Ranks& ranks, std::vector<Subject> subjects,
   }
   ranks_.in_background(
       [this, headers] {
-        for (size_t i = 0; i < subjects_.size(); ++i) {
-          auto& [process, report] = subjects_[i];
+        for (size_t i = 0; i < hung_.size(); ++i) {
+          auto& [process, report] = hung_[i];
           const Fault last = diagnose::explain({.cause = cause::kExit},
                                                last_lines(tail_of(process.log, process.log_start), 5));
           if (!diagnose::is_secondary(last)) report.exception = last.evidence.exception;
           process.log_start = append_to(process.log, headers[i]);
         }
       },
-      [this] { timer_ = loop_.after(kHeadStart, [this] { abort_programs(); }); });
+      [this] { timer_ = loop_.after(kTimeToPauseAll, [this] { abort_programs(); }); });
 }
 
 void StackDump::abort_programs() {
   std::vector<ProcessInfo> programs;
-  for (const Subject& subject : subjects_)
-    std::ranges::move(program_of(tree_, subject.process.pid, SIGABRT), std::back_inserter(programs));
+  for (const HungRank& rank : hung_)
+    std::ranges::move(program_of(tree_, rank.process.pid, SIGABRT), std::back_inserter(programs));
   abort_all(programs,
             [this] { ranks_.in_background([this] { read_stacks(); }, [this] { abort_children(); }); });
 }
 
 void StackDump::read_stacks() {
-  for (auto& [process, report] : subjects_)
+  for (auto& [process, report] : hung_)
     diagnose::read_stack(tail_of(process.log, process.log_start, size_t{1} << 20), report);
 }
 
-// The programs' children come second, so that their stacks are not taken for the programs'.
+// The programs' children are aborted second, so that their stacks are not mistaken for the programs' own.
 void StackDump::abort_children() {
   protocol::Report report;
   std::vector<ProcessInfo> children;
-  for (Subject& subject : subjects_) {
-    report.ranks.push_back(subject.report);
-    std::ranges::move(tree_.descendants(subject.process.pid), std::back_inserter(children));
+  for (HungRank& rank : hung_) {
+    report.ranks.push_back(rank.report);
+    std::ranges::move(tree_.descendants(rank.process.pid), std::back_inserter(children));
   }
   abort_all(children, [this, report] { done_(report); });
 }
@@ -89,21 +89,21 @@ void StackDump::abort_children() {
 void StackDump::abort_all(const std::vector<ProcessInfo>& processes, const Loop::Callback& then) {
   aborted_.clear();
   for (const ProcessInfo& process : processes) {
-    const auto now = process_info(process.pid);
-    if (!now || now->start_time != process.start_time || !now->handles(SIGABRT)) continue;
+    const auto now = current_state(process);
+    if (!now || !now->handles(SIGABRT)) continue;
     const rlimit no_core{};
     prlimit(process.pid, RLIMIT_CORE, &no_core, nullptr);
     syscall(SYS_tgkill, process.pid, process.pid, SIGABRT);  // to its main thread
     kill(process.pid, SIGCONT);
     aborted_.push_back(process.pid);
   }
-  await(kLooks, then);
+  await(kExitPolls, then);
 }
 
-void StackDump::await(int looks_left, const Loop::Callback& then) {
+void StackDump::await(int polls_left, const Loop::Callback& then) {
   std::erase_if(aborted_, [](pid_t pid) { return process_stamp(pid).empty(); });
-  if (aborted_.empty() || looks_left == 0) return then();
-  timer_ = loop_.after(kLook, [this, looks_left, then] { await(looks_left - 1, then); });
+  if (aborted_.empty() || polls_left == 0) return then();
+  timer_ = loop_.after(kExitPollInterval, [this, polls_left, then] { await(polls_left - 1, then); });
 }
 
 }  // namespace run::worker

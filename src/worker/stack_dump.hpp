@@ -9,28 +9,27 @@
 
 namespace run::worker {
 
-// Has hung ranks write their stacks to their logs, which ends them, and reports what they were doing.
-// A program writes its stack on SIGABRT: Python through its fault handler, and run::train likewise.
+// Makes hung ranks write their stacks to their logs, which ends them, and reports what they were doing. A
+// program writes its stack on SIGABRT: Python through its fault handler, and run::train likewise.
 class StackDump {
  public:
-  struct Subject {
+  struct HungRank {
     Ranks::Process process;
     protocol::RankReport report;
   };
 
-  StackDump(Loop& loop, Ranks& ranks, std::vector<Subject> subjects,
-            std::function<void(protocol::Report)> done);
+  StackDump(Loop& loop, Ranks& ranks, std::vector<HungRank> hung, std::function<void(protocol::Report)> done);
 
  private:
   void abort_programs();
   void read_stacks();
   void abort_children();
   void abort_all(const std::vector<ProcessInfo>& processes, const Loop::Callback& then);
-  void await(int looks_left, const Loop::Callback& then);
+  void await(int polls_left, const Loop::Callback& then);
 
   Loop& loop_;
   Ranks& ranks_;
-  std::vector<Subject> subjects_;
+  std::vector<HungRank> hung_;
   std::function<void(protocol::Report)> done_;
   ProcessTree tree_ = ProcessTree::scan();
   std::vector<pid_t> aborted_;
