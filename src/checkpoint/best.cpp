@@ -9,7 +9,7 @@ namespace run::checkpoint {
 namespace {
 
 constexpr const char* kBest = "best";
-constexpr size_t kMostValues = 100'000;  // for a metric that is logged at every step
+constexpr size_t kMaxValues = 100'000;  // for a metric that is logged at every step
 
 }  // namespace
 
@@ -19,7 +19,7 @@ bool BestCheckpoint::add_value(int64_t step, double value) {
     waiting_.reset();
     return label_if_best(dir, value);
   }
-  if (values_.size() == kMostValues) values_.pop_front();
+  if (values_.size() == kMaxValues) values_.pop_front();
   values_.push_back({step, value});
   return false;
 }

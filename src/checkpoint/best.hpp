@@ -13,8 +13,8 @@ struct Monitor {
 };
 
 // Gives the label `best` to the checkpoint with the best logged value. A checkpoint's value is the one logged
-// for its step, before or after the save. Failing that, it is the last one since the checkpoint before.
-// The label's file holds the value, so the best one stays the best across restarts.
+// for its step, before or after the save. If there is none, it is the last value logged since the previous
+// checkpoint. The label's file stores the value, so that the comparison works across restarts.
 class BestCheckpoint {
  public:
   explicit BestCheckpoint(Monitor monitor) : monitor_(std::move(monitor)) {}
@@ -22,7 +22,7 @@ class BestCheckpoint {
   // Returns whether the label has moved.
   bool add_value(int64_t step, double value);
   void add_checkpoint(const Checkpoint& checkpoint, bool was_deferred);
-  // Stops waiting for a value of the newest checkpoint's own step.
+  // Stops waiting for a value at the newest checkpoint's own step, and uses the last value before it.
   void use_earlier_value();
 
   const Monitor& monitor() const { return monitor_; }

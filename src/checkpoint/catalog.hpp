@@ -10,6 +10,8 @@
 namespace run::checkpoint {
 
 constexpr std::string_view kStepPrefix = "step-";
+// The label of the last checkpoint from before the loss became NaN or infinite.
+constexpr const char* kBeforeNan = "before-nan";
 
 struct Checkpoint {
   fs::path dir;
@@ -27,11 +29,11 @@ std::string name_of_step(int64_t step);
 // The name that a checkpoint takes when a later one has the same step: "step-00000250.earlier-7".
 std::string earlier_name(const Checkpoint& checkpoint);
 
-// The one that was committed last comes first, whatever its step and the clocks say.
+// The checkpoints are sorted by the order of their commits, newest first, and not by their steps or times.
 std::vector<Checkpoint> list_checkpoints(const fs::path& dir);
 
-// A label, such as "best", is a file in the checkpoint. The newest checkpoint that has it is not pruned, and
-// a link of that name leads there.
+// A label, such as "best", is a file in the checkpoint. The newest checkpoint with a label is never pruned,
+// and a symbolic link with the label's name points to it.
 bool is_label(std::string_view name);
 fs::path label_file(const fs::path& checkpoint, std::string_view label);
 void add_label(const fs::path& checkpoint, std::string_view label, std::string_view contents = "");
@@ -40,8 +42,8 @@ std::set<std::string> labels_of(const fs::path& checkpoint);
 // Points `last` at the first of the checkpoints, and each label at the first one that has it.
 void update_links(const fs::path& dir, const std::vector<Checkpoint>& newest_first);
 
-// Renames a folder to one that is neither listed nor pruned, such as step-00000250.damaged-3f09a1, and
-// returns that.
+// Gives a folder a name that is neither listed nor pruned, such as step-00000250.damaged-3f09a1, and returns
+// the new path.
 fs::path rename_aside(const fs::path& dir, int64_t step, std::string_view why);
 
 }  // namespace run::checkpoint

@@ -6,7 +6,6 @@
 #include "base/file_tree.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
-#include "checkpoint/divergence.hpp"
 #include "checkpoint/prune.hpp"
 #include "checkpoint/seal.hpp"
 
@@ -15,7 +14,7 @@ namespace {
 
 constexpr const char* kBeforeRestart = "before-restart";
 
-// An empty checkpoint must not push out those that hold something.
+// An empty checkpoint must not cause checkpoints with files to be pruned.
 void check_not_empty(const fs::path& staging, int64_t step) {
   if (!list_dir(staging).empty()) return;
   const std::string hint = "save into the folder that the checkpoint gives you";
@@ -38,7 +37,8 @@ std::optional<Checkpoint> rename_earlier_save(const fs::path& dir, int64_t step)
   return earlier;
 }
 
-// If a file appears in the empty copy later, a writer was still running.
+// Recreates the checkpoint's folders, empty, at the staging path. If a file appears there later, a writer was
+// still running after the commit.
 void recreate_folders(const fs::path& checkpoint, const fs::path& staging) {
   create_dir(staging);
   for (const auto& [name, info] : list_tree(checkpoint)) {
@@ -48,6 +48,21 @@ void recreate_folders(const fs::path& checkpoint, const fs::path& staging) {
 
 bool have_same_files(const Checkpoint& one, const Checkpoint& other) {
   return one.manifest && other.manifest && one.manifest->files == other.manifest->files;
+}
+
+// Whether a save holds only what was trained before `diverged_step`. A background save may be committed after
+// that step, and a program may save a step before it logs that step's loss.
+bool is_before_nan(const Save& save, int64_t diverged_step) {
+  return save.loss_was_finite && save.id.step != diverged_step;
+}
+
+// The newest committed checkpoint that holds only what was trained before `diverged_step`, or null.
+const Checkpoint* last_before_nan(const std::vector<Checkpoint>& newest_first, int64_t diverged_step) {
+  for (const Checkpoint& one : newest_first) {
+    const bool is_that_step = &one == &newest_first.front() && one.step == diverged_step;
+    if (one.manifest && !one.manifest->diverged_step && !is_that_step) return &one;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -62,7 +77,7 @@ Committer::Committer(store::AttemptRef attempt, Retention retention, store::Coor
 }
 
 std::optional<Checkpoint> Committer::resume_point() {
-  // A program may save its initial state before it asks, and must not be sent back to that.
+  // A program may save its initial state before it asks for a checkpoint, and must not resume from that save.
   const bool is_initial = newest_ && is_behind_ && steps_at_commit_ == 0 && !resumed_;
   if (newest_ && !is_initial) return newest_;
   if (resumed_) return resumed_->checkpoint;
@@ -81,11 +96,11 @@ std::optional<Checkpoint> Committer::resume_point() {
 
 std::optional<Checkpoint> Committer::commit(const Save& save) {
   store::check_may_write(attempt_);
-  late_writes_.withdraw();
-  if (late_writes_.refuse(save)) return std::nullopt;
+  late_writes_.set_aside_unfinished();
+  if (late_writes_.refuse_if_unfinished(save)) return std::nullopt;
   const fs::path staging = staging_dir(attempt_, save.id);
   check_not_empty(staging, save.id.step);
-  // Only run::train writes receipts, and it does not ask for a count of repeats.
+  // Only run::train writes receipts, and its saves always have `repeat` 0.
   SealedFiles sealed = seal(staging, /*has_receipts=*/save.id.repeat == 0);
   if (!sealed.outside_links.empty() && !std::exchange(warned_of_links_, true)) {
     warn("{} in the checkpoint of step {} links to a file outside it; if that changes, it cannot be resumed",
@@ -106,7 +121,7 @@ std::optional<Checkpoint> Committer::commit(const Save& save) {
   return committed;
 }
 
-// Puts what a commit must not push out beyond the reach of pruning.
+// Protects the earlier checkpoints that must survive the pruning after this commit.
 void Committer::protect_earlier_work(const Save& save) {
   if (best_) best_->use_earlier_value();
   for (const Skipped& one : to_set_aside_) set_aside(one, log_);
@@ -136,11 +151,11 @@ Checkpoint Committer::publish(const Save& save, const fs::path& staging, Manifes
 
   Checkpoint committed{dir_ / name_of_step(save.id.step), save.id.step, std::move(manifest)};
   const auto earlier = rename_earlier_save(committed.dir, committed.step);
-  late_writes_.follow(committed.dir, earlier ? earlier->dir : scratch_path(dir_));
+  late_writes_.note_rename(committed.dir, earlier ? earlier->dir : scratch_path(dir_));
   rename_path(staging, committed.dir);
   if (save.may_be_writing) recreate_folders(committed.dir, staging);
   sync_path(dir_);
-  // A step that is saved twice, with the same result or no training in between, needs only the later save.
+  // If a step is saved twice, with the same result or no training in between, only the later save is kept.
   if (earlier && earlier->sequence() + 1 == committed.sequence() && !save.may_be_writing &&
       (save.steps_made == steps_at_commit_ || have_same_files(*earlier, committed)) &&
       std::ranges::includes(labels_of(committed.dir), labels_of(earlier->dir)))
@@ -148,8 +163,9 @@ Checkpoint Committer::publish(const Save& save, const fs::path& staging, Manifes
   return committed;
 }
 
-// Step numbers may start again in each epoch, so they cannot tell whether a checkpoint is ahead of all that
-// the run had before. It is if the attempt has resumed, and has made more checkpoints than it went back by.
+// Whether the checkpoint is ahead of all that the run had before. Step numbers cannot tell, since they may
+// start again in each epoch. So it counts as ahead if the attempt has resumed, and has committed more new
+// checkpoints than it skipped when it resumed.
 bool Committer::is_progress(const Save& save, const Checkpoint& committed) {
   if (!resumed_ || !resumed_->checkpoint) return false;
   const Checkpoint& start = *resumed_->checkpoint;
@@ -183,8 +199,8 @@ void Committer::note_monitored(int64_t step, double value) {
 
 void Committer::link_and_prune(bool newest_may_be_unfinished) const {
   std::vector<Checkpoint> all = list_checkpoints(dir_);
-  // A checkpoint with no sequence number is listed first while `last` points to it, so the new one is moved
-  // up.
+  // A checkpoint without a sequence number is listed first while `last` points to it, so move the new
+  // checkpoint to the front.
   if (newest_)
     std::ranges::stable_partition(
         all, [&](const Checkpoint& one) { return one.sequence() == newest_->sequence(); });
@@ -195,8 +211,9 @@ void Committer::link_and_prune(bool newest_may_be_unfinished) const {
 
 void Committer::close(bool exited_cleanly) {
   store::check_may_write(attempt_);
-  late_writes_.withdraw();
-  remove_staging_dirs(attempt_);  // before anything is written, since the disk may be full
+  late_writes_.set_aside_unfinished();
+  // This comes before any write, since the disk may be full.
+  remove_staging_dirs(attempt_);
   if (!newest_) return;
   if (best_) best_->use_earlier_value();
   link_and_prune(!exited_cleanly);

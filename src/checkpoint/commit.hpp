@@ -11,24 +11,25 @@ struct Retention {
   std::optional<Monitor> best;
 };
 
-// The one writer of checkpoints/ during an attempt. A crash or an error at any moment leaves the checkpoints
-// that were committed before as they were. Only one thread at a time may use it.
+// The only writer of checkpoints/ during an attempt. A crash or an error at any moment leaves the committed
+// checkpoints intact. Only one thread at a time may use it.
 class Committer {
  public:
   Committer(store::AttemptRef attempt, Retention retention, store::CoordinatorLog& log);
 
-  // The checkpoint to resume from, by `find_resume_point`; after a commit, the one committed last.
+  // Returns the checkpoint that `find_resume_point` chooses or, after a commit, the one committed last.
   std::optional<Checkpoint> resume_point();
 
-  // Syncs and hashes the staged files, writes their manifest, renames the folder into place, moves the links,
-  // and only then prunes. It reports a save that is still being written, and returns nothing for it.
+  // Syncs and hashes the staged files, writes their manifest, renames the folder into place, updates the
+  // links, and only then prunes. If the save is still being written, it reports that and returns nothing.
   std::optional<Checkpoint> commit(const Save& save);
 
   // The program has logged a loss, or a value of the metric that `Retention::best` names.
   void note_loss(int64_t step, bool is_finite);
   void note_monitored(int64_t step, double value);
 
-  // Call it once the ranks are gone. `exited_cleanly` says that any writers of theirs had time to finish.
+  // Call this after the ranks have exited. `exited_cleanly` means that their background writers had time to
+  // finish.
   void close(bool exited_cleanly);
 
  private:
@@ -45,7 +46,7 @@ class Committer {
   LateWrites late_writes_;
 
   std::optional<ResumePoint> resumed_;
-  std::vector<Skipped> to_set_aside_;  // at the first commit
+  std::vector<Skipped> to_set_aside_;  // they are renamed at the first commit
   std::optional<Checkpoint> newest_;   // of this attempt's commits
   bool is_behind_ = false;             // it saved a lower step than the run had, without having resumed
   int64_t steps_at_commit_ = 0;

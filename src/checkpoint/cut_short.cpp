@@ -13,9 +13,9 @@ namespace {
 
 constexpr const char* kTrainerState = "trainer_state.json";
 
-// torch.save writes a zip archive, which ends in a closing record.
+// torch.save writes a zip archive, which must end with an end-of-central-directory record.
 bool is_cut_short_archive(const fs::path& path) {
-  constexpr off_t kTail = 66 << 10;  // the record and the longest comment
+  constexpr off_t kTail = 66 << 10;  // enough for the record and the longest archive comment
   const Fd file = open_file(path, O_RDONLY);
   std::string head(4, '\0');
   read_at(file, 0, head.data(), head.size());
@@ -27,7 +27,8 @@ bool is_cut_short_archive(const fs::path& path) {
 
 std::optional<std::string> find_cut_short_archive(const fs::path& dir) {
   for (const auto& [name, info] : list_tree(dir)) {
-    // A draft such as model.pt.tmp may be left over beside a whole checkpoint.
+    // Only these extensions count, because a temporary file such as model.pt.tmp may be left in a complete
+    // checkpoint.
     if (S_ISREG(info.st_mode) && has({".pt", ".pth", ".bin", ".ckpt"}, name.extension().native()) &&
         is_cut_short_archive(dir / name))
       return name.string() + " is cut short";
@@ -42,15 +43,16 @@ bool has_own_shards(const fs::path& dir) {
 
 bool has_trainer_state(const fs::path& dir) { return examine(dir / kTrainerState).has_value(); }
 
-// Other programs name their folders checkpoint-N too, and write no such state.
+// This applies only to the Hugging Face Trainer. Other programs also name their folders checkpoint-N, but
+// write no trainer_state.json.
 std::optional<std::string> find_missing_trainer_state(const fs::path& dir, bool is_by_trainer) {
   if (!is_by_trainer || !contains(dir.filename().native(), "checkpoint-") || has_trainer_state(dir))
     return std::nullopt;
   return fmt::format("it has no {}", kTrainerState);
 }
 
-// Without their digits, which change with the step and the number of ranks.
-std::set<std::string> kinds_of_file(const fs::path& dir) {
+// Returns the file names without their digits, which change with the step and the number of ranks.
+std::set<std::string> names_without_digits(const fs::path& dir) {
   std::set<std::string> kinds;
   for (std::string name : list_dir(dir)) {
     std::erase_if(name, is_digit);
@@ -83,14 +85,14 @@ std::optional<std::string> find_cut_short(const fs::path& path, std::span<const 
   if (!fs::is_directory(path)) return "it is neither a file nor a folder";
   if (list_dir(path).empty()) return "it is empty";
   if (examine(path / "checkpoint-is-incomplete.txt")) return "it holds checkpoint-is-incomplete.txt";
-  // The state may hold NaN, which our JSON parser does not take.
+  // The file is not parsed, because it may hold NaN, which our JSON parser rejects.
   if (const auto state = read_file_if_there(path / kTrainerState); state && !trim(*state).ends_with('}'))
     return fmt::format("its {} is cut short", kTrainerState);
-  if (auto sign = find_missing_trainer_state(path, std::ranges::any_of(others, has_trainer_state)))
-    return sign;
+  if (auto problem = find_missing_trainer_state(path, std::ranges::any_of(others, has_trainer_state)))
+    return problem;
   // A folder that is the only match may hold all of the program's checkpoints, and not just one.
   if (others.empty()) return has_own_shards(path) ? find_unfinished_shards(path) : std::nullopt;
-  if (auto sign = find_cut_short_archive(path)) return sign;
+  if (auto problem = find_cut_short_archive(path)) return problem;
   return find_unfinished_shards(path);
 }
 
@@ -98,8 +100,8 @@ std::optional<std::string> find_missing_file(const fs::path& path, std::span<con
   if (!is_dir(path)) return std::nullopt;
   if (others.empty())
     return find_missing_trainer_state(path, examine(path / "training_args.bin").has_value());
-  const std::set<std::string> own = kinds_of_file(path);
-  const std::set<std::string> usual = kinds_of_file(others.front());
+  const std::set<std::string> own = names_without_digits(path);
+  const std::set<std::string> usual = names_without_digits(others.front());
   if (own.size() < usual.size() && std::ranges::includes(usual, own))
     return "it lacks files that " + others.front().filename().string() + " has";
   return std::nullopt;

@@ -1,7 +1,5 @@
 #include "checkpoint/late_writes.hpp"
 
-#include <algorithm>
-
 #include "base/file_tree.hpp"
 #include "base/log.hpp"
 #include "checkpoint/cut_short.hpp"
@@ -14,7 +12,7 @@ namespace {
 constexpr size_t kWatchedCommits = 3;
 constexpr size_t kKeptSaves = 2;
 
-std::optional<std::string> find_writer(const Save& save, const fs::path& staging) {
+std::optional<std::string> why_unfinished(const Save& save, const fs::path& staging) {
   if (!save.may_be_writing) return std::nullopt;
   if (!save.open_file.empty()) return save.open_file + " was still open when the checkpoint block ended";
   if (!first_file_in(staging)) return "it was still empty when the checkpoint block ended";
@@ -37,12 +35,12 @@ std::optional<std::string> find_late_write(const Checkpoint& checkpoint, double 
 
 }  // namespace
 
-bool LateWrites::refuse(const Save& save) {
-  const auto reason = find_writer(save, staging_dir(attempt_, save.id));
+bool LateWrites::refuse_if_unfinished(const Save& save) {
+  const auto reason = why_unfinished(save, staging_dir(attempt_, save.id));
   if (!reason) return false;
-  const Checkpoint never_made{attempt_.folder.checkpoints() / name_of_step(save.id.step)};
+  const Checkpoint uncommitted{attempt_.folder.checkpoints() / name_of_step(save.id.step)};
   refused_.push_back({save.id,
-                      {never_made.path_in_run(),
+                      {uncommitted.path_in_run(),
                        "it was not committed, since " + *reason + "; see run_client.commit_after"}});
   log_.passed_over(refused_.back().record);
   warn_once(save.id.step, *reason);
@@ -57,17 +55,17 @@ void LateWrites::watch(const Checkpoint& checkpoint, double written) {
   watched_.pop_front();
 }
 
-void LateWrites::follow(const fs::path& from, const fs::path& to) {
+void LateWrites::note_rename(const fs::path& from, const fs::path& to) {
   for (Watched& one : watched_) {
     if (one.checkpoint.dir == from) one.checkpoint.dir = to;
   }
 }
 
-void LateWrites::withdraw() {
+void LateWrites::set_aside_unfinished() {
   for (Refused& one : std::exchange(refused_, {})) {
     const fs::path staging = staging_dir(attempt_, one.id);
     if (!first_file_in(staging)) {
-      refused_.push_back(one);  // its writer has yet to begin
+      refused_.push_back(one);  // its writer has not started yet
       continue;
     }
     const Checkpoint moved{rename_aside(staging, one.id.step, "uncommitted")};

@@ -8,23 +8,25 @@
 
 namespace run::checkpoint {
 
-// Finds the saves whose files were still being written after their checkpoint block had ended, and keeps them
-// from any resume. They may be all that the program has saved, so the last two stay on the disk.
+// Detects saves whose files were still being written after their checkpoint block had ended, and makes sure
+// that no resume uses them. They may be all that the program has saved, so the last two stay on the disk.
 class LateWrites {
  public:
   LateWrites(store::AttemptRef attempt, store::CoordinatorLog& log)
       : attempt_(std::move(attempt)), log_(log) {}
 
-  // Returns true if the save is plainly unfinished. Its folder then stays where it is, for the writer's sake.
-  bool refuse(const Save& save);
+  // Returns true if the save is clearly unfinished. Its folder is then left in place, so that the writer can
+  // finish.
+  bool refuse_if_unfinished(const Save& save);
 
-  // Watches a checkpoint during the next few commits. `written` is the latest time of a file that was hashed.
+  // Watches a checkpoint during the next few commits. `written` is the latest modification time of its hashed
+  // files.
   void watch(const Checkpoint& checkpoint, double written);
   // The checkpoint at `from` has been renamed.
-  void follow(const fs::path& from, const fs::path& to);
+  void note_rename(const fs::path& from, const fs::path& to);
 
   // Sets aside the saves that were refused, and the watched checkpoints that have been written to.
-  void withdraw();
+  void set_aside_unfinished();
 
  private:
   struct Watched {

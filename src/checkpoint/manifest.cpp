@@ -6,7 +6,7 @@
 namespace run::checkpoint {
 namespace {
 
-// JSON cannot hold a name that is not UTF-8. Such files are listed apart, with the bytes of their names.
+// JSON cannot hold a name that is not UTF-8, so such files are in a separate list, with their names as bytes.
 constexpr const char* kOtherFiles = "other_files";
 
 store::Digest digest_in(const Json& entry) { return {entry.at("size"), entry.at("xxh3_128")}; }

@@ -7,7 +7,7 @@
 
 #include "store/hash.hpp"
 
-// manifest.json: what a checkpoint holds, and where it stands among the run's checkpoints.
+// manifest.json lists a checkpoint's files, and gives its position among the run's checkpoints.
 namespace run::checkpoint {
 
 constexpr int kFormat = 1;
@@ -20,7 +20,8 @@ struct Manifest {
 
   // 1 for the run's first commit, and higher for each later one. A manifest that lacks it has 0.
   int64_t sequence = 0;
-  // The staging folder's name, if no other save can have used it. Files that turn up there came too late.
+  // The name of the staging folder, if no other save can have used it. Any file that appears there was
+  // written after the commit.
   std::string staging;
   // Set if the loss was not finite when the checkpoint was saved: the step at which that began.
   std::optional<int64_t> diverged_step;
@@ -32,7 +33,7 @@ struct Manifest {
 // says nothing about the checkpoint, or if it has a later format.
 std::optional<Manifest> read_manifest(const fs::path& dir);
 
-// Replaces the folder's manifest in one step, and syncs it.
+// Replaces the folder's manifest atomically, and syncs it.
 void write_manifest(const fs::path& dir, const Manifest& manifest);
 
 }  // namespace run::checkpoint

@@ -21,7 +21,7 @@ using Files = std::vector<CheckpointFile>;
 struct SkippedFile {
   CheckpointFile file;
   std::string reason;
-  bool damaged = false;  // or else the program failed to load it
+  bool damaged = false;  // if false, the program failed to load it
 };
 
 struct FileChoice {
@@ -36,7 +36,8 @@ Files list_files(const Pattern& pattern, const store::History& history) {
   return in_order_written(pattern.matches(), {});
 }
 
-// An attempt that wrote a file of its own had loaded the one that it was given.
+// Returns the attempt that may have failed to load the file, or null. An attempt that wrote a new checkpoint
+// must have loaded its own successfully.
 const store::Attempt* attempt_that_failed_on_file(const CheckpointFile& file, const Files& now,
                                                   std::span<const store::Attempt> attempts) {
   const Files* after = &now;
@@ -73,7 +74,7 @@ FileChoice choose_file(const fs::path& run_dir, const Files& files,
                                                                     : choose_file(run_dir, files, {});
 }
 
-// The copy that an earlier attempt made of this very file, if it is still there.
+// The copy that an earlier attempt made of this version of the file, if the copy still exists.
 std::optional<std::string> earlier_copy(const store::RunFolder& folder, const CheckpointFile& file,
                                         const store::History& history) {
   for (const store::Attempt& attempt : history.attempts) {
@@ -86,7 +87,7 @@ std::optional<std::string> earlier_copy(const store::RunFolder& folder, const Ch
   return std::nullopt;
 }
 
-// Returns where it is kept, relative to the run folder; empty if it holds nothing to keep.
+// Returns the new path, relative to the run folder, or an empty string if there is nothing to keep.
 std::string move_or_copy_aside(const store::AttemptRef& attempt, const SkippedFile& skipped,
                                const store::History& history) {
   const store::RunFolder& folder = attempt.folder;
@@ -100,7 +101,8 @@ std::string move_or_copy_aside(const store::AttemptRef& attempt, const SkippedFi
   for (const fs::path& part : kept.parent_path()) create_dir(dir /= part);
   const fs::path target = folder.dir / kept;
   const bool is_link = fs::is_symlink(folder.dir / skipped.file.path);
-  // A rename fails across file systems. The copy gets its name only once it is whole.
+  // A rename fails across file systems, so it falls back to a copy. The copy gets its final name only when it
+  // is complete.
   if (!skipped.damaged || is_link || rename(source.c_str(), target.c_str()) != 0) {
     const fs::path draft = dir / ".partial";
     remove_tree(draft);
@@ -141,8 +143,8 @@ std::optional<CheckpointFile> find_resume_file(const store::AttemptRef& attempt,
   const FileChoice choice = choose_file(attempt.folder.dir, files, history.attempts_since_resume());
   const bool has_run = std::ranges::any_of(history.attempts, &store::Attempt::began);
   for (const SkippedFile& one : has_run ? choice.skipped : std::vector<SkippedFile>()) {
-    // Some programs refuse to save into a folder that exists. An empty one that is the only match stays,
-    // since the set-up may have made it for the program.
+    // An empty folder is removed, because some programs refuse to save into an existing one. It
+    // stays if there is no checkpoint to resume from, since the set-up may have created it for the program.
     if (choice.file) rmdir((attempt.folder.dir / one.file.path).c_str());
     const std::string kept = move_or_copy_aside(attempt, one, history);
     warn("skipping {}: {}{}", one.file.path, one.reason, kept.empty() ? "" : "; it is kept as " + kept);

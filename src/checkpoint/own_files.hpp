@@ -1,28 +1,26 @@
 #pragma once
 
-#include <span>
-
 #include "checkpoint/pattern.hpp"
 #include "store/events.hpp"
 #include "store/identity.hpp"
 
-// Resuming from the checkpoints that a program writes by itself.
+// Chooses where to resume among the checkpoints that a program writes by itself.
 namespace run::checkpoint {
 
-// Sorts the matches of a pattern, newest first. The clocks of two nodes may differ, so times order only what
-// has been written since `before`, the list that the last attempt began with. The rest keep their order
-// there.
+// Sorts the matches of a pattern, newest first. `before` is the sorted list from the start of the last
+// attempt, and files in it keep their order. Only files written since are sorted by time, because the clocks
+// of two nodes may differ.
 std::vector<store::CheckpointFile> in_order_written(std::vector<store::CheckpointFile> files,
                                                     const std::vector<store::CheckpointFile>& before);
 
-// The newest match that is not cut short.
+// The newest match that is complete.
 std::optional<store::CheckpointFile> newest_whole_file(const Pattern& pattern, const store::History& history);
 
-// Takes the newest match that is not cut short, and that no attempt since the last `run resume` has failed to
-// load. If they have all failed to load, the fault is likely the program's, so it takes the newest again.
+// Chooses the newest complete match that no attempt since the last `run resume` has failed to load. If all of
+// them failed to load, the program is probably at fault, so it chooses the newest again.
 //
-// The program may write over the matches that are passed over, so they first go to set-aside/: a damaged one
-// is moved there, and a whole one is copied. The choice is recorded, with each match that is passed over.
+// The program may overwrite the skipped matches, so they are first saved in set-aside/: a damaged one is
+// moved there, and a complete one is copied. The choice and the skipped matches are recorded as events.
 std::optional<store::CheckpointFile> find_resume_file(const store::AttemptRef& attempt,
                                                       const Pattern& pattern, const store::History& history,
                                                       store::CoordinatorLog& log);

@@ -30,7 +30,8 @@ Strings names_for(const fs::path& dir, const fs::path& part) {
   return names;
 }
 
-// The paths that the pattern leads to, relative to the root. Those without a wildcard may not exist.
+// Expands the pattern to paths relative to the root. A part without a wildcard is not checked, so a path may
+// not exist.
 std::vector<fs::path> expand(const fs::path& root, const fs::path& pattern) {
   std::vector<fs::path> paths(1);
   bool is_literal = true;
@@ -65,15 +66,17 @@ Pattern::Pattern(store::RunFolder folder, std::string text)
 std::vector<store::CheckpointFile> Pattern::matches() const {
   std::vector<store::CheckpointFile> files;
   for (const fs::path& path : expand(folder_.dir, parts_)) {
-    const auto info = path.empty() || is_runs_own(path) ? std::nullopt : examine_target(folder_.dir / path);
+    const auto info =
+        path.empty() || is_written_by_run(path) ? std::nullopt : examine_target(folder_.dir / path);
     if (info && (S_ISDIR(info->st_mode) || !text_.ends_with('/')))
       files.push_back({path, last_written(folder_.dir / path)});
   }
   return files;
 }
 
-// A program may well save under logs/, checkpoints/ or the snapshot that it runs in.
-bool Pattern::is_runs_own(const fs::path& relative) const {
+// Whether `run` itself wrote the path. This cannot exclude whole folders such as logs/, checkpoints/ or the
+// snapshot, because a program may save its checkpoints there.
+bool Pattern::is_written_by_run(const fs::path& relative) const {
   const fs::path path = folder_.dir / relative;
   const fs::path top = folder_.dir / *relative.begin();
   const auto is_one_of = [](const fs::path& one, std::initializer_list<fs::path> others) {
@@ -112,7 +115,7 @@ bool Pattern::covers(const std::vector<Place>& places, const fs::path& file) con
   return std::ranges::any_of(places, [&](const Place& place) {
     if (!is_within(file, place.real)) return false;
     const fs::path name = file == place.real ? place.name : place.name / file.lexically_relative(place.real);
-    return fnmatch((parts_.native() + "*").c_str(), name.c_str(), 0) == 0 && !is_runs_own(name);
+    return fnmatch((parts_.native() + "*").c_str(), name.c_str(), 0) == 0 && !is_written_by_run(name);
   });
 }
 

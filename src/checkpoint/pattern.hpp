@@ -5,7 +5,7 @@
 
 #include "store/history.hpp"
 
-// Matching recovery.checkpoint_glob, which names the checkpoints that a program writes by itself.
+// Matches recovery.checkpoint_glob, which names the checkpoints that a program writes by itself.
 namespace run::checkpoint {
 
 class Pattern {
@@ -16,26 +16,28 @@ class Pattern {
   const store::RunFolder& folder() const { return folder_; }
   const std::string& text() const { return text_; }
 
-  // Every match, in no order. What `run` itself keeps in the folder never matches. Throws an Error if a
-  // folder on the way cannot be read, so that this is never taken for "there is none".
+  // Returns all matches, unsorted. The files of `run` itself never match. Throws an Error if a folder cannot
+  // be read, so that a read error is never mistaken for a missing checkpoint.
   std::vector<store::CheckpointFile> matches() const;
 
-  // The run folder, and each link on the pattern's way that may lead out of it.
+  // A folder in which matches can be: the run folder, or the target of a symbolic link that the pattern
+  // passes through.
   struct Place {
     fs::path name;  // relative to the run folder
     fs::path real;
   };
   std::vector<Place> places() const;
 
-  // Whether a file, given by its real path, is a match, a part of one, or a draft of one with a suffix.
+  // Whether a file, given by its real path, is a match, is inside one, or is a temporary file that is named
+  // like a match plus a suffix.
   bool covers(const std::vector<Place>& places, const fs::path& file) const;
 
  private:
-  bool is_runs_own(const fs::path& relative) const;
+  bool is_written_by_run(const fs::path& relative) const;
 
   store::RunFolder folder_;
   std::string text_;
-  fs::path parts_;  // the same, without empty parts
+  fs::path parts_;  // `text_` without its empty and "." parts
 };
 
 // When a file, or anything in a folder, was last written. A folder's own time does not show a rewrite.

@@ -10,8 +10,9 @@ namespace {
 using store::Attempt;
 using store::CheckpointProgress;
 
-// Ending on the step that it resumed from, and with the same error, a program may have trained one more
-// epoch, or may count from 1 after each resume and never get further. It is trusted so many times in a row.
+// An attempt may end on the step that it resumed from, with the same error as before. Then the program has
+// either trained one more epoch, or counts from 1 after each resume and never gets further. This counts as
+// progress only this many times in a row.
 constexpr int kTrustedRepeats = 10;
 
 bool failed_as_before(std::span<const Attempt> attempts) {
@@ -24,7 +25,8 @@ bool failed_as_before(std::span<const Attempt> attempts) {
 bool committed_new_training(std::span<const Attempt> attempts) {
   const Attempt& last = attempts.back();
   if (!last.advanced || last.saved_step != last.resumed_step) return last.advanced;
-  // Unless the numbers started again, it has only saved the step that it resumed from once more.
+  // Unless the step numbers started again, the attempt has only saved the step that it resumed from once
+  // more.
   if (!last.first_step || last.first_step >= last.saved_step) return false;
   int repeats = 0;
   for (auto earlier = attempts; failed_as_before(earlier) && earlier.back().saved_step == last.saved_step;
@@ -46,8 +48,8 @@ bool wrote_new_file(std::span<const Attempt> attempts, const CheckpointProgress&
   if (!after.file_time ||
       std::ranges::any_of(attempts, [&](const Attempt& one) { return was_there_before(one, after); }))
     return false;
-  // After a fall-back, or with one save as it starts or fails, the program may have written the same state in
-  // other bytes. Failing in the same way again shows that it got no further.
+  // After a fall-back, or if its only save was at its start or its failure, the program may have saved the
+  // same state with different bytes. If it then fails in the same way again, that is not progress.
   const Attempt& last = attempts.back();
   const bool only_rewrote = last.rewrote_once && last.resumed_file && last.resumed_file->path == after.file;
   return !((last.fell_back || only_rewrote) && failed_as_before(attempts));

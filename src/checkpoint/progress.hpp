@@ -6,8 +6,8 @@
 
 namespace run::checkpoint {
 
-// Whether the last of the attempts brought the run further, which is what renews its restart budget. `after`
-// is the newest checkpoint once that attempt had ended.
+// Whether the last of the attempts made progress, which resets the run's restart budget. `after` is the
+// newest checkpoint at the end of that attempt.
 bool made_progress(std::span<const store::Attempt> attempts, const store::CheckpointProgress& after);
 
 }  // namespace run::checkpoint

@@ -1,7 +1,6 @@
 #include "checkpoint/prune.hpp"
 
 #include "base/file_tree.hpp"
-#include "checkpoint/divergence.hpp"
 #include "checkpoint/staging.hpp"
 
 namespace run::checkpoint {

@@ -4,11 +4,12 @@
 
 namespace run::checkpoint {
 
-// Takes the labels of each checkpoint, newest first, and returns the positions of those that may go. The
-// first `keep` stay, and so does the newest with each label. With `before-nan` the oldest stays too.
+// Takes the labels of each checkpoint, newest first, and returns the indices of those to delete. It keeps the
+// first `keep`, the newest with each label, and also the oldest with the label `before-nan`.
 std::vector<size_t> choose_to_prune(const std::vector<std::set<std::string>>& labels, size_t keep);
 
-// Deletes those checkpoints. One without a valid manifest is neither counted nor deleted.
+// Deletes what `choose_to_prune` selects. A checkpoint without a valid manifest is neither counted nor
+// deleted.
 void prune(std::vector<Checkpoint> newest_first, size_t keep);
 
 // Deletes one checkpoint. It is renamed first, so that a half-deleted folder never looks like a checkpoint.

@@ -1,7 +1,5 @@
 #include "checkpoint/read_progress.hpp"
 
-#include <algorithm>
-
 #include "base/file_tree.hpp"
 #include "base/log.hpp"
 #include "checkpoint/catalog.hpp"
@@ -10,7 +8,7 @@
 namespace run::checkpoint {
 namespace {
 
-// Of a file, or of all the files in a folder. It is empty if they are so large as to delay a restart.
+// Hashes a file, or all the files in a folder. Returns an empty string if hashing would delay a restart.
 std::string hash_if_small(const fs::path& path) {
   constexpr uintmax_t kLargest = uintmax_t{64} << 20;
   if (is_file(path)) return fs::file_size(path) <= kLargest ? store::hash_file(path).hash : "";

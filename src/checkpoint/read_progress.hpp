@@ -4,8 +4,8 @@
 
 namespace run::checkpoint {
 
-// The run's newest checkpoints as they are now. What cannot be read is left out with a warning: it shows as
-// progress once it can be read, and the resume itself never takes it for missing.
+// Finds the run's newest checkpoints. One that cannot be read is left out with a warning, and counts as
+// progress once it can be read. This is safe, because the resume itself never treats it as missing.
 store::CheckpointProgress read_progress(const store::RunFolder& folder, const std::optional<Pattern>& pattern,
                                         const store::History& history);
 

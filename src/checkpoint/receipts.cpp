@@ -56,7 +56,7 @@ void write_part(const fs::path& path, uint64_t file_size, uint64_t offset, std::
 }
 
 void check_receipts(const fs::path& dir) {
-  std::map<std::string, uint64_t> unseen;  // bytes, by file
+  std::map<std::string, uint64_t> unseen;  // for each file, the bytes that no receipt has covered yet
   for (const std::string& name : list_dir(dir)) {
     if (!name.starts_with(kReceiptPrefix)) continue;
     const Json receipt = parse_json(read_file(dir / name));

@@ -11,15 +11,16 @@
 namespace run::checkpoint {
 namespace {
 
-// A bug in the step after a checkpoint also ends the resumed attempt before its first step.
-bool also_struck_in_training(const store::Attempt& failed, std::span<const store::Attempt> attempts) {
+// Whether another attempt had the same exception during training. Then the cause is probably a bug in the
+// step after the checkpoint, which looks like a failed load because the attempt completes no step.
+bool also_happened_in_training(const store::Attempt& failed, std::span<const store::Attempt> attempts) {
   return std::ranges::any_of(attempts, [&](const store::Attempt& other) {
     return other.last_step && other.fault && failed.fault &&
            diagnose::have_same_exception(*other.fault, *failed.fault);
   });
 }
 
-// Null if no attempt has failed on the checkpoint, or if one has shown that it loads.
+// Returns null if no attempt has failed to load the checkpoint, or if any attempt has loaded it successfully.
 const store::Attempt* attempt_that_failed_on(const Checkpoint& checkpoint,
                                              std::span<const store::Attempt> attempts) {
   const store::Attempt* failed = nullptr;
@@ -27,7 +28,7 @@ const store::Attempt* attempt_that_failed_on(const Checkpoint& checkpoint,
     if (attempt.resumed_step != checkpoint.step || attempt.resumed_sequence != checkpoint.sequence())
       continue;
     if (attempt.last_step || attempt.saved_step) return nullptr;
-    if (may_have_failed_to_load(attempt) && !also_struck_in_training(attempt, attempts)) failed = &attempt;
+    if (may_have_failed_to_load(attempt) && !also_happened_in_training(attempt, attempts)) failed = &attempt;
   }
   return failed;
 }
@@ -52,7 +53,7 @@ ResumePoint choose_among(const std::vector<Checkpoint>& newest_first,
   return worth_another_try ? choose_among(newest_first, {}) : point;
 }
 
-// A crash between the two renames of a commit leaves the newest checkpoint under its second name.
+// A crash between the two renames of a commit leaves the newest checkpoint named step-N.earlier-M.
 void restore_name(Checkpoint& checkpoint) {
   const fs::path plain = checkpoint.dir.parent_path() / name_of_step(checkpoint.step);
   if (!examine(plain)) rename_path(std::exchange(checkpoint.dir, plain), plain);

@@ -27,7 +27,7 @@ std::string choices(const RunFolder& folder) {
   return places.empty() ? "the run has no checkpoints" : join(places, "; ");
 }
 
-// In checkpoints/, or else in the latest of the folders that earlier resumes set aside.
+// Looks in checkpoints/ first, and then in the checkpoints.before-N folders of earlier resumes, newest first.
 fs::path find_step(const RunFolder& folder, int64_t step) {
   fs::path found = folder.checkpoints() / name_of_step(step);
   if (is_dir(found)) return found;
@@ -42,7 +42,7 @@ fs::path find_step(const RunFolder& folder, int64_t step) {
   return found;
 }
 
-// The chosen checkpoint and its neighbours that were committed before it, newest first.
+// The chosen checkpoint and those in the same folder that were committed before it, newest first.
 std::vector<Checkpoint> chosen_and_earlier(const fs::path& checkpoint) {
   std::vector<Checkpoint> all = list_checkpoints(checkpoint.parent_path());
   if (const auto chosen = std::ranges::find(all, checkpoint, &Checkpoint::dir); chosen != all.end())
@@ -70,7 +70,7 @@ fs::path find_checkpoint(const RunFolder& folder, const std::string& name) {
 }
 
 fs::path roll_back(const RunFolder& folder, const fs::path& checkpoint, store::Revision& revision) {
-  // The new folder is made whole first, so that the run is without checkpoints only between two renames.
+  // The new folder is completed first, so that the run lacks checkpoints/ only between two renames.
   const RunFolder draft = draft_of(folder);
   remove_tree(draft.dir);
   create_dir(draft.dir);

@@ -7,7 +7,7 @@ namespace run::checkpoint {
 // A save that every rank has finished, and what the ranks said about it.
 struct Save {
   SaveId id;
-  int64_t steps_made = 0;       // in this attempt, before the save began
+  int64_t steps_made = 0;       // training steps in this attempt before the save began
   bool deferred = false;        // a rank went on training before the commit
   bool may_be_writing = false;  // a rank has another thread or a new process, and did not call commit_after
   std::string open_file;  // a file of the save that was open when such a thread or process had just begun

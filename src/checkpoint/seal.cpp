@@ -14,8 +14,8 @@ namespace {
 constexpr uintmax_t kLargestCopy = uintmax_t{64} << 20;
 constexpr mode_t kWritableByOthers = S_IWGRP | S_IWOTH;
 
-// Returns nothing for a link that leads nowhere. The program may have remembered the folder of an earlier
-// save, which has been renamed since.
+// Returns nothing for a dangling link. A link may point into the staging folder of an earlier save, which has
+// been renamed since; then the target is looked up in that save's checkpoint.
 std::optional<fs::path> target_of(const fs::path& checkpoints, const fs::path& link) {
   std::error_code dangling;
   fs::path target = fs::canonical(link, dangling);
@@ -29,7 +29,8 @@ std::optional<fs::path> target_of(const fs::path& checkpoints, const fs::path& l
   return dangling ? std::nullopt : std::optional(target);
 }
 
-// A whole checkpoint comes without those that it links to in turn, or each would hold all before it.
+// If `from` is a whole checkpoint, the checkpoints nested in it are left out. Otherwise each checkpoint would
+// contain all earlier ones.
 void link_files(const fs::path& from, const fs::path& to) {
   copy_tree(from, to, CopyMode::kHardLinks);
   if (!examine(from / kManifestName)) return;
@@ -57,7 +58,7 @@ void make_link_durable(const fs::path& staging, const fs::path& link) {
   rename_path(draft, link);
 }
 
-// The program may rewrite the file in place under its other name.
+// Replaces a hard link by a copy, because the program may rewrite the file in place under its other name.
 void break_hard_link(const fs::path& staging, const fs::path& file) {
   const fs::path draft = scratch_path(staging.parent_path());
   copy_tree(file, draft, CopyMode::kBytes);
@@ -97,7 +98,7 @@ SealedFiles seal(const fs::path& staging, bool has_receipts) {
       sync_path(path);
     }
     if (S_ISREG(info.st_mode)) sealed.written = std::max(sealed.written, modification_time(info));
-    // The size is the one that was read, since NFS may remember an earlier one.
+    // The size comes from reading the file, since NFS may have cached an older size.
     if (S_ISREG(info.st_mode) || leads_outside) sealed.files[name] = store::hash_file(path);
   }
   return sealed;

@@ -12,9 +12,9 @@ struct SealedFiles {
 
 // Syncs the files in a staging folder to the disk, and hashes them for the manifest.
 //
-// The folder is about to be renamed, and its neighbours will be pruned. So a link into the folder itself
-// becomes relative, and a link to a small file or into another checkpoint is replaced by what it leads to.
-// Other links, pipes, sockets and devices stay as they are, and are never opened.
+// The folder is about to be renamed, and other checkpoints will be pruned. So a link into the folder itself
+// becomes relative, and a link to a small file or into another checkpoint is replaced by its target. Other
+// links, pipes, sockets and devices stay as they are, and are never opened.
 SealedFiles seal(const fs::path& staging, bool has_receipts);
 
 }  // namespace run::checkpoint

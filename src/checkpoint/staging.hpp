@@ -11,14 +11,14 @@ namespace run::checkpoint {
 // Names one save within an attempt.
 struct SaveId {
   int64_t step = 0;
-  // Counts the saves of this step from 1, so that each has a folder of its own. With 0, which is what a
-  // client gets that does not ask for a count, they all use the same folder.
+  // Counts the saves of this step from 1, so that each has its own folder. It is 0 if the client does not ask
+  // for a count, and then all saves of the step use the same folder.
   int repeat = 0;
 
   auto operator<=>(const SaveId&) const = default;
 };
 
-// A client appends the step to this, and so has its staging folder.
+// A client appends the step to this prefix to get its staging folder.
 std::string staging_prefix(const store::AttemptRef& attempt, int repeat);
 fs::path staging_dir(const store::AttemptRef& attempt, const SaveId& save);
 fs::path create_staging_dir(const store::AttemptRef& attempt, const SaveId& save);

@@ -8,13 +8,14 @@
 namespace run::checkpoint {
 namespace {
 
-// A link's target may be on storage that is away for a moment. A staging folder never comes back.
+// Throws if the path links to a missing file, because its storage may be unavailable only for a moment. A
+// target in a staging folder is the exception: it never comes back, so the checkpoint is damaged.
 void check_link_target(const fs::path& path) {
   std::error_code no_link;
   const fs::path target = fs::read_symlink(path, no_link);
   if (no_link || !target.is_absolute() || step_of_staging_path(target)) return;
   throw Error(fmt::format("{} links to {}, which is not there", path.string(), target.string()),
-              "bring that file back, or move the checkpoint away to go on without it");
+              "restore that file, or move the checkpoint away to continue without it");
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace run::config {
 // Where a value was written.
 struct Origin {
   std::string place;           // "gpt.toml:12", "argument 'train.steps=5'", or empty for a default
-  std::filesystem::path base;  // what a relative path in it is relative to
+  std::filesystem::path base;  // the folder that relative paths in the value start from
 
   bool is_argument() const { return place.starts_with("argument "); }
 };
@@ -24,13 +24,13 @@ struct Origin {
 struct Setting {
   Json value;
   Origin origin;
-  bool replaces = false;  // a value of a lower layer
+  bool replaces = false;  // whether it overrides a value from a lower layer
 };
 
-// By dotted key.
+// The settings by dotted key, such as "train.steps".
 using Settings = std::map<std::string, Setting, std::less<>>;
 
-// Throws a UsageError that starts with the place.
+// Throws a UsageError whose message starts with `origin.place`.
 [[noreturn]] void reject_at(const Origin& origin, const std::string& problem, const std::string& hint);
 
 // Settings that have been checked against the table of keys, with its defaults filled in.
@@ -58,21 +58,22 @@ class Config {
     return has(key) ? std::optional(value(key).get<T>()) : std::nullopt;
   }
 
-  // The keys of one table, less the table's name.
+  // The keys of one table, without the table's name in front.
   Strings names_in(std::string_view table) const;
 
-  // True if someone wrote the key, as opposed to its being a default.
+  // True if the key was set in a file or an argument, and false if it is unset or has its default.
   bool is_written(std::string_view key) const;
 
-  // Throws a UsageError at the place of the key, or at the config file if no one wrote it.
+  // Throws a UsageError that points to where the key was set, or to the config file if it was not set.
   [[noreturn]] void reject(std::string_view key, const std::string& problem, const std::string& hint) const;
 
-  // True if the ranks are run-train's.
+  // True if the ranks run a built-in recipe with run-train.
   bool uses_recipe() const { return !has("run.command"); }
   int ranks_per_node() const;
   int tasks_per_node() const { return text("launch.tasks") == "per-node" ? 1 : ranks_per_node(); }
 
-  // Whether the program goes on from where it was; nothing if that depends on its using the client.
+  // Whether the program resumes from a checkpoint when it is restarted. Returns nothing if that depends on
+  // whether it uses the client.
   std::optional<bool> resumable() const;
 
  private:

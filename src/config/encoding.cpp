@@ -6,7 +6,7 @@
 namespace run::config {
 namespace {
 
-// iconv would not do: glibc loads its UTF-16 converter from files that a container may lack.
+// iconv is not used, because glibc loads its UTF-16 converter from files that a container may lack.
 std::string from_utf16(std::string_view bytes, bool big_endian, const std::string& file) {
   std::u16string units;
   for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
@@ -22,7 +22,8 @@ std::string from_utf16(std::string_view bytes, bool big_endian, const std::strin
 }  // namespace
 
 std::string to_plain_utf8(std::string_view bytes, const std::string& file) {
-  // Without a mark, the zero half of the first character, which in TOML is ASCII, gives UTF-16 away.
+  // A TOML file starts with an ASCII character. So without a byte-order mark, a zero in the first two bytes
+  // means UTF-16.
   const bool big = bytes.starts_with("\xfe\xff") || (bytes.size() >= 2 && bytes[0] == '\0');
   const bool little = bytes.starts_with("\xff\xfe") || (bytes.size() >= 2 && bytes[1] == '\0');
   std::string text = big || little ? from_utf16(bytes, big, file) : std::string(bytes);

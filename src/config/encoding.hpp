@@ -5,8 +5,8 @@
 
 namespace run::config {
 
-// A file as editors save it (UTF-8 or UTF-16, with or without a byte-order mark, with any line ends) as
-// UTF-8 with \n. `file` names it in a UsageError.
+// Converts a text file (UTF-8 or UTF-16, with or without a byte-order mark, with any line ends) to UTF-8 with
+// \n. `file` is its name, for error messages.
 std::string to_plain_utf8(std::string_view bytes, const std::string& file);
 
 }  // namespace run::config

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text.hpp"
-
 namespace run::config {
 namespace {
 
@@ -18,26 +16,26 @@ constexpr std::string_view kMatch = "optimizer.groups.NAME.match";
 // clang-format off
 constexpr auto kKeys = std::to_array<Key>({
   {.name = "run.name", .type = kText, .fixed = true,
-   .help = "Names the job and the folder of its runs. Default: the file's stem."},
+   .help = "Names the job and the folder of its runs. Default: the config's file name without its extension."},
   {.name = "run.root", .type = kPath, .fallback = "runs", .fixed = true,
    .help = "Where run folders go; every node must see it. The default is in the current folder."},
   {.name = "run.command", .type = kCommand,
    .help = "The program of each rank: a list of arguments, or text for `bash -eo pipefail`. Default: `run-train`."},
   {.name = "run.framework", .type = kText, .fallback = "none", .choices = "none|auto|transformers|lightning",
-   .help = "Makes an unchanged Hugging Face Trainer or Lightning script [report, save and resume](frameworks.md). `auto` is whichever it uses."},
+   .help = "Makes an unchanged Hugging Face Trainer or Lightning script [report, save and resume](frameworks.md). `auto` detects which one the script uses."},
   {.name = "run.snapshot", .type = kBool,
-   .help = "Runs from a copy of the code as it was at submit. Default: for a job of your own program in a git work tree."},
+   .help = "Runs from a copy of the code made when you submit. Default: true for a Slurm job that runs your own program from a git work tree."},
   {.name = "run.snapshot_file_limit", .type = kSize, .fallback = "10M",
    .help = "A larger file is linked into the snapshot, not copied."},
   {.name = "run.snapshot_folder_limit", .type = kSize, .fallback = "200M",
-   .help = "An untracked folder with more than this to copy is linked whole."},
+   .help = "An untracked folder with more than this to copy is linked instead."},
   {.name = "run.snapshot_limit", .type = kSize, .fallback = "1G",
    .help = "A snapshot that would copy more than this in all is refused."},
   {.name = "run.require_env", .type = kList,
-   .help = "Variables that must be set when you submit, such as a token. Their values are not written down."},
+   .help = "Variables that must be set when you submit, such as a token. Their values are not stored."},
 
   {.name = "resources.nodes", .type = kInteger, .fallback = "1", .min = 1, .max = kMaxCount,
-   .help = "Nodes. `--local` uses one."},
+   .help = "The number of nodes. `--local` uses one."},
   {.name = "resources.gpus_per_node", .type = kInteger, .fallback = "0", .min = 0, .max = 1024,
    .help = "GPUs on each node."},
   {.name = "resources.gpu_type", .type = kText,
@@ -45,7 +43,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "resources.ranks_per_node", .type = kInteger, .min = 1, .max = 1024,
    .help = "Ranks on each node. Default: one per GPU, else 1."},
   {.name = "resources.cpus_per_rank", .type = kInteger, .min = 1, .max = 4096,
-   .help = "CPUs, and so threads, for each rank. Default: the cluster's; locally, an equal share."},
+   .help = "CPUs, and therefore threads, for each rank. Default: the cluster's default, or an equal share of a local machine."},
   {.name = "resources.memory", .type = kSize,
    .help = "Memory on each node; `\"0\"` is all of it. Default: the cluster's."},
   {.name = "resources.memory_per_gpu", .type = kSize,
@@ -53,7 +51,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "resources.time", .type = kTimeLimit,
    .help = "The job's time limit, rounded up to minutes, or `\"unlimited\"`. Default: the partition's."},
   {.name = "resources.total_time", .type = kDuration,
-   .help = "The most that all of the run's attempts may take together; it then stops. Default: no limit."},
+   .help = "The time limit for all of the run's attempts together. The run stops when it is reached. Default: no limit."},
   {.name = "resources.spare_nodes", .type = kInteger, .fallback = "0", .min = 0, .max = kMaxCount,
    .help = "Nodes to hold idle, so that a lost one is replaced without a wait in the queue."},
 
@@ -67,46 +65,46 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "slurm.gpu_request", .type = kText, .fallback = "per-node", .choices = "per-node|gres|per-task|none",
    .help = "How to ask for the GPUs: `--gpus-per-node`, `--gres`, `--gpus-per-task`, or not at all."},
   {.name = "slurm.max_parallel", .type = kInteger, .min = 1, .max = kMaxCount,
-   .help = "The most points of a sweep that run at once. Default: as many as Slurm starts."},
+   .help = "The maximum number of a sweep's points that run at once. Default: as many as Slurm starts."},
   {.name = "slurm.sbatch_args", .type = kList,
    .help = "More sbatch options, such as `[\"--mail-type=END\"]`."},
   {.name = "slurm.srun_args", .type = kList, .help = "More srun options."},
 
   {.name = "launch.tasks", .type = kText, .fallback = "per-rank", .choices = "per-rank|per-node",
-   .help = "One Slurm task and worker for each rank, or one that starts all of a node's ranks."},
+   .help = "`per-rank` starts one Slurm task and worker for each rank. `per-node` starts one for each node, which starts all of the node's ranks."},
   {.name = "launch.timeout", .type = kDuration, .fallback = "10m",
    .help = "How long the workers wait for each other."},
   {.name = "launch.wrapper", .type = kList,
-   .help = "Goes before each rank's command: `[\"apptainer\", \"exec\", \"--nv\", \"image.sif\"]`."},
+   .help = "A prefix for each rank's command: `[\"apptainer\", \"exec\", \"--nv\", \"image.sif\"]`."},
   {.name = "launch.interface", .type = kText,
    .help = "The network interface, such as `ib0`, for the master's address, NCCL and Gloo."},
   {.name = "launch.node_rank", .type = kInteger, .min = 0, .max = kMaxCount,
    .help = "Without Slurm: which of the `resources.nodes` machines this is, from 0. Needs `master_addr`."},
   {.name = "launch.master_addr", .type = kText,
-   .help = "The name by which nodes reach the first one; `{first_host}` stands for Slurm's name of it."},
+   .help = "The address at which the other nodes reach the first node. `{first_host}` is Slurm's name for that node."},
   {.name = "launch.master_port", .type = kInteger, .min = 1, .max = 65535,
    .help = "Used as given, like `MASTER_PORT`. Default: 20000 + job id % 9000, or the next free port."},
   {.name = "launch.share_gpus", .type = kBool, .fallback = "false",
    .help = "Allows more ranks than GPUs on a node."},
   {.name = "launch.shield", .type = kBool, .fallback = "true",
-   .help = "Where Slurm tracks jobs without cgroups, keeps its signals [from the ranks](recovery.md#slurms-own-signals)."},
+   .help = "On clusters that track jobs without cgroups, keeps Slurm's signals [from reaching the ranks](recovery.md#slurms-own-signals)."},
 
   {.name = "recovery.restart", .type = kBool,
-   .help = "Whether the program goes on from where it was. Default: if it uses `run_client`, `run::train` or `checkpoint_glob`."},
+   .help = "Whether the program resumes from its checkpoint when it is restarted. Default: true if it uses `run_client`, `run::train` or `checkpoint_glob`."},
   {.name = "recovery.max_restarts", .type = kInteger, .fallback = "3", .min = 0, .max = kMaxCount,
-   .help = "Restarts in a row, after failures, with no new checkpoint."},
+   .help = "The maximum number of restarts after failures without a new checkpoint in between."},
   {.name = "recovery.heartbeat_timeout", .type = kDuration, .fallback = "10s",
    .help = "A node that has not answered for this long is lost. At least 1s. For over 4,000 tasks, the default is 1s for every 400."},
   {.name = "recovery.hang_timeout", .type = kTimeLimit, .fallback = "10m",
-   .help = "The longest time between two steps, from the first one on; or `\"unlimited\"`."},
+   .help = "The longest time allowed between two training steps, or `\"unlimited\"`."},
   {.name = "recovery.start_timeout", .type = kTimeLimit, .fallback = "1h",
-   .help = "The longest time until the first step, for a program that reports steps; or `\"unlimited\"`."},
+   .help = "For a program that reports steps, the longest time allowed until its first training step, or `\"unlimited\"`."},
   {.name = "recovery.silence_timeout", .type = kTimeLimit,
    .help = "The longest time with no output from any rank, for a program that reports no steps. Default: no limit."},
   {.name = "recovery.stop_margin", .type = kDuration, .fallback = "2m",
    .help = "How long before the time limit a resumable program is stopped; at most a third of the limit."},
   {.name = "recovery.stop_signal", .type = kText, .fallback = "TERM", .choices = "TERM|INT|HUP|QUIT|USR1|USR2",
-   .help = "Tells a program that reports no steps to save and exit."},
+   .help = "The signal that tells a program that reports no steps to save and exit."},
   {.name = "recovery.stop_timeout", .type = kDuration, .fallback = "90s",
    .help = "How long a program has to stop before it is killed, unless it is still saving."},
   {.name = "recovery.checkpoint_glob", .type = kText,
@@ -121,7 +119,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "metrics.log_rank", .type = kInteger, .min = 0, .max = 1e9,
    .help = "The rank whose output `from_log` reads. Default: rank 0, or the last rank if only its output matches."},
   {.name = "metrics.from_tensorboard", .type = kText,
-   .help = "Reads them [from the event files](metrics.md#from-tensorboard-files) that the program writes under this folder: `\"{run_dir}/tb\"`."},
+   .help = "Reads steps and metrics [from the event files](metrics.md#from-tensorboard-files) that the program writes under this folder: `\"{run_dir}/tb\"`."},
 
   {.name = "notify.command", .type = kCommand,
    .help = "Runs once when the run [ends](recovery.md#being-told), with `RUN_STATE` and `RUN_REASON` set."},
@@ -135,7 +133,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "sweep.metric", .type = kText,
    .help = "The metric whose latest value ranks the points. Default: `val_loss`, or else `loss`."},
   {.name = "sweep.goal", .type = kText, .choices = "auto|min|max",
-   .help = "Which end of it is best. Default: `auto`, which is `max` for a name with `acc` in it, else `min`."},
+   .help = "Whether the lowest or the highest value of `metric` is best. Default: `auto`, which is `max` for a name with `acc` in it, else `min`."},
   {.name = "sweep.points", .type = kAny,
    .help = "A list of tables, each with the keys of one point of a [sweep](sweeps.md)."},
   {.name = "sweep.*", .type = kAny,
@@ -144,39 +142,39 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "train.recipe", .type = kText, .scope = kTrain, .fallback = "gpt", .choices = "gpt|classifier", .fixed = true,
    .help = "The model that `run-train` trains."},
   {.name = "train.mode", .type = kText, .scope = kTrain, .fallback = "fit", .choices = "fit|test|sample",
-   .help = "`test` evaluates the run's newest checkpoint, or else `weights`, and trains nothing. `sample` only loads them."},
+   .help = "`test` evaluates the run's newest checkpoint, or else `weights`, and trains nothing. `sample` only loads the weights and generates text."},
   {.name = "train.weights", .type = kPath, .scope = kTrain,
    .help = "Weights for a run that has no checkpoint of its own: a safetensors file, a checkpoint or a run folder."},
   {.name = "train.strict_weights", .type = kBool, .scope = kTrain, .fallback = "true",
    .help = "Whether names or shapes in `weights` that differ from the model's are an error, or are listed and left out."},
   {.name = "train.steps", .type = kInteger, .scope = kTrain, .fallback = "1000", .min = 1, .max = kMaxSteps,
-   .help = "Optimizer steps in all; for your own loop, the end of the progress bar. With `epochs` there is no default, and whichever ends first holds."},
+   .help = "The total number of optimizer steps. For your own loop, it is where the progress bar ends. With `epochs` there is no default, and training ends at whichever limit comes first."},
   {.name = "train.epochs", .type = kInteger, .scope = kTrain, .min = 1, .max = kMaxCount,
    .help = "Passes over the training data."},
   {.name = "train.batch_size", .type = kInteger, .scope = kTrain, .fallback = "16", .min = 1, .max = 1e9,
-   .help = "Samples per step over all ranks; a multiple of their number."},
+   .help = "Samples per step over all ranks. It must be a multiple of the number of ranks."},
   {.name = "train.accumulation", .type = kInteger, .scope = kTrain, .fallback = "1", .min = 1, .max = kMaxCount,
-   .help = "The parts in which a rank works through its share of a batch, to save memory. The batch stays the same."},
+   .help = "Gradient accumulation: the number of micro-batches that a rank splits its share of a batch into, to save memory. The batch size stays the same."},
   {.name = "train.seed", .type = kInteger, .scope = kTrain, .fallback = "1337", .min = -1,
-   .help = "Decides the first weights, the data order and dropout. -1 draws one, which the run's `config.toml` then holds."},
+   .help = "The seed for the initial weights, the data order and dropout. -1 picks a random seed, and records it in the run's `config.toml`."},
   {.name = "train.shuffle", .type = kBool, .scope = kTrain, .fallback = "true",
-   .help = "A new order of the training samples in each epoch."},
+   .help = "Shuffles the training samples in each epoch."},
   {.name = "train.prefetch", .type = kInteger, .scope = kTrain, .fallback = "2", .min = 0, .max = 1024,
    .help = "Batches that a second thread reads ahead, from a dataset that [allows it](library.md#data)."},
   {.name = "train.log_every", .type = kInteger, .scope = kTrain, .fallback = "10", .min = 1, .max = kMaxSteps,
    .help = "Steps between lines of metrics."},
   {.name = "train.validate_every", .type = kInteger, .scope = kTrain, .fallback = "0", .min = 0, .max = kMaxSteps,
-   .help = "Steps between passes over the whole validation split. The last step always has one; 0 is only then, or with `epochs` after each."},
+   .help = "Steps between passes over the whole validation split. The last step is always validated. 0 validates only then, or after each epoch if `epochs` is set."},
   {.name = "train.monitor", .type = kText, .scope = kTrain, .fallback = "val_loss",
-   .help = "The metric by which `patience` and `checkpoint.keep_best` judge a validation."},
+   .help = "The validation metric that `patience` and `checkpoint.keep_best` compare."},
   {.name = "train.monitor_goal", .type = kText, .scope = kTrain, .fallback = "auto", .choices = "auto|min|max",
    .help = "`auto` is `max` for a name with `acc` in it, else `min`."},
   {.name = "train.patience", .type = kInteger, .scope = kTrain, .min = 1, .max = kMaxCount,
-   .help = "Ends training after so many validations in a row that are no better. Default: never."},
+   .help = "Early stopping: ends training after this many validations in a row without improvement. Default: never."},
   {.name = "train.min_delta", .type = kNumber, .scope = kTrain, .fallback = "0.0", .min = 0,
-   .help = "For `patience`, a gain must be larger than this."},
+   .help = "For `patience`, an improvement counts only if it is larger than this."},
   {.name = "train.precision", .type = kText, .scope = kTrain, .fallback = "fp32", .choices = "fp32|bf16|fp16",
-   .help = "What the forward pass is autocast to; the weights keep their type. `fp16` scales the loss."},
+   .help = "The autocast type of the forward pass; the weights keep their type. `fp16` scales the loss."},
   {.name = "train.tf32", .type = kBool, .scope = kTrain,
    .help = "TensorFloat-32 in CUDA's matrix products and convolutions. Default: LibTorch's, which is for convolutions only."},
   {.name = "train.matmul_precision", .type = kText, .scope = kTrain, .choices = "highest|high|medium",
@@ -184,7 +182,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "train.cudnn_benchmark", .type = kBool, .scope = kTrain, .fallback = "false",
    .help = "Has cuDNN time its algorithms for each new shape, and take the fastest."},
   {.name = "train.deterministic", .type = kBool, .scope = kTrain, .fallback = "false",
-   .help = "Allows only algorithms that give the same bits each time; an operation that has none fails."},
+   .help = "Allows only deterministic algorithms; an operation that has none fails."},
   {.name = "train.device", .type = kText, .scope = kTrain, .fallback = "auto", .choices = "auto|cpu|cuda",
    .help = "`auto` is CUDA if the run asks for GPUs, else the CPU."},
   {.name = "train.backend", .type = kText, .scope = kTrain, .fallback = "auto", .choices = "auto|nccl|gloo",
@@ -192,9 +190,9 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "train.collective_timeout", .type = kDuration, .scope = kTrain, .fallback = "30m",
    .help = "How long a rank waits for the others in one collective."},
   {.name = "train.bucket_size", .type = kSize, .scope = kTrain, .fallback = "25M",
-   .help = "Gradients per all-reduce. The first bucket holds at most 1M, so that it leaves early."},
+   .help = "The size of the gradient bucket for one all-reduce. The first bucket holds at most 1M, so that its all-reduce starts early."},
   {.name = "train.sync_buffers", .type = kBool, .scope = kTrain, .fallback = "true",
-   .help = "Gives all ranks rank 0's buffers after every step. If false, only for validation and checkpoints."},
+   .help = "Broadcasts rank 0's buffers after every step. If false, they are broadcast only for validation and checkpoints."},
   {.name = "train.force_collectives", .type = kBool, .scope = kTrain, .fallback = "false",
    .help = "Uses NCCL or Gloo even with one rank, to check an installation."},
   {.name = "train.tensorboard", .type = kBool, .scope = kTrain, .fallback = "true",
@@ -210,10 +208,10 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "train.prompt", .type = kVariable, .scope = kGpt,
    .help = "The text that the sample continues. Default: the start of the validation split."},
   {.name = "train.temperature", .type = kNumber, .scope = kGpt, .fallback = "0.8", .min = 0, .max = 100,
-   .help = "How freely the sample is drawn; 0 takes the likeliest token."},
+   .help = "The sampling temperature. 0 always takes the most likely token."},
 
   {.name = "model.dropout", .type = kNumber, .scope = kRecipe, .fallback = "0.0", .min = 0, .max = 0.99,
-   .help = "The share of activations dropped in training."},
+   .help = "The dropout probability."},
   {.name = "model.layers", .type = kInteger, .scope = kGpt, .fallback = "4", .min = 1, .max = 1024, .fixed = true,
    .help = "Transformer blocks."},
   {.name = "model.heads", .type = kInteger, .scope = kGpt, .fallback = "4", .min = 1, .max = 1024, .fixed = true,
@@ -234,49 +232,49 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "data.path", .type = kPath, .scope = kRecipe,
    .help = "For `gpt` a text file, or a folder of token files; for `classifier` a folder of IDX files. Required."},
   {.name = "data.val_fraction", .type = kNumber, .scope = kRecipe, .fallback = "0.1", .min = 0.0001, .max = 0.9,
-   .help = "The share of the text or of the training images, at their end, that is kept for validation."},
+   .help = "The fraction of the text or of the training images that is held out for validation. It is taken from the end."},
 
   {.name = "optimizer.kind", .type = kText, .scope = kTrain, .fallback = "adamw", .choices = "adamw|sgd", .per_group = true,
-   .help = "The algorithm, as PyTorch has it."},
+   .help = "The optimizer, which works as in PyTorch."},
   {.name = "optimizer.lr", .type = kNumber, .scope = kTrain, .fallback = "1e-3", .min = 0, .per_group = true,
    .help = "The learning rate after the warm-up."},
   {.name = "optimizer.schedule", .type = kText, .scope = kTrain, .fallback = "cosine", .choices = "constant|cosine|linear|step", .per_group = true,
-   .help = "How the rate falls after the warm-up."},
+   .help = "How the learning rate decays after the warm-up."},
   {.name = "optimizer.min_lr", .type = kNumber, .scope = kTrain, .min = 0, .per_group = true,
-   .help = "Where `cosine` and `linear` end. Default: a tenth of `lr`."},
+   .help = "The final learning rate of `cosine` and `linear`. Default: a tenth of `lr`."},
   {.name = "optimizer.warmup_steps", .type = kInteger, .scope = kTrain, .fallback = "100", .min = 0, .max = kMaxSteps, .per_group = true,
-   .help = "Steps over which the rate rises linearly."},
+   .help = "Steps over which the learning rate rises linearly."},
   {.name = "optimizer.drop_every", .type = kInteger, .scope = kTrain, .min = 1, .max = kMaxSteps, .per_group = true,
    .help = "For `step`: the steps between two drops of the rate, counted from the end of the warm-up."},
   {.name = "optimizer.drop_factor", .type = kNumber, .scope = kTrain, .fallback = "0.1", .min = 0, .max = 1, .per_group = true,
    .help = "For `step`: what each drop multiplies the rate by."},
   {.name = "optimizer.beta1", .type = kNumber, .scope = kTrain, .fallback = "0.9", .min = 0, .max = 0.999999, .per_group = true,
-   .help = "AdamW's decay of the gradient's average."},
+   .help = "AdamW's decay rate for the moving average of the gradient."},
   {.name = "optimizer.beta2", .type = kNumber, .scope = kTrain, .fallback = "0.99", .min = 0, .max = 0.999999, .per_group = true,
-   .help = "AdamW's decay of the squared gradient's average."},
+   .help = "AdamW's decay rate for the moving average of the squared gradient."},
   {.name = "optimizer.eps", .type = kNumber, .scope = kTrain, .fallback = "1e-8", .min = 1e-30, .per_group = true,
    .help = "What AdamW adds to its denominator."},
   {.name = "optimizer.momentum", .type = kNumber, .scope = kTrain, .fallback = "0.9", .min = 0, .max = 0.999999, .per_group = true,
    .help = "SGD's momentum."},
   {.name = "optimizer.nesterov", .type = kBool, .scope = kTrain, .fallback = "false", .per_group = true,
-   .help = "Nesterov's form of that momentum."},
+   .help = "Uses Nesterov momentum in SGD."},
   {.name = "optimizer.weight_decay", .type = kNumber, .scope = kTrain, .fallback = "0.1", .min = 0, .per_group = true,
-   .help = "Applies to matrices only, not to biases and gains. For SGD the default is 0."},
+   .help = "Applies to matrices only, not to biases and normalisation weights. For SGD the default is 0."},
   {.name = "optimizer.decay_all", .type = kBool, .scope = kTrain, .fallback = "false", .per_group = true,
-   .help = "Decays biases and gains too."},
+   .help = "Applies weight decay to biases and normalisation weights too."},
   {.name = "optimizer.grad_clip", .type = kNumber, .scope = kTrain, .fallback = "1.0", .min = 0,
-   .help = "The largest norm of the whole gradient; 0 is no clipping."},
+   .help = "Clips the global gradient norm to this value. 0 turns clipping off."},
   {.name = kMatch, .type = kList, .scope = kTrain,
    .help = "The parameters of a [group](library.md#optimizers), by patterns such as `[\"head.*\"]`. A group may set each key above but `grad_clip`."},
 
   {.name = "checkpoint.every", .type = kInterval, .scope = kTrain, .fallback = "250", .min = 0, .max = kMaxSteps,
-   .help = "Steps between checkpoints, or a duration; `run_client` follows it too. The trainer's last step always has one; 0 is only then."},
+   .help = "Steps between checkpoints, or a duration; `run_client` follows it too. The trainer always saves at its last step, and with 0 it saves only then."},
   {.name = "checkpoint.keep", .type = kInteger, .scope = kTrain, .fallback = "3", .min = 1, .max = kMaxCount,
-   .help = "How many of the newest checkpoints stay."},
+   .help = "How many of the newest checkpoints are kept."},
   {.name = "checkpoint.keep_best", .type = kBool, .scope = kTrain, .fallback = "false",
    .help = "Also keeps the checkpoint with the best `train.monitor`, as `checkpoints/best`; `run_client` follows it too."},
   {.name = "checkpoint.writers", .type = kInteger, .scope = kTrain, .fallback = "64", .min = 1, .max = kMaxCount,
-   .help = "The most ranks that share the writing. Use 1 where two nodes cannot write to one file."},
+   .help = "The maximum number of ranks that write a checkpoint together. Use 1 where two nodes cannot write to one file."},
 });
 // clang-format on
 
@@ -287,7 +285,7 @@ std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind(
 
 bool is_open(const Key& key) { return key.name.ends_with(".*"); }
 
-// What follows the group's name in "optimizer.groups.NAME.lr"; nothing for a key of another form.
+// Returns "lr" for "optimizer.groups.NAME.lr", and nothing for a key of another form.
 std::optional<std::string> group_leaf(std::string_view name) {
   const Strings parts = split(name, '.');
   const bool in_group = parts.size() == 4 && parts[0] + "." + parts[1] == kGroups;
@@ -314,6 +312,17 @@ std::string suggest_group_key() {
 std::span<const Key> keys() { return kKeys; }
 
 std::string_view table_of(std::string_view name) { return name.substr(0, name.find('.')); }
+
+const Strings& tables() {
+  static const Strings kTables = [] {
+    Strings names;
+    for (const Key& key : kKeys) {
+      if (!has(names, table_of(key.name))) names.emplace_back(table_of(key.name));
+    }
+    return names;
+  }();
+  return kTables;
+}
 
 const Key* find_key(std::string_view name, bool built_in_recipe) {
   const std::string_view table = table_of(name);
@@ -347,18 +356,16 @@ std::string suggest_key(std::string_view name) {
   std::string best = "extends";
   size_t best_cost = edit_distance(wanted, best);
   Strings siblings;
-  Strings tables;
   for (const Key& key : kKeys) {
     if (key.name == kMatch || key.name == "sweep.*") continue;
     const std::string table(table_of(key.name));
     const bool same_table = table == table_of(wanted);
-    if (tables.empty() || tables.back() != table) tables.push_back(table);
     if (same_table) siblings.emplace_back(leaf_of(key.name));
     const std::string candidate =
         is_open(key) ? table + "." + std::string(leaf_of(name)) : std::string(key.name);
     size_t cost = edit_distance(wanted, lower(candidate));
     if (!is_open(key)) {
-      // The right word in the wrong table, and the start of the right word, are near misses too.
+      // The right name in the wrong table, and a prefix of the right name, also count as near misses.
       cost = std::min(cost, 2 * edit_distance(leaf, leaf_of(key.name)) + 2);
       if (same_table && leaf.size() >= 3 && leaf_of(key.name).starts_with(leaf))
         cost = std::min<size_t>(cost, 2);
@@ -367,7 +374,7 @@ std::string suggest_key(std::string_view name) {
   }
   if (best_cost <= 2 || (best_cost == 3 && leaf.size() > 5)) return "did you mean " + best + "?";
   const std::string own = "; values of your own go in [params]";
-  if (siblings.empty()) return "the tables are " + join(tables, ", ") + own;
+  if (siblings.empty()) return "the tables are " + join(tables(), ", ") + own;
   return "[" + std::string(table_of(wanted)) + "] has " + join(siblings, ", ") + own;
 }
 

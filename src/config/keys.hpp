@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.hpp"
+
 namespace run::config {
 
 enum class Type : uint8_t {
@@ -25,7 +27,7 @@ enum class Type : uint8_t {
   kAny,
 };
 
-// Which runs a key has a meaning for.
+// The kind of run that a key applies to.
 enum class Scope : uint8_t {
   kAll,
   kTrain,   // run-train and other run::train programs
@@ -47,24 +49,30 @@ struct Key {
   std::string_view help;
 };
 
-// The one table of keys: checks, defaults, the frozen config and the reference all come from it.
+// The table of all keys. Validation, defaults, the frozen config and the reference documentation all come
+// from it.
 std::span<const Key> keys();
 
-// The entry for a dotted name. The keys of [model] and [data] are the program's own unless it is run-train.
+// Returns the entry for a dotted name, or null. Unless the run uses a built-in recipe, [model] and [data]
+// accept any key.
 const Key* find_key(std::string_view name, bool built_in_recipe);
 
-// The recipe whose key this is; empty if it is not one recipe's alone.
+// Returns the recipe that the key belongs to, or "" if it is not specific to one recipe.
 std::string_view recipe_of(const Key& key);
 
 // The tables under this one are parameter groups.
 constexpr std::string_view kGroups = "optimizer.groups";
 
-// For a goal of auto, min or max.
+// `goal` is auto, min or max.
 bool higher_is_better(std::string_view metric, std::string_view goal);
 
-// What to tell someone who wrote an unknown key.
+// Returns a hint for an unknown key, such as the nearest known key.
 std::string suggest_key(std::string_view name);
 
+// "run" for "run.name".
 std::string_view table_of(std::string_view name);
+
+// The names of all tables, in the order of keys().
+const Strings& tables();
 
 }  // namespace run::config

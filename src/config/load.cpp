@@ -47,8 +47,9 @@ Json splice(const Json& list, const Json& below) {
   return items;
 }
 
-// Sets a key, and drops what it replaces: a value where it needs a table, or a table where it is a value.
-void lay_over(Settings& settings, const std::string& name, Setting setting) {
+// Sets a key over the lower layers. It removes a lower value where the key needs a table, and a lower
+// table where the key is a value.
+void override_key(Settings& settings, const std::string& name, Setting setting) {
   if (find_key(name + ".x", false) != nullptr && contains(name, ".")) {
     settings.erase(settings.lower_bound(name + "."), settings.lower_bound(name + "/"));
     for (size_t dot = name.rfind('.'); dot != name.find('.'); dot = name.rfind('.', dot - 1))
@@ -71,9 +72,9 @@ void add_file(Settings& settings, const fs::path& file, const Env& env, Strings 
         check_value("extends", {.type = Type::kPath}, extends.mapped(), env).get<std::string>();
     chain.push_back(fs::absolute(file));
     std::error_code error;
-    const bool circle = std::ranges::any_of(
+    const bool is_cycle = std::ranges::any_of(
         chain, [&](const std::string& seen) { return fs::equivalent(seen, base, error); });
-    if (circle) {
+    if (is_cycle) {
       reject_at(origin, "extends goes in a circle: " + join(chain, " -> ") + " -> " + base.string(),
                 "remove extends from one of these files");
     }
@@ -83,7 +84,7 @@ void add_file(Settings& settings, const fs::path& file, const Env& env, Strings 
     }
     add_file(settings, base, env, chain, &origin);
   }
-  for (auto& [name, setting] : own) lay_over(settings, name, std::move(setting));
+  for (auto& [name, setting] : own) override_key(settings, name, std::move(setting));
 }
 
 std::string suggest_override(const Settings& settings, const std::string& name, bool recipe) {
@@ -111,7 +112,7 @@ void add_overrides(Settings& settings, const Strings& overrides) {
       reject_at(origin, "extends works only in a file", "put it on the config's first line");
     const Key* key = find_key(name, recipe);
     if (key == nullptr) reject_at(origin, "unknown key " + name, suggest_override(settings, name, recipe));
-    lay_over(settings, name, {read_argument(*key, std::string_view(text).substr(equals + 1)), origin});
+    override_key(settings, name, {read_argument(*key, std::string_view(text).substr(equals + 1)), origin});
   }
 }
 
@@ -120,21 +121,23 @@ std::string text_in(const Settings& settings, std::string_view name) {
   return found != settings.end() ? plain_text(found->second.value) : "";
 }
 
-// As it would follow KEY=; empty if the key has none, given the other settings.
+// Returns the key's default as it would be written after KEY=, or "" if it has no default with these
+// settings.
 std::string_view default_of(const Key& key, const Settings& settings) {
   if (key.name == "train.steps" && settings.contains("train.epochs")) return "";
   if (key.name == "optimizer.weight_decay" && text_in(settings, "optimizer.kind") == "sgd") return "0.0";
   return recipe_of(key).empty() || recipe_of(key) == text_in(settings, "train.recipe") ? key.fallback : "";
 }
 
-Settings layers(Settings settings, const fs::path& file, const Strings& overrides, const Env& env) {
+Settings add_layers(Settings settings, const fs::path& file, const Strings& overrides, const Env& env) {
   add_file(settings, file, env);
   add_overrides(settings, overrides);
   return settings;
 }
 
-// By default, the coordinator gets at most 2,000 pulses a second: five from each worker in a time-out.
-Config with_room_for_heartbeats(Config config) {
+// Raises the default heartbeat time-out for large jobs, so that the coordinator gets at most 2,000 heartbeats
+// a second. Each worker sends five per time-out.
+Config scale_heartbeat_timeout(Config config) {
   constexpr const char* kKey = "recovery.heartbeat_timeout";
   if (config.is_written(kKey)) return config;
   const int64_t tasks = config.integer("resources.nodes") * config.tasks_per_node();
@@ -144,7 +147,7 @@ Config with_room_for_heartbeats(Config config) {
 }
 
 Config resolve(Settings settings, const fs::path& file, const Env& env, bool strict = true) {
-  // "" takes back what a lower layer set. In the open tables it is a value like any other.
+  // "" unsets what a lower layer set. In tables that accept any key, such as [env], it is an ordinary value.
   std::erase_if(settings, [](const auto& entry) {
     return entry.second.value == "" && (entry.first.starts_with(kGroups) ||
                                         std::ranges::find(keys(), entry.first, &Key::name) != keys().end());
@@ -166,7 +169,7 @@ Config resolve(Settings settings, const fs::path& file, const Env& env, bool str
     if (key == nullptr) reject_at(setting.origin, "unknown key " + name, suggest_key(name));
     setting.value = check_value(name, *key, setting, env);
   }
-  return with_room_for_heartbeats({std::move(settings), file});
+  return scale_heartbeat_timeout({std::move(settings), file});
 }
 
 Config only_point(Sweep sweep, const fs::path& file) {
@@ -190,7 +193,7 @@ Sweep expand(Settings settings, const fs::path& file, const Env& env) {
     Settings own = settings;
     for (const auto& [name, setting] : point) {
       if (!has(sweep.keys, name)) sweep.keys.push_back(name);
-      lay_over(own, name, setting);
+      override_key(own, name, setting);
     }
     sweep.points.push_back(resolve(std::move(own), file, env));
   }
@@ -205,7 +208,7 @@ Sweep load_sweep(const fs::path& file, const Strings& overrides, const Env& env)
   const bool frozen = is_file(file) && access(file.c_str(), R_OK) == 0 &&
                       read_file(file, kFrozenHeader.size()) == kFrozenHeader;
   if (dir && !frozen && is_file(*dir / "config.toml")) add_file(settings, *dir / "config.toml", env);
-  return expand(layers(std::move(settings), file, overrides, env), file, env);
+  return expand(add_layers(std::move(settings), file, overrides, env), file, env);
 }
 
 Config load(const fs::path& file, const Strings& overrides, const Env& env) {
@@ -213,7 +216,7 @@ Config load(const fs::path& file, const Strings& overrides, const Env& env) {
 }
 
 Config load_frozen(const fs::path& file, const Strings& overrides, const Env& env) {
-  return only_point(expand(layers({}, file, overrides, env), file, env), file);
+  return only_point(expand(add_layers({}, file, overrides, env), file, env), file);
 }
 
 Config parse_frozen(std::string_view text, const fs::path& file, const Env& env) {
@@ -221,7 +224,7 @@ Config parse_frozen(std::string_view text, const fs::path& file, const Env& env)
 }
 
 Config load_in_rank(const fs::path& file, const Env& env) {
-  return resolve(layers({}, file, {}, env), file, env, /*strict=*/false);
+  return resolve(add_layers({}, file, {}, env), file, env, /*strict=*/false);
 }
 
 Config with_values(const Config& config, const Json& values) {

@@ -9,7 +9,7 @@ namespace run::config {
 // The table of keys as Markdown, as it stands in docs/config.md.
 std::string key_reference();
 
-// The same as a JSON Schema, of the draft that TOML editors know.
+// The table of keys as a JSON Schema, in draft 4, which TOML editors support.
 std::string key_schema();
 
 // The key's help without Markdown's links.

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-
 #include "config/keys.hpp"
 #include "config/training.hpp"
 
@@ -25,7 +24,7 @@ void check_resources(const Config& config) {
   const int gpus = config.count("resources.gpus_per_node");
   if (config.has("resources.memory") && config.has("resources.memory_per_gpu")) {
     config.reject("resources.memory_per_gpu", "resources.memory and resources.memory_per_gpu are both set",
-                  "Slurm takes only one; remove the other, or take it back with \"\"");
+                  "Slurm takes only one; remove the other, or unset it with \"\"");
   }
   if (gpus > 0 && config.ranks_per_node() > gpus && !config.flag("launch.share_gpus")) {
     config.reject("resources.ranks_per_node",
@@ -35,7 +34,7 @@ void check_resources(const Config& config) {
   }
 }
 
-bool names_a_variable(const std::string& name) {
+bool is_variable_name(const std::string& name) {
   return !name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, is_word_char);
 }
 
@@ -61,13 +60,13 @@ void check_launch(const Config& config) {
 
 void check_variables(const Config& config) {
   for (const std::string& name : config.list("run.require_env")) {
-    if (names_a_variable(name)) continue;
-    // Not shown: it may be NAME=secret.
+    if (is_variable_name(name)) continue;
+    // The message does not show the item, because it may be NAME=secret.
     config.reject("run.require_env", "run.require_env has an item that cannot name a variable",
                   "list only names, like [\"HF_TOKEN\"]");
   }
   for (const std::string& name : config.names_in("env")) {
-    if (names_a_variable(name)) continue;
+    if (is_variable_name(name)) continue;
     config.reject("env." + name, fmt::format("\"{}\" cannot name a variable", name),
                   "use letters, digits and _");
   }
@@ -104,13 +103,14 @@ std::optional<std::string> check_started_ranks(const Config& config, int64_t wor
   if (wanted == 1 || wanted == world_size) return std::nullopt;
   if (world_size > 1)
     return fmt::format("the config is for {} ranks, but {} were started", wanted, world_size);
-  config.reject(culprit(config, {"resources.ranks_per_node", "resources.gpus_per_node", "resources.nodes"}),
-                fmt::format("the config is for {} ranks, but only this one was started", wanted),
-                "`run submit CONFIG --local` starts a node's ranks; for just one, add resources.nodes=1 "
-                "resources.ranks_per_node=1");
+  config.reject(
+      key_to_blame(config, {"resources.ranks_per_node", "resources.gpus_per_node", "resources.nodes"}),
+      fmt::format("the config is for {} ranks, but only this one was started", wanted),
+      "`run submit CONFIG --local` starts a node's ranks; for just one, add resources.nodes=1 "
+      "resources.ranks_per_node=1");
 }
 
-std::string_view culprit(const Config& config, std::initializer_list<std::string_view> names) {
+std::string_view key_to_blame(const Config& config, std::initializer_list<std::string_view> names) {
   return std::ranges::max(names, {}, [&](std::string_view name) {
     if (!config.is_written(name)) return 0;
     return config.settings().at(std::string(name)).origin.is_argument() ? 2 : 1;

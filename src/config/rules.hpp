@@ -5,22 +5,23 @@
 
 namespace run::config {
 
-// The key to point at: the first that was given as an argument, or else the first that someone wrote.
-std::string_view culprit(const Config& config, std::initializer_list<std::string_view> names);
+// Chooses the key that an error points to: the first one given as an argument, or else the first one set in a
+// file.
+std::string_view key_to_blame(const Config& config, std::initializer_list<std::string_view> names);
 
-// The rules between keys. Each throws a UsageError at the place of the key to change.
+// These functions check the rules between keys. Each throws a UsageError that points to the key to change.
 
-// What holds wherever the run starts, on `world_size` ranks.
+// Checks the rules that apply to every run with `world_size` ranks, wherever it is started.
 void check_rules(const Config& config, int64_t world_size);
 
-// That a launcher of the user's own has not started one rank where the config wants several. Any other
-// difference is returned, as a warning.
+// Throws if the user's own launcher started one rank although the config asks for several. Any other
+// difference in the number of ranks is returned as a warning.
 std::optional<std::string> check_started_ranks(const Config& config, int64_t world_size);
 
-// That the variables in run.require_env are set.
+// Checks that the variables in run.require_env are set.
 void check_required_env(const Config& config, const Env& env);
 
-// That `resumed` can continue from the checkpoints of `original`.
+// Checks that `resumed` can continue from the checkpoints of `original`.
 void check_resumable(const Config& original, const Config& resumed);
 
 }  // namespace run::config

@@ -46,7 +46,7 @@ Json schema_of_type(const Key& key) {
 Json schema_of_key(const Key& key) {
   Json schema{{"description", plain_help(key)}};
   if (!key.fallback.empty()) schema["default"] = read_argument(key, key.fallback);
-  // "" takes back what a lower layer set.
+  // Any key may be "", which unsets what a lower layer set.
   const Json type = schema_of_type(key);
   if (!type.empty()) schema["anyOf"] = Json::array({type, {{"enum", {""}}}});
   return schema;
@@ -61,7 +61,8 @@ Json closed_table() {
 std::string key_schema() {
   Json root{{"$schema", "http://json-schema.org/draft-04/schema#"}, {"title", "A config of run"}};
   root.update(closed_table());
-  root["properties"]["extends"] = {{"description", "A config that lies under this one."}, {"type", "string"}};
+  root["properties"]["extends"] = {{"description", "A base config, whose values this one overrides."},
+                                   {"type", "string"}};
   Json group = closed_table();
   for (const Key& key : keys()) {
     const std::string name(table_of(key.name));

@@ -9,7 +9,7 @@
 namespace run::config {
 namespace {
 
-constexpr size_t kMostPoints = 10'000;
+constexpr size_t kMaxPoints = 10'000;
 constexpr std::string_view kSweepTable = "sweep.";
 
 void add_point_values(Settings& point, const std::string& prefix, const Json& table, const Origin& origin) {
@@ -34,8 +34,8 @@ std::vector<Settings> listed_points(const Setting& list) {
 }
 
 void check_count(size_t count, const Origin& origin) {
-  if (count > kMostPoints)
-    reject_at(origin, fmt::format("the sweep has over {} points", kMostPoints),
+  if (count > kMaxPoints)
+    reject_at(origin, fmt::format("the sweep has over {} points", kMaxPoints),
               "split it, or use fewer values");
 }
 
@@ -81,7 +81,7 @@ std::vector<Settings> take_points(Settings& settings) {
       sweep.emplace(entry->first.substr(kSweepTable.size()), entry->second);
     entry = ours ? settings.erase(entry) : std::next(entry);
   }
-  const auto is_pinned = [&](const auto& entry) {
+  const auto is_set_by_argument = [&](const auto& entry) {
     const auto found = settings.find(entry.first);
     return found != settings.end() && found->second.origin.is_argument() &&
            !entry.second.origin.is_argument();
@@ -93,9 +93,9 @@ std::vector<Settings> take_points(Settings& settings) {
   }
   for (Settings& point : points) {
     for (const auto& [name, setting] : point) check_swept(name, setting.origin);
-    std::erase_if(point, is_pinned);
+    std::erase_if(point, is_set_by_argument);
   }
-  std::erase_if(sweep, is_pinned);
+  std::erase_if(sweep, is_set_by_argument);
   for (const auto& [name, axis] : sweep) points = multiply(points, name, axis);
   if (std::ranges::all_of(points, &Settings::empty)) points.clear();
   return points;

@@ -75,13 +75,13 @@ std::string write_name(const std::string& name) {
   return bare ? name : quote(name);
 }
 
-}  // namespace
-
 std::string toml_name(std::string_view dotted) {
   Strings parts = split(dotted, '.');
   std::ranges::transform(parts, parts.begin(), write_name);
   return join(parts, ".");
 }
+
+}  // namespace
 
 std::string toml_value(const Json& value) {
   if (value.is_string()) return quote(value.get<std::string>());
@@ -129,7 +129,8 @@ Json read_unchecked(const std::filesystem::path& file) try {
 
 std::optional<Json> parse_toml_value(std::string_view text) {
   try {
-    // In a list that closes on the same line, so that a comment or a second value does not pass.
+    // The text is parsed inside a list that closes on the same line, so that a comment or a second value is
+    // rejected.
     const Json items = parse_toml("value = [" + std::string(text) + "]", "", "").at("value").value;
     return items.size() == 1 && !trim(text).ends_with(',') ? std::optional(items[0]) : std::nullopt;
   } catch (const UsageError&) {
@@ -139,10 +140,7 @@ std::optional<Json> parse_toml_value(std::string_view text) {
 
 std::string to_toml(const Config& config) {
   std::string text;
-  std::string_view last_table;
-  for (const Key& first : keys()) {
-    const std::string_view table = table_of(first.name);
-    if (std::exchange(last_table, table) == table) continue;
+  for (const std::string& table : tables()) {
     const auto full = [&](const std::string& name) { return fmt::format("{}.{}", table, name); };
     Strings names = config.names_in(table);
     if (table == "launch") std::erase(names, "node_rank");  // it belongs to one machine, not to the run

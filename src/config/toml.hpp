@@ -8,7 +8,8 @@
 
 namespace run::config {
 
-// The first line of a frozen config. It marks a file that is whole, and lies over no user's config.
+// The first line of a frozen config. A file that starts with it is complete, so the user's own config is not
+// applied to it.
 constexpr std::string_view kFrozenHeader =
     "# Every setting of this run, defaults included. `run submit` on this file repeats the run.\n";
 
@@ -21,8 +22,7 @@ Json read_unchecked(const std::filesystem::path& file);
 // One TOML value, such as 4, "x" or [1, 2]; nothing if the text is not one.
 std::optional<Json> parse_toml_value(std::string_view text);
 
-// A dotted key and a value, as TOML writes them.
-std::string toml_name(std::string_view dotted);
+// Formats a value as TOML.
 std::string toml_value(const Json& value);
 
 // The config as a TOML document that loads to the same settings, in the order of the table of keys.

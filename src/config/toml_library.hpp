@@ -1,9 +1,9 @@
 #pragma once
 
-// toml++, less two ways in which a broken file leads it into undefined behaviour.
+// Includes toml++, with workarounds for two cases in which a malformed file causes undefined behaviour.
 
-// It asserts things about its input that may be false, and under NDEBUG assumes them. With neither, it
-// goes on to its ordinary error.
+// toml++ asserts things about its input that may be false, and under NDEBUG it lets the compiler assume them.
+// With both turned off, it reports an ordinary parse error.
 #undef NDEBUG
 #define TOML_ASSERT(condition) static_cast<void>(0)
 

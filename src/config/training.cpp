@@ -19,12 +19,13 @@ ParameterGroup named_group(const Config& config, const std::string& name) {
   ParameterGroup group{name, {}, config};
   group.patterns = config.list(group.key("match"));
   Settings settings = config.settings();
-  // The rate falls to the same share of its peak.
+  // The group's min_lr is scaled, so that its learning rate decays to the same fraction of its peak.
   if (config.has(group.key("lr")) && config.has("optimizer.min_lr") && config.number("optimizer.lr") > 0) {
     settings["optimizer.min_lr"].value =
         config.number("optimizer.min_lr") / config.number("optimizer.lr") * config.number(group.key("lr"));
   }
-  // The two algorithms mean different things by it.
+  // Weight decay means different things in AdamW and SGD, so a group with the other algorithm does not
+  // inherit it.
   const bool other_kind =
       config.has(group.key("kind")) && config.value(group.key("kind")) != config.value("optimizer.kind");
   if (other_kind) settings.erase("optimizer.weight_decay");
@@ -45,8 +46,8 @@ void check_group(const Config& config, const ParameterGroup& group) {
     own.reject("optimizer.schedule", "the step schedule needs " + group.key("drop_every"),
                "give the number of steps between two drops of the rate");
   }
-  const bool by_us = config.uses_recipe() || !group.name.empty();
-  if (by_us && own.find<double>("optimizer.min_lr").value_or(0) > own.number("optimizer.lr")) {
+  const bool uses_our_schedule = config.uses_recipe() || !group.name.empty();
+  if (uses_our_schedule && own.find<double>("optimizer.min_lr").value_or(0) > own.number("optimizer.lr")) {
     own.reject("optimizer.min_lr",
                fmt::format("{} {} is above {} {}", group.key("min_lr"), own.number("optimizer.min_lr"),
                            group.key("lr"), own.number("optimizer.lr")),
@@ -78,7 +79,7 @@ void check_recipe(const Config& config) {
   const int width = config.count("model.width");
   const int heads = config.count("model.heads");
   if (width % heads != 0) {
-    config.reject(culprit(config, {"model.heads", "model.width"}),
+    config.reject(key_to_blame(config, {"model.heads", "model.width"}),
                   fmt::format("model.width {} cannot be shared equally by {} heads", width, heads),
                   "make model.width a multiple of model.heads");
   }
@@ -132,7 +133,7 @@ void check_batch(const Config& config, int64_t world_size) {
   const int64_t batch = config.integer("train.batch_size");
   if (batch % world_size != 0) {
     const int64_t below = batch / world_size * world_size;
-    config.reject(culprit(config, {"train.batch_size", "resources.ranks_per_node", "resources.nodes"}),
+    config.reject(key_to_blame(config, {"train.batch_size", "resources.ranks_per_node", "resources.nodes"}),
                   fmt::format("train.batch_size {} cannot be shared equally by {} ranks", batch, world_size),
                   fmt::format("it counts the samples of all ranks together: use {}{}",
                               below > 0 ? fmt::format("{} or ", below) : "", below + world_size));
@@ -147,7 +148,7 @@ void check_batch(const Config& config, int64_t world_size) {
 }
 
 void check_training(const Config& config, int64_t world_size) {
-  // A program with a loop of its own has no use for the default.
+  // The default batch size does not apply to a program with its own training loop.
   if (config.uses_recipe() || config.is_written("train.batch_size")) check_batch(config, world_size);
   if (config.uses_recipe()) check_recipe(config);
   const Config full = with_training_defaults(config);

@@ -6,10 +6,10 @@
 
 #include "config/config.hpp"
 
-// What the tables from [train] on mean, and the rules between their keys.
+// Interprets and checks the training tables: [train], [model], [data], [optimizer] and [checkpoint].
 namespace run::config {
 
-// checkpoint.every, which is one or the other.
+// The value of checkpoint.every, which is either a number of steps or a duration.
 struct CheckpointInterval {
   int64_t steps = 0;
   std::optional<Duration> time;
@@ -18,26 +18,26 @@ CheckpointInterval checkpoint_interval(const Config& config);
 
 // The parameters that share an optimizer and a schedule.
 struct ParameterGroup {
-  std::string name;  // empty for those that no group matches
+  std::string name;  // empty for the parameters that no group matches
   Strings patterns;
   Config settings;  // with the group's own values in [optimizer]
 
-  std::string key(std::string_view leaf) const;  // as the user writes it
+  std::string key(std::string_view leaf) const;  // the full name of one of the group's keys
 };
 
 // The unnamed group comes first. The config must have the training defaults.
 std::vector<ParameterGroup> parameter_groups(const Config& config);
 
-// These throw a UsageError at the place of the key to change.
+// These functions throw a UsageError that points to the key to change.
 
-// What holds for training on `world_size` ranks.
+// Checks the settings for training on `world_size` ranks.
 void check_training(const Config& config, int64_t world_size);
 
-// That the ranks can share the batch equally.
+// Checks that the batch can be divided equally among the ranks.
 void check_batch(const Config& config, int64_t world_size);
 
-// That the files the run reads are there. Kept apart, since these alone look at the disk.
+// These check that the run's input files exist. They are separate, because only they access the disk.
 void check_inputs(const Config& config);
-void check_first_weights(const Config& config);  // for a new run; one with a checkpoint does without them
+void check_first_weights(const Config& config);  // not needed once a run has a checkpoint
 
 }  // namespace run::config

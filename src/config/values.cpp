@@ -10,29 +10,33 @@
 namespace run::config {
 namespace {
 
-std::string_view example(Type type) {
-  switch (type) {
-    case Type::kBool:
-      return "true or false, without quotes";
-    case Type::kInteger:
-      return "digits only, like 4";
-    case Type::kNumber:
-      return "it like 0.5 or 1e-3";
-    case Type::kDuration:
-      return R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00")";
-    case Type::kTimeLimit:
-      return R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00", or as "unlimited")";
-    case Type::kSize:
-      return R"(it with a unit, like "500M" or "64G")";
-    case Type::kInterval:
-      return R"(it like 250 or "30m")";
-    case Type::kList:
-      return R"(it in brackets, like ["one", "two words"])";
-    case Type::kCommand:
-      return R"(it like ["python", "train.py"] or "python train.py")";
-    default:
-      return "it in quotes";
-  }
+// How messages name a type, and how the hint "write ..." goes on.
+struct TypeText {
+  std::string_view name;
+  std::string_view example = "it in quotes";
+};
+
+const TypeText& type_text(Type type) {
+  static const std::map<Type, TypeText> kTexts{
+      {Type::kBool, {"true or false", "true or false, without quotes"}},
+      {Type::kInteger, {"a whole number", "digits only, like 4"}},
+      {Type::kNumber, {"a number", "it like 0.5 or 1e-3"}},
+      {Type::kText, {"text"}},
+      {Type::kPath, {"a path"}},
+      {Type::kPathOrUrl, {"a path or a URL"}},
+      {Type::kDuration,
+       {"a duration", R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00")"}},
+      {Type::kTimeLimit,
+       {"a duration",
+        R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00", or as "unlimited")"}},
+      {Type::kSize, {"a size", R"(it with a unit, like "500M" or "64G")"}},
+      {Type::kInterval, {"steps or a duration", R"(it like 250 or "30m")"}},
+      {Type::kList, {"a list of text", R"(it in brackets, like ["one", "two words"])"}},
+      {Type::kCommand, {"a list or text", R"(it like ["python", "train.py"] or "python train.py")"}},
+      {Type::kVariable, {"text or a number"}},
+      {Type::kAny, {"any value"}},
+  };
+  return kTexts.at(type);
 }
 
 // Checks one value; every rejection names the key and its place.
@@ -50,10 +54,10 @@ struct Checker {
     std::string shown = value.is_number_float() ? fmt::to_string(value.get<double>()) : to_line(value);
     if (shown.size() > 60) shown = value.is_string() ? "this long text" : "this list";
     reject(fmt::format("must be {}, not {}", describe(key.type), shown),
-           fmt::format("write {}", example(key.type)));
+           fmt::format("write {}", type_text(key.type).example));
   }
 
-  // The value, or what a value in needless quotes says.
+  // Returns the value. If it is a quoted number or flag, such as "4", the quotes are removed.
   Json unquoted() const {
     if (!setting.value.is_string()) return setting.value;
     return parse_toml_value(setting.value.get<std::string>()).value_or(setting.value);
@@ -91,7 +95,7 @@ struct Checker {
              "remove it; a backslash starts an escape in double quotes, but not in single quotes");
     }
     const Strings choices = split(key.choices, '|');
-    if (!key.choices.empty() && std::ranges::find(choices, text) == choices.end()) {
+    if (!key.choices.empty() && !has(choices, text)) {
       reject(fmt::format("cannot be \"{}\"", text), "use one of: " + join(choices, ", "));
     }
     return text;
@@ -103,7 +107,7 @@ struct Checker {
     if (key.type == Type::kTimeLimit && (text == "0" || parsed == Duration::zero()))
       reject("is zero", R"(for no limit, write "unlimited")");
     if (!parsed) {
-      // What Slurm would make of it is rarely what was meant.
+      // Slurm reads "90" and "1:30" as minutes, which is rarely what the user meant.
       const Strings parts = split(trim(text), ':');
       if (parts.size() > 2 || !parse_count(parts.front()) || !parse_count(parts.back())) wrong_type();
       const bool bare = parts.size() == 1;
@@ -178,38 +182,7 @@ struct Checker {
 
 }  // namespace
 
-std::string_view describe(Type type) {
-  switch (type) {
-    case Type::kBool:
-      return "true or false";
-    case Type::kInteger:
-      return "a whole number";
-    case Type::kNumber:
-      return "a number";
-    case Type::kText:
-      return "text";
-    case Type::kPath:
-      return "a path";
-    case Type::kPathOrUrl:
-      return "a path or a URL";
-    case Type::kDuration:
-    case Type::kTimeLimit:
-      return "a duration";
-    case Type::kSize:
-      return "a size";
-    case Type::kInterval:
-      return "steps or a duration";
-    case Type::kList:
-      return "a list of text";
-    case Type::kCommand:
-      return "a list or text";
-    case Type::kVariable:
-      return "text or a number";
-    case Type::kAny:
-      break;
-  }
-  return "any value";
-}
+std::string_view describe(Type type) { return type_text(type).name; }
 
 Json read_argument(const Key& key, std::string_view text) {
   const bool quoted = text.starts_with('"') || text.starts_with('\'');
@@ -218,7 +191,7 @@ Json read_argument(const Key& key, std::string_view text) {
   const bool has_unit =
       (key.type == Type::kDuration || key.type == Type::kTimeLimit || key.type == Type::kSize) &&
       !text.empty() && is_word_char(text.back()) && !is_digit(text.back());
-  // Most defaults end here. To the parser they are errors, which take it long.
+  // Most defaults return here. They are not valid TOML, and the parser is slow to report an error.
   if (!quoted && (textual || has_unit)) return text;
   const std::optional<Json> parsed = parse_toml_value(text);
   return parsed && (quoted || key.type != Type::kCommand || parsed->is_array()) ? *parsed : Json(text);

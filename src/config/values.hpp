@@ -9,14 +9,14 @@
 
 namespace run::config {
 
-// What the text after KEY= stands for. Text needs no quotes there.
+// Parses the text after KEY= in an argument. A text value needs no quotes there.
 Json read_argument(const Key& key, std::string_view text);
 
-// The value in the one form that its key stores, with paths made absolute. Rejects what does not fit.
-// In a path, ~ and $NAME are expanded and $$ is a plain $.
+// Checks the value against its key, and returns it in its canonical form. A path is made absolute, ~ and
+// $NAME in it are expanded, and $$ is a plain $.
 Json check_value(const std::string& name, const Key& key, const Setting& setting, const Env& env);
 
-// "a whole number", "a duration".
+// Describes the type for a message, as in "a whole number" or "a duration".
 std::string_view describe(Type type);
 
 }  // namespace run::config

@@ -3,8 +3,8 @@
 namespace run::init {
 namespace {
 
-// No real count is larger, and a product of three cannot overflow.
-constexpr int64_t kLargestCount = 1'000'000;
+// No real count is larger than this, and the product of three such counts cannot overflow.
+constexpr int64_t kMaxResourceCount = 1'000'000;
 
 }  // namespace
 
@@ -13,7 +13,7 @@ bool Allocation::take(const std::string& name, const std::string& value) {
   if (name == "tasks-per-node") return take("ntasks-per-node", value);
   const int64_t count = parse_count(value).value_or(0);
   if (!has({"nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"}, name) ||
-      count < 1 || count > kLargestCount)
+      count < 1 || count > kMaxResourceCount)
     return false;
   counts_[name] = count;
   return true;
@@ -28,7 +28,7 @@ bool Allocation::take_gpus(const std::string& name, const std::string& value) {
     if (parts.empty() || !parse_count(parts.back())) parts.emplace_back("1");
   }
   const auto count = parse_count(parts.back());
-  if (!count || *count > kLargestCount || parts.size() > 2 || contains(value, ",")) return false;
+  if (!count || *count > kMaxResourceCount || parts.size() > 2 || contains(value, ",")) return false;
   if (parts.size() == 2) gpu_type_ = parts.front();
   counts_[name] = *count;
   return true;

@@ -7,22 +7,23 @@
 
 namespace run::init {
 
-// The options of sbatch or srun that count nodes, tasks, CPUs and GPUs, and what Slurm makes of them.
+// Collects the sbatch or srun options that count nodes, tasks, CPUs and GPUs, and computes the totals as
+// Slurm does.
 class Allocation {
  public:
-  // Takes note of the option, and returns whether it is such a count.
+  // Records the option if it is one of these counts. Returns whether it was.
   bool take(const std::string& name, const std::string& value);
 
   std::optional<int64_t> given(const std::string& name) const;
 
-  // Nothing if Slurm may choose the number.
+  // Returns nothing if the options let Slurm choose the number of nodes.
   std::optional<int64_t> fixed_nodes() const;
   int64_t nodes() const { return fixed_nodes().value_or(1); }
   int64_t tasks() const;
-  int64_t gpus() const;  // of all nodes
+  int64_t gpus() const;  // the total over all nodes
   const std::string& gpu_type() const { return gpu_type_; }
 
-  // Those of Slurm's variables in a job script that follow from these options.
+  // The SLURM_* variables that these options set in a job script.
   std::map<std::string, std::string> variables() const;
 
  private:

@@ -10,22 +10,22 @@ namespace {
 
 using Number = std::optional<int64_t>;
 
-Number combine(char sign, Number left, Number right) {
+Number combine(char op, Number left, Number right) {
   // Numbers this small cannot overflow.
   if (!left || !right || std::max(std::abs(*left), std::abs(*right)) > INT32_MAX) return std::nullopt;
-  if (sign == '+') return *left + *right;
-  if (sign == '-') return *left - *right;
-  if (sign == '*') return *left * *right;
+  if (op == '+') return *left + *right;
+  if (op == '-') return *left - *right;
+  if (op == '*') return *left * *right;
   if (*right == 0) return std::nullopt;
-  return sign == '/' ? *left / *right : *left % *right;
+  return op == '/' ? *left / *right : *left % *right;
 }
 
-// The last of these signs that stands outside all parentheses.
-size_t last_sign(std::string_view text, std::string_view signs) {
+// Finds the last of these operators that is outside all parentheses.
+size_t last_operator(std::string_view text, std::string_view operators) {
   int depth = 0;
   for (size_t at = text.size(); at-- > 0;) {
     depth += text[at] == ')' ? 1 : text[at] == '(' ? -1 : 0;
-    if (depth == 0 && contains(signs, text.substr(at, 1))) return at;
+    if (depth == 0 && contains(operators, text.substr(at, 1))) return at;
   }
   return std::string_view::npos;
 }
@@ -33,11 +33,11 @@ size_t last_sign(std::string_view text, std::string_view signs) {
 }  // namespace
 
 std::optional<int64_t> evaluate_arithmetic(std::string_view text) {
-  constexpr size_t kLongest = 200;
+  constexpr size_t kMaxLength = 200;
   text = trim(text);
-  if (text.size() > kLongest) return std::nullopt;
-  for (const char* signs : {"+-", "*/%"}) {
-    const size_t at = last_sign(text, signs);
+  if (text.size() > kMaxLength) return std::nullopt;
+  for (const char* operators : {"+-", "*/%"}) {
+    const size_t at = last_operator(text, operators);
     if (at != std::string_view::npos)
       return combine(text[at], evaluate_arithmetic(text.substr(0, at)),
                      evaluate_arithmetic(text.substr(at + 1)));

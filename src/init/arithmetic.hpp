@@ -6,8 +6,7 @@
 
 namespace run::init {
 
-// The value of whole numbers joined by + - * / % and parentheses, as bash computes it. Any other text has
-// none.
+// Evaluates integers joined by + - * / % and parentheses, as bash does. Returns nothing for any other text.
 std::optional<int64_t> evaluate_arithmetic(std::string_view text);
 
 }  // namespace run::init

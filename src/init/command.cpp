@@ -6,14 +6,13 @@
 namespace run::init {
 namespace {
 
-bool differs_in_a_rank(const std::string& expansion, const Strings& set_by_script) {
+bool differs_between_ranks(const std::string& expansion, const Strings& set_by_script) {
   if (expansion.starts_with('<') || expansion.starts_with('>') || contains(expansion, "[@]")) return false;
   if (plan::runs_command(expansion)) return !looks_for_checkpoint(expansion);
+  const Strings always_differ{"RANDOM",        "SECONDS",      "HOSTNAME",       "SLURM_PROCID",
+                              "SLURM_LOCALID", "SLURM_NODEID", "SLURMD_NODENAME"};
   return expansion == "$$" || std::ranges::any_of(variables_read(expansion), [&](const std::string& name) {
-           return has({"RANDOM", "SECONDS", "HOSTNAME", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID",
-                       "SLURMD_NODENAME"},
-                      name) ||
-                  (is_rank_variable(name) && !name.starts_with("MASTER_") && has(set_by_script, name));
+           return has(always_differ, name) || (is_rank_or_size_variable(name) && has(set_by_script, name));
          });
 }
 
@@ -23,7 +22,7 @@ std::vector<plan::Statement> take_shared_values(plan::Words& command, size_t lin
   for (plan::Word& word : command) {
     const plan::Pieces pieces = plan::pieces_of(word.raw);
     for (const plan::Piece& piece : pieces | std::views::reverse) {
-      if (!piece.is_expansion || !differs_in_a_rank(piece.text, set_by_script)) continue;
+      if (!piece.is_expansion || !differs_between_ranks(piece.text, set_by_script)) continue;
       const std::string name = fmt::format("RUN_VALUE_{}", assignments.size() + 1);
       assignments.push_back({line, fmt::format("export {}={}", name, piece.text)});
       word.raw.replace(piece.offset, piece.text.size(), "${" + name + "}");
@@ -32,7 +31,7 @@ std::vector<plan::Statement> take_shared_values(plan::Words& command, size_t lin
   return assignments;
 }
 
-void list_launcher(const Launcher& launcher, size_t line, UnconvertedLines& unconverted) {
+void report_launcher(const Launcher& launcher, size_t line, UnconvertedLines& unconverted) {
   if (launcher.is_kept()) {
     return unconverted.not_converted.add(
         {line, launcher.name},
@@ -59,8 +58,8 @@ void list_launcher(const Launcher& launcher, size_t line, UnconvertedLines& unco
                                   "run restarts only a resumable program; see [recovery]");
 }
 
-// Lists a command that may start ranks in a way that could not be followed.
-void list_hidden_starts(const LaunchLine& launch, size_t line, LineNotes& not_converted) {
+// Reports a command that may start ranks in a way that the converter cannot analyze.
+void report_hidden_launchers(const LaunchLine& launch, size_t line, LineNotes& not_converted) {
   const std::string text = plan::shell_text(launch.command);
   const bool has_srun = contains_any(" " + text, {" srun ", "\"srun ", "'srun ", "/srun "});
   const auto launcher = launch.launcher ? std::nullopt : launcher_named_in(text);
@@ -102,19 +101,19 @@ ConvertedCommand convert_command(const LaunchLine& launch, size_t line, const St
   if (!launch.was_in_shell) result.shared_values = take_shared_values(words, line, set_by_script);
   result.text = plan::shell_text(words);
   Strings arguments;
-  for (const plan::Word& word : words) arguments.push_back(without_placeholders(word.text));
+  for (const plan::Word& word : words) arguments.push_back(escape_placeholders(word.text));
   const bool needs_bash = !std::ranges::all_of(words, &plan::Word::literal) || assigned_in(words.front()) ||
                           words.front().raw == "eval";
-  draft.set("run.command", needs_bash ? Json(without_placeholders(result.text)) : Json(arguments));
+  draft.set("run.command", needs_bash ? Json(escape_placeholders(result.text)) : Json(arguments));
 
-  if (launch.launcher) list_launcher(*launch.launcher, line, unconverted);
-  list_hidden_starts(launch, line, unconverted.not_converted);
+  if (launch.launcher) report_launcher(*launch.launcher, line, unconverted);
+  report_hidden_launchers(launch, line, unconverted.not_converted);
   if (launch.rest.empty()) return result;
   const plan::Statement rest{line, plan::shell_text(launch.rest)};
   if (only_logs(launch.rest)) {
     unconverted.not_needed.add(rest, "the run folder has the output, and how the program ended");
   } else {
-    unconverted.not_converted.add(rest, "it is left out; add it to run.command if each rank is to do it");
+    unconverted.not_converted.add(rest, "it is left out; add it to run.command if each rank should do it");
   }
   return result;
 }

@@ -8,13 +8,13 @@ namespace run::init {
 
 struct ConvertedCommand {
   std::string text;
-  // The job script expanded its command once, and now each rank does. These assignments for setup.job hold
-  // the values that would differ, such as $(date) or $RANDOM.
+  // The job script expanded its command once, but under run each rank expands it. Values that would then
+  // differ between ranks, such as $(date) or $RANDOM, are computed once by these assignments in setup.job.
   std::vector<plan::Statement> shared_values;
 };
 
-// Writes run.command, and lists what became of the launcher and of the rest of the line. `set_by_script` are
-// the variables that earlier lines may have set.
+// Writes run.command, and reports what happened to the launcher and to the rest of the line. `set_by_script`
+// lists the variables that earlier lines may have set.
 ConvertedCommand convert_command(const LaunchLine& launch, size_t line, const Strings& set_by_script,
                                  Draft& draft, UnconvertedLines& unconverted);
 

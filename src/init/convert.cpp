@@ -14,7 +14,7 @@ namespace {
 class Converter {
  public:
   Converter(const std::string& text, const std::filesystem::path& file) {
-    draft_.set("run.name", name_like(file.stem().string()));
+    draft_.set("run.name", to_run_name(file.stem().string()));
     draft_.set_framework();
     draft_.remark("", fmt::format("From {}. Check this with `run doctor`, and start it with `run submit`.",
                                   file.filename().string()));
@@ -72,7 +72,7 @@ class Converter {
                                      "the script was read as bash, which now runs its lines");
     } else if (has_word({"-l", "--login", "-el", "-le"})) {
       unconverted_.not_converted.add(
-          {1, first_line}, "setup.job is not a login shell; source there what the job needs of your profile");
+          {1, first_line}, "setup.job is not a login shell; source your profile there if the job needs it");
     }
   }
 
@@ -93,12 +93,13 @@ class Converter {
     return convert_set_up(statements, needs, draft_, unconverted_);
   }
 
-  // Lists a kept statement that reads something which a run does not have, or has with another value.
+  // Reports a kept statement if it reads an argument or a Slurm variable that is missing or different in a
+  // run.
   void check_inputs(const plan::Statement& statement, const Allocation& allocation) {
     if (!plan::function_in(statement.text) &&
         (uses_arguments(statement.text) || plan::calls(statement.text, {"getopts", "shift"}))) {
       unconverted_.not_converted.add(
-          statement, "a run has no arguments of the script's: put them in [params], and use {params.NAME}");
+          statement, "a run has no script arguments: put them in [params], and use {params.NAME}");
     }
     if (plan::calls(statement.text, {"srun"}) && allocation.tasks() != directives_.allocation.tasks()) {
       unconverted_.not_converted.add(
@@ -120,15 +121,16 @@ class Converter {
     }
   }
 
-  // Lists the variables by which the script steered srun, torchrun or its program's number of ranks.
+  // Reports the variables with which the script controlled srun, torchrun or the number of ranks.
   void check_launch_variables(int64_t ranks) {
     const auto world_size = script_.variables.value_of({.raw = "$WORLD_SIZE"});
     for (const plan::Statement& statement : script_.before) {
       for (const std::string& name : variables_set(statement.text)) {
-        const bool steers = name.starts_with("PET_") || has({"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES",
-                                                             "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE"},
-                                                            name);
-        if (steers) {
+        const bool sets_rank_count =
+            name.starts_with("PET_") || has({"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES",
+                                             "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE"},
+                                            name);
+        if (sets_rank_count) {
           unconverted_.not_converted.add(statement, "[resources] decides the number of ranks; check it");
         } else if (name == "WORLD_SIZE" && !script_.launch.launcher && world_size != std::to_string(ranks)) {
           unconverted_.not_converted.add(
@@ -155,7 +157,7 @@ class Converter {
   UnconvertedLines unconverted_;
   Directives directives_;
   DividedScript script_;
-  Strings set_by_script_;  // the variables, before the training
+  Strings set_by_script_;  // the variables that are set before the training command
   bool requeues_itself_ = false;
 };
 

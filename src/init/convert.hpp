@@ -12,14 +12,14 @@ struct Conversion {
   JobSize before;
   JobSize after;
   // Each of these is like "line 12: what it was (why)".
-  Strings not_converted;  // for the user to see to
-  Strings not_needed;     // what run does itself
-  std::string question;   // that the script does not answer; may be empty
+  Strings not_converted;  // the user has to check these lines
+  Strings not_needed;     // run does the work of these lines itself
+  std::string question;   // a decision left to the user; may be empty
 };
 
-// Turns an sbatch script into a config, for use from `cwd`. It translates only what is certain. All else is
-// left to bash as it is written, or is listed as not converted. Throws a UsageError if no line starts a
-// program.
+// Converts an sbatch script to a config that will be submitted from `cwd`. Only lines whose meaning is
+// certain are translated. The others are kept as bash, or are listed as not converted. Throws a UsageError if
+// no line starts a program.
 Conversion convert_script(const std::string& script, const std::filesystem::path& file,
                           const std::filesystem::path& cwd);
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "base/units.hpp"
+#include "plan/options.hpp"
 
 namespace run::init {
 namespace {
 
 std::string as_list_item(const WrittenOption& option) {
-  return without_placeholders(join(option.option().words(), " "));
+  return escape_placeholders(join(plan::Option{option.name, option.value}.words(), " "));
 }
 
 bool decides_size(const std::string& name) {
@@ -30,7 +31,7 @@ std::optional<std::string> size_from(const std::string& text) {
 
 // The numbers in a value of --array, such as 1-9:2,12%4.
 std::optional<Json> array_tasks(const std::string& value) {
-  constexpr size_t kMostTasks = 10'000;
+  constexpr size_t kMaxArrayTasks = 10'000;
   Json tasks = Json::array();
   for (const std::string& range : split(split(value, '%').front(), ',')) {
     const Strings stepped = split(range, ':');
@@ -39,14 +40,15 @@ std::optional<Json> array_tasks(const std::string& value) {
     const auto last = parse_count(ends.back());
     const int64_t stride = stepped.size() > 1 ? parse_count(stepped.back()).value_or(0) : 1;
     if (!first || !last || stride == 0 || std::max(*last, stride) > INT32_MAX) return std::nullopt;
-    for (int64_t task = *first; task <= *last && tasks.size() <= kMostTasks; task += stride)
+    for (int64_t task = *first; task <= *last && tasks.size() <= kMaxArrayTasks; task += stride)
       tasks.push_back(task);
   }
-  if (tasks.empty() || tasks.size() > kMostTasks) return std::nullopt;
+  if (tasks.empty() || tasks.size() > kMaxArrayTasks) return std::nullopt;
   return tasks;
 }
 
-// sbatch knows quotes and comments, but no operators or variables: a constraint may hold & and |.
+// Splits an #SBATCH line into words. sbatch understands quotes and comments, but not shell operators or
+// variables, so those are escaped first. For example, a constraint may contain & and |.
 plan::Words directive_words(std::string_view text) {
   std::string escaped;
   char quote = 0;
@@ -70,52 +72,52 @@ class DirectiveReader {
       const std::string text(trim(line));
       if (!text.empty() && !text.starts_with('#'))
         ignored_because = "Slurm ignored it too, since it follows a command";
-      if (text.starts_with("#PBS") || text.starts_with("#BSUB")) give_up(text, "only #SBATCH lines are read");
-      if (!text.starts_with(kMark)) continue;
-      if (has({"hetjob", "packjob"}, trim(text.substr(kMark.size()))))
+      if (text.starts_with("#PBS") || text.starts_with("#BSUB")) report(text, "only #SBATCH lines are read");
+      if (!text.starts_with(kPrefix)) continue;
+      if (has({"hetjob", "packjob"}, trim(text.substr(kPrefix.size()))))
         ignored_because = "a run has only the first part of a heterogeneous job";
-      if (!line.starts_with(kMark)) {
-        give_up(text, "Slurm ignored it too, since it is indented");
+      if (!line.starts_with(kPrefix)) {
+        report(text, "Slurm ignored it too, since it is indented");
       } else if (!ignored_because.empty()) {
-        give_up(text, ignored_because);
+        report(text, ignored_because);
       } else {
         read_line(text);
       }
     }
     if (host_list_ && !directives_.allocation.given("nodes"))
       unconverted_.not_converted.add(*host_list_,
-                                     "without --nodes, it decided their number; check resources.nodes");
+                                     "without --nodes, it set the number of nodes; check resources.nodes");
     return directives_;
   }
 
  private:
-  static constexpr std::string_view kMark = "#SBATCH";
+  static constexpr std::string_view kPrefix = "#SBATCH";
 
-  void give_up(const std::string& text, const std::string& reason) {
+  void report(const std::string& text, const std::string& reason) {
     unconverted_.not_converted.add({line_, text}, reason);
   }
 
   void read_line(const std::string& text) {
-    plan::Words words = directive_words(text.substr(kMark.size()));
+    plan::Words words = directive_words(text.substr(kPrefix.size()));
     const OptionList list = take_options(words, 0, kSlurmOptions, {});
     for (const WrittenOption& option : list.options) take(option);
     if (!words.empty())
-      give_up(text, "init does not know " + words.front().raw +
-                        " as an option; add what is missing to slurm.sbatch_args");
+      report(text, "init does not know " + words.front().raw +
+                       " as an option; add what is missing to slurm.sbatch_args");
   }
 
   bool take_array(const std::string& value) {
     const auto tasks = array_tasks(value);
     if (!tasks) return false;
     draft_.set("sweep.params.task", *tasks,
-               fmt::format("a run for each; ${} stands for $SLURM_ARRAY_TASK_ID", kTaskVariable));
+               fmt::format("one run for each value; ${} replaces $SLURM_ARRAY_TASK_ID", kTaskVariable));
     draft_.set("env.SLURM_ARRAY_TASK_ID", "{params.task}", "for a program that reads it");
     if (const auto most = parse_count(split(value, '%').back()); contains(value, "%") && most > 0)
       draft_.set("slurm.max_parallel", most.value_or(1));
     return directives_.is_array = true;
   }
 
-  // Returns whether keys of [resources] take the option's place.
+  // Returns whether keys in [resources] replace the option.
   bool take_count(const WrittenOption& option) {
     Allocation& allocation = directives_.allocation;
     const std::string value = option.value.value_or("");
@@ -123,7 +125,7 @@ class DirectiveReader {
     if (decides_size(option.name)) {
       const Strings ends = split(value, '-');
       const bool is_one_number = allocation.take(option.name, ends.front()) && ends.front() == ends.back();
-      if (!is_one_number) give_up(option.text, "a run has one fixed size; see [resources]");
+      if (!is_one_number) report(option.text, "a run has one fixed size; see [resources]");
       return true;
     }
     // A list such as gpu:4,nvme:100 goes to Slurm as it is, and its GPUs still count.
@@ -134,7 +136,7 @@ class DirectiveReader {
                            has({"tres-per-task", "ntasks-per-socket", "nodefile"}, option.name) ||
                            (option.name == "gres" && contains(value, "gpu"));
     if (may_count && !is_counted)
-      give_up(option.text, "Slurm still gets it, but [resources] does not count it; check the numbers there");
+      report(option.text, "Slurm still gets it, but [resources] does not count it; check the numbers there");
     return false;
   }
 
@@ -142,11 +144,11 @@ class DirectiveReader {
     const std::string& name = option.name;
     const std::string value = option.value.value_or("");
     const auto set_if_valid = [&](const std::string& key, const std::optional<std::string>& read) {
-      read ? draft_.set(key, *read) : give_up(option.text, "its value is not understood; see " + key);
+      read ? draft_.set(key, *read) : report(option.text, "its value is not understood; see " + key);
     };
     if (take_count(option) || (name == "array" && take_array(value))) return;
     if (name == "nodelist" && contains_any(value, {",", "[", "/"})) host_list_ = {line_, option.text};
-    if (name == "job-name") return draft_.set("run.name", name_like(value));
+    if (name == "job-name") return draft_.set("run.name", to_run_name(value));
     if (name == "time") return set_if_valid("resources.time", time_from(value));
     if (name == "mem") return set_if_valid("resources.memory", size_from(value));
     if (name == "mem-per-gpu") return set_if_valid("resources.memory_per_gpu", size_from(value));
@@ -161,7 +163,7 @@ class DirectiveReader {
     } else if (has({"output", "error", "open-mode"}, name)) {
       unconverted_.not_needed.add({line_, option.text}, "logs go to the run folder");
     } else if (has({"array", "wrap", "wait", "quiet", "test-only", "input"}, name)) {
-      give_up(option.text, "run cannot work with it");
+      report(option.text, "run cannot work with it");
     } else {
       directives_.is_exclusive |= name == "exclusive";
       draft_.append("slurm.sbatch_args", as_list_item(option));
@@ -171,7 +173,7 @@ class DirectiveReader {
   Draft& draft_;
   UnconvertedLines& unconverted_;
   Directives directives_;
-  std::optional<plan::Statement> host_list_;  // a --nodelist that may name several
+  std::optional<plan::Statement> host_list_;  // a --nodelist that may name several hosts
   size_t line_ = 0;
 };
 
@@ -190,7 +192,7 @@ Allocation convert_srun_options(const OptionList& srun, size_t line, Draft& draf
     const bool is_count = step.take(option.name, value);
     if (has({"output", "error", "open-mode", "label", "kill-on-bad-exit", "wait", "jobid"}, option.name) ||
         (option.name == "export" && upper(value) == "ALL")) {
-      unconverted.not_needed.add(part, "run sees to logs, to variables and to failed tasks");
+      unconverted.not_needed.add(part, "run handles logs, variables and failed tasks");
     } else if (option.has_unknown_value) {
       unconverted.not_converted.add(
           part, fmt::format("its value is known only in the job; write it out in {}",

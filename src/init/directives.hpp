@@ -6,10 +6,10 @@
 
 namespace run::init {
 
-// Stands for SLURM_ARRAY_TASK_ID, which in a sweep is not the script's number.
+// Replaces SLURM_ARRAY_TASK_ID in the script, because a sweep numbers its array tasks differently.
 constexpr const char* kTaskVariable = "RUN_ARRAY_TASK";
 
-// What a script's #SBATCH lines say that can be converted only together with the rest of it.
+// The #SBATCH options that can be converted only together with the rest of the script.
 struct Directives {
   Allocation allocation;
   bool is_array = false;
@@ -19,10 +19,10 @@ struct Directives {
   std::optional<size_t> requeue_line;
 };
 
-// Writes all other directives to the draft.
+// Writes the #SBATCH options to the draft, except for those that it returns in Directives.
 Directives convert_directives(const std::string& script, Draft& draft, UnconvertedLines& unconverted);
 
-// Writes those of srun's options that are not counts to the draft, and returns the counts.
+// Returns the srun options that count nodes, tasks, CPUs or GPUs, and writes the other options to the draft.
 Allocation convert_srun_options(const OptionList& srun, size_t line, Draft& draft,
                                 UnconvertedLines& unconverted);
 

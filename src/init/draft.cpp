@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kDraftWidth = 100;
 
-// Shell reads best without escapes.
+// Writes text as a TOML literal string if that avoids escapes, which make shell code hard to read.
 std::string readable(const Json& value) {
   if (!value.is_string()) return config::toml_value(value);
   const auto& text = value.get_ref<const std::string&>();
@@ -43,11 +43,8 @@ std::string as_comment(const std::string& text) {
 
 bool is_placeholder(const std::string& name) {
   if (!contains(name, ".")) return has({"run_dir", "run_id", "local_dir"}, name);
-  const auto in_table = [&](const config::Key& key) {
-    return config::table_of(key.name) == config::table_of(name);
-  };
   return std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '.' || c == '-'; }) &&
-         !name.starts_with("sweep.") && std::ranges::any_of(config::keys(), in_table);
+         !name.starts_with("sweep.") && has(config::tables(), config::table_of(name));
 }
 
 }  // namespace
@@ -103,16 +100,14 @@ std::string Draft::table_text(std::string_view table) const {
 
 std::string Draft::toml() const {
   std::string text = table_text("");
-  std::string_view last;
-  for (const config::Key& key : config::keys()) {
-    const std::string_view table = config::table_of(key.name);
-    const std::string body = std::exchange(last, table) == table ? "" : table_text(table);
+  for (const std::string& table : config::tables()) {
+    const std::string body = table_text(table);
     if (!body.empty()) text += fmt::format("\n[{}]\n{}", table, body);
   }
   return text;
 }
 
-std::string without_placeholders(std::string_view text) {
+std::string escape_placeholders(std::string_view text) {
   const Strings parts = split(text, '{');
   std::string escaped = parts.front();
   for (const std::string& part : parts | std::views::drop(1)) {
@@ -123,7 +118,7 @@ std::string without_placeholders(std::string_view text) {
   return escaped;
 }
 
-std::string name_like(std::string_view text) {
+std::string to_run_name(std::string_view text) {
   std::string name(text.substr(0, 100));
   std::ranges::replace_if(name, [](char c) { return !is_word_char(c) && c != '-' && c != '.'; }, '_');
   name.erase(0, name.find_first_not_of(".-"));

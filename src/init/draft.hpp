@@ -8,19 +8,19 @@
 
 namespace run::init {
 
-// A config that is being written for someone to read and change.
+// Builds a commented TOML config for the user to read and edit.
 class Draft {
  public:
   void set(const std::string& key, Json value, const std::string& comment = "");
-  // The same, commented out.
+  // Like set(), but the line is commented out.
   void suggest(const std::string& key, Json value, const std::string& comment = "");
   void append(const std::string& list, const std::string& item);
-  // A comment under the table's name, or with "" at the top.
+  // Adds a comment below the table's header, or at the top of the file if `table` is "".
   void remark(const std::string& table, const std::string& text);
 
-  // For a program of the user's own.
+  // Sets run.framework to "auto".
   void set_framework();
-  // Suggests the keys by which a program that saves by itself is restarted.
+  // Suggests the keys that are needed to restart a program that saves its own checkpoints.
   void suggest_recovery(const std::string& resume_option = "--resume", const std::string& output_option = "");
 
   std::string toml() const;
@@ -39,10 +39,10 @@ class Draft {
   std::vector<std::pair<std::string, std::string>> remarks_;
 };
 
-// Escapes what a config would fill in, such as {run_id}, so that the text stays as it is.
-std::string without_placeholders(std::string_view text);
+// Escapes placeholders such as {run_id}, so that the text is not changed when the config is used.
+std::string escape_placeholders(std::string_view text);
 
-// A run.name that is as near to the text as a folder's name can be.
-std::string name_like(std::string_view text);
+// Turns the text into a valid run.name, which must be usable as a folder name.
+std::string to_run_name(std::string_view text);
 
 }  // namespace run::init

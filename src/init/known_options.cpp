@@ -34,7 +34,7 @@ struct OptionKind {
   bool takes_value = false;
 };
 
-// By its letter, its name, or the start of its name if no other name starts so.
+// Finds an option by its letter, its full name, or an unambiguous prefix of its name.
 std::optional<OptionKind> look_up(const KnownOptions& known, const std::string& written, bool is_letter) {
   const std::string wanted = replace_all(written, "_", "-");
   std::vector<OptionKind> longer;
@@ -48,7 +48,7 @@ std::optional<OptionKind> look_up(const KnownOptions& known, const std::string& 
   return longer.size() == 1 ? std::optional(longer.front()) : std::nullopt;
 }
 
-// What is certain of a word: the text that it starts with, and whether that is all of it.
+// The text that a word is known to start with, and whether that text is the whole word.
 struct KnownStart {
   std::string text;
   bool is_whole = false;
@@ -88,7 +88,7 @@ class OptionReader {
 
  private:
   bool has_next() {
-    open_lists(words_, at_, variables_);
+    expand_lists(words_, at_, variables_);
     return at_ < words_.size();
   }
 
@@ -125,7 +125,7 @@ class OptionReader {
     list_.unclear_word = text;
   }
 
-  // As in -ul or -N2.
+  // Reads short options, as in -ul or -N2.
   void read_letters(const KnownStart& start, const std::string& text) {
     for (size_t at = 1; at < start.text.size(); ++at) {
       const auto kind = look_up(known_, start.text.substr(at, 1), true);
@@ -162,9 +162,9 @@ OptionList take_options(plan::Words& words, size_t at, const KnownOptions& known
   return OptionReader(words, at, known, variables).read();
 }
 
-void open_lists(plan::Words& words, size_t at, const Variables& variables) {
-  constexpr int kMostLists = 100;
-  for (int opened = 0; opened < kMostLists && at < words.size(); ++opened) {
+void expand_lists(plan::Words& words, size_t at, const Variables& variables) {
+  constexpr int kMaxLists = 100;
+  for (int opened = 0; opened < kMaxLists && at < words.size(); ++opened) {
     const auto list = variables.words_of(words[at]);
     if (!list) return;
     words.insert(words.erase(words.begin() + static_cast<ptrdiff_t>(at)), list->begin(), list->end());

@@ -7,11 +7,10 @@
 namespace run::init {
 namespace {
 
-constexpr int kDeepestShell = 3;
+constexpr int kMaxShellDepth = 3;
 
-LaunchLine read_at_depth(plan::Words words, const Variables& variables, int depth);
-
-// Arguments may follow a redirection, as in `train >log --fast`.
+// Removes the redirections and everything from the first other operator on, and returns them. Arguments after
+// a redirection, as in `train >log --fast`, stay in `words`.
 plan::Words take_rest(plan::Words& words) {
   plan::Words command;
   plan::Words rest;
@@ -30,27 +29,27 @@ plan::Words take_rest(plan::Words& words) {
   return rest;
 }
 
-// The text that `bash -c` is given. The job script's own shell expands some of it first. Each such expansion
-// whose value is unknown is replaced by a numbered variable, so that it can be put back.
+// The text that is passed to `bash -c`. The job script's own shell expands parts of it first. Each such
+// expansion whose value is unknown is replaced by a numbered variable, so that it can be restored later.
 class ShellArgument {
  public:
   ShellArgument(const plan::Word& word, const Variables& variables) {
     for (const plan::Piece& piece : variables.fill_in(word.raw)) {
-      text_ += piece.is_expansion ? stand_in(outer_.size()) : piece.text;
+      text_ += piece.is_expansion ? marker(outer_.size()) : piece.text;
       if (piece.is_expansion) outer_.push_back(piece.text);
     }
   }
 
   const std::string& text() const { return text_; }
 
-  static bool has_outer_expansion(const std::string& text) { return contains(text, kStandIn); }
+  static bool has_outer_expansion(const std::string& text) { return contains(text, kMarkerPrefix); }
 
   std::string restore(std::string text, const std::string& escape = "") const {
-    for (size_t i = 0; i < outer_.size(); ++i) text = replace_all(text, escape + stand_in(i), outer_[i]);
+    for (size_t i = 0; i < outer_.size(); ++i) text = replace_all(text, escape + marker(i), outer_[i]);
     return text;
   }
 
-  // The word that gives `bash -c` this text.
+  // Quotes the text as the argument of `bash -c`.
   plan::Word quote(std::string text) const {
     if (!has_outer_expansion(text)) return plan::shell_words(shell_quote(text)).front();
     for (const std::string special : {"\\", "\"", "$", "`"})
@@ -59,25 +58,23 @@ class ShellArgument {
   }
 
  private:
-  static constexpr const char* kStandIn = "RUN_OUTER_";
-  static std::string stand_in(size_t number) { return fmt::format("${{{}{}}}", kStandIn, number); }
+  static constexpr const char* kMarkerPrefix = "RUN_OUTER_";
+  static std::string marker(size_t number) { return fmt::format("${{{}{}}}", kMarkerPrefix, number); }
 
   std::string text_;
   Strings outer_;
 };
 
-// Whether the command may just as well run in each rank as once on each node.
+// Whether the command has the same effect when it runs in each rank instead of once on each node.
 bool only_prepares_shell(const plan::Command& command) {
   const std::string text = plan::shell_text(command.words);
-  const bool sets_place = std::ranges::any_of(variables_set(text), [](const std::string& name) {
-    return is_rank_variable(name) && !name.starts_with("MASTER_");
-  });
-  return !sets_place && std::ranges::none_of(command.words, &plan::Word::is_operator) &&
+  const bool sets_rank = std::ranges::any_of(variables_set(text), is_rank_or_size_variable);
+  return !sets_rank && std::ranges::none_of(command.words, &plan::Word::is_operator) &&
          (assignment_in(text) || contains(text, "conda activate") || contains(text, "mamba activate") ||
           plan::calls(text, {"source", ".", "export", "unset", "cd", "module", "set", "ulimit", "echo"}));
 }
 
-// The commands of a `bash -c`, with the likeliest one read as a launch line.
+// The commands inside a `bash -c`. The one that most likely starts the training is parsed as a launch line.
 struct InnerScript {
   std::vector<plan::Command> commands;
   size_t index = 0;
@@ -85,15 +82,15 @@ struct InnerScript {
 
   InnerScript(const std::string& text, Variables variables, int depth) : commands(plan::commands_in(text)) {
     for (size_t i = 0; i < commands.size(); ++i) {
-      LaunchLine candidate = read_at_depth(commands[i].words, variables, depth + 1);
+      LaunchLine candidate = read_launch_line(commands[i].words, variables, depth + 1);
       if (candidate.likelihood() >= line.likelihood())
         std::tie(index, line) = std::tuple(i, std::move(candidate));
       variables.follow(plan::shell_text(commands[i].words));
     }
   }
 
-  // Why it cannot run once for each rank. It is empty if it can.
-  std::string check_for_each_rank() const {
+  // Returns the reason why the script cannot run once for each rank, or "" if it can.
+  std::string per_rank_problem() const {
     for (size_t i = 0; i < commands.size(); ++i) {
       if (i != index && !only_prepares_shell(commands[i]))
         return "`" + plan::shell_text(commands[i].words) + "` would then run once for each rank";
@@ -122,7 +119,7 @@ bool starts_shell(const plan::Words& words, size_t at) {
   return has({"bash", "sh"}, name) && has_flag;
 }
 
-// Reads the shell that starts at `at`, and whose text is the command's last word.
+// Parses the `bash -c` or `eval` at index `at`. Its script is the last word of the command.
 void read_shell(LaunchLine& line, size_t at, const Variables& variables, int depth) {
   plan::Words& words = line.command;
   const ShellArgument argument(words.back(), variables);
@@ -139,8 +136,8 @@ void read_shell(LaunchLine& line, size_t at, const Variables& variables, int dep
   if (line.launcher) {
     std::string& reason = line.launcher->kept_because;
     if (reason.empty())
-      reason = check_wrapper({words.begin(), words.begin() + static_cast<ptrdiff_t>(at)}, variables);
-    if (reason.empty() && !can_unwrap) reason = inner.check_for_each_rank();
+      reason = wrapper_problem({words.begin(), words.begin() + static_cast<ptrdiff_t>(at)}, variables);
+    if (reason.empty() && !can_unwrap) reason = inner.per_rank_problem();
     if (reason.empty() && inner.line.srun && !can_unwrap) reason = "srun starts it from inside a shell";
     reason = argument.restore(reason);
     for (WrittenOption& option : line.launcher->options.options) option.text = argument.restore(option.text);
@@ -158,11 +155,11 @@ void read_shell(LaunchLine& line, size_t at, const Variables& variables, int dep
   }
 }
 
-// Takes srun and its options off the command, and returns the index of the program.
+// Removes srun and its options from the command, and returns the index of the program.
 size_t take_srun(LaunchLine& line, const Variables& variables) {
   plan::Words& words = line.command;
   size_t at = 0;
-  for (open_lists(words, at, variables); at < words.size(); open_lists(words, at, variables)) {
+  for (expand_lists(words, at, variables); at < words.size(); expand_lists(words, at, variables)) {
     const std::string name = variables.value_of(words[at]).value_or("");
     const bool has_options = at + 1 < words.size() && words[at + 1].text.starts_with('-');
     const bool is_srun = plan::program_name(name) == "srun" && !line.srun;
@@ -178,39 +175,40 @@ size_t take_srun(LaunchLine& line, const Variables& variables) {
   return at;
 }
 
-std::string as_far_as_known(const plan::Word& word, const Variables& variables) {
+std::string expand_known(const plan::Word& word, const Variables& variables) {
   std::string text;
   for (const plan::Piece& piece : variables.fill_in(word.raw)) text += piece.text;
   return text;
 }
 
-LaunchLine read_at_depth(plan::Words words, const Variables& variables, int depth) {
+}  // namespace
+
+LaunchLine read_launch_line(plan::Words words, const Variables& variables, int depth) {
   LaunchLine line;
   line.rest = take_rest(words);
   line.command = std::move(words);
   const size_t first = take_srun(line, variables);
   if (first == line.command.size()) return line;
-  line.program = as_far_as_known(line.command[first], variables);
+  line.program = expand_known(line.command[first], variables);
   if (has({"echo", "printf", "which", "export", "module", "source", ".", "pip", "pip3", "type"},
           line.program)) {
     line.program.clear();
     return line;
   }
-  // Wrappers such as `apptainer exec` may stand before the launcher. All after the script is its arguments.
-  for (size_t at = first; at < line.command.size(); open_lists(line.command, ++at, variables)) {
-    if (depth < kDeepestShell && starts_shell(line.command, at)) {
+  // Wrappers such as `apptainer exec` may come before the launcher. The search ends at the training script,
+  // because the words after it are its arguments.
+  for (size_t at = first; at < line.command.size(); expand_lists(line.command, ++at, variables)) {
+    if (depth < kMaxShellDepth && starts_shell(line.command, at)) {
       read_shell(line, at, variables, depth);
       break;
     }
     line.launcher = take_launcher(line.command, at, variables);
-    const std::string text = as_far_as_known(line.command[at], variables);
+    const std::string text = expand_known(line.command[at], variables);
     line.runs_python = plan::is_python(text);
     if (line.launcher || line.runs_python || text.ends_with(".py") || text.ends_with(".sh")) break;
   }
   return line;
 }
-
-}  // namespace
 
 int LaunchLine::likelihood() const {
   if (program.empty()) return 0;
@@ -218,19 +216,12 @@ int LaunchLine::likelihood() const {
   if (has({"hostname", "nvidia-smi", "rocm-smi", "mkdir", "cp", "tar", "rsync", "rm", "ls", "date"}, program))
     return srun ? 1 : 0;
   const std::string text = plan::shell_text(command);
-  const bool is_tool = std::ranges::any_of(command,
-                                           [](const plan::Word& word) {
-                                             return has({"pip", "venv", "--version", "-V"}, word.text);
-                                           }) ||
+  const bool is_tool = plan::has_word(command, {"pip", "venv", "--version", "-V"}) ||
                        (command.size() > 1 && plan::is_python(program) && command[1].text == "-c");
-  // A launcher outweighs all other signs together. Among lines that are alike, the word "train" decides.
+  // A launcher scores more than all other evidence together. Between similar lines, the word "train" decides.
   const int kind = (launcher && !is_tool ? 8 : 0) + (srun ? 3 : 0) + (runs_python && !is_tool ? 2 : 0) +
                    (program.starts_with("./") ? 1 : 0);
   return kind + (kind > 0 && contains(text, "train") ? 2 : 0);
-}
-
-LaunchLine read_launch_line(plan::Words words, const Variables& variables) {
-  return read_at_depth(std::move(words), variables, 0);
 }
 
 }  // namespace run::init

@@ -9,8 +9,8 @@ namespace {
 constexpr KnownOptions kTorchrunOptions{
     .with_value =
         "nnodes nproc-per-node node-rank master-addr master-port rdzv-backend rdzv-endpoint rdzv-id "
-        "rdzv-conf "
-        "local-addr max-restarts monitor-interval role log-dir r:redirects t:tee local-ranks-filter",
+        "rdzv-conf local-addr max-restarts monitor-interval role log-dir r:redirects t:tee "
+        "local-ranks-filter",
     .without_value = "standalone m:module no-python use-env"};
 constexpr KnownOptions kAccelerateOptions{
     .with_value =
@@ -49,36 +49,35 @@ std::optional<LauncherStart> launcher_at(const plan::Words& words, size_t at, co
   return std::nullopt;
 }
 
-std::string check_options(const OptionList& list) {
+std::string options_problem(const OptionList& list) {
   for (const WrittenOption& option : list.options) {
-    if (!option.is_known) return "run has nothing in place of " + option.text;
+    if (!option.is_known) return "run has no equivalent of " + option.text;
   }
   if (!list.unclear_word) return "";
-  return list.unclear_word->starts_with('-') ? "run has nothing in place of " + *list.unclear_word
+  return list.unclear_word->starts_with('-') ? "run has no equivalent of " + *list.unclear_word
                                              : *list.unclear_word + " may hold more of its options";
 }
 
-// The Python that is installed beside the launcher.
+// Returns the `python` in the same folder as the launcher.
 plan::Word python_beside(const plan::Word& launcher, const Variables& variables) {
   const size_t slash = launcher.raw.rfind('/');
   if (slash == std::string::npos) {
     const std::string path = variables.value_of(launcher).value_or("");
     return plan::shell_words(shell_quote(path.substr(0, path.rfind('/') + 1) + "python")).front();
   }
-  const std::string folder = launcher.raw.substr(0, slash + 1);
-  return plan::shell_words(folder + replace_all(launcher.raw.substr(slash + 1),
-                                                plan::program_name(launcher.text), "python"))
-      .front();
+  const std::string name =
+      replace_all(launcher.raw.substr(slash + 1), plan::program_name(launcher.text), "python");
+  return plan::shell_words(launcher.raw.substr(0, slash + 1) + name).front();
 }
 
 }  // namespace
 
-std::string check_wrapper(const plan::Words& before, const Variables& variables) {
+std::string wrapper_problem(const plan::Words& before, const Variables& variables) {
   const auto program =
       std::ranges::find_if(before, [](const plan::Word& word) { return !assigned_in(word); });
   for (const plan::Word& word : before) {
     const std::string name = assigned_in(word).value_or("");
-    if (is_rank_variable(name) && !name.starts_with("MASTER_")) return "the line sets " + name;
+    if (is_rank_or_size_variable(name)) return "the line sets " + name;
     if (has({"--cleanenv", "-e", "--containall", "-C", "-i"}, word.text))
       return word.text + " would hide a rank's variables from the program";
   }
@@ -98,14 +97,14 @@ std::optional<Launcher> take_launcher(plan::Words& words, size_t at, const Varia
   plan::Words before(words.begin(), place);
   plan::Words program(place + static_cast<ptrdiff_t>(start->length), words.end());
   Launcher launcher{.name = start->name, .options = take_options(program, 0, *start->options, variables)};
-  launcher.kept_because = check_options(launcher.options);
-  if (!launcher.is_kept()) launcher.kept_because = check_wrapper(before, variables);
+  launcher.kept_because = options_problem(launcher.options);
+  if (!launcher.is_kept()) launcher.kept_because = wrapper_problem(before, variables);
   if (!launcher.is_kept() && program.empty()) launcher.kept_because = "no program follows it";
   if (launcher.is_kept()) return launcher;
 
   if (!launcher.is_mpi() && !launcher.options.find({"no-python"})) {
     if (plan::is_python(program.front().text))
-      return std::nullopt;  // the word was a name, as in `conda run -n deepspeed`
+      return std::nullopt;  // the word was only a name, as in `conda run -n deepspeed`
     before.push_back(start->starts_with_python ? *place : python_beside(*place, variables));
   }
   if (launcher.options.find({"module"})) before.push_back({"-m", "-m"});

@@ -28,7 +28,7 @@ Surroundings look_around(const Env& env) {
   try {
     here.accounts = controller.accounts();
   } catch (const Error&) {
-    here.accounts.clear();  // the cluster keeps none
+    here.accounts.clear();  // the cluster has no accounting
   }
   return here;
 }

@@ -67,10 +67,10 @@ void suggest_resuming(const LaunchLine& launch, Draft& draft) {
   std::string output_option;
   for (const plan::Word& word : launch.command) {
     const std::string option = word.text.starts_with("--") ? split(word.text, '=').front() : "";
-    const bool is_place = contains_any(option, {"dir", "path"}) || option == "--out" || option == "--output";
+    const bool is_path = contains_any(option, {"dir", "path"}) || option == "--out" || option == "--output";
     if (contains(option, "resume")) {
       resume_option = option;
-    } else if (is_place && contains_any(option, {"out", "save", "ckpt", "checkpoint"})) {
+    } else if (is_path && contains_any(option, {"out", "save", "ckpt", "checkpoint"})) {
       output_option = option;
     }
   }
@@ -113,7 +113,7 @@ std::string convert_recovery(const Directives& directives, const LaunchLine& lau
   if (requeues_itself) {
     draft.set("recovery.restart", true,
               "the script requeued itself, so the program finds its own checkpoints");
-    draft.suggest("recovery.stop_signal", "USR1", "if it saves on that, and not on TERM");
+    draft.suggest("recovery.stop_signal", "USR1", "if the program saves on USR1 instead of TERM");
   } else {
     suggest_resuming(launch, draft);
   }

@@ -9,7 +9,7 @@ std::string leading_name(std::string_view text) {
   return {text.begin(), std::ranges::find_if_not(text, is_word_char)};
 }
 
-// Calls `visit` with each name in the text, and with what stands before and after it.
+// Calls `visit` for each identifier, with the text before it, the identifier, and the text after it.
 template <typename Visit>
 void for_each_name(std::string_view text, const Visit& visit) {
   for (size_t at = 0; at < text.size();) {
@@ -43,7 +43,7 @@ void add_once(Strings& names, const std::string& name) {
 Strings variables_read(std::string_view text) {
   Strings names;
   for_each_name(text, [&](std::string_view before, const std::string& name, std::string_view /*after*/) {
-    // Arithmetic and an array's index need no $.
+    // In arithmetic and in an array index, a variable is read without a $.
     const bool computes = ends_in_arithmetic(before) || text.starts_with("let ") ||
                           (is_still_open(before, "${", "}") && is_still_open(before, "[", "]"));
     if (computes || before.ends_with('$') || before.ends_with("${") || before.ends_with("${#") ||
@@ -114,10 +114,12 @@ std::optional<Assignment> assignment_in(std::string_view statement) {
   return Assignment{*name, raw.substr(raw.find('=') + 1), exported, raw[name->size()] == '+'};
 }
 
+bool is_rank_or_size_variable(const std::string& name) {
+  return has({"WORLD_SIZE", "RANK", "LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE"}, name);
+}
+
 bool is_rank_variable(const std::string& name) {
-  return has(
-      {"MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE"},
-      name);
+  return name == "MASTER_ADDR" || name == "MASTER_PORT" || is_rank_or_size_variable(name);
 }
 
 }  // namespace run::init

@@ -36,21 +36,21 @@ class ResourceConverter {
     result_.after.nodes = as_text(nodes_);
     result_.before.ranks = as_text(keeps_launcher() ? std::nullopt : ranks);
     result_.after.ranks = keeps_launcher() ? "unknown" : as_text(result_.ranks);
-    list_differences(ranks);
+    report_differences(ranks);
     return result_;
   }
 
  private:
   bool keeps_launcher() const { return launch_.launcher && launch_.launcher->is_kept(); }
-  // Such as torchrun, of which one runs on each node.
+  // Whether the removed launcher ran once on each node, as torchrun does.
   bool replaces_node_launcher() const { return replaced_ && !replaced_->is_mpi(); }
   bool starts_on_each_node() const { return launch_.srun || (replaced_ && replaced_->is_mpi()); }
 
-  void give_up(const std::string& what, const std::string& reason) {
+  void report(const std::string& what, const std::string& reason) {
     unconverted_.not_converted.add({line_, what}, reason);
   }
 
-  // How often the line's command was started.
+  // The number of times that the script started the command.
   Count started_tasks() const {
     if (!launch_.srun) return 1;
     const WrittenOption* counted = launch_.srun->find({"nodes", "ntasks", "ntasks-per-node"});
@@ -58,7 +58,8 @@ class ResourceConverter {
     if (step_.given("ntasks")) return step_.given("ntasks");
     const Count each = step_.given("ntasks-per-node");
     if (!each && nodes_ == job_.nodes()) return job_.tasks();
-    // srun also inherits the job's number of tasks. Which of the two wins depends on Slurm's version.
+    // srun also inherits the job's number of tasks. The Slurm version decides which of the two numbers it
+    // uses.
     const int64_t own = each.value_or(1) * nodes_;
     return job_.variables().contains("SLURM_NTASKS") && own != job_.tasks() ? std::nullopt : Count(own);
   }
@@ -90,7 +91,7 @@ class ResourceConverter {
     return all && machines && *all >= *machines ? Count(*all / *machines) : std::nullopt;
   }
 
-  // The size of the one group that the launchers made together.
+  // The total number of ranks that the launchers started.
   Count launcher_ranks(Count launchers) {
     const Launcher& launcher = *replaced_;
     const Count each = launcher_processes();
@@ -103,14 +104,14 @@ class ResourceConverter {
                              : launcher_count({"nnodes", "num-machines", "num-nodes"}, 1);
     if (!each || !joined || !launchers) return std::nullopt;
     if (*joined != *launchers) {
-      give_up(launcher.name,
-              fmt::format("the script starts it {}, and tells it of {}; the ranks now form one group",
-                          count_of(*launchers, "time"), count_of(*joined, "node")));
+      report(launcher.name,
+             fmt::format("the script starts it {}, but configures it for {}; the ranks now form one group",
+                         count_of(*launchers, "time"), count_of(*joined, "node")));
     }
     return *each * *launchers;
   }
 
-  // Where the script's number is unknown, this is the likeliest one.
+  // If the script's number of ranks is unknown, this returns the most likely number.
   int64_t ranks_per_node(Count ranks) const {
     if (replaces_node_launcher()) return launcher_processes().value_or(std::max<int64_t>(gpus_per_node_, 1));
     if (!starts_on_each_node()) return 1;
@@ -164,46 +165,46 @@ class ResourceConverter {
     const int64_t per_rank = std::max<int64_t>(1, per_node / ranks_per_node_);
     draft_.set("resources.cpus_per_rank", per_rank);
     result_.allocation.take("cpus-per-task", as_text(per_rank * ranks_per_node_ / tasks_per_node_));
-    // Without srun, the program could use all of a node that was the job's alone.
+    // Without srun, the program could use all CPUs of an exclusive node.
     result_.before.cpus = is_exclusive_ && !starts_on_each_node() ? "all" : as_text(had);
     result_.after.cpus = as_text(per_rank * result_.ranks);
   }
 
-  void list_differences(Count ranks) {
+  void report_differences(Count ranks) {
     const auto compare = [&](const char* what, const std::string& before, const std::string& after,
                              const char* key) {
       if (before == after) return;
       const std::string had =
           before == "unknown" ? "init cannot tell how many the script had" : "the script had " + before;
-      give_up(fmt::format("the number of {}", what),
-              fmt::format("{}, and the config has {}; see resources.{}", had, after, key));
+      report(fmt::format("the number of {}", what),
+             fmt::format("{}, and the config has {}; see resources.{}", had, after, key));
     };
     const JobSize& before = result_.before;
     const JobSize& after = result_.after;
-    constexpr int kMostGpusOnOneNode = 8;
+    constexpr int kMaxGpusPerNode = 8;
     // A program that is started once can use only one node, wherever Slurm had put the job.
-    if (job_.fixed_nodes() ||
-        (starts_on_each_node() && (job_.tasks() > 1 || job_.gpus() > kMostGpusOnOneNode)))
+    if (job_.fixed_nodes() || (starts_on_each_node() && (job_.tasks() > 1 || job_.gpus() > kMaxGpusPerNode)))
       compare("nodes", job_.fixed_nodes() ? before.nodes : "as many as Slurm chose", after.nodes, "nodes");
     if (launch_.srun || !keeps_launcher())
       compare("ranks", as_text(ranks), as_text(result_.ranks), "ranks_per_node");
     compare("CPUs", before.cpus, after.cpus, "cpus_per_rank");
     compare("GPUs", before.gpus, after.gpus, "gpus_per_node");
     if (nodes_ > 1 && !starts_on_each_node())
-      give_up("a start without srun", "the command ran on the first node only, and now runs on each");
+      report("a start without srun", "the command ran on the first node only, and now runs on each");
     if (!launch_.launcher && gpus_per_node_ > ranks_per_node_) {
-      give_up(fmt::format("{} with {}", count_of(ranks_per_node_, "rank"), count_of(gpus_per_node_, "GPU")),
-              fmt::format("run sets RANK and WORLD_SIZE, so Lightning and its like no longer start processes "
-                          "of their own; "
-                          "if the program did, set resources.ranks_per_node = {} and divide cpus_per_rank",
-                          gpus_per_node_));
+      report(
+          fmt::format("{} with {}", count_of(ranks_per_node_, "rank"), count_of(gpus_per_node_, "GPU")),
+          fmt::format(
+              "run sets RANK and WORLD_SIZE, so frameworks like Lightning no longer start their "
+              "own processes; if the program did, set resources.ranks_per_node = {} and divide cpus_per_rank",
+              gpus_per_node_));
     }
   }
 
   const Allocation& job_;
   bool is_exclusive_;
   const LaunchLine& launch_;
-  const Launcher* replaced_;  // the launcher that was taken out, if there is one
+  const Launcher* replaced_;  // the launcher that was removed from the command, or null
   size_t line_;
   bool chooses_gpus_;
   Draft& draft_;

@@ -16,12 +16,12 @@ struct JobSize {
 struct ConvertedResources {
   JobSize before;
   JobSize after;
-  int64_t ranks = 1;      // that run starts
-  Allocation allocation;  // that the config asks for
+  int64_t ranks = 1;      // the number of ranks that run starts
+  Allocation allocation;  // what the config requests from Slurm
 };
 
-// Writes the nodes, ranks, CPUs and GPUs to the draft. Any that is unknown, or differs from the script's, is
-// listed as not converted. `chooses_gpus` says that the script sets CUDA_VISIBLE_DEVICES.
+// Writes the numbers of nodes, ranks, CPUs and GPUs to the draft. A number that is unknown, or differs from
+// the script's, is listed as not converted. `chooses_gpus` says that the script sets CUDA_VISIBLE_DEVICES.
 ConvertedResources convert_resources(const Directives& directives, const LaunchLine& launch, size_t line,
                                      bool chooses_gpus, Draft& draft, UnconvertedLines& unconverted);
 

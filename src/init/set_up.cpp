@@ -10,7 +10,8 @@
 namespace run::init {
 namespace {
 
-// A line of set-up that fails ends the run, which a test that comes out false never did.
+// Appends `|| true` to a test. A set-up line that fails ends the run, but a false test did not end the
+// script.
 std::string allowed_to_fail(const plan::Statement& statement) {
   const std::string& text = statement.text;
   const bool tests = text.starts_with('[') || text.starts_with("test ") ||
@@ -20,7 +21,7 @@ std::string allowed_to_fail(const plan::Statement& statement) {
   return tests && can_append && !statement.must_succeed ? plan::shell_text(words) + " || true" : text;
 }
 
-// As in `set -euo pipefail` or `set -x`, but not in `set -a` or `set -- a b`.
+// Returns true for `set -euo pipefail` or `set -x`, but not for `set -a` or `set -- a b`.
 bool only_sets_strictness(const plan::Words& words) {
   return words[0].text == "set" &&
          std::ranges::all_of(words | std::views::drop(1), [](const plan::Word& word) {
@@ -35,7 +36,7 @@ bool have_common_item(const Strings& some, const Strings& others) {
   return std::ranges::find_first_of(some, others) != some.end();
 }
 
-// It takes the statements from the last to the first, so that it knows what is used later.
+// Goes through the statements from last to first, so that it knows which variables later lines use.
 class SetUpConverter {
  public:
   SetUpConverter(const std::vector<plan::Statement>& statements, const SetUpNeeds& needs, Draft& draft,
@@ -51,8 +52,8 @@ class SetUpConverter {
     for (const plan::Statement& statement : statements_ | std::views::reverse) add(statement);
     pass_folder_to_ranks();
     pass_variables_to_ranks();
-    for (const std::string& line : job_) draft_.append("setup.job", without_placeholders(line));
-    for (const std::string& line : rank_) draft_.append("setup.rank", without_placeholders(line));
+    for (const std::string& line : job_) draft_.append("setup.job", escape_placeholders(line));
+    for (const std::string& line : rank_) draft_.append("setup.rank", escape_placeholders(line));
     return kept_;
   }
 
@@ -64,8 +65,7 @@ class SetUpConverter {
 
   bool job_mentions(const std::string& name) const {
     return any_job_line([&](const std::string& line) {
-      const plan::Words words = plan::shell_words(line);
-      return uses_variable(line, name) || std::ranges::find(words, name, &plan::Word::text) != words.end() ||
+      return uses_variable(line, name) || plan::has_word(plan::shell_words(line), {name}) ||
              contains(line, name + "+=");
     });
   }
@@ -126,9 +126,9 @@ class SetUpConverter {
                                  uses_variable(assignment.value, name);
     if (!is_used && uses_variable(removed_code_, name) && (holds_command || !may_be_exported) &&
         !exports_all())
-      return drop(statement, "only what was converted used it");
+      return drop(statement, "only the converted lines used it");
     if (is_used || !can_move_to_env(assignment)) return keep(statement, allowed_to_fail(statement));
-    draft_.set("env." + name, without_placeholders(plan::shell_words(assignment.value).front().text));
+    draft_.set("env." + name, escape_placeholders(plan::shell_words(assignment.value).front().text));
   }
 
   bool exports_all() const {
@@ -160,11 +160,12 @@ class SetUpConverter {
     } else if (!job_mentions(assignment.name)) {
       drop(statement, "run sets it");
     }
-    // It is not exported, since a worker that found RANK would think that torchrun had started it.
+    // The variable is kept without `export`, because a worker that sees RANK assumes that torchrun started
+    // it.
     if (job_mentions(assignment.name)) keep(statement, assignment.name + "=" + assignment.value);
   }
 
-  // Only a relative path leads into the snapshot.
+  // The path is made relative if possible, because an absolute path would leave the code snapshot.
   void add_cd(const plan::Statement& statement, const plan::Word& folder) {
     const fs::path& cwd = needs_.cwd;
     const std::string text = replace_all(replace_all(folder.text, "${SLURM_SUBMIT_DIR}", cwd.string()),
@@ -180,7 +181,7 @@ class SetUpConverter {
     if (!is_inside) {
       unconverted_.not_converted.add(
           statement,
-          "it is kept, but may lead past the snapshot of your code; better submit from there, and remove it");
+          "it is kept, but may leave the snapshot of your code; remove it, and submit from that folder");
     }
     keep(statement, "builtin cd " + (is_inside ? shell_quote(relative) : folder.raw));
   }
@@ -191,7 +192,7 @@ class SetUpConverter {
     rank_.emplace_front(R"(cd "$RUN_WORK_DIR")");
   }
 
-  // A rank's bash is another process than the job script's, and so has only what is exported.
+  // A rank runs in a different bash process than the job script, so it sees only exported variables.
   void pass_variables_to_ranks() {
     const auto is_set = [&](const std::string& name) {
       return any_job_line([&](const std::string& line) { return has(variables_set(line), name); });

@@ -7,18 +7,18 @@
 
 namespace run::init {
 
-// What the lines before the training have to prepare.
+// What the set-up conversion needs to know about the training command.
 struct SetUpNeeds {
-  std::string command;      // of a rank
-  std::string launch_line;  // as the script has it, with srun and the launcher
-  // Variables that run or srun would replace on the way to a rank, though the program is to have the
-  // script's.
+  std::string command;      // the command of one rank
+  std::string launch_line;  // the original line, with srun and the launcher
+  // Variables that run or srun would overwrite before the rank starts. The program must get the script's
+  // values.
   Strings overwritten;
   std::filesystem::path cwd;
 };
 
-// Turns the statements before the training into [setup] and [env]. A statement stays as it is written, unless
-// it certainly has no effect on the program. Returns those that stay.
+// Converts the statements before the training command to [setup] and [env]. A statement is kept unchanged,
+// unless it certainly has no effect on the program. Returns the statements that were kept.
 std::vector<plan::Statement> convert_set_up(const std::vector<plan::Statement>& statements,
                                             const SetUpNeeds& needs, Draft& draft,
                                             UnconvertedLines& unconverted);

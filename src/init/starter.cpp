@@ -44,8 +44,7 @@ void add_cluster(Draft& draft, const Surroundings& here) {
     draft.remark("slurm", here.partitions[i].name + ": " + here.partitions[i].describe());
   if (here.partitions.size() > kShown) draft.remark("slurm", "sinfo lists the other partitions.");
   draft.set("slurm.partition", partition.name);
-  if (partition.min_nodes > 1)
-    draft.set("resources.nodes", partition.min_nodes, "the least that the partition allows");
+  if (partition.min_nodes > 1) draft.set("resources.nodes", partition.min_nodes, "the partition's minimum");
 }
 
 }  // namespace
@@ -54,7 +53,7 @@ std::string starter_config(const Surroundings& here) {
   Draft draft;
   draft.remark("",
                "Check this with `run doctor`, and start it with `run submit`. `run manual` has every key.");
-  draft.set("run.name", name_like(here.folder));
+  draft.set("run.name", to_run_name(here.folder));
   draft.set("run.command", Json::array({"python", here.script.empty() ? "train.py" : here.script}),
             "without torchrun; {run_dir} is the run's own folder");
   if (!has(here.already_set, "run.framework")) draft.set_framework();

@@ -5,15 +5,15 @@
 
 namespace run::init {
 
-// What `run init` has found out.
+// What `run init` has found out about the current folder, the user and the cluster.
 struct Surroundings {
-  std::string folder;                        // its name
+  std::string folder;                        // the name of the current folder
   std::vector<slurm::Partition> partitions;  // none if there is no Slurm to ask
   Strings accounts;                          // the default one first
   std::string script;                        // the Python file that seems to be the program; may be empty
-  Strings already_set;                       // the keys of the user's own config, which lies under this one
-  std::string own_partition;                 // that it names
-  bool has_scratch = false;                  // $SCRATCH
+  Strings already_set;                       // the keys that the user's ~/.config/run/config.toml sets
+  std::string own_partition;                 // slurm.partition in that file
+  bool has_scratch = false;                  // whether $SCRATCH is set
 };
 
 // Looks at this folder, the user's own config and the cluster.

@@ -47,10 +47,10 @@ std::vector<Candidate> find_candidates(const std::vector<plan::Statement>& state
   return candidates;
 }
 
-// Earlier programs stay in the set-up. That is right for one that prepares data, but not for a second
-// training.
-void list_other_trainings(const std::vector<Candidate>& candidates, const Candidate& chosen,
-                          const std::vector<plan::Statement>& statements, LineNotes& not_converted) {
+// Reports earlier commands that may be training runs too. They stay in the set-up, which is right for data
+// preparation, but not for a second training.
+void report_other_trainings(const std::vector<Candidate>& candidates, const Candidate& chosen,
+                            const std::vector<plan::Statement>& statements, LineNotes& not_converted) {
   for (const Candidate& other : candidates) {
     if (&other == &chosen) return;
     const LaunchLine& launch = other.launch;
@@ -71,11 +71,11 @@ std::optional<DividedScript> divide_at_training(const std::vector<plan::Statemen
                                                 Variables variables, LineNotes& not_converted) {
   const std::vector<Candidate> candidates = find_candidates(statements, std::move(variables));
   if (candidates.empty()) return std::nullopt;
-  // Of equally likely ones, this is the last.
+  // If several candidates have the same score, the last one wins.
   const Candidate& chosen = *std::max_element(
       candidates.rbegin(), candidates.rend(),
       [](const auto& a, const auto& b) { return a.launch.likelihood() < b.launch.likelihood(); });
-  list_other_trainings(candidates, chosen, statements, not_converted);
+  report_other_trainings(candidates, chosen, statements, not_converted);
 
   const auto whole = statements.begin() + static_cast<ptrdiff_t>(chosen.statement);
   DividedScript script{{statements.begin(), whole}, *whole, {}, chosen.launch, chosen.variables};

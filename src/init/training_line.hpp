@@ -11,10 +11,10 @@ struct DividedScript {
   plan::Statement training;
   std::vector<plan::Statement> after;
   LaunchLine launch;
-  Variables variables;  // as they stand at the training
+  Variables variables;  // their state at the training command
 };
 
-// Nothing if no line starts a program. `variables` are those that the script starts with.
+// Returns nothing if no line starts a program. `variables` holds the variables that the script starts with.
 std::optional<DividedScript> divide_at_training(const std::vector<plan::Statement>& statements,
                                                 Variables variables, LineNotes& not_converted);
 

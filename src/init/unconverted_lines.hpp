@@ -12,8 +12,8 @@ namespace run::init {
 class LineNotes {
  public:
   void add(const plan::Statement& part, const std::string& reason) {
-    constexpr size_t kLongest = 80;
-    const std::string start = part.text.substr(0, std::min(kLongest, part.text.find('\n')));
+    constexpr size_t kMaxLength = 80;
+    const std::string start = part.text.substr(0, std::min(kMaxLength, part.text.find('\n')));
     const char* more = start.size() < part.text.size() ? " ..." : "";
     notes_.emplace(part.line, printable(fmt::format("{}{} ({})", start, more, reason)));
   }
@@ -29,7 +29,7 @@ class LineNotes {
   std::multimap<size_t, std::string> notes_;
 };
 
-// What a config does not do as its script did.
+// The parts of a script that the converted config leaves out or does differently.
 struct UnconvertedLines {
   LineNotes not_converted;  // the user has to look at these
   LineNotes not_needed;     // run does these itself

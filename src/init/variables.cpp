@@ -18,12 +18,12 @@ std::optional<std::string> text_of(const plan::Pieces& pieces) {
   return text;
 }
 
-// NAME in $NAME, and all that stands between the braces in ${...}.
+// Returns NAME for $NAME, and the text between the braces for ${...}.
 std::string inside_of(const std::string& expansion) {
   return expansion.starts_with("${") ? expansion.substr(2, expansion.size() - 3) : expansion.substr(1);
 }
 
-// The words that bash makes of a value that is not quoted. A pattern in it stays a pattern.
+// Splits an unquoted value into words, as bash does. Glob patterns are left unexpanded.
 plan::Words split_fields(const plan::Pieces& value) {
   std::string source;
   for (const plan::Piece& piece : value) {
@@ -78,7 +78,7 @@ void Variables::assign(const Assignment& assignment) {
     arrays_[name] = items;
 }
 
-// Also forgets each value that still refers to the variable, since that meant its old value.
+// Also forgets each value that refers to the variable, because the reference was to its old value.
 void Variables::forget(const std::string& name) {
   std::erase_if(scalars_, [&](const auto& variable) {
     return variable.first == name || std::ranges::any_of(variable.second, [&](const plan::Piece& piece) {
@@ -90,7 +90,7 @@ void Variables::forget(const std::string& name) {
   });
 }
 
-// A value that holds a command's output, as in $(pwd), would come out differently if the command ran now.
+// Forgets the values that contain a command substitution such as $(pwd), whose output may now be different.
 void Variables::forget_commands() {
   const auto has_command = [](const plan::Piece& piece) {
     return piece.is_expansion && plan::runs_command(piece.text);
@@ -103,12 +103,11 @@ void Variables::forget_commands() {
 }
 
 std::optional<std::string> Variables::compute(std::string_view expression) const {
+  const auto in_operand = [](char c) { return is_word_char(c) || contains("${}", {&c, 1}); };
   std::string numbers;
   while (!expression.empty()) {
-    const auto length = static_cast<size_t>(
-        std::ranges::find_if_not(expression,
-                                 [](char c) { return is_word_char(c) || contains("${}", {&c, 1}); }) -
-        expression.begin());
+    const auto length =
+        static_cast<size_t>(std::ranges::find_if_not(expression, in_operand) - expression.begin());
     const std::string operand(expression.substr(0, std::max<size_t>(length, 1)));
     const bool is_bare_name = length > 0 && is_word_char(operand[0]) && !is_digit(operand[0]);
     const auto value = length == 0 ? operand : text_of(fill_in(is_bare_name ? "$" + operand : operand));
@@ -132,7 +131,8 @@ plan::Pieces Variables::fill_in(const plan::Piece& expansion) const {
   if (const auto found = scalars_.find(name); found != scalars_.end()) {
     const plan::Pieces& value = found->second;
     const bool takes_default = name != inside && text_of(value).value_or("").empty();
-    // A single word with an unknown part stays a reference, so that its commands do not run again.
+    // A single word with an unknown part is not expanded, so that the commands in it do not run a second
+    // time.
     if (!takes_default && (text_of(value) || std::ranges::any_of(value, has_space))) return value;
   }
   const bool needs_braces = !text.starts_with("${") && is_word_char(text[1]);
@@ -140,7 +140,7 @@ plan::Pieces Variables::fill_in(const plan::Piece& expansion) const {
 }
 
 plan::Pieces Variables::fill_in(std::string_view raw_word) const {
-  constexpr size_t kLongest = size_t{64} << 10;  // a value that doubles on each line would fill the memory
+  constexpr size_t kMaxLength = size_t{64} << 10;  // a value that doubles on each line would fill the memory
   plan::Pieces filled;
   size_t size = 0;
   for (const plan::Piece& piece : plan::pieces_of(raw_word)) {
@@ -150,7 +150,7 @@ plan::Pieces Variables::fill_in(std::string_view raw_word) const {
                                : piece.is_expansion ? fill_in(piece)
                                                     : plan::Pieces{piece};
     for (const plan::Piece& part : parts) size += part.text.size();
-    if (size > kLongest) return plan::pieces_of(raw_word);
+    if (size > kMaxLength) return plan::pieces_of(raw_word);
     for (const plan::Piece& part : parts) filled.push_back({part.text, part.is_expansion, piece.is_quoted});
   }
   return filled;
@@ -192,7 +192,7 @@ std::optional<plan::Words> Variables::words_of(const plan::Word& word) const {
 }
 
 bool runs_unseen_code(const std::string& statement) {
-  // Scripts that start a Python environment or a login shell leave a job's own variables alone.
+  // Scripts that activate a Python environment or set up a login shell do not touch the job's own variables.
   return std::ranges::any_of(plan::commands_in(statement), [](const plan::Command& command) {
     const std::string text = plan::shell_text(command.words);
     return plan::calls(text, {"source", ".", "eval"}) &&

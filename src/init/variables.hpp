@@ -7,27 +7,27 @@
 
 namespace run::init {
 
-// What is certain about a script's variables at one point of it. A variable that comes from the environment,
-// from a command's output, or from a branch or a loop is unknown.
+// Tracks the known values of a script's variables from one statement to the next. A variable that comes from
+// the environment, from a command's output, or from a branch or a loop is unknown.
 class Variables {
  public:
   Variables() = default;
   // Starts with the variables that Slurm gives the job.
   explicit Variables(const std::map<std::string, std::string>& from_slurm);
 
-  // Moves on past a statement.
+  // Updates the variables for the effects of the next statement.
   void follow(const std::string& statement);
 
-  // The one argument that the word becomes.
+  // Returns the value of the word, if it is known and expands to a single argument.
   std::optional<std::string> value_of(const plan::Word& word) const;
 
-  // The words of the list that this word stands for, as $OPTIONS or "${options[@]}" may.
+  // Returns the words that a variable such as $OPTIONS or "${options[@]}" expands to, if it holds a list.
   std::optional<plan::Words> words_of(const plan::Word& word) const;
 
   // The text that the word certainly ends with; it may be empty.
   std::string known_end(const plan::Word& word) const;
 
-  // The word with what is known filled in, so that only unknown expansions remain.
+  // Expands the known variables in the word, so that only unknown expansions remain.
   plan::Pieces fill_in(std::string_view raw_word) const;
 
  private:
@@ -39,7 +39,7 @@ class Variables {
 
   std::map<std::string, plan::Pieces> scalars_;
   std::map<std::string, plan::Words> arrays_;
-  Strings set_by_functions_;  // which may be called at any time
+  Strings set_by_functions_;  // always unknown, since a function may be called at any time
 };
 
 // Whether the statement runs code from elsewhere, which may read or set any of the script's variables.

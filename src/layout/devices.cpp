@@ -11,7 +11,7 @@
 namespace run::layout {
 namespace {
 
-// Whether Slurm shows each of a node's tasks only GPUs of its own.
+// Whether Slurm binds GPUs to tasks, so that each task of a node sees only its own GPUs.
 bool bound_per_task(int visible, const Env& env) {
   const auto counts = lookup(env, "SLURM_STEP_TASKS_PER_NODE");
   if (!counts || std::ranges::max(expand_counts(*counts)) == 1) return false;
@@ -19,7 +19,7 @@ bool bound_per_task(int visible, const Env& env) {
   const bool bound = std::ranges::any_of(
       std::array{"SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURMD_TRES_BIND"},
       [&](const char* name) { return !contains(lookup(env, name).value_or("none"), "none"); });
-  // One visible GPU is the task's own, whichever option arranged that, unless it is the node's only one.
+  // A task that sees one GPU is bound to it, whichever option caused that, unless the node has only one GPU.
   return visible == 1 && (bound || lookup(env, "SLURM_GPUS_ON_NODE") != "1");
 }
 

@@ -7,14 +7,14 @@
 
 namespace run::layout {
 
-// How many GPUs the environment makes visible; nothing if it does not say.
+// The number of GPUs in CUDA_VISIBLE_DEVICES or its AMD equivalents. Returns nothing if none of them is set.
 std::optional<int> visible_gpus(const Env& env);
 
-// The rank's index among `visible` GPUs, which must be at least one. More ranks than GPUs is a
-// UsageError, unless they may share or Slurm has given each task a GPU of its own.
+// Returns the index of the rank's GPU. `visible` must be at least 1. Throws a UsageError if there are more
+// ranks than GPUs, unless `share` is set or Slurm has given each task its own GPU.
 int pick_gpu(const Layout& rank, int visible, const Env& env, bool share);
 
-// Throws, with both counts, if a rank of a run that asked for `asked` GPUs on each node finds too few.
+// Throws if the run requested `asked` GPUs on each node, but a rank finds too few.
 void check_gpu_count(int asked, int found, const Env& env);
 
 }  // namespace run::layout

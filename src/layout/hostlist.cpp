@@ -12,9 +12,12 @@ namespace {
 constexpr size_t kMaxNameLength = 255;
 constexpr int64_t kMaxTasksPerNode = 65535;
 
-[[noreturn]] void too_many() { throw UsageError(fmt::format("it stands for more than {} hosts", kMaxHosts)); }
+[[noreturn]] void throw_too_many() {
+  throw UsageError(fmt::format("it expands to more than {} hosts", kMaxHosts));
+}
 
-// The numbers between one pair of brackets, each as wide as its range's low end was written.
+// Expands the ranges inside one pair of brackets. Each number is padded with zeros to the width of its
+// range's first number.
 Strings expand_ranges(std::string_view ranges) {
   Strings numbers;
   for (const std::string& range : split(ranges, ',')) {
@@ -24,7 +27,7 @@ Strings expand_ranges(std::string_view ranges) {
     if (ends.size() > 2 || ends.front().size() > kMaxNameLength || !low || !high || *low > *high) {
       throw UsageError(fmt::format("'{}' is neither a number nor a rising range", range));
     }
-    if (static_cast<size_t>(*high - *low) >= kMaxHosts - numbers.size()) too_many();
+    if (static_cast<size_t>(*high - *low) >= kMaxHosts - numbers.size()) throw_too_many();
     for (int64_t i = 0; i <= *high - *low; ++i)
       numbers.push_back(fmt::format("{:0{}}", *low + i, ends.front().size()));
   }
@@ -33,7 +36,7 @@ Strings expand_ranges(std::string_view ranges) {
 
 // Appends the hosts of one pattern, such as "r[0-1]n[1-2]-ib".
 void expand_pattern(std::string_view pattern, Strings& hosts) {
-  Strings texts;  // around the brackets
+  Strings texts;  // the plain text before, between and after the brackets
   std::vector<Strings> brackets;
   size_t total = 1;
   size_t length = 0;
@@ -49,10 +52,10 @@ void expand_pattern(std::string_view pattern, Strings& hosts) {
     brackets.push_back(expand_ranges(pattern.substr(open + 1, close - open - 1)));
     length += std::ranges::max(brackets.back(), {}, &std::string::size).size();
     total *= brackets.back().size();
-    if (total > kMaxHosts) too_many();
+    if (total > kMaxHosts) throw_too_many();
     pattern.remove_prefix(close + 1);
   }
-  if (hosts.size() + total > kMaxHosts) too_many();
+  if (hosts.size() + total > kMaxHosts) throw_too_many();
   for (size_t index = 0; index < total; ++index) {
     // As in Slurm, the last bracket varies fastest, and then the others from left to right.
     const size_t last = brackets.empty() ? 1 : brackets.back().size();
@@ -93,7 +96,7 @@ std::vector<int> expand_counts(std::string_view list) {
     if (!count || *count > kMaxTasksPerNode || !times || *times == 0) {
       throw UsageError(fmt::format("'{}' is not a count like 2 or 2(x3)", item));
     }
-    if (static_cast<size_t>(*times) > kMaxHosts - counts.size()) too_many();
+    if (static_cast<size_t>(*times) > kMaxHosts - counts.size()) throw_too_many();
     counts.insert(counts.end(), static_cast<size_t>(*times), static_cast<int>(*count));
   }
   return counts;

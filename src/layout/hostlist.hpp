@@ -9,10 +9,11 @@ namespace run::layout {
 
 constexpr size_t kMaxHosts = size_t{1} << 20;
 
-// "gpu[01-03],login" as single names, in Slurm's order and with repeats. Throws a UsageError.
+// Expands a list such as "gpu[01-03],login" to host names, in Slurm's order, and keeps duplicates. Throws a
+// UsageError if the list is malformed.
 Strings expand_hosts(std::string_view list);
 
-// "2(x3),1" as 2, 2, 2, 1. Throws a UsageError.
+// Expands "2(x3),1" to 2, 2, 2, 1. Throws a UsageError if the list is malformed.
 std::vector<int> expand_counts(std::string_view list);
 
 }  // namespace run::layout

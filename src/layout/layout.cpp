@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -12,11 +13,12 @@ namespace run::layout {
 namespace {
 
 constexpr int64_t kMaxRanks = int64_t{1} << 24;
-constexpr int64_t kLastOrdinaryStep = 0xfffffff0;  // above lie the batch, extern and interactive steps
+constexpr int64_t kLastOrdinaryStep = 0xfffffff0;  // the batch, extern and interactive steps have higher ids
 constexpr const char* kStaleHint =
-    "unset what an outer job or shell left behind, and let one launcher set them all";
+    "unset the variables left over from an outer job or shell, and let one launcher set them all";
 
-// Reads variables, and names them and their values in every complaint.
+// Reads environment variables. Every error names the variables and their values. `because` is the variable
+// whose presence makes `name` required.
 struct Reader {
   const Env& env;
 
@@ -72,7 +74,8 @@ const char* step_variable(const Reader& in) {
   return in.has("SLURM_STEPID") && !in.has("SLURM_STEP_ID") ? "SLURM_STEPID" : "SLURM_STEP_ID";
 }
 
-// The batch shell has SLURM_PROCID too, so only a step's own variables prove srun.
+// Whether srun started this process. The batch shell has SLURM_PROCID too, so only the job step's variables
+// show that.
 bool in_step(const Reader& in) {
   const auto step = lookup(in.env, step_variable(in));
   if (!step) return in.has("SLURM_STEP_NODELIST");
@@ -82,11 +85,11 @@ bool in_step(const Reader& in) {
 void read_step(const Reader& in, Layout& layout) {
   constexpr const char* kHosts = "SLURM_STEP_NODELIST";
   constexpr const char* kCounts = "SLURM_STEP_TASKS_PER_NODE";
-  const char* proof = in.has(kHosts) ? kHosts : step_variable(in);
+  const char* because = in.has(kHosts) ? kHosts : step_variable(in);
   layout.launcher = Launcher::kSlurm;
   layout.step = in.find(step_variable(in), 0, UINT32_MAX);
-  layout.hosts = in.list(kHosts, proof, expand_hosts);
-  layout.tasks_per_node = in.list(kCounts, proof, expand_counts);
+  layout.hosts = in.list(kHosts, because, expand_hosts);
+  layout.tasks_per_node = in.list(kCounts, because, expand_counts);
   const auto nodes = static_cast<int>(layout.hosts.size());
   const int64_t tasks =
       std::accumulate(layout.tasks_per_node.begin(), layout.tasks_per_node.end(), int64_t{0});
@@ -95,9 +98,9 @@ void read_step(const Reader& in, Layout& layout) {
   in.agree(in.count("SLURM_STEP_NUM_NODES", nodes) == nodes, "SLURM_STEP_NUM_NODES", kHosts);
   in.agree(in.count("SLURM_STEP_NUM_TASKS", layout.world_size) == tasks, "SLURM_STEP_NUM_TASKS", kCounts);
 
-  layout.rank = in.required("SLURM_PROCID", proof);
-  layout.node_rank = in.required("SLURM_NODEID", proof);
-  layout.local_rank = in.required("SLURM_LOCALID", proof);
+  layout.rank = in.required("SLURM_PROCID", because);
+  layout.node_rank = in.required("SLURM_NODEID", because);
+  layout.local_rank = in.required("SLURM_LOCALID", because);
   in.agree(layout.rank < layout.world_size, "SLURM_PROCID", kCounts);
   in.agree(layout.node_rank < nodes, "SLURM_NODEID", kHosts);
   layout.local_world_size = layout.tasks_per_node[static_cast<size_t>(layout.node_rank)];
@@ -121,9 +124,9 @@ constexpr RankVariables kHydra{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
                                "MPI_LOCALNRANKS"};  // MPICH and Intel MPI
 constexpr RankVariables kPmi{"PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"};
 
-void read_ranks(const Reader& in, const RankVariables& names, std::string_view proof, Layout& layout) {
-  layout.rank = in.required(names.rank, proof);
-  layout.world_size = in.required(names.size, proof, 1);
+void read_ranks(const Reader& in, const RankVariables& names, std::string_view because, Layout& layout) {
+  layout.rank = in.required(names.rank, because);
+  layout.world_size = in.required(names.size, because, 1);
   in.agree(layout.rank < layout.world_size, names.rank, names.size);
   layout.local_rank = in.count(names.local_rank, 0);
   layout.local_world_size = in.count(names.local_size, layout.local_rank + 1, 1);
@@ -144,7 +147,8 @@ const RankVariables* mpi_variables(const Reader& in) {
   return in.has(kPmi.rank) && !from_srun ? &kPmi : nullptr;
 }
 
-// A worker sets torchrun's variables, but its command may be mpirun.
+// Whether mpirun started this process from inside one of run's ranks. The worker has then set torchrun's
+// variables, but the MPI variables are the ones that apply.
 bool mpi_inside_our_rank(const Reader& in) {
   const auto dir = lookup(in.env, "RUN_DIR");
   const bool ours = dir && lookup(in.env, "TORCHELASTIC_RUN_ID")
@@ -157,7 +161,7 @@ bool mpi_inside_our_rank(const Reader& in) {
 void read_mpi(const Reader& in, const RankVariables& names, Layout& layout) {
   layout.launcher = Launcher::kMpi;
   read_ranks(in, names, in.has(names.rank) ? names.rank : names.local_rank, layout);
-  // No launcher tells; this is right for ranks placed in equal blocks.
+  // No MPI launcher reports the node rank. This formula is right if the ranks are placed in equal blocks.
   layout.node_rank = layout.rank / layout.local_world_size;
   if (!layout.on_one_node()) layout.master_addr.clear();
 }
@@ -173,19 +177,8 @@ void read_torch(const Reader& in, Launcher launcher, Layout& layout) {
 }  // namespace
 
 std::string_view name_of(Launcher launcher) {
-  switch (launcher) {
-    case Launcher::kTorchElastic:
-      return "torchelastic";
-    case Launcher::kMpi:
-      return "mpi";
-    case Launcher::kSlurm:
-      return "slurm";
-    case Launcher::kManual:
-      return "manual";
-    case Launcher::kSingle:
-      break;
-  }
-  return "single";
+  constexpr std::array kNames{"torchelastic", "mpi", "slurm", "manual", "single"};  // in the enum's order
+  return kNames.at(static_cast<size_t>(launcher));
 }
 
 std::optional<std::string> job_id(const Env& env) {
@@ -215,7 +208,7 @@ Layout detect(const Env& env) {
   } else if (in_step(in)) {
     read_step(in, layout);
   } else if (in.has("RANK") ||
-             (in.has("WORLD_SIZE") && !layout.job)) {  // a batch script may export it for its steps
+             (in.has("WORLD_SIZE") && !layout.job)) {  // a batch script may export WORLD_SIZE for srun
     read_torch(in, Launcher::kManual, layout);
   }
   layout.master_addr = without_brackets(lookup(env, "MASTER_ADDR").value_or(layout.master_addr));

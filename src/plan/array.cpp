@@ -22,7 +22,7 @@ Options shared_options(Options options) {
   return options;
 }
 
-// "0-3,7"
+// Formats the task ids like "0-3,7".
 std::string id_ranges(const std::vector<Array::Task>& tasks) {
   Strings ranges;
   for (size_t first = 0, last = 0; first < tasks.size(); first = ++last) {
@@ -33,8 +33,8 @@ std::string id_ranges(const std::vector<Array::Task>& tasks) {
   return join(ranges, ",");
 }
 
-// Slurm limits each array by itself. So arrays run side by side only while their tasks together are within
-// the limit, and the next ones wait for them.
+// Slurm applies max_parallel to each array separately. To keep the limit over the whole sweep, the arrays are
+// grouped into waves whose tasks together stay within it. Each wave waits for the one before.
 void put_in_waves(std::vector<Array>& arrays, int64_t max_parallel) {
   std::vector<size_t> earlier;
   std::vector<size_t> wave;

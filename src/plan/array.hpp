@@ -6,7 +6,8 @@
 
 #include "plan/job.hpp"
 
-// A sweep as job arrays. Each task runs its point's own script, so it is that run's job like any other.
+// Plans a sweep as Slurm job arrays. Each array task runs its point's own job script, so it behaves like any
+// other run's job.
 namespace run::plan {
 
 struct Point {
@@ -17,18 +18,19 @@ struct Point {
 struct Array {
   struct Task {
     int64_t id = 0;    // the point's number, if Slurm allows one that high
-    size_t point = 0;  // among those given
+    size_t point = 0;  // an index into the list of points
   };
   std::vector<Task> tasks;
   Options sbatch;
-  std::vector<size_t> after;  // the arrays that must end first, for max_parallel to hold over all
+  std::vector<size_t> after;  // the arrays that must end first, to stay within max_parallel
 };
 
-// Points share an array if they ask the same of Slurm, up to `limit` of them.
+// Puts points with the same sbatch options into the same array, with at most `limit` points in each.
 std::vector<Array> plan_arrays(const std::vector<Point>& points, int64_t limit,
                                std::optional<int64_t> max_parallel);
 
-// `dir` is to hold a link to each task's run folder, named by its id: that is how Slurm finds the task's log.
+// Renders the array's sbatch script. `dir` must hold a link to each task's run folder, named after the task's
+// id, because Slurm writes the task's log through that link.
 std::string render_array(const Array& array, const std::vector<Point>& points,
                          const std::filesystem::path& dir);
 

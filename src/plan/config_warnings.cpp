@@ -11,16 +11,15 @@ namespace {
 
 using config::Config;
 
-// {rundir} and {param.lr}, which would reach the program as they are.
-void near_placeholders(const Config& config, const std::string& key, const std::string& text,
-                       Strings& warnings) {
+// Warns of misspelled placeholders such as {rundir} and {param.lr}, which would reach the program unchanged.
+void check_placeholder_typos(const Config& config, const std::string& key, const std::string& text,
+                             Strings& warnings) {
   Strings known{"run_dir", "run_id", "local_dir"};
   for (const std::string& name : config.names_in("params")) known.push_back("params." + name);
   const Strings pieces = split(text, '{');
   for (size_t i = 1; i < pieces.size(); ++i) {
     const std::string name = pieces[i].substr(0, pieces[i].find('}'));
-    if (pieces[i - 1].ends_with('$') || name.size() > 100 || std::ranges::find(known, name) != known.end())
-      continue;
+    if (pieces[i - 1].ends_with('$') || name.size() > 100 || has(known, name)) continue;
     const auto near = std::ranges::find_if(known, [&](const std::string& one) {
       return edit_distance(lower(name), lower(one)) <= 1 || one == "params." + name;
     });
@@ -44,7 +43,7 @@ Strings config_warnings(const Config& config) {
     const std::string text = config::plain_text(setting.value);
     if (key == "run.command" || key == "launch.wrapper" || key == "notify.command" ||
         key.starts_with("recovery.") || key.starts_with("env.") || key.starts_with("setup.")) {
-      near_placeholders(config, key, text, warnings);
+      check_placeholder_typos(config, key, text, warnings);
     }
     if (key.starts_with("env.") && (text.starts_with('$') || contains(text, ":$"))) {
       warnings.push_back(fmt::format(
@@ -64,7 +63,8 @@ Strings config_warnings(const Config& config) {
           R"(recovery.resume_args go at the very end of run.command. If that is not your program, drop them, and write ${RUN_CHECKPOINT:+--resume "$RUN_CHECKPOINT"} after it)");
     }
     if (key == "recovery.resume_args" && contains(text, "{") && !contains(text, "{checkpoint}"))
-      warnings.emplace_back("recovery.resume_args has no {checkpoint}, which is what stands for the file");
+      warnings.emplace_back(
+          "recovery.resume_args has no {checkpoint}, the placeholder for the checkpoint's path");
     if (key == "setup.job" && contains(text, "\"cd "))
       warnings.emplace_back("a cd in setup.job does not move the ranks; one in setup.rank does");
     if (!key.starts_with("params.") || !setting.origin.is_argument()) continue;
@@ -79,7 +79,7 @@ Strings config_warnings(const Config& config) {
   const int64_t tasks = config.integer("resources.nodes") * config.tasks_per_node();
   if (tasks > config::kManyTasks && config.tasks_per_node() > 1 && !config.is_written("launch.tasks")) {
     warnings.push_back(fmt::format(
-        "{} tasks are slow to meet and to notice a lost node; launch.tasks = \"per-node\" needs only {}",
+        "{} tasks are slow to connect and to notice a lost node; launch.tasks = \"per-node\" needs only {}",
         tasks, config.integer("resources.nodes")));
   }
   if (config.count("resources.gpus_per_node") > 0) return warnings;

@@ -4,7 +4,7 @@
 
 namespace run::plan {
 
-// Warnings about what is allowed, but is more likely a slip that would waste a job.
+// Warnings about settings that are valid, but are probably mistakes that would waste a job.
 Strings config_warnings(const config::Config& config);
 
 }  // namespace run::plan

@@ -17,13 +17,14 @@ using config::Config;
 constexpr std::string_view kSbatchArgs = "slurm.sbatch_args";
 constexpr std::string_view kSrunArgs = "slurm.srun_args";
 
-// An option that a key decides. The user's own may stand in for it only where the key is optional and unset.
-struct Decided {
+// A Slurm option that a config key controls. The user may pass the option directly only if the key is
+// optional and unset.
+struct ControlledOption {
   std::string_view option;
   std::string_view key;
   bool optional = true;
 };
-constexpr auto kDecided = std::to_array<Decided>({
+constexpr auto kControlled = std::to_array<ControlledOption>({
     {"job-name", "run.name", false},
     {"nodes", "resources.nodes", false},
     {"ntasks", "resources.ranks_per_node", false},
@@ -42,7 +43,7 @@ constexpr auto kDecided = std::to_array<Decided>({
 constexpr std::array kPassedOn{"partition",   "account",  "qos",    "constraint",
                                "reservation", "nodelist", "exclude"};
 
-// Options that would cut the job off from its run folder, or hide sbatch's answer.
+// Options that would separate the job from its run folder, or hide the job id that sbatch prints.
 constexpr auto kReserved = std::to_array<std::string_view>(
     {"output", "error", "open-mode", "chdir", "array", "wrap", "wait", "-W", "quiet", "-Q", "test-only"});
 
@@ -52,24 +53,24 @@ bool asks_for_gpus(const Option& option) {
           contains(option.value.value_or(""), "gpu"));
 }
 
-void check_own_option(const Config& config, std::string_view list, const Option& option) {
+void check_user_option(const Config& config, std::string_view list, const Option& option) {
   const bool for_sbatch = list == kSbatchArgs;
   const std::string shown = fmt::format("{} has {}", list, option.words().front());
-  const auto check = [&](const Decided& decided) {
-    if (decided.option != option.name) return;
-    if (!decided.optional && (for_sbatch || option.name.starts_with('n'))) {
-      config.reject(list, fmt::format("{}, which {} decides", shown, decided.key),
-                    fmt::format("set {} instead", decided.key));
+  const auto check = [&](const ControlledOption& controlled) {
+    if (controlled.option != option.name) return;
+    if (!controlled.optional && (for_sbatch || option.name.starts_with('n'))) {
+      config.reject(list, fmt::format("{}, which {} decides", shown, controlled.key),
+                    fmt::format("set {} instead", controlled.key));
     }
-    if (for_sbatch && config.has(decided.key)) {
-      config.reject(list, fmt::format("{}, but {} is set too", shown, decided.key), "keep one of the two");
+    if (for_sbatch && config.has(controlled.key)) {
+      config.reject(list, fmt::format("{}, but {} is set too", shown, controlled.key), "keep one of the two");
     }
   };
-  std::ranges::for_each(kDecided, check);
+  std::ranges::for_each(kControlled, check);
   for (const char* name : kPassedOn) check({name, std::string("slurm.") + name});
   const Strings exported = split(option.value.value_or(""), ',');
   for (const std::string& name : option.name == "export" ? config.list("run.require_env") : Strings()) {
-    if (exported.front() == "ALL" || std::ranges::find(exported, name) != exported.end()) continue;
+    if (exported.front() == "ALL" || has(exported, name)) continue;
     config.reject(
         "run.require_env", fmt::format("{}, which keeps {} from the job", shown, name),
         fmt::format("use --export={}, or load it in setup.job and drop it from run.require_env", name));
@@ -80,9 +81,9 @@ void check_own_option(const Config& config, std::string_view list, const Option&
   }
 }
 
-void add_gpus(const Config& config, const Options& own, int64_t tasks, Options& sbatch) {
+void add_gpus(const Config& config, const Options& user_sbatch, int64_t tasks, Options& sbatch) {
   const int gpus = config.count("resources.gpus_per_node");
-  const bool asked_otherwise = std::ranges::any_of(own, asks_for_gpus);
+  const bool asked_otherwise = std::ranges::any_of(user_sbatch, asks_for_gpus);
   if (gpus == 0 && asked_otherwise && config.uses_recipe() && config.text("train.device") == "auto") {
     config.reject(kSbatchArgs, "slurm.sbatch_args asks for GPUs, but resources.gpus_per_node is 0",
                   "set it to the number on each node, so that every rank gets one");
@@ -120,7 +121,7 @@ std::string slurm_size(int64_t bytes) {
   return megabytes % 1024 == 0 ? fmt::format("{}G", megabytes / 1024) : fmt::format("{}M", megabytes);
 }
 
-// A path as the pattern for --output that means exactly it.
+// Escapes a path for --output, which treats % as special.
 std::string log_pattern(const Config& config, const std::string& path) {
   if (contains(path, "\\")) {
     config.reject(contains(config.text("run.name"), "\\") ? "run.name" : "run.root",
@@ -152,10 +153,10 @@ int warning_signal(const Config& config) {
 
 Job plan_job(const Config& config, const JobPaths& paths) {
   const Placeholders placeholders(config, {{"run_dir", paths.run_dir}, {"run_id", paths.run_id}});
-  const Options own_sbatch = read_options(config, kSbatchArgs, placeholders);
-  const Options own_srun = read_options(config, kSrunArgs, placeholders);
-  for (const Option& option : own_sbatch) check_own_option(config, kSbatchArgs, option);
-  for (const Option& option : own_srun) check_own_option(config, kSrunArgs, option);
+  const Options user_sbatch = read_options(config, kSbatchArgs, placeholders);
+  const Options user_srun = read_options(config, kSrunArgs, placeholders);
+  for (const Option& option : user_sbatch) check_user_option(config, kSbatchArgs, option);
+  for (const Option& option : user_srun) check_user_option(config, kSrunArgs, option);
   for (const std::string path : {paths.cwd, paths.run_dir}) {
     if (has_control_chars(path) || !is_utf8(path))
       throw UsageError("the path " + path + " is not plain UTF-8 text", "rename the folder");
@@ -165,14 +166,14 @@ Job plan_job(const Config& config, const JobPaths& paths) {
   const int64_t tasks = config.tasks_per_node();
   const int64_t spares = config.integer("resources.spare_nodes");
   Options shape{{"ntasks-per-node", std::to_string(tasks)}};
-  // srun does not inherit this one in Slurm 22.05 and 23.02.
+  // srun does not inherit --cpus-per-task in Slurm 22.05 and 23.02.
   if (const auto cpus = config.find<int64_t>("resources.cpus_per_rank")) {
     shape.push_back({"cpus-per-task", std::to_string(*cpus * config.ranks_per_node() / tasks)});
   }
 
   Options sbatch{{"job-name", config.text("run.name")}, {"nodes", std::to_string(nodes + spares)}};
   sbatch.insert(sbatch.end(), shape.begin(), shape.end());
-  add_gpus(config, own_sbatch, tasks, sbatch);
+  add_gpus(config, user_sbatch, tasks, sbatch);
   if (config.has("resources.memory")) sbatch.push_back({"mem", slurm_size(config.bytes("resources.memory"))});
   if (config.has("resources.memory_per_gpu")) {
     sbatch.push_back({"mem-per-gpu", slurm_size(config.bytes("resources.memory_per_gpu"))});
@@ -182,8 +183,8 @@ Job plan_job(const Config& config, const JobPaths& paths) {
     const std::string key = std::string("slurm.") + name;
     if (config.has(key)) sbatch.push_back({name, placeholders.fill(config.text(key), key)});
   }
-  // Slurm would start a program that cannot resume from its first step again. If it turns out to use the
-  // client, the supervisor allows the requeue.
+  // After a requeue, a program that cannot resume would train from the beginning again. So it gets
+  // --no-requeue, which the supervisor lifts if the program turns out to use the client.
   if (!has_own_option(config, "requeue") && !has_own_option(config, "no-requeue"))
     sbatch.push_back({config.resumable() == true ? "requeue" : "no-requeue"});
   if (spares > 0) sbatch.push_back({"no-kill"});
@@ -191,7 +192,7 @@ Job plan_job(const Config& config, const JobPaths& paths) {
                 {{"chdir", paths.cwd}, {"output", log_pattern(config, paths.log)}, {"open-mode", "append"}});
   if (!has_own_option(config, "comment"))
     sbatch.push_back({"comment", std::string(kIdComment) + paths.run_id});
-  sbatch.insert(sbatch.end(), own_sbatch.begin(), own_sbatch.end());
+  sbatch.insert(sbatch.end(), user_sbatch.begin(), user_sbatch.end());
 
   for (const Option& option : sbatch) {
     if (has_control_chars(option.value.value_or("")))
@@ -200,10 +201,11 @@ Job plan_job(const Config& config, const JobPaths& paths) {
 
   Options srun{{"nodes", std::to_string(nodes)}, {"ntasks", std::to_string(nodes * tasks)}};
   srun.insert(srun.end(), shape.begin(), shape.end());
-  // A site may keep the environment from steps, or end a step when its first task does.
+  // Override a cluster's defaults, which may hide the environment from job steps, or end a job step when its
+  // first task ends.
   srun.insert(srun.end(), {{"export", "ALL"}, {"kill-on-bad-exit", "1"}, {"wait", "0"}});
-  if (spares > 0) srun.push_back({"no-kill", "off"});  // the job outlives a node; the step must not
-  srun.insert(srun.end(), own_srun.begin(), own_srun.end());
+  if (spares > 0) srun.push_back({"no-kill", "off"});  // a lost node must end the job step, not the job
+  srun.insert(srun.end(), user_srun.begin(), user_srun.end());
   return {paths.run_dir, std::move(sbatch), std::move(srun),
           job_setup(config, paths.run_dir, paths.run_id, /*local=*/false), paths.run_id};
 }

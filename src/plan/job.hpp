@@ -23,20 +23,20 @@ struct Job {
   std::string run_id;
 };
 
-// A job carries its run's id as its comment, after this prefix, unless the user gives a comment of their own.
+// A job's Slurm comment is this prefix followed by the run's id, unless the user sets a comment.
 constexpr std::string_view kIdComment = "run_id:";
 
 // Whether slurm.sbatch_args has the option, given by its long name.
 bool has_own_option(const config::Config& config, std::string_view name);
 
-// Its value there.
+// The option's value in slurm.sbatch_args, or nothing if the option is not there.
 std::optional<std::string> own_option(const config::Config& config, std::string_view name);
 
-// The signal that --signal in slurm.sbatch_args asks for; 0 if there is none that we know.
+// The signal that --signal in slurm.sbatch_args requests, or 0 if there is none or its name is unknown.
 int warning_signal(const config::Config& config);
 
-// Throws a UsageError if the user's own options are at odds with the config, or a path cannot be written
-// down.
+// Throws a UsageError if the user's sbatch or srun options conflict with the config, or if a path cannot be
+// written into a job script.
 Job plan_job(const config::Config& config, const JobPaths& paths);
 
 }  // namespace run::plan

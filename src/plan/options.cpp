@@ -8,7 +8,8 @@
 namespace run::plan {
 namespace {
 
-// The short options with a value that sbatch and srun share, and that we may have to reconcile with our own.
+// Returns the long name of a short option. It knows the options that take a value and may conflict with those
+// that run sets.
 std::optional<std::string> long_name(char letter) {
   static const std::map<char, const char*> kNames{
       {'A', "account"},  {'C', "constraint"}, {'D', "chdir"},     {'G', "gpus"},          {'J', "job-name"},
@@ -19,8 +20,7 @@ std::optional<std::string> long_name(char letter) {
   return found != kNames.end() ? std::optional(found->second) : std::nullopt;
 }
 
-}  // namespace
-
+// Parses one item that starts with a dash. A known short option gets its long name.
 Option read_option(const std::string& item) {
   if (item.starts_with("--")) {
     const size_t end = item.find_first_of("= ");
@@ -35,6 +35,8 @@ Option read_option(const std::string& item) {
   if (space == std::string::npos) return {.name = item};
   return {item.substr(0, space), std::string(trim(item.substr(space)))};
 }
+
+}  // namespace
 
 Strings Option::words() const {
   if (name.starts_with('-')) return value ? Strings{name, *value} : Strings{name};

@@ -24,12 +24,8 @@ using Options = std::vector<Option>;
 
 Strings names_of(const Options& options);
 
-// One word that starts with a dash and has more. A short option gets its long name, if it is one that we
-// know.
-Option read_option(const std::string& item);
-
-// The options in slurm.sbatch_args or slurm.srun_args, however they were cut: "--a=b", "-a b", "-ab", "-a",
-// "b".
+// Parses slurm.sbatch_args or slurm.srun_args. An option may be written as "--a=b", "-a b", "-ab", or as the
+// two items "-a" and "b".
 Options read_options(const config::Config& config, std::string_view key, const Placeholders& placeholders);
 
 }  // namespace run::plan

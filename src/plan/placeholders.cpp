@@ -9,10 +9,11 @@
 namespace run::plan {
 namespace {
 
-// Follows bash's quoting through a text, far enough to know what the next character would be inside of.
+// Tracks bash's quoting through a text, to know whether the next character is inside quotes, a comment or a
+// $(...).
 class ShellContext {
  public:
-  // Takes note of the token that the text starts with, and returns its length.
+  // Processes the first token of the text, and returns its length.
   size_t advance(std::string_view text) {
     const char c = text.front();
     const char inside = open_.back();
@@ -25,7 +26,7 @@ class ShellContext {
     } else if (text.starts_with("<<<")) {
       return 3;
     } else if (c == '`' || (inside != '"' && (text.starts_with("<<") || text.starts_with("$'")))) {
-      lost_ = true;
+      unknown_ = true;
     } else if (text.starts_with("$(")) {
       open_ += '(';
       return 2;
@@ -37,8 +38,8 @@ class ShellContext {
     return 1;
   }
 
-  // True after syntax whose quoting rules it does not follow.
-  bool is_lost() const { return lost_; }
+  // True once the text has had syntax whose quoting rules this class does not implement.
+  bool is_unknown() const { return unknown_; }
 
   std::string quote(const std::string& value) const {
     const char inside = open_.back();
@@ -50,7 +51,7 @@ class ShellContext {
  private:
   std::string open_ = " ";
   char previous_ = ' ';
-  bool lost_ = false;
+  bool unknown_ = false;
 };
 
 }  // namespace
@@ -62,12 +63,9 @@ std::string_view Placeholders::name_at(std::string_view text) const {
                                      [](char c) { return is_word_char(c) || c == '.' || c == '-'; });
   if (end == text.end() || *end != '}') return {};
   const std::string_view name(text.begin() + 1, end);
-  const bool in_our_table = contains(name, ".") && !name.starts_with("sweep.") &&
-                            !name.starts_with("metrics.") &&
-                            std::ranges::any_of(config::keys(), [&](const config::Key& known) {
-                              return config::table_of(known.name) == config::table_of(name);
-                            });
-  return in_our_table || extra_.contains(name) || name == "local_dir" ? name : std::string_view();
+  const bool in_config_table = contains(name, ".") && !name.starts_with("sweep.") &&
+                               !name.starts_with("metrics.") && has(config::tables(), config::table_of(name));
+  return in_config_table || extra_.contains(name) || name == "local_dir" ? name : std::string_view();
 }
 
 std::string Placeholders::value_of(std::string_view name, std::string_view key) const {
@@ -75,7 +73,7 @@ std::string Placeholders::value_of(std::string_view name, std::string_view key) 
   if (config_.has(name)) return config::plain_text(config_.value(name));
   if (name == "resources.ranks_per_node") return std::to_string(config_.ranks_per_node());
   if (name == "local_dir")
-    config_.reject(key, fmt::format("{} cannot use {{local_dir}}, which is each node's own", key),
+    config_.reject(key, fmt::format("{} cannot use {{local_dir}}, which differs between nodes", key),
                    "use it in setup.node");
   const Strings set = config_.names_in(config::table_of(name));
   config_.reject(
@@ -96,7 +94,7 @@ std::string Placeholders::substitute(std::string_view text, std::string_view key
       length = escaped.size() + 4;
     } else if (!name.empty()) {
       const std::string value = value_of(name, key);
-      if (shell && context.is_lost() && shell_quote(value) != value && !value.empty()) {
+      if (shell && context.is_unknown() && shell_quote(value) != value && !value.empty()) {
         config_.reject(key,
                        fmt::format("{} has {{{}}} after a here-document, a backtick or $'...', where its "
                                    "value cannot be kept plain text",

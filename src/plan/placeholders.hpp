@@ -17,10 +17,12 @@ class Placeholders {
   // Every config key is a placeholder, and so is each name in `extra`.
   Placeholders(const config::Config& config, Extra extra) : config_(config), extra_(std::move(extra)) {}
 
-  // `key` is where the text came from: a placeholder for an unset key is a UsageError there.
+  // `key` is the config key that holds the text. A placeholder for an unset key throws a UsageError that
+  // points to it.
   std::string fill(std::string_view text, std::string_view key) const { return substitute(text, key, false); }
 
-  // The same for shell text. A value stays plain text in one word, inside quotes or not.
+  // Like fill(), for shell text. Each value is quoted so that bash reads it as literal text in one word,
+  // whether or not the placeholder is inside quotes.
   std::string fill_shell(std::string_view text, std::string_view key) const {
     return substitute(text, key, true);
   }

@@ -6,7 +6,7 @@
 
 #include "config/config.hpp"
 
-// What can be told about a user's program from the text of its command and its scripts, without running it.
+// Inspects the text of a user's command and scripts, without running them.
 namespace run::plan {
 
 // run.command as one text; empty for a built-in recipe.
@@ -21,7 +21,7 @@ bool imports(std::string_view source, const std::string& package);
 // The value of run.framework that fits a program, if it seems to train with one of those frameworks.
 std::optional<std::string> framework_in(std::string_view source);
 
-// Whether the program will tell `run` that it can be resumed, once it has got far enough.
+// Whether the program is expected to tell `run`, after it has started, that it is resumable.
 bool is_expected_to_resume(const config::Config& config, std::string_view source);
 
 }  // namespace run::plan

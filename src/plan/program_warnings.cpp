@@ -27,7 +27,7 @@ bool is_in_a_placeholder(const Config& config, const std::string& key) {
   });
 }
 
-// The command with all that is put before it.
+// The rank's command, preceded by launch.wrapper and setup.rank.
 std::string rank_text(const Config& config) {
   return fmt::format("{} {}\n{} ", join(config.list("launch.wrapper"), " "),
                      join(config.list("setup.rank"), "\n"), command_text(config));

@@ -9,10 +9,10 @@ namespace run::plan {
 // and no placeholder names it.
 bool is_left_to_program(const config::Config& config, const std::string& key);
 
-// For a program that does not read that file.
+// Warns of each such key. Call it only for a program that does not read the file in RUN_CONFIG.
 Strings unread_key_warnings(const config::Config& config, const Strings& swept_keys);
 
-// `source` is the command and its scripts.
+// `source` is the text of the command and of its scripts.
 Strings program_warnings(const config::Config& config, std::string_view source);
 
 }  // namespace run::plan

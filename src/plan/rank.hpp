@@ -17,23 +17,23 @@ struct Site {
   std::filesystem::path config_file;
   std::filesystem::path local_dir;
   int attempt = 0;
-  int cpus = 1;  // that the worker may run on
+  int cpus = 1;  // the number of CPUs that the worker may run on
 
   std::filesystem::path trainer;  // the run's own run-train
-  std::map<std::string, std::filesystem::path>
-      kept;  // the run's copies of programs, by the name that the command uses
+  // The run's copies of programs, by the name that the command uses.
+  std::map<std::string, std::filesystem::path> kept;
 
   std::filesystem::path code;    // the snapshot, or empty
-  std::filesystem::path source;  // what it is a snapshot of
-  Strings python_path;           // its folders that hold Python packages
+  std::filesystem::path source;  // the folder that the snapshot was copied from
+  Strings python_path;           // the snapshot's folders that hold Python packages
 
-  std::string gloo_interface;  // empty if Gloo's own choice will do
+  std::string gloo_interface;  // empty to let Gloo choose
 
   std::string socket;                // where the ranks reach their worker
   std::filesystem::path client_dir;  // holds run_client.py and run_frameworks/
   std::filesystem::path checkpoint;  // the file of recovery.checkpoint_glob to resume from, or empty
   std::string run_id;
-  std::filesystem::path python_run_dir;  // stands for run_dir in PYTHONPATH, unless it is empty
+  std::filesystem::path python_run_dir;  // if not empty, it replaces run_dir in PYTHONPATH
 };
 
 struct Rank {
@@ -41,23 +41,23 @@ struct Rank {
   Env env;
 };
 
-// How many ranks a worker at this place starts.
+// The number of ranks that this task's worker starts.
 int ranks_per_task(const config::Config& config, const layout::Layout& task);
 
-// The name by which other nodes reach the given host of the step.
+// The address at which other nodes reach the given node of the job step.
 std::string address_of(const config::Config& config, const layout::Layout& task, int node, const Env& env);
 
-// What a rank's command and set-up may use.
-Placeholders placeholders_for(const config::Config& config, const layout::Layout& place, const Site& site);
+// The placeholders that a rank's command and set-up may use.
+Placeholders placeholders_for(const config::Config& config, const layout::Layout& place, const Site& node);
 
 // The program and environment of the rank at `place`.
-Rank plan_rank(const config::Config& config, const layout::Layout& place, const Site& site, Env inherited);
+Rank plan_rank(const config::Config& config, const layout::Layout& place, const Site& node, Env inherited);
 
-// The command of rank 0 in a run that does not exist yet, for people to read.
+// The command that rank 0 would get in a run that does not exist yet. It is only for display.
 Strings future_command(const config::Config& config, const std::filesystem::path& run_dir);
 
 // The program for setup.node, in the environment of the node's first rank.
-Rank plan_node_setup(const config::Config& config, const layout::Layout& place, const Site& site,
+Rank plan_node_setup(const config::Config& config, const layout::Layout& place, const Site& node,
                      Env inherited);
 
 // recovery.checkpoint_glob, relative to the run folder.
@@ -67,11 +67,12 @@ std::optional<std::string> checkpoint_glob(const config::Config& config, const s
 Strings notify_command(const config::Config& config, const std::filesystem::path& run_dir,
                        const std::string& run_id);
 
-// Throws the UsageError that these would, so that it comes before anything is created.
+// Throws any UsageError that the functions above would throw later, so that it is reported before the run is
+// created.
 void check_ranks(const config::Config& config);
 
-// Removes what an outer torchrun or run told its rank, for a run that is started from inside of one.
-// For a new job, what an outer job's script set goes too.
+// For a run that is started from inside a rank, removes the rank variables that the outer torchrun or run has
+// set. With `new_job`, it also removes those that an outer job's script has set.
 Env without_outer_rank(Env env, bool new_job);
 
 }  // namespace run::plan

@@ -7,7 +7,7 @@
 namespace run::plan {
 namespace {
 
-constexpr const char* kGate = "\"$_run_dir/bin/run\" supervise \"$_run_dir\" --gate || exit\n";
+constexpr const char* kCheckDependencies = "\"$_run_dir/bin/run\" supervise \"$_run_dir\" --gate || exit\n";
 
 // Directives have quoting rules of their own: double quotes group, and a backslash escapes.
 std::string directive_quote(const std::string& value) {
@@ -34,7 +34,7 @@ std::string render_script(const Job& job, bool has_dependencies) {
   return fill(templates::job_sbatch, {{"directives", render_directives(job.sbatch)},
                                       {"dir", script_quote(job.run_dir)},
                                       {"id", job.run_id},
-                                      {"setup", (has_dependencies ? kGate : "") + job.setup},
+                                      {"setup", (has_dependencies ? kCheckDependencies : "") + job.setup},
                                       {"srun", join(srun, " ")}});
 }
 

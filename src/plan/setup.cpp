@@ -12,9 +12,10 @@ namespace {
 
 using config::Config;
 
-// `module` and `conda activate` are functions of an interactive shell, which a script may not inherit.
-// These stand-ins load the real ones on first use, by when an earlier line may have put them on PATH.
-std::string stand_ins(const std::string& lines) {
+// `module` and `conda activate` are functions of an interactive shell, which a script may not inherit. This
+// defines stubs that load the real functions on first use, because an earlier set-up line may have to put the
+// tools on PATH first.
+std::string tool_stubs(const std::string& lines) {
   std::string text = contains(lines, "module ") ? std::string(templates::setup_module_sh) : "";
   for (const std::string tool : {"conda", "mamba", "micromamba"}) {
     const size_t at = lines.find(tool + " activate");
@@ -38,7 +39,7 @@ std::string render(const Config& config, const char* key, const Placeholders& pl
   if (lines.empty()) return "";
   const std::string body = join(lines, "\n");
   return fill(templates::setup_sh,
-              {{"key", key}, {"on_failure", on_failure}, {"lines", stand_ins(body) + body}});
+              {{"key", key}, {"on_failure", on_failure}, {"lines", tool_stubs(body) + body}});
 }
 
 std::string marker(const char* key) { return fmt::format("run: {} stopped at line ", key); }

@@ -7,24 +7,26 @@
 #include "config/config.hpp"
 #include "plan/placeholders.hpp"
 
-// The lines of [setup] as bash that runs them in the current shell. It is empty if there are none.
+// Renders the lines of [setup] as bash that runs them in the current shell. The result is empty if there are
+// no lines.
 namespace run::plan {
 
 constexpr const char* kJobSetup = "setup.job";
 constexpr const char* kNodeSetup = "setup.node";
 constexpr const char* kRankSetup = "setup.rank";
 
-// A failure calls `run supervise --setup-failed`. The shell must have $_run_dir.
+// Renders setup.job. A failure calls `run supervise --setup-failed`. The shell must have set $_run_dir.
 std::string job_setup(const config::Config& config, const std::filesystem::path& run_dir,
                       const std::string& run_id, bool local);
 
-// For setup.node and setup.rank. A failure ends the output with a line for failed_line to find.
+// Renders setup.node or setup.rank. A failure prints a last line that failed_line() recognizes.
 std::string task_setup(const config::Config& config, const char* key, const Placeholders& placeholders);
 
-// "setup.rank line 2 failed: conda activate x", if the output ends so.
+// If the output reports a failed set-up line, returns a text like "setup.rank line 2 failed: conda activate
+// x".
 std::optional<std::string> failed_line(const config::Config& config, const std::string& output);
 
-// The same for a line by its number, which counts from 1.
+// Returns the same text for a given line number, which counts from 1.
 std::string describe_failure(const config::Config& config, const char* key, size_t line);
 
 }  // namespace run::plan

@@ -49,7 +49,7 @@ size_t expansion_length(std::string_view text, bool is_quoted) {
   return length > 1 ? static_cast<size_t>(length) : 0;
 }
 
-// Takes the word that the text starts with off the text.
+// Removes the first word from the text, and returns its pieces.
 Pieces take_pieces(std::string_view& text) {
   Pieces pieces;
   char quote = 0;
@@ -133,6 +133,10 @@ std::string shell_text(const Words& words) {
   std::string text;
   for (const Word& word : words) text += (text.empty() || text.ends_with(">&") ? "" : " ") + word.raw;
   return text;
+}
+
+bool has_word(const Words& words, const Strings& texts) {
+  return std::ranges::any_of(words, [&](const Word& word) { return has(texts, word.text); });
 }
 
 Pieces pieces_of(std::string_view raw_word) { return take_pieces(raw_word); }

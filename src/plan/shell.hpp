@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-// Reading bash, as far as converting a job script needs.
+// Parses as much of bash as is needed to convert a job script.
 namespace run::plan {
 
 struct Word {
@@ -20,8 +20,11 @@ using Words = std::vector<Word>;
 // Comments are dropped, and a line break is the operator ";".
 Words shell_words(std::string_view text);
 
-// As they were written.
+// Joins the words as they were written, with their quotes.
 std::string shell_text(const Words& words);
+
+// Whether one of the words, without its quotes, is in `texts`.
+bool has_word(const Words& words, const Strings& texts);
 
 // A part of a word: either plain text, or one expansion such as $NAME, ${NAME:-1} or $(date).
 struct Piece {
@@ -39,10 +42,11 @@ struct Statement {
   std::string text;
   bool must_succeed = false;  // && joined it to the next one
 };
-// Throws a UsageError, which names `file`, if one never ends.
+// Throws a UsageError that names `file` if a statement is incomplete or has a syntax error.
 std::vector<Statement> shell_statements(const std::string& script, const std::string& file);
 
-// What stands between the ;, && and line breaks of a statement, without keywords such as `if` and `do`.
+// One of the commands that ;, &, && or a line break separate in a statement, without keywords such as `if`
+// and `do`.
 struct Command {
   Words words;
   std::string separator;  // the operator after it, if there is one

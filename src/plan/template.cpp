@@ -15,7 +15,8 @@ std::string fill(std::string_view text, const std::map<std::string_view, std::st
 }
 
 std::string script_quote(const std::string& value) {
-  // Single quotes would do for these too, but shellcheck takes them for mistakes there.
+  // Single quotes would be correct for these characters too, but shellcheck warns about them in single
+  // quotes.
   const bool suspect = value.find_first_of("$`\\") != std::string::npos || contains(value, "\u2018") ||
                        contains(value, "\u2019");
   if (!suspect) return shell_quote(value);

@@ -9,7 +9,7 @@ namespace run::plan {
 // Replaces each {{name}} in one pass, so that a value is never read as a template.
 std::string fill(std::string_view text, const std::map<std::string_view, std::string>& values);
 
-// A shell word for a script that people and shellcheck will read.
+// Quotes a value as one shell word, in a form that shellcheck accepts.
 std::string script_quote(const std::string& value);
 
 }  // namespace run::plan

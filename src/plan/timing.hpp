@@ -6,7 +6,8 @@
 
 namespace run::plan {
 
-// How long the coordinator waits for the workers to report their ranks gone, once it has aborted the attempt.
+// How long the coordinator waits, after it aborts an attempt, for the workers to report that their ranks have
+// exited.
 constexpr Duration kAbortTimeout = std::chrono::seconds(60);
 
 // The limits of recovery.hang_timeout, start_timeout and silence_timeout.
@@ -16,7 +17,7 @@ struct HangLimits {
   std::optional<Duration> silence;
 };
 
-// The time-outs that the supervisor, the coordinator and the workers keep.
+// The time-outs of the supervisor, the coordinator and the workers.
 struct Timing {
   Duration arrival{};
   Duration heartbeat{};
@@ -29,7 +30,8 @@ struct Timing {
                   config.duration("recovery.stop_timeout"),
                   {config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
                    config.limit("recovery.silence_timeout")}};
-    // A pattern with a mistake finds no first step either, so only silence for that long counts as a hang.
+    // If steps are read from logs or event files, a wrong pattern would never find the first step. So a
+    // missing first step counts as a hang only if there is also no output for start_timeout.
     if (!timing.limits.silence &&
         (!config.list("metrics.from_log").empty() || config.has("metrics.from_tensorboard")))
       timing.limits.silence = timing.limits.start;
@@ -46,8 +48,8 @@ struct Timing {
   // A peer that has been silent for this long has missed a heartbeat.
   Duration late() const { return tick() * 3 / 2; }
 
-  // These three expire in this order. So a worker that is cut off kills its ranks before the coordinator or
-  // the supervisor gives it up, and before another attempt can start.
+  // These three expire in this order. So a disconnected worker kills its ranks before the coordinator or the
+  // supervisor declares it lost, and before another attempt can start.
   Duration worker_lease() const { return heartbeat - tick(); }
   Duration worker_timeout() const { return heartbeat; }
   Duration coordinator_timeout() const { return heartbeat * 3 / 2; }

@@ -8,17 +8,17 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 
-// What a cluster has to offer.
+// The partitions, nodes and settings of a cluster.
 namespace run::slurm {
 
-// Nodes that are alike.
+// A group of nodes with the same CPUs, memory and GPUs.
 struct NodeKind {
   int64_t count = 0;
   int64_t cpus = 0;
   int64_t memory = 0;                   // bytes
   std::map<std::string, int64_t> gpus;  // by type, which may be empty
 
-  // Of the type, or of any.
+  // Counts the GPUs of the given type, or all of them.
   int64_t gpu_count(const std::optional<std::string>& type = std::nullopt) const;
 };
 
@@ -35,18 +35,19 @@ struct Partition {
   std::string describe() const;
 };
 
-// The lines that our formats asked for, which start with |, split into at most `count` fields.
+// Splits the lines that start with | into `count` fields each, and skips all other lines. Our sinfo and
+// squeue formats start with |. The last field may contain more of them.
 std::vector<Strings> rows_in(const std::string& output, size_t count);
 
 // sinfo's format for read_partitions.
 constexpr const char* kPartitionFormat = "|%P|%a|%l|%s|%D|%c|%m|%G";
 std::vector<Partition> read_partitions(const std::string& sinfo);
 
-// The most tasks that one job array may have, by the lines of `scontrol show config`. 0 if there are no
-// arrays.
+// The maximum number of tasks in a job array, according to the output of `scontrol show config`. It is 0 if
+// arrays are disabled.
 int64_t read_array_limit(const std::string& settings);
 
-// The value of one such line, or of a line of slurm.conf; empty if there is none.
+// The value of a setting in that output or in slurm.conf; empty if it is not there.
 std::string setting_in(const std::string& settings, std::string_view name);
 
 }  // namespace run::slurm

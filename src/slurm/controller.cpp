@@ -5,22 +5,20 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-
 #include "base/error.hpp"
 #include "base/process.hpp"
 
 namespace run::slurm {
 namespace {
 
-// The library takes only plain numbers, and talks only to this cluster.
+// libslurm accepts only numeric job ids, and talks only to the local cluster.
 std::optional<uint32_t> number_of(const Job& job) {
   const auto number = parse_count(job.id);
   return job.cluster.empty() && number <= UINT32_MAX ? number : std::nullopt;
 }
 
-// These formats put their separator after the field. The last three fields may hold any printable text.
+// In squeue's -O format, the separator follows the field. The last three fields may hold any printable text,
+// so a control character separates them.
 constexpr const char* kJobFields =
     "JobArrayID:|,State:|,RestartCnt:|,Requeue:|,TimeLimit:|,StartTime:|,EndTime:|,PreemptTime:|,NodeList:|,"
     "Reason:|,Command:\x1f,Comment:\x1f,STDOUT:";
@@ -43,7 +41,8 @@ Queue read_queue(const std::string& output) {
 
 }  // namespace
 
-// A flag such as SIGNALING or RESIZING hides RUNNING, and Slurm keeps adding them.
+// This lists the states that are not running, because squeue shows flags such as SIGNALING or RESIZING
+// instead of RUNNING, and new versions of Slurm add more flags.
 bool JobState::is_running() const {
   return is_alive() &&
          !has({"PENDING", "CONFIGURING", "COMPLETING", "STAGE_OUT", "SPECIAL_EXIT", "RESV_DEL_HOLD"}, name) &&
@@ -51,10 +50,9 @@ bool JobState::is_running() const {
 }
 
 bool JobState::is_alive() const {
-  constexpr auto kEnded =
-      std::to_array<std::string_view>({"", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL",
-                                       "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"});
-  return std::ranges::find(kEnded, name) == kEnded.end();
+  return !has({"", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL",
+               "DEADLINE", "OUT_OF_MEMORY"},
+              name);
 }
 
 Controller::Controller(Env env, int cancel_fd, Duration timeout)
@@ -70,7 +68,7 @@ Controller::Controller(Env env, int cancel_fd, Duration timeout)
 bool Controller::is_own(const std::string& cluster) const {
   if (cluster.empty()) return true;
   if (!own_cluster_) {
-    // Where the file can be found, it saves a question.
+    // Reading slurm.conf, if it is there, saves a request to the controller.
     const std::string file = lookup(env_, "SLURM_CONF").value_or("/etc/slurm/slurm.conf");
     if (lower(setting_in(tail_of(file, 0, size_t{1} << 20), "ClusterName")) == cluster)
       return own_cluster_.emplace(cluster) == cluster;
@@ -103,7 +101,7 @@ Strings Controller::accounts() const {
 }
 
 std::string Controller::command(Strings argv, const std::string& cluster) const {
-  // Naming a cluster needs the accounting database, which our own does without.
+  // --clusters needs the accounting database, so it is passed only for other clusters.
   if (!is_own(cluster)) argv.insert(argv.begin() + 1, "--clusters=" + cluster);
   Output output = capture(argv, env_, timeout_, cancel_fd_);
   // When Slurm ends a job, its signal may reach our children too.
@@ -146,7 +144,8 @@ Placement Controller::placement(const Job& job) const {
       rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%D|%n|%x|%P|%f"}, job.cluster), 5);
   if (rows.empty()) throw Error("Slurm does not know job " + job.id);
   Strings lists;
-  const char* format = rows[0][4] == "(null)" ? "|%N|%G" : "|%N|%G %f";  // features count under a constraint
+  // Node features matter only if the job has a constraint.
+  const char* format = rows[0][4] == "(null)" ? "|%N|%G" : "|%N|%G %f";
   for (const Strings& row : rows_in(command({"sinfo", "-h", "-p", rows[0][3], "-o", format}, job.cluster), 2))
     lists.push_back(row[0]);
   return {static_cast<int>(parse_count(rows[0][0]).value_or(0)), rows[0][1], rows[0][2], lists};

@@ -17,7 +17,7 @@ struct JobState {
 
   int restarts = 0;
   bool may_requeue = false;
-  std::optional<int64_t> start_time;  // these three in epoch seconds
+  std::optional<int64_t> start_time;  // this and the next two are in epoch seconds
   std::optional<int64_t> end_time;
   std::optional<int64_t> preempt_time;
   std::string nodes;  // a host list
@@ -27,11 +27,11 @@ struct JobState {
 
   // Whether it holds its nodes, and is not being ended.
   bool is_running() const;
-  // Whether the job runs, or may yet.
+  // Whether the job is running, or may still run.
   bool is_alive() const;
 };
 
-// By job id, with each task of an array by itself.
+// Maps job ids to their states. Each task of an array has its own entry.
 using Queue = std::map<std::string, JobState>;
 
 // Where a job may run. The lists are host lists.
@@ -42,19 +42,19 @@ struct Placement {
   Strings kinds;  // the partition's nodes, in groups that the job cannot tell apart
 };
 
-// Asks and tells Slurm's controller, through libslurm where that works and else through Slurm's commands.
-// Every call throws an Error with Slurm's own words if it fails.
+// Sends requests to Slurm's controller, through libslurm where possible and otherwise through Slurm's
+// commands. If a call fails, it throws an Error with Slurm's message.
 class Controller {
  public:
-  // A command under way is given up after `timeout`, or once `cancel_fd` is readable.
+  // A running command is killed after `timeout`, or once `cancel_fd` is readable.
   explicit Controller(Env env, int cancel_fd = -1, Duration timeout = std::chrono::seconds(60));
 
   JobState state(const Job& job) const;
 
-  // All that Slurm remembers of these users' jobs, in one question.
+  // Returns all of these users' jobs that Slurm still knows, with one request.
   Queue queue(const std::vector<uid_t>& users, const std::string& cluster = "") const;
 
-  // Whether that is the cluster which commands go to by default.
+  // Whether this is the cluster that Slurm's commands use by default.
   bool is_own(const std::string& cluster) const;
 
   std::vector<Partition> partitions(const std::string& cluster = "") const;
@@ -63,21 +63,21 @@ class Controller {
   // The user's accounts, with the default one first.
   Strings accounts() const;
 
-  // When the job's time is up, in epoch seconds; nothing if never.
+  // When the job reaches its time limit, in epoch seconds; nothing if it has no limit.
   std::optional<int64_t> end_time(const Job& job) const;
 
   Placement placement(const Job& job) const;
 
-  // With `only_if_running`, a job that has been cancelled in the meantime is left so.
+  // With `only_if_running`, a job that was cancelled in the meantime stays cancelled.
   void requeue(const Job& job, bool only_if_running) const;
-  // `setting` is one of scontrol's, such as Requeue=1.
+  // `setting` is an argument of `scontrol update`, such as Requeue=1.
   void update(const Job& job, const std::string& setting) const;
   void signal_script(const Job& job, int signal) const;
-  // An id like "1234.0" names one step.
+  // An id like "1234.0" names one job step.
   void signal_steps(const Job& job, int signal) const;
   void cancel(const Job& job) const;
   void cancel(const Strings& ids, const std::string& cluster) const;
-  // Not for a task of an array: Slurm 22.05 would cancel all the tasks that are pending.
+  // Do not use this for a task of an array: Slurm 22.05 would cancel all of the array's pending tasks.
   void cancel_if_pending(const Job& job) const;
 
  private:

@@ -27,10 +27,10 @@ struct StepId {
   uint32_t step_id = kNoValue;
 };
 
-// The library, ready for use. Lives only in the child.
-class Loaded {
+// The loaded and initialised library. It exists only in the child process.
+class LoadedLibrary {
  public:
-  explicit Loaded(const Strings& candidates) {
+  explicit LoadedLibrary(const Strings& candidates) {
     for (const std::string& name : candidates) {
       // Global, because Slurm's plugins look for the library's symbols.
       if (handle_ == nullptr) handle_ = dlopen(name.c_str(), RTLD_LAZY | RTLD_GLOBAL);
@@ -62,14 +62,14 @@ class Loaded {
   long version_ = 0;
 };
 
-using Call = std::function<std::optional<int64_t>(const Loaded&)>;
+using Call = std::function<std::optional<int64_t>(const LoadedLibrary&)>;
 
-// Only a printed answer counts: the library may end the child with any status.
+// The child prints its result, because the library may exit with any status, including 0.
 std::optional<int64_t> in_child(const Strings& candidates, Duration timeout, const Call& call) {
   if (candidates.empty()) return std::nullopt;
   const Output output = capture_call(
       [&] {
-        const auto result = call(Loaded(candidates));
+        const auto result = call(LoadedLibrary(candidates));
         if (result) write_stdout(fmt::format("\n{}", *result));
         return result ? 0 : kExitFailed;
       },
@@ -77,7 +77,14 @@ std::optional<int64_t> in_child(const Strings& candidates, Duration timeout, con
   return output.exit.ok() ? parse_count(split(output.out, '\n').back()) : std::nullopt;
 }
 
-std::optional<int64_t> succeeded(bool ok) { return ok ? std::optional<int64_t>(0) : std::nullopt; }
+// For a libslurm function that has no result except success or failure.
+template <typename... Args>
+bool succeeds_in_child(const Strings& candidates, Duration timeout, const char* name, Args... args) {
+  const Call call = [&](const LoadedLibrary& slurm) {
+    return slurm.call(name, args...) ? std::optional<int64_t>(0) : std::nullopt;
+  };
+  return in_child(candidates, timeout, call).has_value();
+}
 
 }  // namespace
 
@@ -86,7 +93,8 @@ Library::Library(const Env& env, Duration timeout) : timeout_(timeout) {
     if (*named != "none") candidates_ = {*named};
     return;
   }
-  // The one that belongs to the commands on PATH comes first, since it is sure to suit the controller.
+  // The library that is installed with the sbatch on PATH comes first, since it is sure to match the
+  // controller.
   if (const auto sbatch = find_program("sbatch", env)) {
     for (const char* lib : {"lib64", "lib"}) {
       const fs::path path = fs::canonical(*sbatch).parent_path().parent_path() / lib / "libslurm.so";
@@ -99,11 +107,11 @@ Library::Library(const Env& env, Duration timeout) : timeout_(timeout) {
 
 std::optional<int64_t> Library::version() const {
   return in_child(candidates_, timeout_,
-                  [](const Loaded& slurm) { return std::optional<int64_t>(slurm.version()); });
+                  [](const LoadedLibrary& slurm) { return std::optional<int64_t>(slurm.version()); });
 }
 
 std::optional<int64_t> Library::end_time(uint32_t job) const {
-  return in_child(candidates_, timeout_, [&](const Loaded& slurm) -> std::optional<int64_t> {
+  return in_child(candidates_, timeout_, [&](const LoadedLibrary& slurm) -> std::optional<int64_t> {
     time_t end = 0;
     if (!slurm.call("slurm_get_end_time", job, &end) || end <= 0) return std::nullopt;
     return end;
@@ -112,17 +120,12 @@ std::optional<int64_t> Library::end_time(uint32_t job) const {
 
 bool Library::requeue(uint32_t job, bool only_if_running) const {
   constexpr uint32_t kJobRunning = 1;
-  const Call call = [&](const Loaded& slurm) {
-    return succeeded(slurm.call("slurm_requeue", job, only_if_running ? kJobRunning : 0));
-  };
-  return in_child(candidates_, timeout_, call).has_value();
+  return succeeds_in_child(candidates_, timeout_, "slurm_requeue", job, only_if_running ? kJobRunning : 0);
 }
 
 bool Library::kill(uint32_t job, int signal) const {
-  const Call call = [&](const Loaded& slurm) {
-    return succeeded(slurm.call("slurm_kill_job", job, static_cast<uint16_t>(signal), uint16_t{0}));
-  };
-  return in_child(candidates_, timeout_, call).has_value();
+  return succeeds_in_child(candidates_, timeout_, "slurm_kill_job", job, static_cast<uint16_t>(signal),
+                           uint16_t{0});
 }
 
 }  // namespace run::slurm

@@ -9,12 +9,14 @@
 
 namespace run::slurm {
 
-// The calls of libslurm that need no struct layout. Each loads the library in a short-lived child, since
-// it may exit or hang when it cannot find its configuration, and caches end times for a minute.
-// Each returns nothing, or false, if the library is missing, of an unknown version, or fails.
+// The libslurm calls that do not depend on a struct layout. Each one loads the library in a short-lived child
+// process, because the library may exit or hang when it cannot find its configuration, and because it caches
+// end times for a minute. Each returns nothing or false if the library is missing, has an unknown version, or
+// fails.
 class Library {
  public:
-  // RUN_LIBSLURM names the file to load, or is "none". Else it is looked for beside sbatch and by its name.
+  // RUN_LIBSLURM names the file to load, or is "none". If it is not set, the library is searched for next to
+  // sbatch, and then on the system's library path.
   explicit Library(const Env& env, Duration timeout = std::chrono::seconds(15));
 
   const Strings& candidates() const { return candidates_; }

@@ -21,16 +21,17 @@ constexpr const char* kAskLess = "ask for less in [resources], or change slurm.p
 
 constexpr auto kReasons = std::to_array<KnownReason>({
     {"Priority", "jobs of higher priority are ahead of it"},
-    {"Resources", "it is next in line, and waits for nodes to come free"},
-    {"BeginTime", "it may not start yet, as for a short while after a requeue"},
+    {"Resources", "it is next in line, and waits for free nodes"},
+    {"BeginTime", "it may not start yet, which is normal for a short time after a requeue"},
     {"DependencyNeverSatisfied", "a job that it depends on did not end as required", "cancel it", true},
     {"Dependency", "it waits for another job to end"},
-    {"JobArrayTaskLimit", "it waits its turn under slurm.max_parallel"},
-    {"JobHeldUser", "you are holding it", "let it go with scontrol release"},
+    {"JobArrayTaskLimit", "it waits for other points to end, because of slurm.max_parallel"},
+    {"JobHeldUser", "you are holding it", "release it with scontrol release"},
     {"JobHeldAdmin", "an administrator is holding it", "ask the cluster's support"},
-    {"JobHoldMaxRequeue", "Slurm holds it after too many failed starts", "let it go with scontrol release"},
-    {"launch failed requeued held", "Slurm holds it after a failed start", "let it go with scontrol release"},
-    {"ReqNodeNotAvail, Reserved for maintenance", "it could not end before the next maintenance",
+    {"JobHoldMaxRequeue", "Slurm holds it after too many failed starts", "release it with scontrol release"},
+    {"launch failed requeued held", "Slurm holds it after a failed start",
+     "release it with scontrol release"},
+    {"ReqNodeNotAvail, Reserved for maintenance", "its time limit reaches into the next maintenance",
      "a shorter resources.time may let it start sooner"},
     {"ReqNodeNotAvail", "nodes that it needs are down, drained or reserved"},
     {"Nodes required for job are DOWN",
@@ -57,8 +58,8 @@ constexpr auto kReasons = std::to_array<KnownReason>({
     {"QOSNotAllowed", "its QOS may not be used here", "change slurm.qos or slurm.partition", true},
 });
 
-std::string_view limited_thing(const std::string& reason) {
-  constexpr auto kThings =
+std::string_view limited_resource(const std::string& reason) {
+  constexpr auto kResources =
       std::to_array<std::pair<std::string_view, std::string_view>>({{"Wall", "time"},
                                                                     {"GRES", "GPUs"},
                                                                     {"Cpu", "CPUs"},
@@ -68,25 +69,26 @@ std::string_view limited_thing(const std::string& reason) {
                                                                     {"Node", "nodes"},
                                                                     {"Job", "jobs"}});
   const auto* found =
-      std::ranges::find_if(kThings, [&](const auto& one) { return contains(reason, one.first); });
-  return found != kThings.end() ? found->second : "resources";
+      std::ranges::find_if(kResources, [&](const auto& one) { return contains(reason, one.first); });
+  return found != kResources.end() ? found->second : "resources";
 }
 
-// There are some hundred of these, all named on one pattern.
+// Slurm has about a hundred reasons for QOS and account limits, and their names follow one pattern.
 Explanation explain_limit(const std::string& reason) {
   const char* owner = reason.starts_with("Assoc") ? "account" : "QOS";
-  const std::string_view thing = limited_thing(reason);
+  const std::string_view resource = limited_resource(reason);
   if (reason.starts_with("QOSMin"))
-    return {fmt::format("it asks for less than its QOS's minimum of {}", thing),
+    return {fmt::format("it asks for less than its QOS's minimum of {}", resource),
             "ask for more, or change slurm.qos", true};
   if (contains(reason, "PerJob") || contains(reason, "PerNode")) {
-    return {fmt::format("it is over its {}'s limit on {} for one job", owner, thing),
+    return {fmt::format("it is over its {}'s limit on {} for one job", owner, resource),
             "ask for less in [resources], or change slurm.qos or slurm.account", true};
   }
   if (contains(reason, "Minutes") && !contains(reason, "RunMinutes"))
     return {fmt::format("its {} has too little allowance left", owner),
             "lower resources.time, or ask for more allowance"};
-  return {fmt::format("with the jobs that are running, it would be over its {}'s limit on {}", owner, thing)};
+  return {
+      fmt::format("with the jobs that are running, it would be over its {}'s limit on {}", owner, resource)};
 }
 
 }  // namespace
@@ -97,7 +99,7 @@ Explanation explain_reason(const std::string& reason) {
   }
   if (reason.starts_with("Assoc") || reason.starts_with("QOS") || reason.starts_with("Max"))
     return explain_limit(reason);
-  return {reason.empty() || reason == "None" ? "Slurm has yet to look at it" : "Slurm keeps it waiting"};
+  return {reason.empty() || reason == "None" ? "Slurm has not considered it yet" : "Slurm keeps it waiting"};
 }
 
 }  // namespace run::slurm

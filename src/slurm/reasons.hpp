@@ -4,14 +4,14 @@
 
 namespace run::slurm {
 
-// Why a job waits, for people.
+// Why a job is pending, in words for the user.
 struct Explanation {
   std::string words;
-  std::string remedy;             // empty if waiting is all there is to do
-  bool is_unschedulable = false;  // it will not start as it is
+  std::string remedy;             // empty if the user can only wait
+  bool is_unschedulable = false;  // the job will never start unless something is changed
 };
 
-// For one of squeue's reasons, such as Priority or QOSMaxWallDurationPerJobLimit.
+// Explains one of squeue's reasons, such as Priority or QOSMaxWallDurationPerJobLimit.
 Explanation explain_reason(const std::string& reason);
 
 }  // namespace run::slurm

@@ -1,7 +1,5 @@
 #include "slurm/sbatch.hpp"
 
-#include <algorithm>
-#include <array>
 #include <set>
 
 #include "base/error.hpp"
@@ -12,8 +10,8 @@ namespace {
 // sbatch retries a busy controller for about two minutes by itself.
 constexpr Duration kTimeout = std::chrono::minutes(5);
 
-// "1234" or "1234;cluster", alone on its line, or "Submitted batch job 1234 on cluster c2" from a wrapper
-// that drops --parsable.
+// Parses "1234" or "1234;cluster". It also accepts "Submitted batch job 1234 on cluster c2", which a wrapper
+// prints if it drops --parsable.
 std::optional<Job> job_in(std::string_view line) {
   constexpr std::string_view kSentence = "Submitted batch job ";
   const size_t at = line.find(kSentence);
@@ -28,7 +26,8 @@ std::optional<Job> job_in(std::string_view line) {
   return Job{parts.front(), parts.size() == 2 ? parts.back() : ""};
 }
 
-// Failures on the way to or from the controller, which may have acted on the request.
+// Whether the message shows a communication failure, after which the controller may still have accepted the
+// job.
 bool lost_in_transit(const std::string& message) {
   return contains_any(lower(message), {"timed out", "timeout", "zero bytes", "connection reset",
                                        "broken pipe", "receive failure", "send failure", "shutdown failure",
@@ -54,8 +53,7 @@ Answer read_answer(const Output& sbatch) {
   Strings rest;
   std::set<std::string> ids;
   for (const std::string& line : split(sbatch.out, '\n')) {
-    const auto job = job_in(line);
-    if (job) {
+    if (const auto job = job_in(line)) {
       ids.insert(job->id);
       answer.job = job;
     } else if (!trim(line).empty()) {
@@ -67,8 +65,9 @@ Answer read_answer(const Output& sbatch) {
   if (ids.size() > 1 || !sbatch.exit.ok()) answer.job.reset();
   answer.refused = ids.empty() && sbatch.exit.status != 0 && !lost_in_transit(answer.message);
   if (!answer.job && answer.message.empty()) {
-    answer.message = sbatch.timed_out ? "sbatch did not answer"
-                                      : "sbatch " + sbatch.exit.describe() + " and named no single job";
+    answer.message = sbatch.timed_out
+                         ? "sbatch did not answer"
+                         : "sbatch " + sbatch.exit.describe() + " and did not print exactly one job id";
   }
   return answer;
 }
@@ -78,20 +77,19 @@ bool is_unreachable(const Answer& answer) {
 }
 
 Env submission_env(Env env, const Strings& options) {
-  constexpr auto kKept =
-      std::to_array<std::string_view>({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"});
+  const Strings kept{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"};
   // Outside a job, a SLURM_* variable is the user's or the site's setting.
   if (env.contains("SLURM_JOB_ID") || env.contains("SLURM_JOBID")) {
     std::erase_if(env, [&](const auto& entry) {
       const std::string& name = entry.first;
       const bool slurm =
           name.starts_with("SLURM_") || name.starts_with("SRUN_") || name.starts_with("SLURMD_");
-      return slurm && std::ranges::find(kKept, name) == kKept.end();
+      return slurm && !has(kept, name);
     });
     for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"})
       env.erase(name);
   }
-  // These would change what a run is, whatever the script says.
+  // These variables would change how the run works, whatever the script says.
   for (const char* name : {"SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR", "SLURM_MEM_PER_CPU",
                            "SLURM_MEM_PER_GPU", "SLURM_MEM_PER_NODE"}) {
     env.erase(name);
@@ -108,7 +106,7 @@ Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings opt
   try {
     return read_answer(capture(options, env, kTimeout, cancel_fd));
   } catch (const Error& error) {
-    return {.refused = true, .message = error.what()};  // it never started
+    return {.refused = true, .message = error.what()};  // sbatch never started
   }
 }
 

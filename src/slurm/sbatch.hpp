@@ -9,7 +9,7 @@
 
 namespace run::slurm {
 
-// What came of a submission. With no job and no refusal it is unclear: Slurm may have taken the job.
+// The result of a submission. If there is no job and no refusal, Slurm may or may not have accepted the job.
 struct Answer {
   std::optional<Job> job;
   bool refused = false;
@@ -18,17 +18,17 @@ struct Answer {
 
 Answer read_answer(const Output& sbatch);
 
-// Whether a refusal is for want of a controller, and says nothing about the job.
+// Whether sbatch failed because it could not reach a controller, which says nothing about the job.
 bool is_unreachable(const Answer& answer);
 
-// The environment to submit from: without what an outer job left behind, and without the SBATCH_*
-// variables that would beat one of the script's options, given by their long names.
+// Returns the environment for sbatch. It removes the variables of an enclosing job, and the SBATCH_*
+// variables that would override the script's `options`, which are given by their long names.
 Env submission_env(Env env, const Strings& options);
 
-// Gives up, with an unclear answer, once `cancel_fd` is readable.
+// Once `cancel_fd` is readable, it stops waiting and returns an answer with no job and no refusal.
 Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings options = {});
 
-// Asks whether Slurm would take the job. The answer names none.
+// Asks whether Slurm would accept the job, without submitting it.
 Answer test_submit(const fs::path& script, const Env& env, Strings options = {});
 
 }  // namespace run::slurm

@@ -20,7 +20,7 @@ Json line_of(std::string_view name, const Json& fields) {
   return line;
 }
 
-// Tries once more if there is a reserve to give up.
+// If the write fails, this deletes the reserve file (see `reserve_space`) and tries once more.
 template <typename Write>
 auto with_reserve(const fs::path& file, const Write& write) {
   try {
@@ -48,7 +48,7 @@ std::optional<JsonLog> claim_file(const fs::path& path, const Json& line) {
   return JsonLog(path);
 }
 
-Json signed_event(std::string_view name, Json fields) {
+Json line_with_process(std::string_view name, Json fields) {
   const Process self = Process::self();
   fields.update({{"host", self.host}, {"pid", self.pid}, {"stamp", self.stamp}});
   return line_of(name, fields);
@@ -58,8 +58,9 @@ Json signed_event(std::string_view name, Json fields) {
 
 std::optional<LaunchLog> LaunchLog::claim(const RunFolder& folder, int number, bool local,
                                           const Strings& argv, bool follows) {
-  auto log = claim_file(event_file(folder, "launch", number),
-                        signed_event("launched", {{"local", local}, {"argv", argv}, {"follows", follows}}));
+  auto log =
+      claim_file(event_file(folder, "launch", number),
+                 line_with_process("launched", {{"local", local}, {"argv", argv}, {"follows", follows}}));
   return log ? std::optional(LaunchLog(log->path(), number)) : std::nullopt;
 }
 
@@ -94,19 +95,19 @@ std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const Histo
   const int number = history.next_attempt();
   const CheckpointProgress newest = progress.value_or(CheckpointProgress{});
   auto log = claim_file(event_file(folder, "attempt", number),
-                        signed_event("started", {{"launch", history.launch_number()},
-                                                 {"job_id", or_null(allocation.job_id)},
-                                                 {"cluster", allocation.cluster},
-                                                 {"batch", allocation.batch},
-                                                 {"life", allocation.life},
-                                                 {"node", allocation.node},
-                                                 {"since", allocation.since},
-                                                 {"gpus", or_null(allocation.gpus)},
-                                                 {"supervised", progress.has_value()},
-                                                 {"checkpoint_step", or_null(newest.step)},
-                                                 {"checkpoint_time", or_null(newest.file_time)},
-                                                 {"checkpoint_file", newest.file},
-                                                 {"checkpoint_hash", newest.file_hash}}));
+                        line_with_process("started", {{"launch", history.launch_number()},
+                                                      {"job_id", or_null(allocation.job_id)},
+                                                      {"cluster", allocation.cluster},
+                                                      {"batch", allocation.batch},
+                                                      {"life", allocation.life},
+                                                      {"node", allocation.node},
+                                                      {"since", allocation.since},
+                                                      {"gpus", or_null(allocation.gpus)},
+                                                      {"supervised", progress.has_value()},
+                                                      {"checkpoint_step", or_null(newest.step)},
+                                                      {"checkpoint_time", or_null(newest.file_time)},
+                                                      {"checkpoint_file", newest.file},
+                                                      {"checkpoint_hash", newest.file_hash}}));
   return log ? std::optional(AttemptLog(std::move(*log), number)) : std::nullopt;
 }
 
@@ -221,7 +222,7 @@ void CoordinatorLog::checkpoint(int64_t step, bool advanced) {
 }
 
 void record_request(const RunFolder& folder, const Request& request) {
-  const Json line = signed_event(
+  const Json line = line_with_process(
       "requested",
       {{"cancel", request.cancel}, {"launch", request.launch}, {"job_id", or_null(request.job_id)}});
   for (int number = 0; !claim_file(event_file(folder, "request", number), line);) ++number;
@@ -231,7 +232,7 @@ void reserve_space(const RunFolder& folder) {
   constexpr size_t kBytes = size_t{64} << 10;
   const Fd file(
       open((folder.events() / kReserve).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kFileMode));
-  if (file) write_all(file.get(), random_hex(kBytes / 2));  // zeros might take no space
+  if (file) write_all(file.get(), random_hex(kBytes / 2));  // a file system might compress zeros
 }
 
 void release_space(const RunFolder& folder) { unlink((folder.events() / kReserve).c_str()); }

@@ -5,15 +5,15 @@
 #include "store/history.hpp"
 #include "store/json_log.hpp"
 
-// Writing a run's history. Each file in events/ has one writer, and creating the file claims its number.
-// Once a file is there, a failure to write to it is only a warning: a full disk must not stop whoever is
+// Writes a run's events. Each file in events/ has one writer, which claims the file's number by creating it.
+// Once the file exists, a failed write is only a warning, because a full disk must not stop a process that is
 // about to end the ranks.
 namespace run::store {
 
-// launch-N.jsonl, by a submit, a resume, or the supervisor that submits a follow-up job.
+// Writes launch-N.jsonl, for a submit, a resume, or a supervisor that submits a follow-up job.
 class LaunchLog {
  public:
-  // Nothing if another process has taken that number.
+  // Returns nothing if another process has taken that number.
   static std::optional<LaunchLog> claim(const RunFolder& folder, int number, bool local, const Strings& argv,
                                         bool follows = false);
 
@@ -29,7 +29,7 @@ class LaunchLog {
   LaunchLog(fs::path path, int number) : path_(std::move(path)), number_(number) {}
   void add(std::string_view name, const Json& fields);
 
-  fs::path path_;  // not kept open, since a sweep has thousands
+  fs::path path_;  // the file is not kept open, since a sweep has thousands of them
   int number_;
 };
 
@@ -48,18 +48,18 @@ struct Allocation {
 struct Event {
   std::string name;
   Json fields = Json::object();
-  bool is_urgent = true;  // so it is synced to the disk at once
+  bool is_urgent = true;  // an urgent event is synced to the disk at once
 };
 
 namespace event {
-// The supervisor's.
+// Written by the supervisor.
 Event time_limit(std::optional<int64_t> start_time, int64_t end_time);
 Event alive();
 Event stopping(const Fault& reason);
 Event needs_new_job_step();
 Event ended(Outcome outcome, const std::string& detail);
 Event decided(const Verdict& verdict);
-// The coordinator's.
+// Written by the coordinator.
 Event leading(uint32_t job_step);
 Event arrived(int workers, const std::string& master_addr, int master_port);
 Event began();
@@ -68,23 +68,23 @@ Event progress(int64_t first, int64_t step);
 Event last_step(int64_t step);
 Event rewrote_once();
 Event overdue();
-// Of both.
+// Written by both.
 Event fault(const Fault& fault);
 Event lost(const std::string& host);
 }  // namespace event
 
-// attempt-N.jsonl, by the supervisor; or rescue-N.jsonl, by whoever takes over from a supervisor that is
-// gone.
+// Writes attempt-N.jsonl for the supervisor, or rescue-N.jsonl for the process that takes over from a lost
+// supervisor.
 class AttemptLog {
  public:
-  // Takes the number after the history's last. Nothing if another process has. Only a supervisor
-  // gives `progress`.
+  // Claims the next attempt number. Returns nothing if another process was faster. Only a supervisor passes
+  // `progress`.
   static std::optional<AttemptLog> claim(const RunFolder& folder, const History& history,
                                          const Allocation& allocation,
                                          const std::optional<CheckpointProgress>& progress = {});
-  // Nothing if another process has begun to take the attempt over.
+  // Returns nothing if another process has already begun to take the attempt over.
   static std::optional<AttemptLog> claim_takeover(const RunFolder& folder, int number, const Fault& fault);
-  // For the supervisor of a later allocation, by when any other writer is gone.
+  // Only the supervisor of a later allocation may call this, because any other writer is gone by then.
   static AttemptLog reopen_takeover(const RunFolder& folder, int number);
 
   int number() const { return number_; }
@@ -96,12 +96,12 @@ class AttemptLog {
   int number_;
 };
 
-// lead-N.jsonl, by that attempt's coordinator. Several threads may write to it.
+// Writes lead-N.jsonl for the coordinator of attempt N. Several threads may use it.
 class CoordinatorLog {
  public:
   CoordinatorLog(const RunFolder& folder, int attempt) : path_(event_file(folder, "lead", attempt)) {}
 
-  // Throws an Error if the file cannot be made. The first event opens it too, but only warns.
+  // Throws an Error if the file cannot be created. `add` also opens the file, but only warns if that fails.
   void open();
   void add(Event event);
   void sync();
@@ -118,16 +118,16 @@ class CoordinatorLog {
   fs::path path_;
   std::recursive_mutex mutex_;
   std::optional<JsonLog> log_;
-  // The last step and the step of a divergence are repeated with the progress, for readers of only the file's
-  // end.
+  // Each progress event repeats the planned last step and the step at which the loss diverged, because some
+  // readers read only the end of the file.
   Json repeated_ = Json::object();
 };
 
-// request-N.jsonl, by `run stop` or `run cancel`.
+// Writes request-N.jsonl, for `run stop` or `run cancel`.
 void record_request(const RunFolder& folder, const Request& request);
 
-// Holds back a little disk space, which is given up when an event cannot be written. So a run can still say
-// that the disk is full.
+// Reserves a little disk space, which is freed when an event cannot be written. This lets a run record that
+// the disk is full.
 void reserve_space(const RunFolder& folder);
 void release_space(const RunFolder& folder);
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <unordered_set>
 
 #include "base/error.hpp"
@@ -28,7 +29,7 @@ bool is_run(const fs::path& dir) { return is_file(RunFolder{dir}.info()); }
 
 bool is_readable(const fs::path& dir) { return is_dir(dir) && access(dir.c_str(), R_OK | X_OK) == 0; }
 
-// The whole folders named like PREFIX3, lowest number first.
+// Returns the complete run or sweep folders with names like PREFIX3, lowest number first.
 Paths numbered_in(const fs::path& parent, const Strings& names, std::string_view prefix) {
   std::vector<std::pair<int64_t, const std::string*>> numbered;
   for (const std::string& name : names) {
@@ -53,7 +54,7 @@ Target target_at(const fs::path& dir) {
   return target;
 }
 
-// What the word could mean in one root, apart from a job id.
+// Returns the run or sweep that `wanted` names in this root. It does not look for job ids.
 std::optional<fs::path> named_in(const fs::path& root, const std::string& wanted) {
   fs::path dir = root / wanted;
   if (is_run_or_sweep(dir)) return dir;
@@ -75,10 +76,10 @@ bool was_in_array(const History& history, const std::string& array) {
   return had_job(history, [&](const std::string& id) { return id.starts_with(array + "_"); });
 }
 
-// The most recently launched, of all or of those that had the given job.
+// Returns the most recently launched run or sweep. With `job_id`, it considers only those that had this job.
 std::optional<Target> latest(const Paths& roots, const std::optional<std::string>& job_id) {
   struct Candidate {
-    double changed;  // a launch adds a file to events/, so none is later than this
+    double changed;  // each launch adds a file to events/, so no launch is later than this
     const RunFolder* run;
     const Target* target;
   };
@@ -111,7 +112,7 @@ std::optional<Target> latest(const Paths& roots, const std::optional<std::string
     found = by_own_id ? Target{{*run}} : *target;
     found_time = history.launch_time();
   }
-  // A sweep may have several arrays.
+  // A sweep may have several job arrays, so keep only the points of this one.
   if (job_id && found && found->sweep)
     std::erase_if(found->runs,
                   [&](const RunFolder& run) { return !was_in_array(read_history(run), *job_id); });
@@ -156,15 +157,13 @@ void remember_root(const fs::path& root, const Env& env) {
 }
 
 std::vector<fs::path> known_roots(const Env& env) {
-  Strings written = remembered_roots(env);
-  written.emplace_back("runs");
-  Paths roots;
-  for (const std::string& root : written) {
-    if (is_readable(root)) roots.push_back(fs::canonical(root));
+  Strings listed = remembered_roots(env);
+  listed.emplace_back("runs");
+  std::set<fs::path> roots;
+  for (const std::string& root : listed) {
+    if (is_readable(root)) roots.insert(fs::canonical(root));
   }
-  std::ranges::sort(roots);
-  roots.erase(std::ranges::unique(roots).begin(), roots.end());
-  return roots;
+  return {roots.begin(), roots.end()};
 }
 
 std::vector<Target> targets_of_name(const fs::path& dir) {

@@ -19,21 +19,22 @@ struct Target {
   const fs::path& dir() const { return sweep ? sweep->dir : runs.front().dir; }
 };
 
-// Adds the root to the user's list, so that its runs are found from any folder. The list is only a
-// help: a failure to write it is ignored, and it may be deleted.
+// Adds the root to the user's list of roots, so that its runs are found from any folder. The list is only a
+// convenience: a failure to write it is ignored, and the user may delete it.
 void remember_root(const fs::path& root, const Env& env);
 
-// ./runs and the remembered roots, as far as they can be read; each once.
+// Returns ./runs and the remembered roots, without duplicates and without those that cannot be read.
 std::vector<fs::path> known_roots(const Env& env);
 
-// What a folder, "name/run_3", "name/sweep_2", "name", a job id or "last" stands for. Throws a UsageError.
+// Looks up a folder, "name/run_3", "name/sweep_2", "name", a job id or "last". Throws a UsageError if there
+// is no single match.
 Target find_target(const std::string& wanted, const Env& env);
 
-// Every run and sweep in a root, or in its folder for one name. What cannot be read earns a warning.
+// List the runs and sweeps in ROOT, or in ROOT/NAME. They warn about any that cannot be read.
 std::vector<Target> targets_in_root(const fs::path& root);
 std::vector<Target> targets_of_name(const fs::path& dir);
 
-// Each once.
+// Returns the runs of all the targets, without duplicates.
 std::vector<RunFolder> runs_of(const std::vector<Target>& targets);
 
 bool is_run_or_sweep(const fs::path& dir);

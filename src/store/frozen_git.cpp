@@ -7,8 +7,8 @@
 namespace run::store {
 namespace {
 
-// Without the original's settings, git would know no remote, and would judge line ends and filters
-// differently.
+// The config includes that of the original repository. Otherwise git would know no remote, and would handle
+// line endings and filters differently.
 std::string frozen_config(const fs::path& original, bool uses_sha256) {
   const std::string path =
       replace_all(replace_all((original / "config").native(), "\\", "\\\\"), "\"", "\\\"");
@@ -16,7 +16,7 @@ std::string frozen_config(const fs::path& original, bool uses_sha256) {
                      uses_sha256 ? 1 : 0, uses_sha256 ? "[extensions]\nobjectformat = sha256\n" : "");
 }
 
-// A pattern such as data/ ignores a folder, but not a link to it.
+// The links need their own patterns, because a pattern such as data/ ignores a folder but not a link to it.
 std::string excludes_for(const Strings& links) {
   std::string text;
   for (const std::string& link : links) {

@@ -5,10 +5,10 @@
 
 namespace run::store {
 
-// Gives the copy of a work tree a .git that stays at the tree's present commit, with its branches and tags,
-// so that a program which asks git about its code learns what it was submitted from. The repository borrows
-// the tree's objects, and so takes next to no space. `links` are the copy's links to ignored or large files.
-// A tree without a commit gets none.
+// Gives the copy of a work tree a .git that is fixed at the tree's current commit, branches and tags. A
+// program that asks git about its code then sees the state at the time of the submit. The new repository
+// shares the objects of the original, so it takes almost no space. `links` are the copy's links to ignored or
+// large files. If the tree has no commit, the copy gets no .git.
 void freeze_repository(const fs::path& tree, const fs::path& copy, const Strings& links, const Env& env);
 
 }  // namespace run::store

@@ -6,8 +6,8 @@
 namespace run::store {
 namespace {
 
-// The entries that a git command prints, with -z, for the tree less `skipped`.
-Strings ask_git(const fs::path& tree, const fs::path& skipped, const Env& env, Strings arguments) {
+// Runs a git command with -z on everything in the tree except `skipped`, and returns the entries it prints.
+Strings git_entries(const fs::path& tree, const fs::path& skipped, const Env& env, Strings arguments) {
   arguments.emplace_back("-z");
   if (skipped != tree && is_within(skipped, tree))
     arguments.insert(arguments.end(),
@@ -22,7 +22,7 @@ Strings ask_git(const fs::path& tree, const fs::path& skipped, const Env& env, S
 }  // namespace
 
 Output run_git(const fs::path& tree, const Strings& arguments, Env env) {
-  // Set in git's hooks, these would point every command at the outer repository.
+  // Inside a git hook these variables are set, and would point every command at the hook's repository.
   for (const char* name : {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}) env.erase(name);
   Strings argv{"git", "--no-optional-locks", "-C", tree};
   argv.insert(argv.end(), arguments.begin(), arguments.end());
@@ -42,7 +42,7 @@ std::optional<fs::path> find_project(const fs::path& dir, const Env& env) {
 }
 
 GitFiles list_git_files(const fs::path& tree, const fs::path& skipped, const Env& env) {
-  const auto list = [&](const Strings& arguments) { return ask_git(tree, skipped, env, arguments); };
+  const auto list = [&](const Strings& arguments) { return git_entries(tree, skipped, env, arguments); };
   GitFiles files{list({"ls-files", "--cached"}), list({"ls-files", "--others", "--exclude-standard"}),
                  list({"ls-files", "--others", "--exclude-standard", "--directory"}),
                  list({"ls-files", "--others", "--exclude-standard", "--directory", "--ignored"})};
@@ -56,8 +56,8 @@ Json git_state(const fs::path& dir, const fs::path& skipped, const Env& env) {
   if (!tree) return nullptr;
   try {
     Json state{{"commit", nullptr}, {"dirty", false}};
-    for (const std::string& entry :
-         ask_git(*tree, skipped, env, {"status", "--porcelain=v2", "--branch", "--untracked-files=normal"})) {
+    for (const std::string& entry : git_entries(
+             *tree, skipped, env, {"status", "--porcelain=v2", "--branch", "--untracked-files=normal"})) {
       if (entry.starts_with(kCommit) && !entry.ends_with("(initial)"))
         state["commit"] = entry.substr(kCommit.size());
       if (!entry.starts_with('#')) state["dirty"] = true;

@@ -19,7 +19,7 @@ struct Digest {
 
 std::string hash_bytes(std::string_view bytes);
 
-// Of at most `limit` bytes from `offset` on.
+// Hashes at most `limit` bytes, starting at `offset`.
 Digest hash_file(const fs::path& path, uint64_t offset = 0,
                  uint64_t limit = std::numeric_limits<uint64_t>::max());
 

@@ -29,11 +29,12 @@ std::optional<State> Attempt::final_state() const {
 }
 
 const Fault* Attempt::first_cause() const {
-  // A stop takes a moment to be understood, and Slurm's signals may kill in that time.
-  constexpr double kMoment = 1;
+  // It takes a moment to recognise a stop, and Slurm's signals may kill a rank during that time.
+  constexpr double kStopDelaySeconds = 1;
   const bool fault_first =
-      fault && (!stop || (fault->cause != cause::kInterrupted && fault->time + kMoment < stop->time) ||
-                (fault->cause == cause::kNodeLost && has({cause::kRequeued, cause::kNodeLost}, stop->cause)));
+      fault &&
+      (!stop || (fault->cause != cause::kInterrupted && fault->time + kStopDelaySeconds < stop->time) ||
+       (fault->cause == cause::kNodeLost && has({cause::kRequeued, cause::kNodeLost}, stop->cause)));
   if (fault_first) return &*fault;
   return stop ? &*stop : nullptr;
 }
@@ -101,16 +102,16 @@ bool History::has_had_checkpoint_file() const {
 
 int64_t History::lost_steps() const {
   int64_t lost = 0;
-  std::optional<int64_t> taken_up;  // by the next attempt that got so far
+  std::optional<int64_t> next_start;  // the start step of the next attempt that has one
   for (const Attempt& attempt : attempts | std::views::reverse) {
-    std::optional<int64_t> kept = taken_up;
+    std::optional<int64_t> kept = next_start;
     const bool over = attempt.outcome || &attempt != &attempts.back();
     if (!kept && over && attempt.asked_for_checkpoint)
       kept = attempt.saved_step ? attempt.saved_step : attempt.start_step();
     const auto reached = std::max(attempt.last_step, attempt.saved_step);
     if (kept && reached && attempt.outcome != Outcome::kCompleted)
       lost += std::max<int64_t>(0, *reached - *kept);
-    if (attempt.start_step()) taken_up = attempt.start_step();
+    if (attempt.start_step()) next_start = attempt.start_step();
   }
   return lost;
 }

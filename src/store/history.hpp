@@ -10,7 +10,7 @@
 #include "base/fault.hpp"
 #include "store/run_folder.hpp"
 
-// What a run's events add up to.
+// The history of a run, as it is rebuilt from the files in events/.
 namespace run::store {
 
 constexpr int kEventFormat = 1;
@@ -21,7 +21,7 @@ struct Process {
   std::string stamp;
 
   static Process self();
-  bool runs_here() const;  // on this machine, now
+  bool runs_here() const;  // whether the process is alive on this machine
 };
 
 enum class Outcome : uint8_t { kCompleted, kFailed, kInterrupted };
@@ -47,23 +47,23 @@ struct Launch {
   bool refused = false;
   std::optional<std::string> job_id;
   std::string cluster;
-  bool follows = false;  // it stands in for a requeue
+  bool follows = false;  // it is a follow-up job, submitted instead of a requeue
   std::string refusal;
   Strings after;             // the folders of the runs that must complete first
-  bool in_line = false;      // in the foreground, after other points of its sweep
-  std::string array_script;  // if it is a task of an array
+  bool in_line = false;      // it runs in the foreground, after other points of its sweep
+  std::string array_script;  // set if the launch is a task of a job array
   int64_t array_task = 0;
-  std::string array_id;  // the run id that the array's job carries: that of its first point
+  std::string array_id;  // the run id on the array's job, which is that of its first point
 };
 
 // The newest checkpoint of a run at some moment. Two of these show whether an attempt made progress.
 struct CheckpointProgress {
-  std::optional<int64_t> step;  // of the newest in checkpoints/
+  std::optional<int64_t> step;  // of the newest checkpoint in checkpoints/
 
   // The newest match of recovery.checkpoint_glob.
   std::optional<double> file_time;
   std::string file;
-  std::string file_hash;  // empty if it is too large to read for this
+  std::string file_hash;  // empty if the file is too large to hash quickly
 };
 
 // A file or folder that recovery.checkpoint_glob matches.
@@ -81,10 +81,10 @@ struct PassedOver {
   std::string kept_as;  // if it was moved or copied
 };
 
-// What follows an attempt.
+// The decision about what happens after an attempt.
 struct Verdict {
   Action action = Action::kEnd;
-  State state = State::kFailed;  // of the run, from then on
+  State state = State::kFailed;  // the state of the run from then on
   std::string reason;
 };
 
@@ -96,16 +96,16 @@ struct Attempt {
   Process process;
   std::optional<std::string> job_id;
   std::string cluster;
-  bool batch = false;           // the job is the run's own, not an allocation that it was started in
-  bool supervised = false;      // so a verdict follows its end
+  bool batch = false;           // the run has its own batch job, and is not in a user's allocation
+  bool supervised = false;      // it has a supervisor, which records a verdict after its end
   int life = 0;                 // how often Slurm had requeued the job
   std::string node;             // Slurm's name for the supervisor's host
-  CheckpointProgress progress;  // at its start
+  CheckpointProgress progress;  // at the start of the attempt
   double since = 0;             // when its supervisor's script began; 0 if that is not known
-  std::optional<int64_t> gpus;  // that its allocation was to have
+  std::optional<int64_t> gpus;  // the number that was requested for its allocation
 
   std::optional<int64_t> job_start;  // by the controller's clock
-  std::optional<uint32_t> step;      // Slurm's
+  std::optional<uint32_t> step;      // the id of the job step
   bool began = false;                // the ranks were started
   bool uses_client = false;
   bool asked_for_checkpoint = false;
@@ -113,27 +113,27 @@ struct Attempt {
   int64_t resumed_sequence = 0;                      // that checkpoint's place in the order of commits
   std::optional<std::vector<CheckpointFile>> files;  // all matches of the pattern at its start, newest first
   std::optional<CheckpointFile> resumed_file;
-  bool fell_back = false;  // to a file that was not the newest
+  bool fell_back = false;  // it resumed from a file that was not the newest
   std::vector<PassedOver> passed_over;
-  bool started_over = false;             // from the beginning, although the run has had a checkpoint
+  bool started_over = false;             // it started from scratch, although the run had a checkpoint
   bool advanced = false;                 // its latest checkpoint holds training that no earlier one had
   bool rewrote_once = false;             // it rewrote `resumed_file` only once, early on, and then failed
   std::optional<int64_t> diverged_step;  // the loss has not been finite since this step
   std::optional<int64_t> first_step;
   std::optional<int64_t> last_step;
-  std::optional<int64_t> planned_last_step;  // where the program has said that training will end
+  std::optional<int64_t> planned_last_step;  // the last step, as announced by the program
   std::optional<int64_t> saved_step;
   std::vector<std::pair<int64_t, double>> saves;  // step and time; see Depth
   std::optional<double> began_time;
   std::optional<double> first_step_time;
 
-  std::optional<Fault> fault;  // the first
+  std::optional<Fault> fault;  // the first fault
   std::optional<Fault> stop;   // why it was told to end
   bool overdue = false;        // it did not stop in time, and was killed
-  // It was restarted in place and failed before its first step, which a new job step may mend.
+  // It was restarted in place and failed before its first training step. A new job step may fix that.
   bool needs_new_job_step = false;
-  bool was_taken_over = false;  // from a supervisor that was gone
-  Strings lost;                 // hosts
+  bool was_taken_over = false;  // another process took over from its lost supervisor
+  Strings lost;                 // the hosts that were lost
   std::optional<Outcome> outcome;
   std::string detail;
   std::optional<Verdict> verdict;
@@ -143,15 +143,15 @@ struct Attempt {
   std::optional<State> final_state() const;
   // The fault or the stop, whichever came first; null if there was neither.
   const Fault* first_cause() const;
-  // The fault, if the attempt ended of it and it counts against the run.
+  // The fault, if it ended the attempt and counts as a failure of the run; otherwise null.
   const Fault* failure() const;
   bool ended_by_user() const;
-  // Such as by a preemption or at the time limit, which is an ordinary event and no fault.
+  // Whether it stopped in time when told to, such as for a preemption or the time limit. That is not a fault.
   bool was_stopped_in_order() const {
     return stop && first_cause() == &*stop && stop->cause != cause::kNodeLost && !overdue;
   }
   bool shares_allocation(const Attempt& other) const { return job_id == other.job_id && life == other.life; }
-  // The step that it took up from.
+  // The training step that it started from.
   std::optional<int64_t> start_step() const;
 };
 
@@ -181,13 +181,14 @@ struct History {
   // When the run was last started; 0 if never.
   double launch_time() const;
 
-  // The newest attempt that ended early, other than at the user's wish if there is one; else null.
+  // The newest attempt that ended early, or null. An attempt that the user stopped is returned only if there
+  // is no other.
   const Attempt* last_troubled() const;
 
-  // The attempts since someone last started the run. Its budgets count these.
+  // The attempts since the user last submitted or resumed the run. The restart limits count only these.
   std::span<const Attempt> attempts_since_resume() const;
 
-  // Whether recovery.checkpoint_glob has ever had a whole match.
+  // Whether recovery.checkpoint_glob has ever matched a complete checkpoint.
   bool has_had_checkpoint_file() const;
 
   // The steps that were trained, and then had to be trained again.
@@ -195,17 +196,17 @@ struct History {
   double seconds_used() const;
 };
 
-// A day of training leaves about a thousand events of progress and saves, so most readers skip those between
-// the first and the last.
+// A day of training writes about a thousand progress and checkpoint events, so most readers skip all but the
+// first and the last of them.
 enum class Depth : uint8_t {
-  kLatest,  // only the end of the newest attempt: enough for where the run stands
+  kLatest,  // only the end of the newest attempt, which is enough for the run's status
   kUsual,
   kEverySave,
 };
 
 History read_history(const RunFolder& folder, Depth depth = Depth::kUsual);
 
-// For a process that reads a history again after each attempt. It reads only the newest attempts anew, so
+// Serves a process that reads the history after each attempt. It reads only the newest attempts again, so
 // that many restarts do not take quadratic time.
 class HistoryCache {
  public:
@@ -215,12 +216,12 @@ class HistoryCache {
   History history_;
 };
 
-// Adds one line of an attempt's files to what is known of it.
+// Updates the attempt with one line of its event files.
 void apply_event(Attempt& attempt, const std::string& name, const Json& line);
 
 std::vector<Request> read_requests(const RunFolder& folder);
 
-// The request that holds for this launch and job. A cancel beats a stop.
+// The request that applies to this launch and job. A cancel has priority over a stop.
 std::optional<Request> request_for(const std::vector<Request>& requests, int launch,
                                    const std::optional<std::string>& job_id);
 

@@ -43,7 +43,7 @@ bool FolderWatch::holds_run() {
 
 Fault folder_moved(const RunFolder& folder) {
   return {.cause = cause::kMoved,
-          .detail = fmt::format("the run folder {} was moved or deleted while the run was going",
+          .detail = fmt::format("the run folder {} was moved or deleted while the run was active",
                                 folder.dir.string()),
           .hint = "if it was moved, give its new path to `run resume`"};
 }

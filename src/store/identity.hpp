@@ -6,7 +6,8 @@
 #include "base/fault.hpp"
 #include "store/history.hpp"
 
-// A run is known by its id. Its path may come to hold another run, or none, while its job is still alive.
+// A run is identified by its id, not by its path. While its job is alive, the user may move or delete the
+// folder, and another run may take the same path.
 namespace run::store {
 
 // One attempt of one run.
@@ -14,7 +15,7 @@ struct AttemptRef {
   RunFolder folder;
   std::string run_id;
   int number = 0;
-  std::shared_ptr<HistoryCache> history;  // where the process has one
+  std::shared_ptr<HistoryCache> history;  // may be null
 };
 
 History read_history(const AttemptRef& attempt);
@@ -22,13 +23,14 @@ History read_history(const AttemptRef& attempt);
 // Returns nothing if run.json cannot be read, so that such a run can still be shown and stopped.
 std::optional<std::string> find_run_id(const RunFolder& folder);
 
-// False if the folder is gone or holds another run. A failure to read it proves neither, and gives true.
+// Returns false if the folder is gone or holds another run. If run.json cannot be read, it returns true,
+// because that proves neither.
 bool holds_run(const RunFolder& folder, const std::string& run_id);
 
 // Throws an Error if the folder is gone or holds another run.
 void check_holds_run(const RunFolder& folder, const std::string& run_id);
 
-// Answers `holds_run` over and over, for the cost of one stat while run.json stays as it is.
+// Checks `holds_run` repeatedly. While run.json does not change, each check costs one stat call.
 class FolderWatch {
  public:
   FolderWatch(RunFolder folder, std::string run_id)
@@ -42,10 +44,10 @@ class FolderWatch {
   std::optional<fs::file_time_type> confirmed_;  // when the run.json that had our id was written
 };
 
-// Why a job ends when `holds_run` is false.
+// The fault to report when `holds_run` is false.
 Fault folder_moved(const RunFolder& folder);
 
-// Throws an Error unless the attempt may still write: its folder holds its run, and it has no successor.
+// Throws an Error if the folder no longer holds the attempt's run, or if a later attempt has begun.
 void check_may_write(const AttemptRef& attempt);
 
 }  // namespace run::store

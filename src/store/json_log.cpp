@@ -10,12 +10,12 @@ JsonLog::JsonLog(fs::path path) : path_(std::move(path)), file_(open_for_append(
   const off_t size = size_of(file_);
   char last = '\n';
   if (size > 0) read_at(file_, size - 1, &last, 1);
-  torn_ = last != '\n';
+  line_is_incomplete_ = last != '\n';
 }
 
 void JsonLog::append(const Json& line) {
-  torn_ = !write_all(file_.get(), (torn_ ? "\n" : "") + to_line(line) + "\n");
-  if (torn_) throw_errno("cannot write " + path_.string());
+  line_is_incomplete_ = !write_all(file_.get(), (line_is_incomplete_ ? "\n" : "") + to_line(line) + "\n");
+  if (line_is_incomplete_) throw_errno("cannot write " + path_.string());
 }
 
 void JsonLog::sync() const {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "base/files.hpp"
 #include "base/json.hpp"
 
@@ -10,7 +8,7 @@ namespace run::store {
 // An append-only file of JSON Lines. It has one writer at a time: NFS has no atomic append.
 class JsonLog {
  public:
-  // Starts on a new line if a crash tore the last one.
+  // Starts on a new line if a crash left the last line incomplete.
   explicit JsonLog(fs::path path);
 
   const fs::path& path() const { return path_; }
@@ -20,7 +18,7 @@ class JsonLog {
  private:
   fs::path path_;
   Fd file_;
-  bool torn_ = false;
+  bool line_is_incomplete_ = false;
 };
 
 }  // namespace run::store

@@ -8,7 +8,7 @@
 // The programs that a run keeps in its bin folder, so that no upgrade can change them.
 namespace run::store {
 
-// Makes bin/NAME a copy of the program. If the peer has an equal copy, the two share its disk space.
+// Copies the program to bin/NAME. If the run `peer` has an identical copy, it makes a hard link to that.
 void keep_program(const RunFolder& folder, const fs::path& source, const std::string& name,
                   const std::optional<RunFolder>& peer = std::nullopt);
 

@@ -1,4 +1,4 @@
-// Reading the files of events/ into a History.
+// Reads the files of events/ into a History.
 
 #include <algorithm>
 #include <array>
@@ -120,7 +120,7 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
     attempt.verdict = {enum_named<Action>(kActionNames, line.at("action")).value_or(Action::kEnd),
                        enum_named<State>(kStateNames, line.at("state")).value_or(State::kFailed),
                        line.at("reason")};
-    return;  // it may come long after the attempt
+    return;  // a verdict may come long after the attempt, so it must not move `last_time`
   } else if (name == "stopping") {
     const double since = attempt.stop ? attempt.stop->time : line.at("time").get<double>();
     attempt.stop = line.get<Fault>();
@@ -130,7 +130,8 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
   } else if (name == "lost") {
     attempt.lost.push_back(line.at("host"));
   } else if (name == "found_dead") {
-    // Whoever could still reach Slurm knows better than a coordinator that was cut off.
+    // This replaces any earlier fault: a process that could still reach Slurm knows more than a coordinator
+    // that was cut off.
     attempt.fault = line.get<Fault>();
     attempt.lost = attempt.fault->blame == Blame::kNode ? Strings{attempt.fault->host} : Strings();
     attempt.was_taken_over = true;
@@ -144,12 +145,12 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
 
 std::vector<std::string_view> lines_to_replay(std::string_view text, bool every_save) {
   std::vector<std::string_view> lines;
-  std::array<size_t, 2> counts{};  // of progress and of saves
+  std::array<size_t, 2> counts{};  // index 0 is for progress events, and 1 for checkpoint events
   std::array<size_t, 2> latest{};
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(text.size(), line.size() + 1));
-    // It follows the format and the time.
+    // The event's name is the third field, after the format and the time.
     const std::string_view event = line.substr(std::min(line.size(), line.find(',', line.find(',') + 1)));
     const bool is_save = !every_save && event.starts_with(R"(,"event":"checkpoint")");
     if ((is_save || event.starts_with(R"(,"event":"progress")")) && line.ends_with('}')) {
@@ -165,15 +166,15 @@ std::vector<std::string_view> lines_to_replay(std::string_view text, bool every_
   return lines;
 }
 
-// Unknown events and fields are passed over, so that later versions can add some.
+// Unknown events and fields are ignored, so that later versions can add some.
 template <typename Subject>
 void replay(const fs::path& path, Subject& subject, Depth depth = Depth::kUsual) {
-  constexpr size_t kRoomForAFault = size_t{12} << 10;
+  constexpr size_t kTailBytes = size_t{12} << 10;  // enough for a fault event
   const std::string contents =
-      depth == Depth::kLatest ? tail_of(path, 0, kRoomForAFault) : read_file_if_there(path).value_or("");
+      depth == Depth::kLatest ? tail_of(path, 0, kTailBytes) : read_file_if_there(path).value_or("");
   for (const std::string_view text : lines_to_replay(contents, depth == Depth::kEverySave)) {
     const Json line = parse_json(text);
-    if (!line.is_object()) continue;  // a crash has torn it
+    if (!line.is_object()) continue;  // a crash left the line incomplete
     try {
       if (line.at("format") > kEventFormat) {
         throw UsageError(path.string() + " was written by a later version of run", "use that version");
@@ -232,7 +233,7 @@ std::vector<Request> read_requests(const RunFolder& folder) {
 }
 
 bool is_superseded(const RunFolder& folder, int attempt) {
-  // A listing, since NFS remembers for a while that a name was missing.
+  // This lists the folder instead of testing one name, because NFS caches that a name was missing.
   const std::vector<int> numbers = numbers_of(list_dir(folder.events()), "attempt");
   return !numbers.empty() && numbers.back() > attempt;
 }

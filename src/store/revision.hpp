@@ -6,8 +6,8 @@
 
 namespace run::store {
 
-// The changes that a resume makes to a run folder. What they replace is kept beside it, as NAME.before-N.
-// Unless the revision is kept, everything is put back.
+// Tracks the changes that a resume makes to a run folder. Each replaced file or folder is backed up as
+// NAME.before-N. The destructor restores the backups unless `keep` was called.
 class Revision {
  public:
   static constexpr const char* kMark = ".before-";
@@ -17,11 +17,11 @@ class Revision {
   Revision& operator=(const Revision&) = delete;
   ~Revision();
 
-  // Moves a folder out of the way, for the caller to make a new one. Returns where it went.
+  // Renames a folder so that the caller can create a new one, and returns the new name.
   fs::path set_aside(const fs::path& dir);
 
-  // Saves a file's contents, for the caller to replace them. `lasting` is false for one that can be made
-  // again.
+  // Backs up a file that the caller is about to replace. If `lasting` is false, `keep` deletes the backup,
+  // which suits a file that can be generated again.
   void save(const fs::path& file, bool lasting = true);
 
   void keep();
@@ -29,7 +29,7 @@ class Revision {
  private:
   struct Change {
     fs::path path;
-    fs::path backup;  // not there if the path was not
+    fs::path backup;  // does not exist if `path` did not exist
     bool lasting;
   };
   fs::path backup_of(const fs::path& path) const;

@@ -32,6 +32,13 @@ std::optional<int64_t> number_after(std::string_view prefix, std::string_view na
   return number < INT64_MAX / 2 ? number : std::nullopt;
 }
 
+void check_format(const fs::path& dir, int format, int supported, const std::string& hint) {
+  if (format <= supported) return;
+  throw UsageError(fmt::format("{} has format {}, but this version of run reads only formats up to {}",
+                               dir.string(), format, supported),
+                   hint);
+}
+
 void lay_out(const RunFolder& folder) {
   for (const fs::path& dir : {folder.dir, folder.events(), folder.logs()}) create_dir(dir);
 }
@@ -75,7 +82,7 @@ void NewRun::claim(const fs::path& parent, std::string_view prefix) {
       folder_.dir = numbered(highest);
       return;
     } catch (const Error&) {
-      // Another submit that gave up may just have removed an empty parent.
+      // A concurrent submit that failed may just have removed an empty parent folder, so try again.
       if (tries_left == 0) throw;
     }
   }

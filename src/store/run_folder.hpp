@@ -14,7 +14,7 @@ constexpr const char* kSweepFile = "sweep.json";
 // The TensorBoard files that `run` writes start with this, and those of a program do not.
 constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.attempt-";
 
-// Names everything in a run folder.
+// The paths of everything in a run folder.
 struct RunFolder {
   fs::path dir;
 
@@ -42,7 +42,7 @@ struct RunFolder {
 
   static std::string attempt_file(int attempt) { return "attempt-" + std::to_string(attempt) + ".json"; }
 
-  bool is_point() const;  // of a sweep
+  bool is_point() const;  // whether the run is a point of a sweep
   fs::path root() const;
   std::string label() const;  // "gpt/run_3", or "gpt/sweep_2/run_3"
 };
@@ -50,14 +50,17 @@ struct RunFolder {
 // The number in a name like "run_3".
 std::optional<int64_t> number_after(std::string_view prefix, std::string_view name);
 
-// Makes events/ and logs/.
+// Throws a UsageError if the run or sweep in `dir` has a newer format than this version can read.
+void check_format(const fs::path& dir, int format, int supported, const std::string& hint);
+
+// Creates the folder, with events/ and logs/.
 void lay_out(const RunFolder& folder);
 
-// The folder of a run or a sweep, in the making. Unless kept, it is removed again, with the parents made for
-// it.
+// The folder of a run or a sweep that is being created. Unless `keep` is called, the destructor removes it
+// and any parent folders that were created for it.
 class NewRun {
  public:
-  // Takes the next free number in root/name. Callers at the same moment get different ones.
+  // Takes the next free number in root/name. Concurrent callers get different numbers.
   NewRun(const fs::path& root, const std::string& name, std::string_view prefix = kRunPrefix);
   NewRun(const NewRun&) = delete;
   NewRun& operator=(const NewRun&) = delete;
@@ -66,7 +69,7 @@ class NewRun {
   const RunFolder& folder() const { return folder_; }
   void keep(bool kept = true) { kept_ = kept; }
 
-  // The newest of this name and kind before ours.
+  // The newest earlier run or sweep with the same name and prefix.
   const std::optional<RunFolder>& previous() const { return previous_; }
 
  private:
@@ -80,7 +83,7 @@ class NewRun {
   bool kept_ = false;
 };
 
-// Throws unless the folder is ours: what it holds will run as us.
+// Throws unless the current user owns the folder, because the programs in it will run as that user.
 void check_owned(const RunFolder& folder);
 
 }  // namespace run::store

@@ -14,8 +14,8 @@ namespace {
 
 constexpr size_t kRunIdBytes = 8;
 
-// A run.json without an id gets one from what never changes about the run. The points of a sweep were
-// created at the same moment, so their names tell them apart.
+// If run.json has no id, the id is derived from fields that never change. The points of a sweep have the same
+// creation time, so their folder names are included.
 std::string derived_id(const RunFolder& folder, const RunInfo& info) {
   const std::string point = folder.is_point() ? folder.dir.filename().string() : "";
   return hash_bytes(fmt::format("{} {} {}", info.created, info.host, point)).substr(0, 2 * kRunIdBytes);
@@ -60,11 +60,8 @@ RunInfo read_info(const RunFolder& folder) {
   }
   try {
     const Json json = parse_json(*text);
-    if (const int format = json.at("format"); format > kFolderFormat) {
-      throw UsageError(fmt::format("{} has format {}, and this run reads up to {}", folder.dir.string(),
-                                   format, kFolderFormat),
-                       "use a later version, such as " + folder.program("run").string());
-    }
+    check_format(folder.dir, json.at("format"), kFolderFormat,
+                 "use a later version, such as " + folder.program("run").string());
     RunInfo info{json.at("name"), json.at("created"), json.at("host"), json.at("cwd").get<std::string>(),
                  json.at("argv")};
     const auto id = find_field<std::string>(json, "run_id");

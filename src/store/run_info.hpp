@@ -21,11 +21,11 @@ struct RunInfo {
   Json git;  // {"commit", "dirty"}, or null
   Json versions;
   std::optional<fs::path> snapshot_of;  // the tree that code/ is a copy of; it holds cwd
-  Strings links;                        // what code/ has only links to
+  Strings links;                        // the paths in code/ that are links, not copies
   std::optional<std::string> program;   // the first word of run.command, if bin/own/ has a copy of it
   std::string run_id;
 
-  // For a run that this process is making.
+  // Describes a run that this process is creating.
   static RunInfo now(const std::string& name, const Strings& argv);
 
   // Where the run's programs start.
@@ -36,10 +36,10 @@ struct RunInfo {
 
 std::string new_run_id();
 
-// Writing run.json marks the folder as whole.
+// run.json is written last, and marks the folder as complete.
 void write_info(const RunFolder& folder, const RunInfo& info);
 
-// Throws a UsageError if this is no run folder, or one of a later format.
+// Throws a UsageError if this is not a run folder, or if it has a newer format.
 RunInfo read_info(const RunFolder& folder);
 
 }  // namespace run::store

@@ -18,7 +18,7 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 using Length = std::array<char, 8>;
 
-// 0 for an unknown type.
+// Returns 0 for an unknown type.
 uint64_t element_bits(const std::string& dtype) {
   static const std::map<std::string, uint64_t> kBits{
       {"F64", 64},    {"F32", 32},    {"F16", 16},    {"BF16", 16},   {"C64", 64},
@@ -70,20 +70,20 @@ SafetensorsLayout lay_out_safetensors(const std::vector<std::pair<std::string, T
   return layout;
 }
 
-// Opening a pipe would wait.
+// Without O_NONBLOCK, opening a named pipe would block.
 SafetensorsReader::SafetensorsReader(fs::path path)
     : path_(std::move(path)), file_(open_file(path_, O_RDONLY | O_NONBLOCK)) {
-  if (!is_file(path_)) damaged("it is no plain file");
+  if (!is_file(path_)) throw_invalid("it is not a regular file");
   const auto file_size = static_cast<uint64_t>(size_of(file_));
   Length prefix{};
-  if (read_at(file_, 0, prefix.data(), prefix.size()) != prefix.size()) damaged("it is too short");
+  if (read_at(file_, 0, prefix.data(), prefix.size()) != prefix.size()) throw_invalid("it is too short");
   const std::string_view start(prefix.data(), prefix.size());
   const auto length = std::bit_cast<uint64_t>(prefix);
   if (length > kMaxHeaderBytes && start.starts_with("PK\3\4"))
-    damaged("it is a zip archive, as torch.save writes; save it with safetensors.torch.save_file");
-  if (start == "version ") damaged("it is text, perhaps a pointer of Git LFS");
-  if (length > file_size - prefix.size()) damaged("its header is longer than the file");
-  if (length > kMaxHeaderBytes) damaged("its header is longer than the format allows");
+    throw_invalid("it is a zip archive, as torch.save writes; save it with safetensors.torch.save_file");
+  if (start == "version ") throw_invalid("it is text, perhaps a Git LFS pointer");
+  if (length > file_size - prefix.size()) throw_invalid("its header is longer than the file");
+  if (length > kMaxHeaderBytes) throw_invalid("its header is longer than the format allows");
   data_start_ = prefix.size() + length;
   read_header();
   check_ranges(file_size - data_start_);
@@ -91,31 +91,30 @@ SafetensorsReader::SafetensorsReader(fs::path path)
 
 void SafetensorsReader::read_header() {
   uint64_t offset = sizeof(Length);
-  const auto more = [&] {
-    std::string piece(std::min<uint64_t>(data_start_ - offset, 65536), ' ');
-    piece.resize(read_at(file_, static_cast<off_t>(offset), piece.data(), piece.size()));
-    offset += piece.size();
-    return piece;
+  const auto read_chunk = [&] {
+    std::string chunk(std::min<uint64_t>(data_start_ - offset, 65536), ' ');
+    chunk.resize(read_at(file_, static_cast<off_t>(offset), chunk.data(), chunk.size()));
+    offset += chunk.size();
+    return chunk;
   };
   try {
-    SafetensorsHeader header = parse_safetensors_header(more);
-    metadata_ = std::move(header.metadata);
-    tensors_ = std::move(header.tensors);
-    ranges_ = std::move(header.ranges);
+    header_ = parse_safetensors_header(read_chunk);
   } catch (const Error& error) {
-    damaged(error.what());
+    throw_invalid(error.what());
   }
 }
 
 // The tensors must fill the rest of the file, without a gap or an overlap.
 void SafetensorsReader::check_ranges(uint64_t data_size) const {
   std::vector<std::pair<uint64_t, uint64_t>> sorted;
-  for (const auto& [name, range] : ranges_) {
-    const TensorInfo& info = tensors_.at(name);
+  for (const auto& [name, range] : header_.ranges) {
+    const TensorInfo& info = header_.tensors.at(name);
     if (element_bits(info.dtype) == 0)
-      damaged(shown_name(name) + " has the unknown type '" + shown_name(info.dtype) + "'");
-    if (range.end > data_size) damaged(shown_name(name) + " lies outside the file, which may be cut short");
-    if (info.byte_size() != range.size()) damaged(shown_name(name) + " does not fit its type and shape");
+      throw_invalid(shown_name(name) + " has the unknown type '" + shown_name(info.dtype) + "'");
+    if (range.end > data_size)
+      throw_invalid(shown_name(name) + " lies outside the file, which may be cut short");
+    if (info.byte_size() != range.size())
+      throw_invalid(shown_name(name) + " does not fit its type and shape");
     sorted.emplace_back(range.begin, range.end);
   }
   std::ranges::sort(sorted);
@@ -123,19 +122,20 @@ void SafetensorsReader::check_ranges(uint64_t data_size) const {
   uint64_t filled = 0;
   for (const auto& [begin, end] : sorted) {
     if (begin != filled)
-      damaged(begin < filled ? "its tensors overlap" : "it has bytes that belong to no tensor");
+      throw_invalid(begin < filled ? "its tensors overlap" : "it has bytes that belong to no tensor");
     filled = end;
   }
 }
 
 void SafetensorsReader::read(const std::string& name, std::span<char> buffer) const {
-  const ByteRange& range = ranges_.at(name);
+  const ByteRange& range = header_.ranges.at(name);
   if (buffer.size() != range.size()) throw Error("the buffer for tensor " + name + " has the wrong size");
   const auto offset = static_cast<off_t>(data_start_ + range.begin);
-  if (read_at(file_, offset, buffer.data(), buffer.size()) != buffer.size()) damaged("it was cut short");
+  if (read_at(file_, offset, buffer.data(), buffer.size()) != buffer.size())
+    throw_invalid("it was cut short");
 }
 
-void SafetensorsReader::damaged(const std::string& problem) const {
+void SafetensorsReader::throw_invalid(const std::string& problem) const {
   throw Error(path_.string() + " is not a valid safetensors file: " + problem, "copy or save it again");
 }
 

@@ -15,21 +15,21 @@ namespace {
 constexpr size_t kMaxEntries = 250'000;
 constexpr size_t kMaxNumbers = 2'000'000;  // in all shapes together
 
-// The header as a stream for the parser. It is read piece by piece, so a huge one takes no more memory.
+// Gives the parser the header as a stream. It is read in chunks, so a huge header takes no extra memory.
 // NOLINTBEGIN(readability-identifier-naming): RapidJSON names the methods.
-class Pieces : public std::streambuf {
+class ChunkedInput : public std::streambuf {
  public:
-  explicit Pieces(std::function<std::string()> more) : more_(std::move(more)) {}
+  explicit ChunkedInput(std::function<std::string()> read_chunk) : read_chunk_(std::move(read_chunk)) {}
 
  private:
   int_type underflow() override {
-    piece_ = more_();
-    setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
-    return piece_.empty() ? traits_type::eof() : traits_type::to_int_type(piece_.front());
+    chunk_ = read_chunk_();
+    setg(chunk_.data(), chunk_.data(), chunk_.data() + chunk_.size());
+    return chunk_.empty() ? traits_type::eof() : traits_type::to_int_type(chunk_.front());
   }
 
-  std::function<std::string()> more_;
-  std::string piece_;
+  std::function<std::string()> read_chunk_;
+  std::string chunk_;
 };
 
 // {"NAME": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}, "__metadata__": {"KEY": "text"}}
@@ -82,7 +82,7 @@ class Parser : public JsonHandler<Parser> {
   bool expect(bool holds) const {
     if (holds) return true;
     throw Error(name_.empty() ? "its header is not a table of tensors"
-                              : "the entry of " + shown_name(name_) + " is not as the format has it");
+                              : "the entry of " + shown_name(name_) + " is malformed");
   }
 
   void add_tensor() {
@@ -105,10 +105,10 @@ class Parser : public JsonHandler<Parser> {
 
 }  // namespace
 
-SafetensorsHeader parse_safetensors_header(const std::function<std::string()>& more) {
-  Pieces pieces(more);
-  std::istream stream(&pieces);
-  stream.exceptions(std::ios::badbit);  // passes on what `more` throws
+SafetensorsHeader parse_safetensors_header(const std::function<std::string()>& read_chunk) {
+  ChunkedInput chunks(read_chunk);
+  std::istream stream(&chunks);
+  stream.exceptions(std::ios::badbit);  // rethrows any exception from `read_chunk`
   rapidjson::IStreamWrapper input(stream);
   Parser parser;
   if (!parse_json_tokens(input, parser)) throw Error("its header is not JSON");

@@ -8,17 +8,11 @@ namespace run::store {
 
 constexpr const char* kSafetensorsMetadata = "__metadata__";
 
-struct SafetensorsHeader {
-  Metadata metadata;
-  std::map<std::string, TensorInfo> tensors;
-  std::map<std::string, ByteRange> ranges;
-};
+// Parses the JSON in chunks, and keeps only the fields that the format defines. `read_chunk` returns the next
+// chunk, or an empty string at the end. Throws an Error that says what is wrong.
+SafetensorsHeader parse_safetensors_header(const std::function<std::string()>& read_chunk);
 
-// Parses the JSON piece by piece, keeping only what the format has a place for. `more` gives the next piece,
-// and an empty one at the end. Throws an Error that says what is wrong.
-SafetensorsHeader parse_safetensors_header(const std::function<std::string()>& more);
-
-// A name from a file, fit to be shown.
+// Escapes and shortens a name from a file, so that it is safe to print.
 std::string shown_name(const std::string& name);
 
 }  // namespace run::store

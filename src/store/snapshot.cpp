@@ -20,8 +20,8 @@
 namespace run::store {
 namespace {
 
-// Python's caches would be shared by runs of different code.
-bool is_junk(const std::string& path) {
+// Python's caches are left out, because runs of different code would otherwise share them.
+bool is_git_or_cache(const std::string& path) {
   const std::string name = path.substr(path.rfind('/') + 1);
   return name == ".git" || name == "__pycache__" || contains(path, "__pycache__/");
 }
@@ -30,7 +30,8 @@ bool is_run_folder(const fs::path& dir) {
   return is_file(RunFolder{dir}.info()) && is_dir(RunFolder{dir}.events());
 }
 
-// A copy of the folder is open to no one whom the folder, or one above it, keeps out.
+// Returns permissions that give no one more access to the copy than they have to the folder. With
+// `with_parents`, it also takes the folders above into account.
 mode_t mode_for_copy(const fs::path& dir, bool with_parents) {
   struct stat info{};
   mode_t mode = stat(dir.c_str(), &info) == 0 ? (info.st_mode & kDirMode) | S_IRWXU : S_IRWXU;
@@ -41,8 +42,8 @@ mode_t mode_for_copy(const fs::path& dir, bool with_parents) {
   return mode;
 }
 
-// What a file takes on the disk, at least a block.
-int64_t weight(int64_t size) { return std::max<int64_t>(size, 4096); }
+// A file takes at least one block on the disk.
+int64_t size_on_disk(int64_t size) { return std::max<int64_t>(size, 4096); }
 
 std::string without_slash(std::string path) {
   if (path.ends_with('/')) path.pop_back();
@@ -74,11 +75,13 @@ class Snapshot {
   }
 
   bool is_skipped(const std::string& path) const {
-    return is_junk(path) || source(path) == options_.runs || source(path) == own_config_;
+    return is_git_or_cache(path) || source(path) == options_.runs || source(path) == own_config_;
   }
 
-  // A link to such a folder would let the run root in, or the program out.
-  bool must_be_real(const std::string& dir) const {
+  // Whether the folder must not become a link. A link to a folder that holds the run root would bring the
+  // runs into the snapshot, and a link to one that holds the working directory would let the program run
+  // outside it.
+  bool must_not_be_link(const std::string& dir) const {
     return is_within(options_.runs, source(dir)) || is_within(options_.cwd, source(dir));
   }
 
@@ -86,31 +89,32 @@ class Snapshot {
     if (find_work_tree(source(dir)) == source(dir)) return add_work_tree(dir);
     if (is_run_folder(source(dir))) return;
     make_dir(dir);
-    for (const std::string& name : list_dir(source(dir))) add(child(dir, name), /*weigh=*/true);
+    for (const std::string& name : list_dir(source(dir))) add(child(dir, name), /*check_size=*/true);
   }
 
   void add_work_tree(const std::string& top) {
     const GitFiles files = list_git_files(source(top), options_.runs, env_);
     make_dir(top);
-    for (const std::string& path : files.tracked) add(child(top, path), /*weigh=*/false);
+    for (const std::string& path : files.tracked) add(child(top, path), /*check_size=*/false);
 
     // git lists a folder of only ignored files both as untracked and as ignored.
     const std::set<std::string> ignored(files.ignored.begin(), files.ignored.end());
     const auto is_ignored = [&](const fs::path& path) {
-      return ignored.contains(path.lexically_relative(source(top)).string()) ||
-             ignored.contains(path.lexically_relative(source(top)).string() + "/");
+      const std::string name = path.lexically_relative(source(top));
+      return ignored.contains(name) || ignored.contains(name + "/");
     };
     for (const std::string& listed : files.untracked_dirs) {
       const std::string dir = without_slash(child(top, listed));
-      if (is_skipped(dir) || must_be_real(dir) || ignored.contains(listed)) continue;
-      if (is_heavy(dir, is_ignored)) link(dir);
+      if (is_skipped(dir) || must_not_be_link(dir) || ignored.contains(listed)) continue;
+      if (exceeds_folder_limit(dir, is_ignored)) link(dir);
     }
     for (const std::string& path : files.untracked) {
-      if (path.ends_with("/run.json") && is_run_folder(source(child(top, path)).parent_path())) {
-        done_.insert(fs::path(child(top, path)).parent_path());  // one of another root
-      }
+      // Run folders of another run root are left out.
+      if (path.ends_with("/run.json") && is_run_folder(source(child(top, path)).parent_path()))
+        done_.insert(fs::path(child(top, path)).parent_path());
     }
-    for (const std::string& path : files.untracked) add(without_slash(child(top, path)), /*weigh=*/false);
+    for (const std::string& path : files.untracked)
+      add(without_slash(child(top, path)), /*check_size=*/false);
     for (const std::string& path : files.ignored) link(without_slash(child(top, path)));
     // Empty folders are untracked too, and a program may count on them.
     for (const std::string& listed : files.untracked_dirs) {
@@ -124,8 +128,9 @@ class Snapshot {
     freeze_repository(source(top), target_ / top, links, env_);
   }
 
-  // Whether copying the folder would take more than the limit. It looks no further than it must.
-  bool is_heavy(const std::string& dir, const std::function<bool(const fs::path&)>& is_ignored) const {
+  // Whether a copy of the folder would exceed the limit. It stops looking as soon as the limit is passed.
+  bool exceeds_folder_limit(const std::string& dir,
+                            const std::function<bool(const fs::path&)>& is_ignored) const {
     int64_t bytes = 0;
     std::error_code error;
     fs::recursive_directory_iterator entry(source(dir), fs::directory_options::skip_permission_denied, error);
@@ -135,14 +140,14 @@ class Snapshot {
         entry.disable_recursion_pending();
       } else if (!entry->is_symlink(unreadable) && entry->is_regular_file(unreadable)) {
         const auto size = static_cast<int64_t>(entry->file_size(unreadable));
-        if (!unreadable && size <= options_.file_limit) bytes += weight(size);
+        if (!unreadable && size <= options_.file_limit) bytes += size_on_disk(size);
       }
       if (bytes > options_.folder_limit) return true;
     }
     return false;
   }
 
-  // Whether the path, or a folder above it, has been dealt with as a whole.
+  // Whether the path, or a folder above it, has already been copied, linked or left out as a whole.
   bool is_done(std::string path) const {
     for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
       path.resize(end);
@@ -161,28 +166,28 @@ class Snapshot {
 
   void count(const std::string& path, int64_t size) {
     if (Signals::ending_is_pending()) throw Error("interrupted");
-    bytes_by_top_[path.substr(0, path.find('/'))] += weight(size);
-    bytes_ += weight(size);
+    bytes_by_top_[path.substr(0, path.find('/'))] += size_on_disk(size);
+    bytes_ += size_on_disk(size);
     if (bytes_ <= options_.total_limit) return;
-    const auto heaviest =
+    const auto largest =
         std::ranges::max_element(bytes_by_top_, {}, [](const auto& entry) { return entry.second; });
     throw UsageError(
-        fmt::format("it would copy more than run.snapshot_limit, most of it from {}", heaviest->first),
-        "have git ignore the data, which is then linked, or raise the limit");
+        fmt::format("it would copy more than run.snapshot_limit, most of it from {}", largest->first),
+        "add the data to .gitignore, so that it is linked instead of copied, or raise the limit");
   }
 
-  void add(const std::string& path, bool weigh) {
+  void add(const std::string& path, bool check_size) {
     struct stat info{};
     // A tracked file may have been deleted.
-    if (is_junk(path) || is_done(path) || source(path).parent_path() == own_config_ ||
+    if (is_git_or_cache(path) || is_done(path) || source(path).parent_path() == own_config_ ||
         lstat(source(path).c_str(), &info) != 0)
       return;
     if (is_behind_link(path)) return;
     if (S_ISDIR(info.st_mode)) {
       if (is_skipped(path)) return;
       const bool readable = access(source(path).c_str(), R_OK | X_OK) == 0;
-      if (!readable ||
-          (weigh && !must_be_real(path) && is_heavy(path, [](const fs::path&) { return false; })))
+      if (!readable || (check_size && !must_not_be_link(path) &&
+                        exceeds_folder_limit(path, [](const fs::path&) { return false; })))
         return link(path);
       add_dir(path);
     } else if (S_ISLNK(info.st_mode)) {
@@ -193,7 +198,7 @@ class Snapshot {
     done_.insert(path);
   }
 
-  // False if the file cannot be read.
+  // Returns false if the file cannot be read.
   bool copy(const std::string& path, const struct stat& info) {
     const Fd from(open(source(path).c_str(), O_RDONLY | O_CLOEXEC));
     if (!from) return false;
@@ -201,14 +206,15 @@ class Snapshot {
     make_parent(path);
     const Fd to = open_file(target_ / path, O_WRONLY | O_CREAT | O_EXCL, (info.st_mode & kDirMode) | S_IRUSR);
     const std::array times{info.st_atim, info.st_mtim};
-    Fd written(dup(to.get()));  // closed by hand, which is when NFS reports a full quota
+    // NFS reports a full quota on close, so the result of `close` is checked below.
+    Fd written(dup(to.get()));
     if (!copy_bytes(from, to) || futimens(to.get(), times.data()) != 0 || close(written.release()) != 0) {
       throw_errno("cannot write " + (target_ / path).string());
     }
     return true;
   }
 
-  // A link into the source leads into the snapshot; any other leads where it did.
+  // A link to a path in the source is redirected into the snapshot. Any other link keeps its target.
   void add_symlink(const std::string& path) {
     const fs::path dir = source(path).parent_path();
     const fs::path destination = (dir / fs::read_symlink(source(path))).lexically_normal();
@@ -222,7 +228,7 @@ class Snapshot {
   void link(const std::string& path) {
     std::error_code error;
     if (is_skipped(path) || is_done(path) || fs::equivalent(source(path), options_.runs, error)) return;
-    if (must_be_real(path) || dirs_.contains(path)) {
+    if (must_not_be_link(path) || dirs_.contains(path)) {
       make_dir(path);
       // The folder that the program runs in holds code, ignored or not.
       if (source(path) == options_.cwd) return add_dir(path);
@@ -249,8 +255,9 @@ class Snapshot {
   const SnapshotOptions& options_;
   fs::path target_;
   const Env& env_;
-  fs::path own_config_ = fs::weakly_canonical(user_config_dir(env_).value_or(""));  // it holds the key
-  std::unordered_set<std::string> dirs_;                                            // made in the target
+  // The user's config folder is never copied, because it holds the secret key.
+  fs::path own_config_ = fs::weakly_canonical(user_config_dir(env_).value_or(""));
+  std::unordered_set<std::string> dirs_;  // the folders created in the target
   std::unordered_set<std::string> done_;
   Strings links_;
   std::map<std::string, int64_t> bytes_by_top_;

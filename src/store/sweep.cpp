@@ -1,7 +1,5 @@
 #include "store/sweep.hpp"
 
-#include <fmt/format.h>
-
 #include "base/error.hpp"
 #include "base/json.hpp"
 
@@ -20,11 +18,7 @@ Sweep read_sweep(const fs::path& dir) {
   const fs::path path = dir / kSweepFile;
   try {
     const Json json = parse_json(read_file(path));
-    if (const int format = json.at("format"); format > kSweepFormat) {
-      throw UsageError(
-          fmt::format("{} has format {}, and this run reads up to {}", dir.string(), format, kSweepFormat),
-          "use a later version");
-    }
+    check_format(dir, json.at("format"), kSweepFormat, "use a later version");
     return {dir, json.at("created"), json.at("points"), json.at("keys"), json.at("metric"), json.at("goal")};
   } catch (const Json::exception&) {
     throw UsageError(path.string() + " is damaged",

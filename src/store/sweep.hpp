@@ -1,8 +1,6 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "store/run_folder.hpp"
 
@@ -15,8 +13,8 @@ struct Sweep {
   fs::path dir;
   double created = 0;
   int64_t points = 0;
-  Strings keys;        // that the points differ in
-  std::string metric;  // that ranks them; may be empty
+  Strings keys;        // the config keys in which the points differ
+  std::string metric;  // the metric that ranks the points; may be empty
   std::string goal;    // auto, min or max
 
   RunFolder point(int64_t number) const { return {dir / (std::string(kRunPrefix) + std::to_string(number))}; }
@@ -24,13 +22,13 @@ struct Sweep {
   std::string label() const { return dir.parent_path().filename() / dir.filename(); }
 };
 
-// Writing sweep.json marks the folder as whole.
+// sweep.json is written last, and marks the folder as complete.
 void write_sweep(const Sweep& sweep);
 
 // Throws a UsageError if the file is damaged, or of a later format.
 Sweep read_sweep(const fs::path& dir);
 
-// Makes arrays/N, the next free one, for a job array's script and its links to the points.
+// Creates arrays/N with the next free number, for a job array's script and its links to the points.
 fs::path make_array_dir(const Sweep& sweep);
 
 }  // namespace run::store

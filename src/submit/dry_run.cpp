@@ -15,7 +15,7 @@ namespace {
 
 std::string future_arrays(const std::vector<config::Config>& points, bool has_dependencies) {
   const config::Config& first = points.front();
-  const store::Sweep sweep{fs::path(first.text("run.root")) / first.text("run.name") / "sweep_N"};
+  const store::Sweep sweep{runs_dir(first) / "sweep_N"};
   std::vector<plan::Point> planned;
   planned.reserve(points.size());
   for (const config::Config& config : points)
@@ -26,7 +26,7 @@ std::string future_arrays(const std::vector<config::Config>& points, bool has_de
        plan::plan_arrays(planned, slurm::read_array_limit(""), first.find<int64_t>("slurm.max_parallel")))
     text += plan::render_array(array, planned, sweep.dir / "arrays" / std::to_string(number++)) + "\n";
 
-  const std::string script = "run_0/job.sbatch, for one:\n\n" +
+  const std::string script = "run_0/job.sbatch, as an example:\n\n" +
                              std::string(trim(plan::render_script(planned.front().job, has_dependencies)));
   for (const std::string& line : split(script, '\n')) text += line.empty() ? "#\n" : "# " + line + "\n";
   return text;
@@ -34,7 +34,7 @@ std::string future_arrays(const std::vector<config::Config>& points, bool has_de
 
 }  // namespace
 
-// The script may be meant for another machine, so what this one lacks is only worth a warning here.
+// The script may be meant for another machine, so anything that is missing on this one is only a warning.
 int dry_run(const config::Sweep& sweep, bool has_dependencies, const Env& env) {
   try {
     for (const config::Config& config : sweep.points) check_surroundings(config, env, has_dependencies);
@@ -42,12 +42,12 @@ int dry_run(const config::Sweep& sweep, bool has_dependencies, const Env& env) {
     warn("{}", error.what());
   }
   const config::Config& first = sweep.points.front();
-  const fs::path runs = fs::path(first.text("run.root")) / first.text("run.name");
-  Strings command = plan::future_command(first, sweep.keys.empty() ? runs / "run_N" : runs / "sweep_N/run_0");
+  Strings command =
+      plan::future_command(first, runs_dir(first) / (sweep.keys.empty() ? "run_N" : "sweep_N/run_0"));
   std::ranges::transform(command, command.begin(), shell_quote);
   note("each rank{} runs: {}", sweep.keys.empty() ? "" : " of run_0", join(command, " "));
   if (sweep.keys.empty()) {
-    write_stdout(plan::render_script(future_job(sweep.points.front()), has_dependencies));
+    write_stdout(plan::render_script(future_job(first), has_dependencies));
     return 0;
   }
   std::string points;

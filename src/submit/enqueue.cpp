@@ -14,8 +14,8 @@
 namespace run::submit {
 namespace {
 
-slurm::Answer ask_slurm(const fs::path& script, const Ready& first, const Strings& after_jobs, const Env& env,
-                        const Signals& signals) {
+slurm::Answer submit_script(const fs::path& script, const ReadyRun& first, const Strings& after_jobs,
+                            const Env& env, const Signals& signals) {
   const config::Config& config = first.config;
   const Strings options = plan::names_of(plan::plan_job(config, {}).sbatch);
   slurm::Answer answer = slurm::submit(script, slurm::submission_env(env, options), signals.fd(),
@@ -26,12 +26,12 @@ slurm::Answer ask_slurm(const fs::path& script, const Ready& first, const String
     if (const auto id = runs::find_job_running(queue, script, store::read_info(first.folder).run_id))
       answer.job = {*id};
   } catch (const Error&) {
-    answer.job.reset();  // it stays unclear
+    answer.job.reset();  // it remains unknown whether Slurm accepted the job
   }
   return answer;
 }
 
-void record_answers(std::vector<Ready>& runs, const Submission& submission) {
+void record_answers(std::vector<ReadyRun>& runs, const Submission& submission) {
   for (size_t i = 0; i < submission.runs.size(); ++i) {
     slurm::Answer own = submission.answer;
     if (own.job) own.job->id = submission.job_ids[i];
@@ -45,13 +45,13 @@ int64_t array_limit(const config::Config& config, const Env& env, const Signals&
     return slurm::read_array_limit(
         slurm::Controller(env, signals.fd(), std::chrono::seconds(20)).settings(cluster));
   } catch (const Error&) {
-    return slurm::read_array_limit("");  // sbatch will say what is wrong
+    return slurm::read_array_limit("");  // assume Slurm's default; sbatch will report the real problem
   }
 }
 
-// Returns its script.
+// Returns the path of the array's script.
 fs::path write_array(const plan::Array& array, const std::vector<plan::Point>& points,
-                     std::vector<Ready>& runs, const store::Sweep& sweep) {
+                     std::vector<ReadyRun>& runs, const store::Sweep& sweep) {
   const fs::path dir = store::make_array_dir(sweep);
   fs::path script = dir / "array.sbatch";
   replace_file(script, plan::render_array(array, points, dir));
@@ -65,31 +65,32 @@ fs::path write_array(const plan::Array& array, const std::vector<plan::Point>& p
 
 std::vector<Submission> enqueue_sweep(LaunchRequest& request, const store::Sweep& sweep, const Env& env,
                                       const Signals& signals) {
-  std::vector<Ready>& runs = request.runs;
+  std::vector<ReadyRun>& runs = request.runs;
   std::vector<plan::Point> points;
   points.reserve(runs.size());
-  for (const Ready& run : runs) {
+  for (const ReadyRun& run : runs) {
     points.push_back({store::number_after(store::kRunPrefix, run.folder.dir.filename().native()).value_or(0),
                       job_for(run.config, run.folder, store::read_info(run.folder))});
   }
-  const int64_t limit = array_limit(runs.front().config, env, signals);  // with 0, each point is a plain job
+  // A limit of 0 means that the cluster has no job arrays, so each point becomes an ordinary job.
+  const int64_t limit = array_limit(runs.front().config, env, signals);
   std::vector<Submission> submissions;
   for (const plan::Array& array : plan::plan_arrays(
            points, std::max<int64_t>(limit, 1), runs.front().config.find<int64_t>("slurm.max_parallel"))) {
     Submission submission;
     for (const plan::Array::Task& task : array.tasks) submission.runs.push_back(task.point);
     if (submissions.empty() || submissions.back().answer.job) {
-      const Ready& first = runs[submission.runs.front()];
-      Strings after = request.earlier.jobs;
+      const ReadyRun& first = runs[submission.runs.front()];
+      Strings after = request.dependencies.jobs;
       for (const size_t earlier : array.after)
         after.push_back(submissions[earlier].answer.job.value_or(slurm::Job{}).id);
       try {
         const fs::path script = limit > 0 ? write_array(array, points, runs, sweep) : first.folder.script();
-        submission.answer = ask_slurm(script, first, after, env, signals);
+        submission.answer = submit_script(script, first, after, env, signals);
       } catch (const std::exception& error) {
         if (submissions.empty()) throw;
-        submission.answer = {.refused = true,
-                             .message = error.what()};  // the earlier arrays need their folders
+        // Throwing would remove the folders that the arrays already submitted need.
+        submission.answer = {.refused = true, .message = error.what()};
       }
     } else {
       submission.answer = {.refused = true, .message = submissions.back().answer.message};
@@ -106,13 +107,14 @@ std::vector<Submission> enqueue_sweep(LaunchRequest& request, const store::Sweep
 }  // namespace
 
 std::vector<Submission> enqueue(LaunchRequest& request, const Env& env, const Signals& signals) {
-  for (Ready& run : request.runs) {
-    if (!request.earlier.dirs.empty()) run.log.waiting(request.earlier.dirs);
+  for (ReadyRun& run : request.runs) {
+    if (!request.dependencies.dirs.empty()) run.log.waiting(request.dependencies.dirs);
   }
   if (request.sweep) return enqueue_sweep(request, *request.sweep, env, signals);
-  const Ready& run = request.runs.front();
-  Submission submission{.runs = {0},
-                        .answer = ask_slurm(run.folder.script(), run, request.earlier.jobs, env, signals)};
+  const ReadyRun& run = request.runs.front();
+  Submission submission{
+      .runs = {0},
+      .answer = submit_script(run.folder.script(), run, request.dependencies.jobs, env, signals)};
   if (submission.answer.job) submission.job_ids = {submission.answer.job->id};
   record_answers(request.runs, submission);
   return {submission};

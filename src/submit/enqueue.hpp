@@ -3,22 +3,22 @@
 #include "slurm/sbatch.hpp"
 #include "submit/launch.hpp"
 
-// Handing runs to sbatch: one as its own job, a sweep's as job arrays.
+// Submits runs with sbatch: a single run as one job, and the points of a sweep as job arrays.
 namespace run::submit {
 
 // One call of sbatch.
 struct Submission {
-  std::vector<size_t> runs;  // among the launch's
-  Strings job_ids;           // theirs; none unless Slurm named a job
+  std::vector<size_t> runs;  // indices into LaunchRequest::runs
+  Strings job_ids;           // one for each run; empty unless sbatch returned a job id
   slurm::Answer answer;
 };
 
-// Records each answer in the runs' events. After one that names no job, it submits no more, and the
+// Records each answer in the runs' events. If sbatch returns no job id, it submits nothing more, and the
 // remaining runs count as refused.
 std::vector<Submission> enqueue(LaunchRequest& request, const Env& env, const Signals& signals);
 
-// Warns if Slurm has taken a job that it can never start.
-void warn_if_unschedulable(const std::vector<Ready>& runs, const std::vector<Submission>& submissions,
+// Warns if Slurm has accepted a job that it can never start.
+void warn_if_unschedulable(const std::vector<ReadyRun>& runs, const std::vector<Submission>& submissions,
                            const Env& env, const Signals& signals);
 
 }  // namespace run::submit

@@ -27,12 +27,12 @@ Finding time_fit(const Config& config, const Partition& partition) {
                       format_duration(*most))};
 }
 
-// One thing that each node must have.
+// A resource that the job needs on each node.
 struct Need {
   const char* check;
   int64_t amount;
-  std::function<int64_t(const NodeKind&)> has;
-  std::function<std::string(int64_t)> words;
+  std::function<int64_t(const NodeKind&)> available;
+  std::function<std::string(int64_t)> describe;
   std::string remedy;
 };
 
@@ -53,16 +53,15 @@ std::vector<Need> needs_of(const Config& config, const Partition& partition) {
   int64_t memory = config.has("resources.memory") ? config.bytes("resources.memory") : 0;
   if (config.has("resources.memory_per_gpu"))
     memory = std::min(config.bytes("resources.memory_per_gpu"), int64_t{1} << 50) * gpus;
-  const auto cpus = config.find<int64_t>("resources.cpus_per_rank");
-  return {{"GPUs", gpus, [type](const NodeKind& kind) { return kind.gpu_count(type); },
-           [type](int64_t count) { return count_of(count, type ? *type + " GPU" : "GPU"); },
-           other_type.empty() ? "lower resources.gpus_per_node and use more nodes, " : other_type},
-          {"CPUs", cpus ? *cpus * config.ranks_per_node() : config.tasks_per_node(), &NodeKind::cpus,
-           [](int64_t count) { return count_of(count, "CPU"); },
-           "lower resources.cpus_per_rank or resources.ranks_per_node, "},
-          {"memory", memory, &NodeKind::memory,
-           [](int64_t bytes) { return fmt::format("{:.4g}G", static_cast<double>(bytes) / 0x1p30); },
-           "ask for less memory in [resources], "}};
+  return {
+      {"GPUs", gpus, [type](const NodeKind& kind) { return kind.gpu_count(type); },
+       [type](int64_t count) { return count_of(count, type ? *type + " GPU" : "GPU"); },
+       other_type.empty() ? "lower resources.gpus_per_node and use more nodes, " : other_type},
+      {"CPUs", cpus_per_node(config), &NodeKind::cpus, [](int64_t count) { return count_of(count, "CPU"); },
+       "lower resources.cpus_per_rank or resources.ranks_per_node, "},
+      {"memory", memory, &NodeKind::memory,
+       [](int64_t bytes) { return fmt::format("{:.4g}G", static_cast<double>(bytes) / 0x1p30); },
+       "ask for less memory in [resources], "}};
 }
 
 Findings fit_of(const Config& config, const Partition& partition) {
@@ -74,27 +73,33 @@ Findings fit_of(const Config& config, const Partition& partition) {
   std::vector<NodeKind> kinds = partition.kinds;
   for (const Need& need : needs_of(config, partition)) {
     if (need.amount == 0 || kinds.empty()) continue;
-    const int64_t most = need.has(std::ranges::max(kinds, {}, need.has));
-    findings.push_back({need.check, most >= need.amount ? Severity::kOk : Severity::kProblem,
-                        fmt::format("{} on each node; {} has up to {}", need.words(need.amount),
-                                    partition.name, need.words(most)),
-                        most >= need.amount ? "" : need.remedy + "or change slurm.partition"});
-    if (most >= need.amount)
-      std::erase_if(kinds, [&](const NodeKind& kind) { return need.has(kind) < need.amount; });
+    const int64_t most = need.available(std::ranges::max(kinds, {}, need.available));
+    const bool fits = most >= need.amount;
+    findings.push_back({need.check, fits ? Severity::kOk : Severity::kProblem,
+                        fmt::format("{} on each node; {} has up to {}", need.describe(need.amount),
+                                    partition.name, need.describe(most)),
+                        fits ? "" : need.remedy + "or change slurm.partition"});
+    if (fits) std::erase_if(kinds, [&](const NodeKind& kind) { return need.available(kind) < need.amount; });
   }
   int64_t fitting = 0;
   for (const NodeKind& kind : kinds) fitting += kind.count;
   const int64_t most = std::min(fitting, partition.max_nodes.value_or(fitting));
   const int64_t nodes = config.integer("resources.nodes") + config.integer("resources.spare_nodes");
   const bool fits = nodes <= most && nodes >= partition.min_nodes;
-  findings.push_back({"nodes", fits ? Severity::kOk : Severity::kProblem,
-                      fmt::format("{} asked for; {} can give one job {} to {} such", count_of(nodes, "node"),
-                                  partition.name, std::max<int64_t>(1, partition.min_nodes), most),
-                      fits ? "" : "change resources.nodes or resources.spare_nodes, or slurm.partition"});
+  findings.push_back(
+      {"nodes", fits ? Severity::kOk : Severity::kProblem,
+       fmt::format("{} asked for; {} can give one job {} to {} suitable nodes", count_of(nodes, "node"),
+                   partition.name, std::max<int64_t>(1, partition.min_nodes), most),
+       fits ? "" : "change resources.nodes or resources.spare_nodes, or slurm.partition"});
   return findings;
 }
 
 }  // namespace
+
+int64_t cpus_per_node(const Config& config) {
+  const auto per_rank = config.find<int64_t>("resources.cpus_per_rank");
+  return per_rank ? *per_rank * config.ranks_per_node() : config.tasks_per_node();
+}
 
 std::string partition_of(const Config& config, const Env& env) {
   const plan::Options request = plan::plan_job(config, {}).sbatch;
@@ -113,9 +118,9 @@ Findings check_fit(const Config& config, const std::string& partition,
     if (found != partitions.end()) {
       choices.push_back(fit_of(config, *found));
     } else {
-      // A site's filter may choose one for a job that names none.
+      // If the job names no partition, the site's submit filter may choose one.
       return {{"partition", name.empty() ? Severity::kWarning : Severity::kProblem,
-               name.empty() ? "the config names none, and the cluster has no default"
+               name.empty() ? "the config names no partition, and the cluster has no default"
                             : "there is no partition " + name,
                "set slurm.partition to one of " + join(names, ", ")}};
     }

@@ -19,11 +19,14 @@ struct Finding {
 };
 using Findings = std::vector<Finding>;
 
-// Those that the job would ask for; empty for the default one.
+// The number of CPUs that the job needs on each node.
+int64_t cpus_per_node(const config::Config& config);
+
+// The partitions that the job would ask for, separated by commas; empty for the default partition.
 std::string partition_of(const config::Config& config, const Env& env);
 
-// Whether the config's partition exists, and has the time and the nodes for it. `partition` may list several,
-// and is empty for the default one.
+// Checks that the partition exists, allows the job's time limit, and has enough suitable nodes. `partition`
+// may list several, and is empty for the default one.
 Findings check_fit(const config::Config& config, const std::string& partition,
                    const std::vector<slurm::Partition>& partitions);
 

@@ -15,19 +15,20 @@ namespace run::submit {
 namespace {
 
 // Copies to stderr what is added to a log from now on.
-class Follower {
+class LogFollower {
  public:
-  explicit Follower(const fs::path& log) : file_(open_for_append(log)), offset_(size_of(file_)) {}
+  explicit LogFollower(const fs::path& log) : file_(open_for_append(log)), offset_(size_of(file_)) {}
 
   int fd() const { return file_.get(); }
 
   void catch_up() {
-    // Only as far as the log goes now, or a rank that never pauses would keep us from our signals.
+    // Read only up to the log's current end. Otherwise a rank that prints without pause would keep this
+    // process from handling signals.
     for (const off_t end = size_of(file_); offset_ < end;) {
       std::string piece(static_cast<size_t>(std::min<off_t>(end - offset_, view::kLongestLogLine)), '\0');
       piece.resize(read_at(file_, offset_, piece.data(), piece.size()));
       if (piece.empty()) break;
-      // So that no character or escape sequence is cut in two.
+      // End the piece at a line break, so that no character or escape sequence is cut in two.
       if (offset_ + std::ssize(piece) < end && contains(piece, "\n")) piece.resize(piece.rfind('\n') + 1);
       offset_ += std::ssize(piece);
       write_stderr(to_show(piece));
@@ -58,7 +59,7 @@ class Follower {
   off_t offset_;
 };
 
-// For a run that was interrupted in setup.job, before it had a supervisor to say so.
+// Records the stop of a run that was interrupted during setup.job, when it had no supervisor to record it.
 void record_early_stop(const store::RunFolder& folder, const std::string& reason, const Env& env) {
   const store::History history = store::read_history(folder);
   const store::Launch* launch = history.current_launch();
@@ -74,8 +75,8 @@ void record_early_stop(const store::RunFolder& folder, const std::string& reason
 int run_in_foreground(const store::RunFolder& folder, const Strings& command, Env env) {
   const Signals signals = Signals::for_parent();
   adopt_orphans();
-  Follower rank_log(folder.rank_log(0));
-  Follower job_log(folder.job_log());
+  LogFollower rank_log(folder.rank_log(0));
+  LogFollower job_log(folder.job_log());
   const store::RunInfo info = store::read_info(folder);
   const fs::path cwd = info.work_dir(folder);
   if (std::error_code error; !fs::equivalent(env["PWD"], cwd, error)) env["PWD"] = cwd;
@@ -91,7 +92,8 @@ int run_in_foreground(const store::RunFolder& folder, const Strings& command, En
     const auto signal = signals.next(Duration(100));
     if (signal && *signal != SIGCHLD && !Signals::is_warning(*signal)) {
       interruption = signal;
-      kill(-supervisor, *signal);  // the group: before the supervisor, it may be a line of set-up
+      // Signal the whole process group, because the script may still be running a set-up line.
+      kill(-supervisor, *signal);
     }
     while (const auto ended = reap()) {
       if (ended->pid == supervisor) exit = ended->exit;

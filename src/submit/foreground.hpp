@@ -5,8 +5,8 @@
 
 namespace run::submit {
 
-// Runs the run's supervisor, or a script that ends in it, shows rank 0's output on stderr, and returns the
-// status to exit with. Nothing that it starts outlives it.
+// Runs `command`, which is the supervisor or a job script that starts it. Shows rank 0's output on stderr,
+// and returns the exit status. All processes that it started are gone when it returns.
 int run_in_foreground(const store::RunFolder& folder, const Strings& command, Env env);
 
 }  // namespace run::submit

@@ -17,19 +17,11 @@
 namespace run::submit {
 namespace {
 
-bool mentions(const Fd& file, std::string_view text) {
-  std::string piece(size_t{1} << 20, '\0');
-  for (off_t offset = 0, size = size_of(file); offset < size;
-       offset += static_cast<off_t>(piece.size() - text.size())) {
-    if (contains({piece.data(), read_at(file, offset, piece.data(), piece.size())}, text)) return true;
-  }
-  return false;
-}
-
 bool is_binary(const fs::path& path) { return read_file(path, 4) == "\177ELF"; }
 
-// A binary that the user builds, and so may rebuild, and that works from another folder. One that finds its
-// libraries by $ORIGIN does not, and neither does the interpreter of a virtual environment.
+// Whether the word names a binary in the user's project, which the user may rebuild, and which still works
+// when it is copied elsewhere. A binary that finds its libraries through $ORIGIN does not work then, and
+// neither does the interpreter of a virtual environment.
 bool is_own_binary(const std::string& word, const fs::path& cwd) {
   const fs::path path = (cwd / word).lexically_normal();
   if (!contains(word, "/") || !is_file(path) || path.filename().string().starts_with("python")) return false;
@@ -38,7 +30,7 @@ bool is_own_binary(const std::string& word, const fs::path& cwd) {
   return in_project && is_binary(path) && !binary_mentions(path, "$ORIGIN");
 }
 
-// Warns if a word of the command is a path that will not mean in the snapshot what it means here.
+// Warns if a word of the command is a path that does not lead to the snapshot's copy of the file.
 void check_path(const std::string& word, const store::RunFolder& folder, const store::RunInfo& info) {
   std::error_code error;
   if (!info.snapshot_of || !contains(word, "/") || !fs::exists(info.cwd / word, error)) return;
@@ -49,7 +41,7 @@ void check_path(const std::string& word, const store::RunFolder& folder, const s
   if (!word.starts_with('/') || !is_within(real, *info.snapshot_of)) return;
   const fs::path copy = folder.code() / real.lexically_relative(*info.snapshot_of);
   if (is_file(copy) && fs::canonical(copy) != real) {
-    warn("run.command names {} by its absolute path, which leads past the snapshot; make it relative", word);
+    warn("run.command names {} by its absolute path, which bypasses the snapshot; make it relative", word);
   }
 }
 
@@ -75,19 +67,18 @@ void freeze_code(const store::RunFolder& folder, const config::Config& config, s
   info.git = store::git_state(info.cwd, runs, env);
   info.links.clear();
   if (info.snapshot_of) {
+    const std::string failure = "cannot take a snapshot of " + info.snapshot_of->string() + ": ";
     try {
       info.links = store::take_snapshot(
           {*info.snapshot_of, info.cwd, runs, config.bytes("run.snapshot_file_limit"),
            config.bytes("run.snapshot_folder_limit"), config.bytes("run.snapshot_limit")},
           folder.code(), env);
     } catch (const UsageError& error) {
-      throw UsageError(
-          fmt::format("cannot take a snapshot of {}: {}", info.snapshot_of->string(), error.what()),
-          error.hint());
+      throw UsageError(failure + error.what(), error.hint());
     } catch (const std::exception& error) {
       if (Signals::ending_is_pending()) throw;
-      throw Error(fmt::format("cannot take a snapshot of {}: {}", info.snapshot_of->string(), error.what()),
-                  "mend that, or set run.snapshot = false to run the code where it is");
+      throw Error(failure + error.what(),
+                  "fix that, or set run.snapshot = false to run the code where it is");
     }
   }
   freeze_program(folder, config, info, peer);
@@ -121,8 +112,8 @@ void explain_snapshot(const store::RunFolder& folder, const config::Config& conf
   }
 }
 
-void warn_of_unfrozen_code(const store::RunFolder& folder, const config::Config& config,
-                           const store::RunInfo& info) {
+void warn_about_unfrozen_code(const store::RunFolder& folder, const config::Config& config,
+                              const store::RunInfo& info) {
   if (config.find<bool>("run.snapshot") == false) return;
   Strings live;
   for (const std::string& script : plan::scripts_named_in(plan::command_text(config))) {
@@ -141,8 +132,14 @@ void warn_of_unfrozen_code(const store::RunFolder& folder, const config::Config&
 }
 
 bool binary_mentions(const fs::path& path, std::string_view text) {
-  return is_file(path) && access(path.c_str(), R_OK) == 0 && is_binary(path) &&
-         mentions(open_file(path, O_RDONLY), text);
+  if (!is_file(path) || access(path.c_str(), R_OK) != 0 || !is_binary(path)) return false;
+  const Fd file = open_file(path, O_RDONLY);
+  std::string piece(size_t{1} << 20, '\0');
+  for (off_t offset = 0, size = size_of(file); offset < size;
+       offset += static_cast<off_t>(piece.size() - text.size())) {
+    if (contains({piece.data(), read_at(file, offset, piece.data(), piece.size())}, text)) return true;
+  }
+  return false;
 }
 
 }  // namespace run::submit

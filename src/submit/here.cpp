@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "layout/hostlist.hpp"
 #include "layout/layout.hpp"
+#include "submit/fit.hpp"
 
 namespace run::submit {
 
@@ -26,9 +27,7 @@ void check_allocation(const config::Config& config, const Env& env) {
   }
   const auto listed = lookup(env, "SLURM_JOB_CPUS_PER_NODE");
   const int64_t tasks = config.tasks_per_node();
-  const int64_t cpus = config.has("resources.cpus_per_rank")
-                           ? config.integer("resources.cpus_per_rank") * config.ranks_per_node()
-                           : tasks;
+  const int64_t cpus = cpus_per_node(config);
   if (listed && std::ranges::count_if(layout::expand_counts(*listed),
                                       [&](int count) { return count >= cpus; }) < need) {
     throw UsageError(fmt::format("the run needs {} on each of {}, but job {} has {}", count_of(cpus, "CPU"),
@@ -38,14 +37,14 @@ void check_allocation(const config::Config& config, const Env& env) {
 }
 
 Env allocation_env(Env env) {
-  constexpr auto kOfAStep = std::to_array<std::string_view>(
+  constexpr auto kJobStepPrefixes = std::to_array<std::string_view>(
       {"SLURM_STEP", "SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_PTY_", "SLURM_DISTRIBUTION", "SLURM_NTASKS",
        "SLURM_NPROCS", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "PMI_", "PMIX_"});
   std::erase_if(env, [&](const auto& entry) {
-    return std::ranges::any_of(kOfAStep,
+    return std::ranges::any_of(kJobStepPrefixes,
                                [&](std::string_view prefix) { return entry.first.starts_with(prefix); });
   });
-  env["SLURM_OVERLAP"] = "1";  // or the new step would wait for the shell's own to end
+  env["SLURM_OVERLAP"] = "1";  // otherwise the new job step would wait for the shell's job step to end
   return env;
 }
 

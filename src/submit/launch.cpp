@@ -19,11 +19,11 @@ namespace {
 
 store::Target target_of(const LaunchRequest& request) {
   store::Target target{.sweep = request.sweep};
-  for (const Ready& run : request.runs) target.runs.push_back(run.folder);
+  for (const ReadyRun& run : request.runs) target.runs.push_back(run.folder);
   return target;
 }
 
-// `jobs` has an entry for each run.
+// Makes the launch final, and prints the run folders. `jobs` has an entry for each run.
 void commit(const LaunchRequest& request, const std::vector<std::optional<std::string>>& jobs,
             const std::set<size_t>& refused, const Env& env) {
   request.committed(refused);
@@ -41,7 +41,7 @@ void commit(const LaunchRequest& request, const std::vector<std::optional<std::s
 // A sweep's points run one after another.
 int launch_in_foreground(LaunchRequest& request, const Env& env) {
   const auto job = request.options.here ? layout::job_id(env) : std::nullopt;
-  for (Ready& run : request.runs) {
+  for (ReadyRun& run : request.runs) {
     if (request.sweep) run.log.in_line();
     if (job) run.log.submitted(*job, "");
   }
@@ -49,8 +49,9 @@ int launch_in_foreground(LaunchRequest& request, const Env& env) {
   const int64_t nodes = request.runs.front().config.integer("resources.nodes");
   if (!job && nodes > 1) note("--local runs the ranks of one node, not of {}", nodes);
   int status = 0;
-  for (const Ready& run : request.runs) {
-    if (store::read_history(run.folder).launch_number() != run.log.number()) continue;  // it has been resumed
+  for (const ReadyRun& run : request.runs) {
+    // Skip a point that the user has resumed in the meantime.
+    if (store::read_history(run.folder).launch_number() != run.log.number()) continue;
     if (status == kExitInterrupted) {
       store::record_request(run.folder, {.launch = run.log.number(), .job_id = job});
       continue;
@@ -76,15 +77,18 @@ Error refusal(const slurm::Answer& answer, const std::string& what, const std::s
                    : hint);
 }
 
-// Says what became of the submissions, and returns whether Slurm took them all.
-bool tell_of(const std::vector<Submission>& submissions, const store::Target& target, bool is_new) {
+// Reports the result of the submissions, and returns whether Slurm accepted them all.
+bool report_submissions(const std::vector<Submission>& submissions, const store::Target& target,
+                        bool is_new) {
   Strings ids;
   int64_t left = 0;
   for (const Submission& submission : submissions) {
-    if (submission.answer.job) ids.push_back(submission.answer.job->id);
-    if (submission.answer.job && !submission.answer.message.empty())
-      write_stderr(printable(submission.answer.message) + "\n");
-    left += submission.answer.job ? 0 : std::ssize(submission.runs);
+    if (submission.answer.job) {
+      ids.push_back(submission.answer.job->id);
+      if (!submission.answer.message.empty()) write_stderr(printable(submission.answer.message) + "\n");
+    } else {
+      left += std::ssize(submission.runs);
+    }
   }
   if (!ids.empty() && !target.sweep)
     note("submitted {} as job {}; its output goes to {}", target.label(), ids.front(),
@@ -129,7 +133,7 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
     config.reject("launch.node_rank", "launch.node_rank is for machines that you start by hand",
                   "on each of them: run worker CONFIG|DIR launch.node_rank=N");
   }
-  check_surroundings(config, env, /*inputs_may_come=*/!options.after.empty());
+  check_surroundings(config, env, /*skip_inputs=*/!options.after.empty());
   if (options.local) return;
   if (options.here) check_allocation(config, env);
   if (!options.here && !find_program("sbatch", env)) {
@@ -145,26 +149,28 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
     throw UsageError("the master's address is " + master + ", which other nodes cannot reach",
                      "unset MASTER_ADDR and launch.master_addr: run finds the master");
   }
-  if (lookup(env, "RUN_KEY")) protocol::load_key(env);  // the workers would refuse it only in the job
+  // Check the key now, since the workers would reject a bad one only after the job has started.
+  if (lookup(env, "RUN_KEY")) protocol::load_key(env);
 }
 
-std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env) {
-  if (options.after.empty()) return Earlier{};
+std::optional<Dependencies> find_dependencies(const LaunchOptions& options, const Env& env) {
+  if (options.after.empty()) return Dependencies{};
   std::vector<store::Target> targets;
   for (const std::string& name : options.after) targets.push_back(store::find_target(name, env));
   const std::vector<store::RunFolder> folders = store::runs_of(targets);
   const supervisor::Wait wait =
       supervisor::wait_for(runs::query_status(folders, {env, -1, std::chrono::minutes(1)}));
   if (!wait.obstacle.empty())
-    throw UsageError("--after would wait for ever: " + wait.obstacle,
-                     "resume that first, or leave --after out; a resume leaves it out with --force");
+    throw UsageError(
+        "--after would wait for ever: " + wait.obstacle,
+        "resume that run first, or leave --after out; `run resume --force` ignores an earlier --after");
   if (options.in_foreground()) {
     const auto ended =
         runs::await_end(folders, env, Signals::endings(), {view::ProgressNotes(targets.front())});
     if (!ended) return std::nullopt;
     const std::string obstacle = supervisor::wait_for(*ended).obstacle;
     if (!obstacle.empty()) throw Error("nothing was started, since " + obstacle);
-    return Earlier{};
+    return Dependencies{};
   }
   if (!wait.elsewhere.empty()) {
     throw UsageError(wait.elsewhere + " has no job of its own for Slurm to wait for",
@@ -172,10 +178,10 @@ std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env
   }
   if (!wait.check_error.empty())
     throw Error("cannot tell what to wait for: " + wait.check_error, "try again");
-  Earlier earlier{.jobs = wait.jobs};
-  for (const store::RunFolder& folder : wait.jobs.empty() ? std::vector<store::RunFolder>() : folders)
-    earlier.dirs.push_back(folder.dir);
-  return earlier;
+  if (wait.jobs.empty()) return Dependencies{};
+  Dependencies dependencies{.jobs = wait.jobs};
+  for (const store::RunFolder& folder : folders) dependencies.dirs.push_back(folder.dir);
+  return dependencies;
 }
 
 int launch(LaunchRequest& request, const Env& env, const Signals& signals) {
@@ -204,7 +210,7 @@ int launch(LaunchRequest& request, const Env& env, const Signals& signals) {
     for (size_t i = 0; i < submission.job_ids.size(); ++i) jobs[submission.runs[i]] = submission.job_ids[i];
   }
   commit(request, jobs, refused, env);
-  if (!tell_of(submissions, target, request.runs.front().log.number() == 0))
+  if (!report_submissions(submissions, target, request.runs.front().log.number() == 0))
     return signals.next() ? kExitInterrupted : kExitFailed;
   warn_if_unschedulable(request.runs, submissions, clean, signals);
   return options.wait || options.follow ? view::wait_for_target(target, env, signals, logs ? &*logs : nullptr)

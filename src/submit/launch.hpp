@@ -9,7 +9,7 @@
 #include "store/sweep.hpp"
 #include "submit/invocation.hpp"
 
-// What submit and resume share: getting ready folders to run.
+// Starts run folders that are ready. Both submit and resume use this.
 namespace run::submit {
 
 struct LaunchOptions {
@@ -23,43 +23,45 @@ struct LaunchOptions {
   bool in_foreground() const { return local || here; }
 };
 
-// The runs that must complete first; empty if they have.
-struct Earlier {
+// The runs that must complete first (--after); empty if they all have completed.
+struct Dependencies {
   Strings dirs;
   Strings jobs;
 };
 
-// A whole run folder, with its launch claimed.
-struct Ready {
+// A complete run folder whose launch number has been claimed.
+struct ReadyRun {
   store::RunFolder folder;
   config::Config config;
   store::LaunchLog log;
 };
 
 struct LaunchRequest {
-  std::vector<Ready> runs;
-  std::optional<store::Sweep> sweep;  // that they are points of
+  std::vector<ReadyRun> runs;
+  std::optional<store::Sweep> sweep;  // set if the runs are points of a sweep
   LaunchOptions options;
-  Earlier earlier;
-  // Called once, when something may be running in the folders, with the indices of those that Slurm refused.
+  Dependencies dependencies;
+  // Called once, as soon as the runs may have started, so that their folders must be kept. Its argument holds
+  // the indices of the runs that Slurm refused.
   std::function<void(const std::set<size_t>&)> committed;
 };
 
-// The ranks that this launch will have.
+// The number of ranks that this launch will have.
 int64_t world_size(const config::Config& config, const LaunchOptions& options);
 
-// Throws a UsageError for what is wrong in the configs, and warns of each likely mistake once.
+// Throws a UsageError for an error in the configs, and warns once about each likely mistake.
 void check_configs(const std::vector<config::Config>& configs, const LaunchOptions& options);
 
-// Throws a UsageError for what this machine lacks: the inputs, sbatch, an allocation, or the workers' key.
+// Throws a UsageError if something is missing here: the inputs, sbatch, an allocation, or a valid key for the
+// workers.
 void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env);
 
-// Looks up --after. For a launch in the foreground it waits, and returns nothing after Ctrl-C. Throws if one
-// of the runs will not complete.
-std::optional<Earlier> find_earlier(const LaunchOptions& options, const Env& env);
+// Looks up the runs of --after, and throws if one of them will not complete. For a launch in the foreground
+// it waits for them, and returns nothing after Ctrl-C.
+std::optional<Dependencies> find_dependencies(const LaunchOptions& options, const Env& env);
 
-// Submits the runs, or runs them here, and returns the status to exit with. If Slurm refuses them all, it
-// throws without having committed.
+// Submits the runs, or runs them here, and returns the exit status. If Slurm refuses them all, it throws
+// without calling `request.committed`.
 int launch(LaunchRequest& request, const Env& env, const Signals& signals);
 
 }  // namespace run::submit

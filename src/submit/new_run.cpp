@@ -20,9 +20,11 @@
 namespace run::submit {
 namespace {
 
-// A line that bash cannot parse would swallow those after it, and be blamed on the one before.
+// Each line is checked alone. In the script, a line with a syntax error would swallow the lines after it, and
+// the line before it would be blamed.
 void check_syntax(const config::Config& config, const char* key) {
-  static std::set<std::string> valid;  // else each point of a sweep would start bash for each line
+  // This cache keeps a sweep from starting bash again for every line of every point.
+  static std::set<std::string> valid;
   const plan::Placeholders placeholders =
       plan::placeholders_for(config, {}, {.run_dir = "x", .local_dir = "x"});
   size_t number = 0;
@@ -30,17 +32,16 @@ void check_syntax(const config::Config& config, const char* key) {
     ++number;
     const std::string text = placeholders.fill_shell(line, key);
     if (valid.contains(text)) continue;
-    const auto error = bash_syntax_error(text);
-    if (!error) {
-      valid.insert(text);
-      continue;
+    if (const auto error = bash_syntax_error(text)) {
+      config.reject(key,
+                    fmt::format("{} line {} has a bash syntax error: {}\n  {}", key, number, line, *error),
+                    "each item must be a complete command; put a whole if or loop into one item");
     }
-    config.reject(key, fmt::format("{} line {} is not whole bash: {}\n  {}", key, number, line, *error),
-                  "each item must stand alone; put an if or a loop into one item");
+    valid.insert(text);
   }
 }
 
-// Unless the job will wait for a run that may write them.
+// The check is skipped if the job waits for another run, which may still write the inputs.
 void check_first_inputs(const config::Config& config, const RunOptions& run_options) {
   if (run_options.has_dependencies) return;
   config::check_inputs(config);
@@ -83,9 +84,9 @@ void check_config(const config::Config& config, int64_t world_size) {
   future_job(config);
 }
 
-void check_surroundings(const config::Config& config, const Env& env, bool inputs_may_come) {
+void check_surroundings(const config::Config& config, const Env& env, bool skip_inputs) {
   config::check_required_env(config, env);
-  if (!inputs_may_come) config::check_inputs(config);
+  if (!skip_inputs) config::check_inputs(config);
   for (const char* key : {plan::kJobSetup, plan::kNodeSetup, plan::kRankSetup}) check_syntax(config, key);
 }
 
@@ -93,11 +94,13 @@ plan::Job job_for(const config::Config& config, const store::RunFolder& folder, 
   return plan::plan_job(config, {folder.dir, folder.job_log(), info.work_dir(folder), info.run_id});
 }
 
+fs::path runs_dir(const config::Config& config) {
+  return fs::path(config.text("run.root")) / config.text("run.name");
+}
+
 plan::Job future_job(const config::Config& config, const std::optional<store::RunFolder>& folder) {
   const fs::path cwd = fs::current_path();
-  return job_for(config,
-                 folder.value_or(
-                     store::RunFolder{fs::path(config.text("run.root")) / config.text("run.name") / "run_N"}),
+  return job_for(config, folder.value_or(store::RunFolder{runs_dir(config) / "run_N"}),
                  {.cwd = cwd, .snapshot_of = snapshot_source(config, cwd, true), .run_id = "RUN_ID"});
 }
 
@@ -117,35 +120,36 @@ std::unique_ptr<store::NewRun> create_sweep(const config::Sweep& sweep, const Ru
       std::make_unique<store::NewRun>(first.text("run.root"), first.text("run.name"), store::kSweepPrefix);
   const store::Sweep record{made->folder().dir, epoch_seconds(), std::ssize(sweep.points),
                             sweep.keys,         sweep.metric,    sweep.goal};
-  const store::RunFolder twin = record.point(0);
-  store::lay_out(twin);
-  const store::RunInfo shared = fill_folder(
-      twin, first, store::Sweep{made->previous().value_or(twin).dir}.point(0), run_options, invocation);
+  const store::RunFolder first_folder = record.point(0);
+  store::lay_out(first_folder);
+  const store::RunInfo shared =
+      fill_folder(first_folder, first, store::Sweep{made->previous().value_or(first_folder).dir}.point(0),
+                  run_options, invocation);
   for (int64_t number = 1; number < record.points; ++number) {
     if (Signals::ending_is_pending()) throw Error("the sweep was not submitted");
     const config::Config& config = sweep.points[static_cast<size_t>(number)];
     const store::RunFolder folder = record.point(number);
     store::lay_out(folder);
     if (snapshot_source(config, shared.cwd, run_options.job) != shared.snapshot_of) {
-      fill_folder(folder, config, twin, run_options, invocation);
+      fill_folder(folder, config, first_folder, run_options, invocation);
       continue;
     }
-    // All get the code of one moment.
+    // The points copy the first point's snapshot, so that all of them have the same code.
     store::RunInfo info = shared;
     info.run_id = store::new_run_id();
-    keep_programs(folder, config, twin, invocation.env);
-    if (info.snapshot_of) store::clone_snapshot(twin.code(), folder.code());
-    freeze_program(folder, config, info, twin);
+    keep_programs(folder, config, first_folder, invocation.env);
+    if (info.snapshot_of) store::clone_snapshot(first_folder.code(), folder.code());
+    freeze_program(folder, config, info, first_folder);
     finish_folder(folder, config, info, run_options);
   }
   store::write_sweep(record);
   return made;
 }
 
-Ready claim_first_launch(const store::RunFolder& folder, const config::Config& config,
-                         const LaunchOptions& options, const Invocation& invocation) {
+ReadyRun claim_first_launch(const store::RunFolder& folder, const config::Config& config,
+                            const LaunchOptions& options, const Invocation& invocation) {
   auto log = store::LaunchLog::claim(folder, 0, options.in_foreground(), invocation.argv);
-  if (!log) throw Error(folder.label() + " was resumed while it was being made");
+  if (!log) throw Error(folder.label() + " was resumed by another process while it was being created");
   return {folder, config, std::move(*log)};
 }
 

@@ -14,8 +14,8 @@
 namespace run::submit {
 namespace {
 
-// Words after `--` that are all config keys set those keys, as released. The exception is Hydra's own
-// overrides, such as model.depth=4, where the key would have no effect.
+// For backward compatibility, the words after `--` set config keys if all of them are config keys. The
+// exception is Hydra's own overrides, such as model.depth=4, where the config key would have no effect.
 bool are_config_keys(const config::Config& config, const Strings& words) {
   const auto key_of = [](const std::string& word) { return word.substr(0, word.find('=')); };
   const auto is_key = [&](const std::string& word) {

@@ -17,8 +17,8 @@ namespace {
 
 struct ProgramFiles {
   std::string source;
-  std::optional<bool>
-      reads_config;  // found out only if it matters, since that may mean reading a large binary
+  // This is determined only when needed, since that may mean reading a large binary.
+  std::optional<bool> reads_config;
 };
 
 bool reads_config(const config::Config& config, const std::string& source, const Env& env) {
@@ -31,7 +31,8 @@ bool reads_config(const config::Config& config, const std::string& source, const
   return contains(source, kVariable) || std::ranges::any_of(command_words(config), is_binary_that_reads_it);
 }
 
-// A run's config.toml holds its settings, but not its code.
+// Warns if the user submits the config.toml of an earlier run, which has that run's settings but not its
+// code.
 std::optional<std::string> check_config_of_earlier_run(const config::Config& config) {
   const store::RunFolder earlier{fs::weakly_canonical(fs::absolute(config.file())).parent_path()};
   if (config.uses_recipe() || fs::path(config.file()).filename() != earlier.config().filename() ||
@@ -39,10 +40,11 @@ std::optional<std::string> check_config_of_earlier_run(const config::Config& con
     return std::nullopt;
   const store::RunInfo info = store::read_info(earlier);
   if (is_within(fs::current_path(), earlier.dir)) return std::nullopt;
-  return fmt::format(
-      "this has the settings of {}, but today's code in {}; {}", earlier.label(), fs::current_path().string(),
-      info.snapshot_of ? "for that run's code, submit it from " + info.work_dir(earlier).string()
-                       : "that run kept no snapshot of its code");
+  return fmt::format("this uses the settings of {}, but the current code in {}; {}", earlier.label(),
+                     fs::current_path().string(),
+                     info.snapshot_of
+                         ? "for that run's code, submit it from " + info.work_dir(earlier).string()
+                         : "that run kept no snapshot of its code");
 }
 
 }  // namespace

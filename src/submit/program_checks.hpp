@@ -5,7 +5,7 @@
 
 namespace run::submit {
 
-// The warnings for a new submission that depend on the program's files, each once.
+// Returns the warnings that depend on the program's files, without duplicates.
 Strings check_program(const config::Sweep& sweep, const Env& env);
 
 }  // namespace run::submit

@@ -21,7 +21,8 @@ namespace run::submit {
 
 namespace {
 
-void check_vacant(const store::RunFolder& folder, const store::History& history, bool force, const Env& env) {
+void check_not_running(const store::RunFolder& folder, const store::History& history, bool force,
+                       const Env& env) {
   const auto blocker = runs::launch_blocker(history, runs::real_probes(folder, env));
   if (blocker && blocker->certain)
     throw Error("cannot resume " + folder.label() + ": " + blocker->who, blocker->hint);
@@ -35,16 +36,17 @@ void check_code(const store::RunFolder& folder, const config::Config& config, co
   const fs::path needed = refresh ? info.cwd : info.work_dir(folder);
   if (!is_dir(needed)) {
     throw UsageError(fmt::format("{} needs {}, which is gone", folder.label(), needed.string()),
-                     needed == info.cwd ? "bring it back, or change \"cwd\" in " + folder.info().string()
+                     needed == info.cwd ? "restore it, or change \"cwd\" in " + folder.info().string()
                                         : "--refresh-code takes a new snapshot");
   }
-  if (!refresh && config.find<bool>("run.snapshot").value_or(info.snapshot_of.has_value()) !=
-                      info.snapshot_of.has_value()) {
+  const auto wants_snapshot = config.find<bool>("run.snapshot");
+  if (!refresh && wants_snapshot && *wants_snapshot != info.snapshot_of.has_value()) {
     config.reject("run.snapshot", "run.snapshot can change only together with the code",
                   "add --refresh-code");
   }
   if (is_first && !refresh && !info.snapshot_of && snapshot_source(config, info.cwd, !options.launch.local)) {
-    note("{} has no snapshot, so it runs the code as it is then; --refresh-code takes one", folder.label());
+    note("{} has no snapshot, so later edits to the code affect it; --refresh-code takes one",
+         folder.label());
   }
 }
 
@@ -61,8 +63,9 @@ std::optional<fs::path> chosen_checkpoint(const store::RunFolder& folder, const 
                                           const ResumeOptions& options) {
   if (!options.from) return std::nullopt;
   if (config.has("recovery.checkpoint_glob")) {
-    throw UsageError("--from cannot choose among the files of recovery.checkpoint_glob",
-                     "the newest match is taken, so move the later ones out of the pattern");
+    throw UsageError(
+        "--from cannot choose among the files of recovery.checkpoint_glob",
+        "the newest match is always used, so move or rename the later ones until they do not match");
   }
   return checkpoint::find_checkpoint(folder, *options.from);
 }
@@ -82,7 +85,8 @@ void refresh_code(const store::RunFolder& folder, const config::Config& config, 
   store::write_info(folder, info);
 }
 
-// The runs to take up. Their histories are read before the rest, which a later launch may change.
+// Returns the runs to resume. Their histories are read before their other files, which a concurrent launch
+// may change.
 runs::Runs runs_to_resume(const store::Target& target, const ResumeOptions& options, const Env& env) {
   if (!target.sweep && !options.failed) return runs::read_runs(target.runs);
   runs::Runs runs = runs::query_status(target.runs, {env, -1, std::chrono::minutes(1)});
@@ -99,14 +103,14 @@ runs::Runs runs_to_resume(const store::Target& target, const ResumeOptions& opti
     if (options.failed) return state != store::State::kFailed;
     return !run.status.has_ended() || (state == store::State::kCompleted && options.overrides.empty());
   });
-  if (runs.empty()) note("nothing of {} is to be resumed: {}", target.label(), states);
+  if (runs.empty()) note("there is nothing to resume in {}: {}", target.label(), states);
   return runs;
 }
 
-// One run's resume. Until it is kept, its changes to the folder are undone when it goes.
+// The resume of one run. The destructor undoes its changes to the folder, unless `keep` was called.
 class Resumption {
  public:
-  // Checks, and changes nothing.
+  // Checks that the run can be resumed, and changes nothing.
   Resumption(const runs::Run& run, config::Config config, const ResumeOptions& options, bool is_first,
              const Env& env)
       : run_(run),
@@ -120,31 +124,31 @@ class Resumption {
     from_ = chosen_checkpoint(run.folder, config_, options);
   }
 
-  Ready prepare(const std::optional<store::RunFolder>& peer, bool has_dependencies,
-                const Invocation& invocation) {
-    if (!has_dependencies)
-      config::check_inputs(config_);  // what --after named may have completed without writing them
+  ReadyRun prepare(const std::optional<store::RunFolder>& peer, bool has_dependencies,
+                   const Invocation& invocation) {
+    // The runs of --after may have completed without writing the inputs.
+    if (!has_dependencies) config::check_inputs(config_);
     const store::RunFolder& folder = run_.folder;
     log_ = store::LaunchLog::claim(folder, run_.history.next_launch(), options_.launch.in_foreground(),
                                    invocation.argv);
-    if (!log_) throw Error("cannot resume " + folder.label() + ": another resume has just done so");
+    if (!log_) throw Error("cannot resume " + folder.label() + ": another process has just resumed it");
     const store::LaunchLog log = *log_;
     create_dir(folder.logs());
-    keep_programs(folder, config_, peer,
-                  invocation.env);  // the script and config are this version's from here on
+    // This version of `run` writes the script and the config below, so the folder needs its programs too.
+    keep_programs(folder, config_, peer, invocation.env);
     if (options_.refresh_code) refresh_code(folder, config_, info_, revision_, options_, invocation.env);
     if (from_) set_aside_ = checkpoint::roll_back(folder, *from_, revision_);
     if (!options_.overrides.empty()) {
       revision_.save(folder.config());
       replace_file(folder.config(), config::to_toml(config_));
     }
+    // The script is always written again, since the folder may have moved.
     revision_.save(folder.script(), /*lasting=*/false);
-    replace_file(folder.script(), plan::render_script(job_for(config_, folder, info_),
-                                                      has_dependencies));  // the folder may have moved
+    replace_file(folder.script(), plan::render_script(job_for(config_, folder, info_), has_dependencies));
     return {folder, config_, log};
   }
 
-  // Leaves the run in the state that it had.
+  // Records the launch as refused, which leaves the run in its previous state.
   void give_up(const std::string& reason) {
     if (log_) log_->refused(reason);
   }
@@ -170,14 +174,15 @@ class Resumption {
 
 config::Config resumed_config(const store::RunFolder& folder, const Strings& overrides, const Env& env) {
   store::check_owned(folder);
-  store::read_info(folder);  // a later format may have other keys
+  // This rejects a folder of a newer format, whose config may have unknown keys.
+  store::read_info(folder);
   config::Config config = config::with_seed(config::load_frozen(folder.config(), overrides, env));
   config::check_resumable(config::load_frozen(folder.config(), {}, env), config);
   return config;
 }
 
-// A run that was to come after others, and has not started, still does.
-Strings still_awaited(const runs::Runs& runs) {
+// Returns the dependencies (--after) of the runs that have not started yet. A resume keeps those.
+Strings pending_dependencies(const runs::Runs& runs) {
   std::set<std::string> dirs;
   for (const auto& [folder, history, status] : runs) {
     if (history.launches.empty()) continue;
@@ -204,7 +209,7 @@ int resume_runs(ResumeOptions options, const Invocation& invocation) {
     return options.launch.wait || options.launch.follow
                ? view::wait_for_target(target, env, Signals::endings())
                : 0;
-  if (options.launch.after.empty() && !options.force) options.launch.after = still_awaited(runs);
+  if (options.launch.after.empty() && !options.force) options.launch.after = pending_dependencies(runs);
   std::vector<config::Config> configs;
   configs.reserve(runs.size());
   for (const runs::Run& run : runs) configs.push_back(resumed_config(run.folder, options.overrides, env));
@@ -212,16 +217,16 @@ int resume_runs(ResumeOptions options, const Invocation& invocation) {
   std::deque<Resumption> resumptions;
   for (size_t i = 0; i < runs.size(); ++i)
     resumptions.emplace_back(runs[i], configs[i], options, i == 0, env);
-  const auto earlier = find_earlier(options.launch, env);
-  if (!earlier) return kExitInterrupted;
+  const auto dependencies = find_dependencies(options.launch, env);
+  if (!dependencies) return kExitInterrupted;
 
   const Signals signals = Signals::endings();
-  if (!target.sweep) check_vacant(runs.front().folder, runs.front().history, options.force, env);
-  LaunchRequest request{.sweep = target.sweep, .options = options.launch, .earlier = *earlier};
+  if (!target.sweep) check_not_running(runs.front().folder, runs.front().history, options.force, env);
+  LaunchRequest request{.sweep = target.sweep, .options = options.launch, .dependencies = *dependencies};
   try {
     for (Resumption& resumption : resumptions) {
       const auto peer = request.runs.empty() ? std::nullopt : std::optional(request.runs.front().folder);
-      request.runs.push_back(resumption.prepare(peer, !earlier->dirs.empty(), invocation));
+      request.runs.push_back(resumption.prepare(peer, !dependencies->dirs.empty(), invocation));
     }
   } catch (const std::exception& error) {
     for (Resumption& resumption : resumptions) resumption.give_up(error.what());

@@ -14,7 +14,7 @@ struct ResumeOptions {
   LaunchOptions launch;
 };
 
-// Takes a run, or the unfinished points of a sweep, up again. Returns the status to exit with.
+// Resumes a run, or the unfinished points of a sweep. Returns the exit status.
 int resume_runs(ResumeOptions options, const Invocation& invocation);
 
 }  // namespace run::submit

@@ -66,8 +66,7 @@ store::RunFolder create_folder(const config::Config& given, const layout::Layout
   return run->folder();
 }
 
-// Under the user's own launcher there is no supervisor, and the coordinator keeps the attempt's record
-// itself.
+// Under the user's own launcher there is no supervisor, so the coordinator records the attempt itself.
 int coordinate_without_supervisor(worker::Assignment& job, const store::RunFolder& folder) {
   if (!job.config.list(plan::kJobSetup).empty())
     warn("setup.job is not run, since run did not write the script that started this worker");

@@ -25,16 +25,17 @@ int submit_config(const SubmitOptions& options, const Invocation& invocation) {
     check_can_launch(config, options.launch, env);
     config = config::with_seed(config);
   }
-  const auto earlier = find_earlier(options.launch, env);
-  if (!earlier) return kExitInterrupted;
+  const auto dependencies = find_dependencies(options.launch, env);
+  if (!dependencies) return kExitInterrupted;
 
   const Signals signals = Signals::endings();
-  const RunOptions run_options{.job = !options.launch.local, .has_dependencies = !earlier->dirs.empty()};
+  const RunOptions run_options{.job = !options.launch.local, .has_dependencies = !dependencies->dirs.empty()};
   const auto made = is_sweep ? create_sweep(sweep, run_options, invocation)
                              : create_run(sweep.points.front(), run_options, invocation);
-  LaunchRequest request{.options = options.launch, .earlier = *earlier};
+  LaunchRequest request{.options = options.launch, .dependencies = *dependencies};
   if (is_sweep) request.sweep = store::read_sweep(made->folder().dir);
-  made->keep();  // in case someone has resumed it already
+  // If a claim below fails, someone has already resumed the run, so its folder must stay.
+  made->keep();
   for (const config::Config& config : sweep.points) {
     const store::RunFolder folder =
         request.sweep ? request.sweep->point(std::ssize(request.runs)) : made->folder();
@@ -44,9 +45,9 @@ int submit_config(const SubmitOptions& options, const Invocation& invocation) {
   if (signals.next()) return kExitInterrupted;
   request.committed = [&](const auto& /*refused*/) {
     made->keep();
-    const Ready& first = request.runs.front();
+    const ReadyRun& first = request.runs.front();
     explain_snapshot(first.folder, first.config, store::read_info(first.folder));
-    if (run_options.job) warn_of_unfrozen_code(first.folder, first.config, store::read_info(first.folder));
+    if (run_options.job) warn_about_unfrozen_code(first.folder, first.config, store::read_info(first.folder));
   };
   return launch(request, env, signals);
 }

@@ -1,4 +1,4 @@
-// Telling at once that Slurm has taken a job which it can never start.
+// Warns right after a submit if Slurm has accepted a job that it can never start.
 
 #include <unistd.h>
 
@@ -16,7 +16,8 @@ namespace {
 
 using Partitions = std::shared_future<std::vector<slurm::Partition>>;
 
-// Asked beside the caller's own question if it is likely to be needed, and else only when it is.
+// If the partitions are `likely` to be needed, they are fetched in the background at once. Otherwise they are
+// fetched on first use.
 Partitions ask_for_partitions(const slurm::Controller& controller, const std::string& cluster, bool likely) {
   return std::async(likely ? std::launch::async : std::launch::deferred, [controller, cluster] {
     try {
@@ -27,8 +28,8 @@ Partitions ask_for_partitions(const slurm::Controller& controller, const std::st
   });
 }
 
-// At first, Slurm gives one reason for all of a partition's limits, and later versions none for its time
-// limit.
+// Just after a submit, Slurm gives the same reason for all of a partition's limits, and newer versions give
+// no reason for the time limit. So this compares the config with the partition to find the exact cause.
 std::optional<slurm::Explanation> why_unschedulable(const std::string& reason, const config::Config& config,
                                                     const Partitions& partitions, const Env& env) {
   const slurm::Explanation said = slurm::explain_reason(reason);
@@ -44,7 +45,7 @@ std::optional<slurm::Explanation> why_unschedulable(const std::string& reason, c
 
 }  // namespace
 
-void warn_if_unschedulable(const std::vector<Ready>& runs, const std::vector<Submission>& submissions,
+void warn_if_unschedulable(const std::vector<ReadyRun>& runs, const std::vector<Submission>& submissions,
                            const Env& env, const Signals& signals) {
   const slurm::Job job = submissions.front().answer.job.value_or(slurm::Job{});
   const slurm::Controller controller(env, signals.fd(), std::chrono::seconds(2));
@@ -56,7 +57,7 @@ void warn_if_unschedulable(const std::vector<Ready>& runs, const std::vector<Sub
     queue = submissions.size() == 1 ? slurm::Queue{{first.id, controller.state(first)}}
                                     : controller.queue({getuid()}, job.cluster);
   } catch (const Error&) {
-    return;  // `run status` will tell
+    return;  // `run status` will show the reason later
   }
   for (const Submission& submission : submissions) {
     if (!submission.answer.job) continue;

@@ -31,7 +31,7 @@ std::string verdict(const std::optional<Blocker>& blocker) {
 Launch local(int pid) { return {.local = true, .process = {.pid = pid}}; }
 Launch submitted(const char* job) { return {.answered = true, .job_id = job}; }
 
-TEST(Liveness, OfALaunch) {
+TEST(InUse, OfALaunch) {
   const std::vector<std::tuple<const char*, History, const char*>> cases{
       {"never launched", {}, "free"},
       {"starting here", {{local(1)}}, "busy"},
@@ -67,13 +67,13 @@ TEST(Liveness, OfALaunch) {
     EXPECT_EQ(verdict(launch_blocker(history, world())), expected) << name;
 }
 
-TEST(Liveness, AnUnclearSubmissionIsLookedUp) {
+TEST(InUse, AnUnclearSubmissionIsLookedUp) {
   const History unclear{{Launch{.answered = true}}};
   EXPECT_EQ(verdict(launch_blocker(unclear, world())), "free");
   EXPECT_EQ(verdict(launch_blocker(unclear, world(slurm::Job{"1"}))), "busy");
 }
 
-TEST(Liveness, AJobMayFollowItselfButNoOtherThatLives) {
+TEST(InUse, AJobMayFollowItselfButNoOtherThatLives) {
   const History running{{submitted("1")}, {Attempt{.job_id = "1", .batch = true}}};
   EXPECT_EQ(verdict(attempt_blocker(running, "1", world())), "free");
   EXPECT_EQ(verdict(attempt_blocker(running, "9", world())), "busy");
