@@ -7,7 +7,6 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "doctor/check_all.hpp"
-#include "doctor/checks.hpp"
 #include "view/terminal.hpp"
 
 namespace run::cli {
@@ -74,19 +73,7 @@ int examine(DoctorOptions options, const submit::Invocation& invocation) {
     throw UsageError("there is no config.toml here to check",
                      "name the config, or write one with `run init`");
   FindingPrinter findings(options.json, invocation.env);
-  const doctor::Checked checked =
-      options.file.empty() ? doctor::Checked()
-                           : doctor::check_config_file(options.file, options.overrides, findings, invocation);
-  doctor::check_cluster(checked, findings, invocation.env);
-  if (options.file.empty()) note("that is the cluster alone; `run doctor CONFIG` checks a config against it");
-  if (options.live && findings.problems() > 0)
-    note("no job was tried, since it would meet the same problems");
-  if (options.live && findings.problems() == 0) {
-    const auto finding = doctor::check_live(checked.configs.front(), invocation);
-    if (!finding) return kExitInterrupted;
-    findings.add(*finding);
-  }
-  return findings.problems() == 0 ? 0 : kExitFailed;
+  return doctor::check_all(options.file, options.overrides, options.live, findings, invocation);
 }
 
 }  // namespace
@@ -94,7 +81,7 @@ int examine(DoctorOptions options, const submit::Invocation& invocation) {
 Subcommand add_doctor(CLI::App& app) {
   const auto options = std::make_shared<DoctorOptions>();
   CLI::App* parser =
-      app.add_subcommand("doctor", "Check a config against this cluster, and say how to mend each problem");
+      app.add_subcommand("doctor", "Check a config against this cluster, and say how to fix each problem");
   parser->add_option("config", options->file, "The run's TOML file. Default: config.toml, if there is one")
       ->type_name("FILE");
   add_overrides(*parser, options->overrides);

@@ -1,12 +1,9 @@
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "view/exporter.hpp"
 
 namespace run::cli {
 namespace {
-
-constexpr Duration kExportInterval = std::chrono::seconds(30);
 
 void check_export_options(const view::ExportOptions& options) {
   if (!options.to_tracker() && !has({"tensorboard", "csv"}, options.to))
@@ -21,42 +18,10 @@ void check_export_options(const view::ExportOptions& options) {
     throw UsageError("--project and --python are only for wandb and mlflow", "leave them out");
   if (options.to != "csv") return;
   if (options.follow && options.output.empty())
-    throw UsageError("a restart changes rows that stdout could not take back",
-                     "add --output FILE to --follow");
+    throw UsageError("a restart can change rows that were already printed", "add --output FILE to --follow");
   if (fs::exists(options.output) && !is_file(options.output))
     throw UsageError(options.output + " is not a plain file",
                      "name a file, or leave out --output for stdout");
-}
-
-int export_runs(const view::ExportOptions& options, const Env& env) {
-  check_export_options(options);
-  std::vector<store::Target> targets;
-  Strings swept;
-  for (const std::string& name : options.runs.empty() ? Strings{"last"} : options.runs) {
-    const auto& sweep = targets.emplace_back(store::find_target(name, env)).sweep;
-    if (sweep) swept.insert(swept.end(), sweep->keys.begin(), sweep->keys.end());
-  }
-  const std::vector<store::RunFolder> folders = store::runs_of(targets);
-  const Signals signals = Signals::endings();
-  view::Exporter exporter(options, env, signals, swept);
-  exporter.send(runs::look_at(folders, env));
-  if (!options.follow) return 0;
-
-  auto due = Clock::now() + kExportInterval;
-  const auto send_if_due = [&] {
-    if (Clock::now() < due) return true;
-    try {
-      exporter.send(runs::query_status(folders, {env, signals.fd()}));
-    } catch (const Error& error) {
-      warn("{}; trying again in {}", error.what(), format_duration(kExportInterval));
-    }
-    due = Clock::now() + kExportInterval;
-    return true;
-  };
-  if (!runs::await_end(folders, env, signals, {[](const runs::Runs& /*runs*/) {}, send_if_due}))
-    return kExitInterrupted;
-  exporter.send(runs::look_at(folders, env));
-  return 0;
 }
 
 }  // namespace
@@ -82,8 +47,10 @@ Subcommand add_export(CLI::App& app) {
   parser->add_option("--python", options->python, "The Python that has the tracker's SDK. Default: python3")
       ->type_name("FILE");
   add_examples(*parser, {"run export gpt/sweep_2 --to wandb --follow", "run export gpt --to csv >gpt.csv"});
-  return {parser,
-          [options](const submit::Invocation& invocation) { return export_runs(*options, invocation.env); }};
+  return {parser, [options](const submit::Invocation& invocation) {
+            check_export_options(*options);
+            return view::export_runs(*options, invocation.env) ? 0 : kExitInterrupted;
+          }};
 }
 
 }  // namespace run::cli

@@ -1,9 +1,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "config/encoding.hpp"
 #include "config/load.hpp"
-#include "init/convert.hpp"
+#include "init/files.hpp"
 #include "init/starter.hpp"
 #include "submit/new_run.hpp"
 
@@ -16,22 +15,7 @@ struct InitOptions {
   bool force = false;
 };
 
-init::Conversion convert_file(const std::string& file) {
-  constexpr size_t kLargest = size_t{64} << 10;
-  std::string bytes;
-  try {
-    bytes = read_file(file, kLargest + 1);
-  } catch (const Error& error) {
-    throw UsageError(error.what(), "give --from the script that you would give to sbatch");
-  }
-  const std::string script = bytes.size() <= kLargest ? config::to_plain_utf8(bytes, file) : "";
-  if (bytes.size() > kLargest || contains(script, {"\0", 1}))
-    throw UsageError(file + " is not a job script of at most 64 KiB",
-                     "give the one that you would give to sbatch");
-  return init::convert_script(script, file, fs::current_path());
-}
-
-void tell_of_size(const init::JobSize& before, const init::JobSize& after) {
+void print_job_sizes(const init::JobSize& before, const init::JobSize& after) {
   const auto row = [](const char* name, const init::JobSize& size) {
     return fmt::format("\n  {:<6} {:>8} {:>8} {:>8} {:>8}", name, size.nodes, size.ranks, size.cpus,
                        size.gpus);
@@ -40,15 +24,15 @@ void tell_of_size(const init::JobSize& before, const init::JobSize& after) {
        row("config", after));
 }
 
-void tell_of(const init::Conversion& conversion) {
-  tell_of_size(conversion.before, conversion.after);
+void print_conversion(const init::Conversion& conversion) {
+  print_job_sizes(conversion.before, conversion.after);
   if (!conversion.not_needed.empty())
     note("left out, and not needed:\n  {}", join(conversion.not_needed, "\n  "));
   if (!conversion.not_converted.empty()) warn("not converted:\n  {}", join(conversion.not_converted, "\n  "));
   if (!conversion.question.empty()) note("{}", conversion.question);
 }
 
-void tell_what_follows(const fs::path& file, const Env& env) {
+void print_next_steps(const fs::path& file, const Env& env) {
   try {
     for (const config::Config& config : config::load_sweep(file, {}, env).points)
       submit::check_config(config, submit::world_size(config, {}));
@@ -59,31 +43,18 @@ void tell_what_follows(const fs::path& file, const Env& env) {
        shell_quote(file.string()));
 }
 
-int write_config(const InitOptions& options, const Env& env) {
+int initialise(const InitOptions& options, const Env& env) {
   const fs::path by_default =
       options.from.empty() ? "config.toml" : fs::path(options.from).filename().replace_extension(".toml");
   const fs::path file = options.file.empty() ? by_default : fs::path(options.file);
-  const auto taken = [&] {
-    return UsageError(file.string() + " exists already",
-                      "name another file, as in `run init other.toml`, or add --force");
-  };
-  if (file != "-" && file.extension() != ".toml") {
-    throw UsageError(
-        file.string() + " is not a name for a TOML file",
-        is_file(file) ? "to convert it: run init --from " + shell_quote(file.string()) : "end it in .toml");
-  }
-  if (file != "-" && !options.force && fs::exists(fs::symlink_status(file))) throw taken();
-  const auto conversion = options.from.empty() ? std::nullopt : std::optional(convert_file(options.from));
+  if (file != "-") init::check_config_path(file, options.force);
+  const auto conversion =
+      options.from.empty() ? std::nullopt : std::optional(init::convert_file(options.from));
   const std::string text = conversion ? conversion->config : init::starter_config(init::look_around(env));
-  if (file == "-") {
-    write_stdout(text);
-  } else {
-    if (options.force) replace_file(file, text);
-    if (!options.force && !create_file(file, text)) throw taken();
-    write_stdout(fs::absolute(file).lexically_normal().string() + "\n");
-  }
-  if (conversion) tell_of(*conversion);
-  if (file != "-") tell_what_follows(file, env);
+  if (file != "-") init::write_config(file, text, options.force);
+  write_stdout(file == "-" ? text : fs::absolute(file).lexically_normal().string() + "\n");
+  if (conversion) print_conversion(*conversion);
+  if (file != "-") print_next_steps(file, env);
   return 0;
 }
 
@@ -102,7 +73,7 @@ Subcommand add_init(CLI::App& app) {
   parser->add_flag("--force", options->force, "Replace the file if it exists");
   add_examples(*parser, {"run init", "run init --from job.sbatch"});
   return {parser,
-          [options](const submit::Invocation& invocation) { return write_config(*options, invocation.env); }};
+          [options](const submit::Invocation& invocation) { return initialise(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -4,7 +4,6 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "view/report.hpp"
-#include "view/waiting.hpp"
 
 namespace run::cli {
 namespace {
@@ -25,16 +24,8 @@ fs::path report_path(const ReportOptions& options, const std::vector<store::Targ
 }
 
 int write_report(const ReportOptions& options, const Env& env) {
-  std::vector<store::Target> targets;
-  for (const std::string& name : options.runs.empty() ? Strings{"last"} : options.runs)
-    targets.push_back(store::find_target(name, env));
-  const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
-  const std::string metric = options.metric.empty() ? sweep.metric : options.metric;
-  const runs::Runs runs = runs::look_at(store::runs_of(targets), env, store::Depth::kEverySave);
-  std::vector<view::Summary> summaries = view::summarise(runs, {sweep.keys, metric, /*validation=*/true});
-  const view::Ranking ranking = view::rank(summaries, metric, metric == sweep.metric ? sweep.goal : "auto");
-  const Json data = view::report_data(
-      targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run"), summaries, ranking);
+  const std::vector<store::Target> targets = store::find_targets(options.runs, env);
+  const Json data = view::report_data(targets, options.metric, env);
   if (options.json || options.output == "-" || options.output == "/dev/stdout") {
     write_stdout(options.json ? to_line(data) + "\n" : view::render_report(data));
     return 0;

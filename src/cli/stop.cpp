@@ -1,9 +1,7 @@
+#include "runs/stop.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
-#include "config/load.hpp"
-#include "runs/notify.hpp"
-#include "runs/stop_requester.hpp"
 #include "view/ending.hpp"
 #include "view/waiting.hpp"
 
@@ -12,24 +10,12 @@ namespace {
 
 int end(const std::string& name, bool cancel, const Env& env) {
   const store::Target target = store::find_target(name, env);
-  for (const store::RunFolder& folder : target.runs) store::check_owned(folder);
-  const Signals signals = Signals::endings();
-  runs::StopRequester requester(target.label(), cancel, env, signals.fd());
-  const auto ended =
-      runs::await_end(target.runs, env, signals, {[&](const runs::Runs& runs) { requester.ask(runs); }});
-  if (!ended) {
-    note("no longer waiting{}", requester.has_asked() ? "; the request stands" : "");
-    return kExitInterrupted;
-  }
-  for (const auto& [folder, history, status] : *ended) {
-    // No supervisor has seen this end, as in the queue.
-    if (status.vanished && requester.has_asked(folder))
-      runs::notify(folder, config::load_frozen(folder.config(), {}, env), status.state, status.reason, env);
-  }
+  const auto ended = runs::stop_runs(target, cancel, env);
+  if (!ended) return kExitInterrupted;
   if (target.sweep) {
-    note("{} has {}ended: {}", target.label(), requester.has_asked() ? "" : "already ",
-         view::states_of(*ended));
-  } else if (const std::string state = name_of(ended->front().status.state); requester.has_asked()) {
+    note("{} has {}ended: {}", target.label(), ended->was_active ? "" : "already ",
+         view::states_of(ended->runs));
+  } else if (const std::string state = name_of(ended->runs.front().status.state); ended->was_active) {
     note("{} is {}; {}", target.label(), state, view::describe_checkpoint(target.runs.front()));
   } else {
     note("{} has already ended: it is {}", target.label(), state);

@@ -1,7 +1,9 @@
 #include "doctor/check_all.hpp"
 
 #include <algorithm>
+
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/process.hpp"
 #include "doctor/checks.hpp"
 #include "plan/config_warnings.hpp"
@@ -29,8 +31,12 @@ bool passes(FindingSink& findings, const char* check, const std::function<void()
   }
 }
 
-}  // namespace
+struct Checked {
+  std::vector<config::Config> configs;  // of a sweep, a point for each different request to Slurm
+  int64_t points = 0;
+};
 
+// The result is empty if the config is wrong.
 Checked check_config_file(const std::string& file, const Strings& overrides, FindingSink& findings,
                           const submit::Invocation& invocation) {
   const Env& env = invocation.env;
@@ -82,12 +88,28 @@ void check_cluster(const Checked& checked, FindingSink& findings, const Env& env
     for (const submit::Finding& finding :
          submit::check_fit(config, submit::partition_of(config, env), partitions))
       findings.add(finding);
-    // It takes some jobs that it will never start.
+    // sbatch accepts some jobs that can never start, so its approval is left out after a problem.
     const submit::Finding verdict = check_with_sbatch(config, env);
     if (verdict.severity != Severity::kOk || findings.problems() == before) findings.add(verdict);
   }
   if (configs.empty() || checked.points < 2) return;
   if (const auto finding = check_queue_limit(configs.front(), checked.points, env)) findings.add(*finding);
+}
+
+}  // namespace
+
+int check_all(const std::string& file, const Strings& overrides, bool live, FindingSink& findings,
+              const submit::Invocation& invocation) {
+  const Checked checked = file.empty() ? Checked() : check_config_file(file, overrides, findings, invocation);
+  check_cluster(checked, findings, invocation.env);
+  if (file.empty()) note("only the cluster was checked; `run doctor CONFIG` checks a config against it");
+  if (live && findings.problems() > 0) note("no job was tried, since it would meet the same problems");
+  if (live && findings.problems() == 0) {
+    const auto finding = check_live(checked.configs.front(), invocation);
+    if (!finding) return kExitInterrupted;
+    findings.add(*finding);
+  }
+  return findings.problems() == 0 ? 0 : kExitFailed;
 }
 
 }  // namespace run::doctor

@@ -13,15 +13,9 @@ class FindingSink {
   virtual int problems() const = 0;
 };
 
-struct Checked {
-  std::vector<config::Config> configs;  // of a sweep, a point for each different request to Slurm
-  int64_t points = 0;
-};
-
-// The result is empty if the config is wrong.
-Checked check_config_file(const std::string& file, const Strings& overrides, FindingSink& findings,
-                          const submit::Invocation& invocation);
-
-void check_cluster(const Checked& checked, FindingSink& findings, const Env& env);
+// Checks the cluster and, unless `file` is empty, the config against it. With `live`, it also runs a short
+// job if no problem was found. Returns the status to exit with.
+int check_all(const std::string& file, const Strings& overrides, bool live, FindingSink& findings,
+              const submit::Invocation& invocation);
 
 }  // namespace run::doctor

@@ -1,5 +1,6 @@
 #include "store/find.hpp"
 
+#include <fnmatch.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -211,6 +212,35 @@ Target find_target(const std::string& wanted, const Env& env) {
   throw UsageError("found no run for '" + wanted + "'" +
                        (roots.empty() ? "" : " in " + join({roots.begin(), roots.end()}, ", ")),
                    hint_for(wanted, roots));
+}
+
+std::vector<Target> find_targets(const Strings& names, const Env& env) {
+  std::vector<Target> targets;
+  for (const std::string& name : names.empty() ? Strings{"last"} : names)
+    targets.push_back(find_target(name, env));
+  return targets;
+}
+
+std::vector<Target> find_matching(const Strings& patterns, const Env& env) {
+  const Paths roots = known_roots(env);
+  std::vector<Target> targets;
+  const auto add = [&](std::vector<Target> more) { std::ranges::move(more, std::back_inserter(targets)); };
+  for (const fs::path& root : patterns.empty() ? roots : Paths()) add(targets_in_root(root));
+  for (const std::string& pattern : patterns) {
+    const size_t before = targets.size();
+    for (const fs::path& root : roots) {
+      for (const std::string& name : list_dir(root)) {
+        if (name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0)
+          add(targets_of_name(root / name));
+      }
+    }
+    if (targets.size() == before && is_dir(pattern) && !is_run_or_sweep(pattern)) {
+      add(targets_of_name(fs::canonical(pattern)));
+      add(targets_in_root(fs::canonical(pattern)));
+    }
+    if (targets.size() == before) targets.push_back(find_target(pattern, env));
+  }
+  return targets;
 }
 
 }  // namespace run::store

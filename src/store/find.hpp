@@ -30,6 +30,13 @@ std::vector<fs::path> known_roots(const Env& env);
 // is no single match.
 Target find_target(const std::string& wanted, const Env& env);
 
+// Looks up each of the names, or "last" if there are none.
+std::vector<Target> find_targets(const Strings& names, const Env& env);
+
+// Looks up runs for a listing. Here a name stands for all of its runs, and may have wildcards or be a run
+// root. With no patterns, it returns every known run.
+std::vector<Target> find_matching(const Strings& patterns, const Env& env);
+
 // List the runs and sweeps in ROOT, or in ROOT/NAME. They warn about any that cannot be read.
 std::vector<Target> targets_in_root(const fs::path& root);
 std::vector<Target> targets_of_name(const fs::path& dir);

@@ -6,6 +6,7 @@
 #include "config/rules.hpp"
 #include "plan/rank.hpp"
 #include "plan/setup.hpp"
+#include "protocol/supervisor_address.hpp"
 #include "runs/in_use.hpp"
 #include "runs/notify.hpp"
 #include "runs/status.hpp"
@@ -24,6 +25,12 @@ namespace run::submit {
 namespace {
 
 using layout::Launcher;
+
+store::RunFolder find_on_this_node(const fs::path& dir) {
+  if (is_dir(dir)) return {fs::canonical(dir)};
+  throw UsageError(dir.string() + " is not a folder on " + host_name(),
+                   "put run.root on a file system that every node has");
+}
 
 layout::Layout find_place(const config::Config& config, const WorkOptions& options, const Env& env) {
   const bool local = options.local;
@@ -110,15 +117,8 @@ int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folde
   return result.status;
 }
 
-}  // namespace
-
-store::RunFolder find_on_this_node(const fs::path& dir) {
-  if (is_dir(dir)) return {fs::canonical(dir)};
-  throw UsageError(dir.string() + " is not a folder on " + host_name(),
-                   "put run.root on a file system that every node has");
-}
-
-int work(const config::Config& config, const WorkOptions& options, const Invocation& invocation) {
+int work(const config::Config& config, const std::optional<store::RunFolder>& folder,
+         const WorkOptions& options, const Invocation& invocation) {
   worker::Assignment job{config, find_place(config, options, invocation.env), invocation.env,
                          options.attempt};
   if (options.tidy) {
@@ -130,10 +130,35 @@ int work(const config::Config& config, const WorkOptions& options, const Invocat
       !worker::is_in_slurm_cgroup()) {
     if (const auto status = worker::detach_from_task()) return *status;
   }
-  if (options.folder && options.attempt) return work_under_supervisor(job, *options.folder, *options.attempt);
+  if (folder && options.attempt) return work_under_supervisor(job, *folder, *options.attempt);
   if (!worker::hosts_coordinator(job.task)) return worker::run_worker(job).worker.status;
-  return coordinate_without_supervisor(
-      job, options.folder ? *options.folder : create_folder(config, job.task, invocation));
+  return coordinate_without_supervisor(job, folder ? *folder : create_folder(config, job.task, invocation));
+}
+
+}  // namespace
+
+int run_as_worker(const WorkOptions& options, const Invocation& invocation) {
+  const Env& env = invocation.env;
+  const auto frozen = lookup(env, protocol::kConfigVariable);
+  if (frozen && options.attempt && options.overrides.empty()) {
+    const store::RunFolder folder{fs::absolute(options.target)};
+    return work(config::parse_frozen(*frozen, folder.config(), env), folder, options, invocation);
+  }
+  if (!options.attempt && !is_dir(options.target))
+    return work(config::load(options.target, options.overrides, env), std::nullopt, options, invocation);
+  const store::RunFolder folder = find_on_this_node(options.target);
+  store::read_info(folder);
+  if (!options.attempt) store::check_owned(folder);
+  if (!std::ranges::all_of(options.overrides,
+                           [](const std::string& text) { return text.starts_with("launch."); })) {
+    throw UsageError("a run folder's config is frozen, except for [launch]",
+                     "give KEY=VALUE to run resume, or give run worker a config file");
+  }
+  return work(config::load_frozen(folder.config(), options.overrides, env), folder, options, invocation);
+}
+
+int run_as_worker(const config::Config& config, const Invocation& invocation) {
+  return work(config, std::nullopt, {}, invocation);
 }
 
 }  // namespace run::submit

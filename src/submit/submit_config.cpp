@@ -17,7 +17,7 @@ int submit_config(const SubmitOptions& options, const Invocation& invocation) {
   config::Sweep sweep = load_with_arguments(options.file, options.overrides, invocation);
   const bool is_sweep = !sweep.keys.empty();
   if (options.launch.local && !is_sweep && sweep.points.front().has("launch.node_rank") && !options.dry_run)
-    return work(sweep.points.front(), {}, invocation);
+    return run_as_worker(sweep.points.front(), invocation);
   check_configs(sweep.points, options.launch);
   for (const std::string& warning : check_program(sweep, env)) warn("{}", warning);
   if (options.dry_run) return dry_run(sweep, !options.launch.after.empty(), env);

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <map>
+
 #include "base/error.hpp"
 #include "base/file_tree.hpp"
 #include "base/log.hpp"
@@ -9,10 +11,12 @@
 #include "base/random.hpp"
 #include "templates/export.py.hpp"
 #include "view/export.hpp"
+#include "view/waiting.hpp"
 
 namespace run::view {
 namespace {
 
+constexpr Duration kExportInterval = std::chrono::seconds(30);
 constexpr int kExitNoSdk = 3;  // of templates/export.py
 
 // A TensorBoard that is running reads only what is appended, or a file with a later name. So the file grows
@@ -44,7 +48,29 @@ struct ScratchDir {
   fs::path path = fs::temp_directory_path() / ("run-export-" + random_hex(8));
 };
 
-}  // namespace
+// Writes runs to files, or hands them to a tracker's SDK in a Python process.
+class Exporter {
+ public:
+  // `swept` are the keys that differ between the points of the sweeps.
+  Exporter(const ExportOptions& options, const Env& env, const Signals& signals, Strings swept)
+      : options_(options), env_(env), signals_(signals), swept_(std::move(swept)) {}
+
+  // Sends the runs that have changed since the last call.
+  void send(const runs::Runs& runs);
+
+ private:
+  using Version = std::pair<store::State, off_t>;  // of a run, with the size of its metrics
+
+  void write_csv(const runs::Runs& runs) const;
+  void write_event_files(const runs::Runs& runs) const;
+  void send_to_tracker(const runs::Runs& runs) const;
+
+  const ExportOptions& options_;
+  const Env& env_;
+  const Signals& signals_;
+  Strings swept_;
+  std::map<fs::path, Version> sent_;
+};
 
 void Exporter::send(const runs::Runs& runs) {
   std::map<fs::path, Version> versions;
@@ -107,6 +133,36 @@ void Exporter::send_to_tracker(const runs::Runs& runs) const {
               options_.to == "wandb"
                   ? "check `wandb login`, or set WANDB_MODE=offline; it is safe to repeat"
                   : "set MLFLOW_TRACKING_URI to a server or a folder; it is safe to repeat");
+}
+
+}  // namespace
+
+bool export_runs(const ExportOptions& options, const Env& env) {
+  const std::vector<store::Target> targets = store::find_targets(options.runs, env);
+  Strings swept;
+  for (const store::Target& target : targets) {
+    if (target.sweep) swept.insert(swept.end(), target.sweep->keys.begin(), target.sweep->keys.end());
+  }
+  const std::vector<store::RunFolder> folders = store::runs_of(targets);
+  const Signals signals = Signals::endings();
+  Exporter exporter(options, env, signals, swept);
+  exporter.send(runs::look_at(folders, env));
+  if (!options.follow) return true;
+
+  auto due = Clock::now() + kExportInterval;
+  const auto send_if_due = [&] {
+    if (Clock::now() < due) return true;
+    try {
+      exporter.send(runs::query_status(folders, {env, signals.fd()}));
+    } catch (const Error& error) {
+      warn("{}; trying again in {}", error.what(), format_duration(kExportInterval));
+    }
+    due = Clock::now() + kExportInterval;
+    return true;
+  };
+  if (!runs::await_end(folders, env, signals, {[](const runs::Runs& /*runs*/) {}, send_if_due})) return false;
+  exporter.send(runs::look_at(folders, env));
+  return true;
 }
 
 }  // namespace run::view

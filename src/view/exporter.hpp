@@ -1,8 +1,6 @@
 #pragma once
 
-#include <map>
-
-#include "view/waiting.hpp"
+#include "base/env.hpp"
 
 namespace run::view {
 
@@ -17,28 +15,7 @@ struct ExportOptions {
   bool to_tracker() const { return to == "wandb" || to == "mlflow"; }
 };
 
-// Writes runs to files, or hands them to a tracker's SDK in a Python process.
-class Exporter {
- public:
-  // `swept` are the keys that differ between the points of the sweeps.
-  Exporter(const ExportOptions& options, const Env& env, const Signals& signals, Strings swept)
-      : options_(options), env_(env), signals_(signals), swept_(std::move(swept)) {}
-
-  // Sends the runs that have changed since the last call.
-  void send(const runs::Runs& runs);
-
- private:
-  using Version = std::pair<store::State, off_t>;  // of a run, with the size of its metrics
-
-  void write_csv(const runs::Runs& runs) const;
-  void write_event_files(const runs::Runs& runs) const;
-  void send_to_tracker(const runs::Runs& runs) const;
-
-  const ExportOptions& options_;
-  const Env& env_;
-  const Signals& signals_;
-  Strings swept_;
-  std::map<fs::path, Version> sent_;
-};
+// Exports the runs once or, with `follow`, until they have ended. Returns false if the user interrupted it.
+bool export_runs(const ExportOptions& options, const Env& env);
 
 }  // namespace run::view

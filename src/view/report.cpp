@@ -18,6 +18,7 @@
 #include "view/logs.hpp"
 #include "view/secrets.hpp"
 #include "view/timeline.hpp"
+#include "view/waiting.hpp"
 
 namespace run::view {
 namespace {
@@ -135,6 +136,16 @@ std::string render_report(const Json& data) {
   return plan::fill(templates::report_html, {{"style", std::string(templates::report_css)},
                                              {"data", replace_all(to_line(data), "<", "\\u003c")},
                                              {"script", std::string(templates::report_js)}});
+}
+
+Json report_data(const std::vector<store::Target>& targets, const std::string& metric, const Env& env) {
+  const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
+  const std::string by = metric.empty() ? sweep.metric : metric;
+  const runs::Runs runs = runs::look_at(store::runs_of(targets), env, store::Depth::kEverySave);
+  std::vector<Summary> summaries = summarise(runs, {sweep.keys, by, /*validation=*/true});
+  const Ranking ranking = rank(summaries, by, by == sweep.metric ? sweep.goal : "auto");
+  return report_data(targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run"),
+                     summaries, ranking);
 }
 
 }  // namespace run::view

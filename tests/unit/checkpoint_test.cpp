@@ -1,6 +1,5 @@
 #include "base/file_tree.hpp"
 #include "checkpoint/cut_short.hpp"
-#include "checkpoint/divergence.hpp"
 #include "checkpoint/own_files.hpp"
 #include "checkpoint/progress.hpp"
 #include "checkpoint/prune.hpp"

@@ -171,7 +171,7 @@ TEST(Config, RulesBetweenKeys) {
                     HasSubstr("use 8 or 12")));
   EXPECT_THAT(broken("model.heads = 5"),
               HasSubstr("c.toml:2: model.width 128 cannot be shared equally by 5 heads"));
-  EXPECT_EQ(culprit(config_of("model.heads = 2", {"model.width=33"}), {"model.heads", "model.width"}),
+  EXPECT_EQ(key_to_blame(config_of("model.heads = 2", {"model.width=33"}), {"model.heads", "model.width"}),
             "model.width");
   EXPECT_THAT(broken("resources = {gpus_per_node = 4, ranks_per_node = 8}"),
               HasSubstr("8 ranks on a node cannot each have one of its 4 GPUs"));

@@ -52,7 +52,7 @@ TEST(Chart, FitsItsRoomWhateverTheValues) {
 }
 
 TEST(ParseJson, AgreesWithAnotherParserAndRefusesTornLines) {
-  for (const std::string value :
+  for (const std::string& value :
        split(R"(0|-12|1.5|-1e-7|2E3|1e999|0.30000000000000004|9223372036854775808|)"
              R"(99999999999999999999|null|true|"a,}"|"é"|"\u00e9\"b"|[1,[null]]|{}|)"
              R"({"c":[2]}|nan|-inf|1.|--1||tru|1 |"a)",

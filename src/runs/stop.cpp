@@ -1,11 +1,44 @@
-#include "runs/stop_requester.hpp"
+#include "runs/stop.hpp"
 
 #include <algorithm>
+#include <map>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "config/load.hpp"
 #include "runs/job_identity.hpp"
+#include "runs/notify.hpp"
 
 namespace run::runs {
+namespace {
+
+// Asks runs to stop or to be cancelled. It leaves a request in each run's folder, which outlasts any requeue,
+// and then signals whatever is running.
+class StopRequester {
+ public:
+  StopRequester(std::string label, bool cancel, const Env& env, int cancel_fd)
+      : label_(std::move(label)), cancel_(cancel), controller_(env, cancel_fd) {}
+
+  bool has_asked() const { return !asked_.empty(); }
+  bool has_asked(const store::RunFolder& folder) const { return asked_.contains(folder.dir); }
+
+  // Call it again with the runs that have not ended, since one may have moved on to another job.
+  void ask(const Runs& runs);
+
+ private:
+  using Target = std::pair<int, std::optional<std::string>>;  // a launch and its job
+
+  void try_slurm(const std::function<void()>& call, bool is_unchecked);
+  bool is_confirmed(const Run& run, const slurm::Job& job);
+  void signal_run(const Run& run) const;
+
+  std::string label_;
+  bool cancel_;
+  slurm::Controller controller_;
+  std::map<fs::path, Target> asked_;
+  bool unreachable_ = false;  // in this round
+  bool warned_ = false;
+};
 
 void StopRequester::ask(const Runs& runs) {
   const auto is_running = [](const Run& run) { return run.status.state == store::State::kRunning; };
@@ -28,7 +61,7 @@ void StopRequester::ask(const Runs& runs) {
       others.push_back(&run);
     }
   }
-  // Those first, or they would start in the place of the others.
+  // Queued array tasks are cancelled first, or they would start as soon as the running ones end.
   const bool is_unchecked = !check_errors_of(runs).empty();
   for (const auto& entry : tasks)
     try_slurm([&] { controller_.cancel(entry.second, entry.first); }, is_unchecked);
@@ -65,7 +98,7 @@ void StopRequester::signal_run(const Run& run) const {
     if (!status.job) return;
     if (cancel_) return controller_.cancel(*status.job);
     if (status.state == store::State::kPending) return controller_.cancel_if_pending(*status.job);
-    // In setup.job there is nothing to save, and bash would sit the signal out.
+    // In setup.job there is nothing to save, and bash would not act on the signal until its command ends.
     const bool setting_up =
         attempt == nullptr || (attempt->verdict && attempt->verdict->action == store::Action::kRequeue);
     return setting_up ? controller_.cancel(*status.job) : controller_.signal_script(*status.job, SIGTERM);
@@ -85,6 +118,25 @@ void StopRequester::signal_run(const Run& run) const {
     if (attempt == nullptr || attempt->supervised) throw Error(where);
     throw UsageError(where, "give this command there");
   }
+}
+
+}  // namespace
+
+std::optional<Stopped> stop_runs(const store::Target& target, bool cancel, const Env& env) {
+  for (const store::RunFolder& folder : target.runs) store::check_owned(folder);
+  const Signals signals = Signals::endings();
+  StopRequester requester(target.label(), cancel, env, signals.fd());
+  const auto ended = await_end(target.runs, env, signals, {[&](const Runs& runs) { requester.ask(runs); }});
+  if (!ended) {
+    note("no longer waiting{}", requester.has_asked() ? "; the request stands" : "");
+    return std::nullopt;
+  }
+  for (const auto& [folder, history, status] : *ended) {
+    // A run that ended in the queue has no supervisor to send its notification.
+    if (status.vanished && requester.has_asked(folder))
+      notify(folder, config::load_frozen(folder.config(), {}, env), status.state, status.reason, env);
+  }
+  return Stopped{*ended, requester.has_asked()};
 }
 
 }  // namespace run::runs

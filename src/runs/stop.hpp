@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runs/wait_for_end.hpp"
+#include "store/find.hpp"
+
+namespace run::runs {
+
+struct Stopped {
+  Runs runs;
+  bool was_active = false;  // false if all of them had already ended
+};
+
+// Stops or cancels the target's runs, and waits until they have ended. Returns nothing if the user interrupts
+// the wait.
+std::optional<Stopped> stop_runs(const store::Target& target, bool cancel, const Env& env);
+
+}  // namespace run::runs
