@@ -198,4 +198,4 @@ def test_a_hostile_file_takes_no_memory(project):
     plain = peak_after(b"{}", "missing: first.weight")
     assert peak_after(huge, "lies outside the file") < plain + 20_000  # kB
     assert peak_after(b"{", "not JSON", hole=99_000_000) < plain + 20_000
-    assert peak_after(b'{"a":{"shape":[' + b"0," * 40_000_000, "not as the format has it") < plain + 60_000
+    assert peak_after(b'{"a":{"shape":[' + b"0," * 40_000_000, "is malformed") < plain + 60_000

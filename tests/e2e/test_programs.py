@@ -163,7 +163,7 @@ def test_a_runs_config_says_which_code_it_runs_and_how_to_get_the_runs_own(proje
     folder = project.submit(config, "run.snapshot=true", "--local")
     project.write("echo now", "go.sh")
     [warning] = warnings_of(project, folder / "config.toml")
-    assert "but today's code" in warning and warning.endswith(f"submit it from {folder}/code")
+    assert "but the current code" in warning and warning.endswith(f"submit it from {folder}/code")
     again = project.call("env", "-C", folder / "code", RUN, "submit", folder / "config.toml", "--local")
     assert "warning" not in again.stderr
     assert rank_log(Path(again.stdout.strip())) == "then\n"

@@ -81,7 +81,7 @@ def test_a_line_that_is_not_whole_bash_is_refused(project):
     result = project.run(
         "submit", project.command(["true"], setup(job=["if true; then", "fi"])), "--local", status=2
     )
-    assert "job.toml:1: setup.job line 1 is not whole bash" in result.stderr
+    assert "job.toml:1: setup.job line 1 has a bash syntax error" in result.stderr
     assert not (project.dir / "runs").exists()
 
 

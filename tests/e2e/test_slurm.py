@@ -271,7 +271,7 @@ def test_strangers_are_turned_away_and_the_run_goes_on(lab):
     place |= {"PROCID": 1, "NODEID": 1, "LOCALID": 0}
     env = {f"SLURM_{name}": str(value) for name, value in place.items()}
     assert (
-        "it leads another job"
+        "it belongs to another job"
         in lab.run("worker", "job.toml", "launch.timeout=500ms", env=env, status=1).stderr
     )
     (lab.dir / "go").touch()

@@ -181,7 +181,7 @@ def test_a_rebuilt_binary_does_not_change_a_queued_job(lab, command):
 def test_an_absolute_path_past_the_snapshot_earns_a_warning(project):
     make_repo(project, {"job.sh": "true"})
     config = project.command(["sh", str(project.dir / "job.sh")])
-    assert "leads past the snapshot" in project.run("submit", config, "run.snapshot=true", "--local").stderr
+    assert "bypasses the snapshot" in project.run("submit", config, "run.snapshot=true", "--local").stderr
     config = project.command("cat ../home || true")
     assert "lies outside the snapshot" in project.run("submit", config, "run.snapshot=true", "--local").stderr
 

@@ -87,7 +87,7 @@ TEST(Convert, ListsWhatWillNotWorkAsItDid) {
               HasSubstr("builtin cd src"));
   EXPECT_THAT(
       converted("cd /other\nsource activate $1\npython t.py \"${@:2}\"").not_converted,
-      ElementsAre(HasSubstr("past the snapshot"), HasSubstr("line 2: source"), HasSubstr("[params]")));
+      ElementsAre(HasSubstr("leave the snapshot"), HasSubstr("line 2: source"), HasSubstr("[params]")));
   EXPECT_THAT(converted("for seed in 1 2; do python t.py $seed; done").not_converted,
               ElementsAre(HasSubstr("[sweep]")));
 }
@@ -163,7 +163,7 @@ TEST(Convert, NamesWhatItCannotProve) {
       {"#SBATCH -N2 -n5\nsrun python t.py", "ranks (the script had 5, and the config has 6"},
       {"#SBATCH -n8\nsrun python t.py", "as many as Slurm chose"},
       {"#SBATCH -N2 --gpus=3\nsrun python t.py", "GPUs (the script had 3, and the config has 4"},
-      {"#SBATCH -w gpu[01-02]\nsrun python t.py", "it decided their number"},
+      {"#SBATCH -w gpu[01-02]\nsrun python t.py", "it set the number of nodes"},
       {"#SBATCH -N2-4\nsrun python t.py", "one fixed size"},
       {"#SBATCH -N1\n#SBATCH hetjob\n#SBATCH -N4\nsrun python t.py", "-N4 (a run has only the first part"},
       {"#SBATCH -n16\npython t.py --workers $SLURM_NTASKS", "$SLURM_NTASKS was 16, and is now 1"},

@@ -69,16 +69,16 @@ TEST(Safetensors, AHostileHeaderIsRefusedWithItsReason) {
       {a, "nothing was thrown"},
       {entry("a", "[4611686018427387904,4]", "[0,4]"), "does not fit its type and shape"},
       {entry("a", "[1099511627776]", "[0,1099511627776]"), "outside the file"},
-      {entry("a", "[-4]", "[0,4]"), "not as the format has it"},
-      {entry("a", "[18446744073709551615]", "[0,4]"), "not as the format has it"},
-      {entry("a", "[4]", "[4,0]"), "not as the format has it"},
-      {entry("a", "4", "[0,4]"), "not as the format has it"},
-      {entry("a", std::string(100'000, '['), "[0,4]"), "not as the format has it"},
+      {entry("a", "[-4]", "[0,4]"), "is malformed"},
+      {entry("a", "[18446744073709551615]", "[0,4]"), "is malformed"},
+      {entry("a", "[4]", "[4,0]"), "is malformed"},
+      {entry("a", "4", "[0,4]"), "is malformed"},
+      {entry("a", std::string(100'000, '['), "[0,4]"), "is malformed"},
       {entry("\\u001b[2J", "[4]", "[0,4]", "F128"), "\\u001b[2J has the unknown type 'F128'"},
       {a + "," + entry("b", "[4]", "[0,4]"), "overlap"},
       {a + "," + a, "two tensors named a"},
       {entry("a", "[2]", "[2,4]"), "belong to no tensor"},
-      {a + R"(,"__metadata__":{"k":1})", "not as the format has it"}};
+      {a + R"(,"__metadata__":{"k":1})", "is malformed"}};
   for (const auto& [entries, reason] : cases)
     EXPECT_THAT(problem_with("{" + entries + "}", "abcd"), HasSubstr(reason));
 }
@@ -89,7 +89,7 @@ TEST(Safetensors, OtherKindsOfFileAreNamed) {
   EXPECT_THAT(problem(dir.write("zip", "PK\3\4\1\1\1\1 and so on")), HasSubstr("torch.save"));
   EXPECT_THAT(problem(dir.write("lfs", "version 1 of a pointer")), HasSubstr("Git LFS"));
   mkfifo((dir.path() / "pipe").c_str(), 0600);
-  EXPECT_THAT(problem(dir.path() / "pipe"), HasSubstr("no plain file"));
+  EXPECT_THAT(problem(dir.path() / "pipe"), HasSubstr("not a regular file"));
 }
 
 TEST(Parts, CoverAFileOnceAndMeetAtWholeBlocks) {
