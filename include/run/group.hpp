@@ -16,7 +16,7 @@ class Group {
  public:
   enum class Op : uint8_t { kSum, kMin, kMax };
 
-  // A collective under way. Its tensor must be left alone until wait has been called.
+  // A collective in progress. Its tensor must not be used until wait has been called.
   class Pending {
    public:
     Pending() = default;
@@ -34,7 +34,7 @@ class Group {
 
   int rank() const;
   int size() const;
-  std::string_view backend() const;  // "nccl", "gloo", or "none" for a rank on its own
+  std::string_view backend() const;  // "nccl", "gloo", or "none" for a single rank
   c10::Device device() const;
 
   // These work in place.
@@ -42,7 +42,7 @@ class Group {
   [[nodiscard]] Pending start_all_reduce(const at::Tensor& tensor, Op op = Op::kSum) const;
   void broadcast(const at::Tensor& tensor, int root = 0) const;
 
-  // Every rank's tensor, in the order of the ranks. They may differ in their first dimension.
+  // Returns every rank's tensor, in the order of the ranks. The tensors may differ in their first dimension.
   std::vector<at::Tensor> all_gather(const at::Tensor& tensor) const;
 
   void barrier() const;

@@ -33,7 +33,7 @@ class Config {
 
   bool has(std::string_view key) const;
 
-  // A key that is unset or of another type is rejected.
+  // Rejects a key that is unset or has another type.
   template <Setting T>
   T get(std::string_view key) const;
 
@@ -45,7 +45,7 @@ class Config {
   // Ends the run with an error that points at the line of the key.
   [[noreturn]] void reject(std::string_view key, const std::string& problem, const std::string& hint) const;
 
-  // Warns of the keys in [model] that nothing has read. A trainer calls it as it starts.
+  // Warns about the keys in [model] that nothing has read. A trainer calls it when it starts.
   void check_model_keys() const;
 
  private:
@@ -67,7 +67,7 @@ class Session {
 
   const Config& config() const;
   const Group& world() const;
-  const Group& node() const;  // the ranks on this machine, who all must call it
+  const Group& node() const;  // the ranks on this machine, which must all call it
   c10::Device device() const;
   const std::filesystem::path& run_dir() const;
 
@@ -78,9 +78,10 @@ class Session {
 
   bool is_local_main() const { return local_rank() == 0; }
 
-  // The generators start from it on every rank, so that all build the same model and data.
+  // Every rank's generators start from this seed, so that all ranks build the same model and data.
   int64_t seed() const;
-  // Gives this rank's generators a stream of their own for that step. A trainer does so before each.
+  // Seeds this rank's generators with a stream of their own for that step. A trainer does so before each
+  // step.
   void seed_rank(int64_t step = 0) const;
 
   // Writes a line to the rank's log.
@@ -89,12 +90,12 @@ class Session {
   // Adds the main rank's values to metrics.jsonl and TensorBoard.
   void log(int64_t step, const Metrics& metrics) const;
 
-  // Has `write` make a file at the path that it is given, and then moves that to `name` in the run folder, so
-  // that no one sees half of it.
+  // Calls `write` with a temporary path, and then moves that file to `name` in the run folder, so that no one
+  // sees a partly written file.
   void save(const std::filesystem::path& name, const std::function<void(const std::filesystem::path&)>& write,
             On on = On::kMainRank) const;
 
-  // While the result lives, and for up to this long, a stretch without steps is no hang.
+  // Suspends hang detection while the result lives, for at most this long.
   [[nodiscard]] std::shared_ptr<void> busy(std::chrono::seconds at_most) const;
 
   Impl& impl() const { return *impl_; }  // for the library's own use

@@ -21,50 +21,52 @@ struct Batch {
   at::Tensor target;
 };
 
-// Samples by index. It must be the same on every rank.
+// A set of samples that are read by index. It must be the same on every rank.
 class Dataset {
  public:
   virtual ~Dataset() = default;
   virtual int64_t size() const = 0;
   virtual Batch get(std::span<const int64_t> indices) const = 0;
 
-  // What training reads. An override draws its random numbers from `random`, a CPU generator that a resumed
-  // run repeats.
+  // Training reads its batches with this. An override must draw its random numbers from `random`, a CPU
+  // generator whose numbers are the same after a resume.
   virtual Batch get_augmented(std::span<const int64_t> indices, at::Generator& /*random*/) const {
     return get(indices);
   }
 
-  // True lets a second thread read batches ahead, one call at a time. A batch must then not depend on how far
-  // training has come, and no later call may overwrite its tensors.
+  // Return true to let a second thread read batches ahead, one call at a time. A batch must then not depend
+  // on how far training has come, and no later call may overwrite its tensors.
   virtual bool can_read_ahead() const { return false; }
 };
 
 // Runs the model on a batch that is on the session's device, and returns the mean loss of its samples.
 using Loss = std::function<at::Tensor(const Batch&)>;
 
-// The same with more to log, such as an accuracy. Each metric is a mean over the samples too.
+// A loss with more metrics to log, such as an accuracy. Each metric is a mean over the samples too.
 struct Result {
   at::Tensor loss;
   std::map<std::string, at::Tensor> metrics;
 };
 using LossWithMetrics = std::function<Result(const Batch&)>;
 
-// Where training stands, for a callback to read and to steer. What it sets, it must set on every rank.
+// The state of training, which a callback may read and change. A change must be made on every rank.
 struct Training {
   Session& session;
   torch::nn::Module& model;
-  int64_t step = 0;  // those that are done
+  int64_t step = 0;  // the number of finished steps
   int64_t last_step = 0;
-  int64_t epoch = 0;  // those that are done
-  Metrics metrics;    // of this step and over all ranks, from on_validation on; what is added is logged
+  int64_t epoch = 0;  // the number of finished epochs
+  // This step's metrics over all ranks, from on_validation on. What a callback adds is logged.
+  Metrics metrics;
 
-  bool done = false;  // makes this step the last; from on_step, with a validation
+  // Set this to make this step the last. If it is set in on_step, a validation still follows.
+  bool done = false;
   std::set<std::string>
       labels;  // checkpoints this step, and keeps it as checkpoints/LABEL until another has the label
 };
 
-// Every rank calls its own, in the order in which they were added. After a step the hooks that are due come
-// in the order below, and then the checkpoint.
+// Every rank calls its own callbacks, in the order in which they were added. After a step, the hooks that are
+// due run in the order below, and then the checkpoint is saved.
 class Callback {
  public:
   using State = std::map<std::string, at::Tensor>;
@@ -77,18 +79,20 @@ class Callback {
   virtual void on_log(Training& /*training*/) {}
   virtual void on_end(Training& /*training*/) {}  // once the last checkpoint is safe; not on a stop
 
-  // What goes into a checkpoint, which must be the same on every rank. It comes back on the CPU.
+  // Returns the state to put into a checkpoint, which must be the same on every rank. It is loaded onto the
+  // CPU.
   virtual State save() const { return {}; }
   virtual void load(const State& /*state*/) {}
 };
 
 enum class Goal : uint8_t { kMin, kMax };
 
-// Ends training after `patience` validations in a row that do not better the metric by more than `min_delta`.
+// Ends training after `patience` validations in a row that do not improve the metric by more than
+// `min_delta`.
 std::shared_ptr<Callback> early_stopping(std::string metric, Goal goal, int64_t patience,
                                          double min_delta = 0);
 
-// Checkpoints each validation that betters the metric, and keeps the latest such as checkpoints/LABEL.
+// Saves a checkpoint at each validation that improves the metric, and keeps the best as checkpoints/LABEL.
 std::shared_ptr<Callback> keep_best(std::string metric, Goal goal, std::string label = "best");
 
 // Trains a model on all ranks as [train], [optimizer] and [checkpoint] say. Every rank makes the same calls.
@@ -105,13 +109,13 @@ class Trainer {
   // A checkpoint with another value is not resumed from. Call it before fit.
   void pin(const std::string& name, const std::string& value);
 
-  // Its state is checkpointed under that name. Call it before fit.
+  // Adds a callback, whose state is saved under that name. Call it before fit.
   void add(const std::string& name, std::shared_ptr<Callback> callback);
 
-  // Trains to the last step, from the run's newest sound checkpoint if it has one. If the run is told to
-  // stop, it checkpoints and leaves by an exception that only run::main should catch.
-  // If train.mode is test, it loads the weights and validates; if it is sample, it only loads them.
-  // A run has one model and one fit.
+  // Trains to the last step, starting from the run's newest valid checkpoint if it has one. If the run is
+  // told to stop, it saves a checkpoint and throws an exception that only run::main should catch. If
+  // train.mode is test, it loads the weights and validates; if it is sample, it only loads them. A run has
+  // one model, and calls fit once.
   void fit(const Dataset& train, const Dataset& validation);
   void fit(const Dataset& train);
 
@@ -119,7 +123,7 @@ class Trainer {
   // loads the run's newest checkpoint, or else train.weights.
   Metrics test(const Dataset& data);
 
-  // The mean loss of the model as it is, over all samples, which the ranks share between them.
+  // Returns the model's current mean loss over all samples, which are divided among the ranks.
   double evaluate(const Dataset& data);
 
  private:
@@ -150,9 +154,9 @@ TORCH_MODULE(SyncBatchNorm);
 
 // What load_weights has left out.
 struct LeftOut {
-  std::vector<std::string> missing;     // the model has it, and the file does not
-  std::vector<std::string> unexpected;  // the other way round
-  std::vector<std::string> misshapen;   // with both shapes
+  std::vector<std::string> missing;     // in the model, but not in the file
+  std::vector<std::string> unexpected;  // in the file, but not in the model
+  std::vector<std::string> misshapen;   // in both, with different shapes, which are listed
 
   bool empty() const { return missing.empty() && unexpected.empty() && misshapen.empty(); }
 };

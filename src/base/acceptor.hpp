@@ -8,7 +8,8 @@
 
 namespace run {
 
-// Hands over each connection that comes to a listening socket, which must outlive it.
+// Accepts connections on a listening socket, and passes each to a callback. The socket must outlive this
+// object.
 class Acceptor {
  public:
   Acceptor(Loop& loop, const Fd& listener, std::function<void(Fd)> admit)
@@ -23,7 +24,8 @@ class Acceptor {
   void accept_all() {
     waiting_.reset();
     while (Fd socket = accept_connection(listener_)) admit_(std::move(socket));
-    // Out of files, the listener would wake us without end. Strangers time out, and make room.
+    // If we have run out of descriptors, the listener stays readable and would wake us without end. So we
+    // pause until unauthenticated connections have timed out.
     const bool drained = errno == EAGAIN;
     const auto again = [this] { accept_all(); };
     waiting_ = drained ? loop_.watch(listener_.get(), again) : loop_.after(Duration(100), again);

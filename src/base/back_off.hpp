@@ -10,7 +10,7 @@
 
 namespace run {
 
-// The pause after so many failures in a row: 1 s, 2 s, 4 s and so on.
+// Returns the pause after this many failures in a row: 1 s, 2 s, 4 s and so on.
 inline Duration back_off(int failures, Duration longest) {
   return std::min<Duration>(std::chrono::seconds(1 << std::clamp(failures - 1, 0, 20)), longest);
 }

@@ -27,7 +27,7 @@ class Background {
   // `then` is called from the loop, with whatever the work threw.
   void post(Work work, Then then = nullptr);
 
-  // The same for work with a result. If it throws, the error is thrown again from the loop.
+  // Does the same for work that has a result. If the work throws, the error is thrown again from the loop.
   template <typename Call, typename Use>
   void call(Call work, Use use) {
     const auto result = std::make_shared<std::optional<decltype(work())>>();
@@ -38,7 +38,7 @@ class Background {
          });
   }
 
-  // How much work has not yet begun.
+  // Returns how many pieces of work have not yet begun.
   size_t waiting();
 
  private:

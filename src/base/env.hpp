@@ -8,21 +8,21 @@
 
 namespace run {
 
-// An environment as a value, so that decisions about it are pure.
+// Environment variables as a plain value, so that the code which reads them can be pure.
 using Env = std::map<std::string, std::string, std::less<>>;
 
 Env current_env();
 
-// The variable's value, unless it is unset or empty.
+// Returns the variable's value, or nothing if it is unset or empty.
 std::optional<std::string> lookup(const Env& env, std::string_view name);
 
-// ~/.config/run and ~/.local/state/run, or their XDG places. Nothing for a user without a home.
+// Return ~/.config/run and ~/.local/state/run, or their XDG equivalents, or nothing if the user has no home.
 std::optional<std::filesystem::path> user_config_dir(const Env& env);
 std::optional<std::filesystem::path> user_state_dir(const Env& env);
 
 std::string host_name();
 
-// The CPUs that this process may run on.
+// Counts the CPUs that this process may run on.
 int usable_cpus();
 
 }  // namespace run

@@ -9,7 +9,7 @@
 namespace run {
 
 namespace cause {
-// Something went wrong.
+// These causes mean that something went wrong.
 constexpr const char* kExit = "exit";
 constexpr const char* kSignal = "signal";
 constexpr const char* kOom = "oom";
@@ -25,7 +25,7 @@ constexpr const char* kController = "controller";
 constexpr const char* kAllocation = "allocation";
 constexpr const char* kDependency = "dependency";
 constexpr const char* kUnknown = "unknown";
-// The attempt was told to end.
+// These causes mean that the attempt was told to end.
 constexpr const char* kInterrupted = "interrupted";
 constexpr const char* kStopped = "stopped";
 constexpr const char* kCancelled = "cancelled";
@@ -35,14 +35,14 @@ constexpr const char* kTimeLimit = "time_limit";
 constexpr const char* kTotalTime = "total_time";
 }  // namespace cause
 
-// How much a fault says against its host.
+// How strongly a fault suggests that its host is broken.
 enum class Blame : uint8_t { kNone, kMaybe, kNode };
 
 // What diagnose/log_patterns.cpp has recognised in a program's output. The last two are secondary: the rank
 // failed only because another one had, or the network between them.
 enum class Symptom : uint8_t { kNone, kKnownCause, kPeerClosed, kCollectiveTimeout };
 
-// The facts about a failed process that decisions may use. They never use a fault's sentences.
+// The facts about a failed process that decisions may use. No decision depends on the text of a fault.
 struct Evidence {
   int status = 0;
   int signal = 0;

@@ -36,7 +36,7 @@ struct Pipe {
 };
 Pipe make_pipe();
 
-// False, with errno set, if the bytes could not all be written.
+// Returns false, with errno set, if the bytes could not all be written.
 bool write_all(int fd, std::string_view bytes);
 
 // Raises the limit on open files to `wanted`, or as far as allowed, and returns the limit.

@@ -23,7 +23,7 @@ void copy_regular_file(const fs::path& from, const FileInfo& info, const fs::pat
     throw_errno("cannot write " + to.string());
 }
 
-// The device number cannot tell a bind mount from the file system around it, but the mount's id can.
+// Returns the mount's id. Unlike the device number, it tells a bind mount from the file system around it.
 std::string mount_of(const fs::path& dir) {
   const Fd handle = open_file(dir, O_PATH);
   for (const std::string& line :

@@ -7,7 +7,7 @@
 
 #include "base/files.hpp"
 
-// Work on a folder with all that is in it. Nothing here follows a symbolic link.
+// Functions on a folder and everything below it. None of them follows a symbolic link.
 namespace run {
 
 using FileInfo = struct stat;
@@ -18,7 +18,7 @@ std::optional<FileInfo> examine(const fs::path& path);
 // Throws an Error if the path is a link to nothing, as it is while a file system is not mounted.
 void check_not_dangling(const fs::path& path);
 
-// In epoch seconds.
+// Returns the time in seconds since the epoch.
 double modification_time(const FileInfo& info);
 
 struct TreeEntry {
@@ -26,10 +26,10 @@ struct TreeEntry {
   FileInfo info{};
 };
 
-// Everything below the folder, sorted by name, with each subfolder before its contents.
+// Lists everything below the folder, sorted by name, with each subfolder before its contents.
 std::vector<TreeEntry> list_tree(const fs::path& dir);
 
-// The name of the first entry below the folder that is no folder itself, if there is one.
+// Returns the name of the first entry below the folder that is not itself a folder.
 std::optional<fs::path> first_file_in(const fs::path& dir);
 
 void create_link(const fs::path& target, const fs::path& link);

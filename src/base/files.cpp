@@ -29,7 +29,7 @@ std::string read_rest(const Fd& file, const fs::path& path, size_t limit) {
   return contents;
 }
 
-// A synced file beside its destination, removed unless it is renamed away.
+// A synced temporary file beside its destination. It is removed unless it has been renamed.
 class Draft {
  public:
   Draft(const fs::path& target, std::string_view contents, mode_t mode)
@@ -132,7 +132,7 @@ bool create_file(const fs::path& path, std::string_view contents, mode_t mode) {
   const Draft draft(path, contents, mode);
   if (link(draft.path().c_str(), path.c_str()) == 0) return true;
   if (errno == EEXIST) return false;
-  // No hard links here: take the name first, then fill it.
+  // This file system has no hard links, so we claim the name first and then fill the file.
   const Fd claim(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!claim && errno == EEXIST) return false;
   if (!claim) throw_errno("cannot create " + path.string());

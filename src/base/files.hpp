@@ -40,20 +40,20 @@ off_t size_of(const Fd& file);
 // `name` is the file's path, for the error message.
 void write_at(const Fd& file, uint64_t offset, std::string_view bytes, const fs::path& name);
 
-// Appends all of a file to another, in little memory. False, with errno set, if it cannot write.
+// Appends one file to another, piece by piece. Returns false, with errno set, if it cannot write.
 bool copy_bytes(const Fd& from, const Fd& to);
 bool same_bytes(const Fd& one, const Fd& other);
 
-// The last bytes written to a log since `start`; empty if it cannot be read.
+// Returns the last bytes written to a log since `start`, or an empty string if the log cannot be read.
 std::string tail_of(const fs::path& log, off_t start = 0, size_t bytes = 8192);
 
-// Readers see the old contents or the new, never a part, also after a crash.
+// Replaces the file atomically. Readers see either the old contents or the new, even after a crash.
 void replace_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);
 
 // Like replace_file, but returns false and changes nothing if the file exists. Of many callers, one wins.
 bool create_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);
 
-// False if the folder exists. Of many callers, one wins.
+// Returns false if the folder exists. Of many callers, one wins.
 bool create_dir(const fs::path& path, mode_t mode = kDirMode);
 
 void rename_path(const fs::path& from, const fs::path& to);
@@ -61,13 +61,13 @@ void rename_path(const fs::path& from, const fs::path& to);
 // Flushes a file, or a folder's entries, to the disk.
 void sync_path(const fs::path& path);
 
-// The names in a folder, sorted; none if it does not exist.
+// Returns the sorted names in a folder, or none if it does not exist.
 Strings list_dir(const fs::path& path);
 
-// Whether the path is the folder, or lies in it, going by their names alone.
+// Whether the path is the folder or lies inside it. Only the names are compared.
 bool is_within(const fs::path& path, const fs::path& dir);
 
-// These two are false, and do not throw, for a path that cannot be examined.
+// These two return false, and do not throw, for a path that cannot be examined.
 bool is_file(const fs::path& path);
 bool is_dir(const fs::path& path);
 

@@ -31,7 +31,7 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json(nullptr);
 }
 
-// The value of an enum whose names are listed in order.
+// Returns the enum value for a name, given the list of its names in order.
 template <typename Enum, typename Names>
 std::optional<Enum> enum_named(const Names& names, const std::string& name) {
   for (size_t i = 0; i < names.size(); ++i) {
@@ -40,7 +40,7 @@ std::optional<Enum> enum_named(const Names& names, const std::string& name) {
   return std::nullopt;
 }
 
-// A field that may be absent or null.
+// Reads a field that may be absent or null.
 template <typename T>
 std::optional<T> find_field(const Json& object, const char* name) {
   const auto found = object.find(name);

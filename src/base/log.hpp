@@ -9,11 +9,11 @@
 
 namespace run {
 
-// One write, so that lines from several processes do not mix. A closed stderr is ignored.
+// Uses a single write, so that lines from several processes do not mix. A closed stderr is ignored.
 void write_stderr(std::string_view text);
 
-// Writes data for other programs to read. False if the reader has left; throws if it cannot for another
-// reason.
+// Writes data for other programs to read. Returns false if the pipe is closed, and throws for any other
+// failure.
 bool write_stdout(std::string_view text);
 
 template <typename... Args>

@@ -48,7 +48,7 @@ void Loop::wait_once() {
   for (int i = 0; i < count; ++i) {
     const uint64_t id = events.at(static_cast<size_t>(i)).data.u64;
     const auto found = watches_.find(id);
-    if (found != watches_.end()) Callback(found->second)();  // a copy, since it may drop its own watch
+    if (found != watches_.end()) Callback(found->second)();  // a copy, since it may cancel its own watch
   }
   if (count == std::ssize(events)) linger(Duration::zero());  // more are waiting
   const auto now = Clock::now();

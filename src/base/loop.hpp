@@ -46,8 +46,8 @@ class Loop {
   [[nodiscard]] Handle watch(int fd, Callback callback, bool also_writable = false);
   [[nodiscard]] Handle after(Duration delay, Callback callback);
 
-  // Sleeps once after this turn, so that what comes meanwhile takes one wake-up. Timers wait too. Zero takes
-  // it back.
+  // Makes the loop sleep once after this iteration, so that all events in that time share one wake-up. Timers
+  // are delayed too. A time of zero cancels the sleep.
   void linger(Duration time) { linger_ = time; }
 
   void run_until(const std::function<bool()>& done);

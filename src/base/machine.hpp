@@ -13,7 +13,7 @@
 // A driver carries the effects out: base/machine_runner.hpp in `run`, and tests/simulator in simulated time.
 namespace run {
 
-// Counted from the machine's start.
+// A machine's time is counted from its start.
 using Time = Duration;
 constexpr Time kNever = Time::max();
 
@@ -33,7 +33,7 @@ struct Note {
   bool is_warning = false;
 };
 
-// A machine's clock. It leaves out the time for which the process has overslept, so that no time-out
+// A machine's clock. It does not count the time for which the process was stalled, so that no time-out
 // expires just because Slurm has suspended the job.
 class AwakeClock {
  public:
@@ -53,7 +53,7 @@ class AwakeClock {
   Duration overslept_{};
 };
 
-// For std::visit.
+// Combines lambdas into one visitor for std::visit.
 template <typename... Handlers>
 struct Overloaded : Handlers... {
   using Handlers::operator()...;

@@ -40,14 +40,14 @@ std::vector<char*> pointers_to(Strings& strings) {
   return pointers;
 }
 
-// Forks, and sets the child up as Command describes, less folder and program.
+// Forks, and sets up the child as the Command says, but does not change its folder or run the program.
 pid_t fork_child(const Command& command) {
   const Fd nothing = open_file("/dev/null", O_RDONLY);
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) throw_errno("cannot start a process");
   if (pid > 0) {
-    setpgid(pid, pid);  // both sides do, so that it holds whichever runs first
+    setpgid(pid, pid);  // parent and child both set it, so it holds whichever runs first
     return pid;
   }
   setpgid(0, 0);
@@ -77,7 +77,7 @@ Output collect(pid_t pid, Pipe out, Pipe err, Duration timeout, int cancel_fd) {
     if (count == 0 || (count < 0 && errno != EINTR)) source.fd = -1;
   };
   const auto deadline = Clock::now() + timeout;
-  // A process may close its output and go on, so its end is looked for at growing intervals.
+  // A process may close its output and keep running, so we check for its exit at growing intervals.
   for (Duration pause{}; polled[0].fd >= 0 || polled[1].fd >= 0 || !has_ended(pid);) {
     const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
     output.timed_out = left <= Duration::zero();
@@ -115,7 +115,7 @@ pid_t spawn(const Command& command) {
     int entered;
     int code;
   } failure{};
-  Pipe status = make_pipe();  // a successful exec closes it unwritten
+  Pipe status = make_pipe();  // a successful exec closes it with nothing written
   const pid_t pid = fork_child(command);
   if (pid == 0) {
     failure.entered = command.cwd.empty() || chdir(command.cwd.c_str()) == 0 ? 1 : 0;

@@ -26,9 +26,9 @@ struct Exit {
 struct Command {
   Strings argv;
   Env env;
-  std::filesystem::path cwd;   // empty: ours
-  int out = -1;                // stdout; -1: ours
-  int err = -1;                // stderr; -1: ours
+  std::filesystem::path cwd;   // empty to inherit ours
+  int out = -1;                // stdout, or -1 to inherit ours
+  int err = -1;                // stderr, or -1 to inherit ours
   int death_signal = SIGKILL;  // what the child gets if we die first
 };
 
@@ -40,10 +40,10 @@ struct Reaped {
   Exit exit;
 };
 
-// Orphans count as the main thread's.
+// Adopted orphans count as children of the main thread.
 enum class Children : uint8_t { kAll, kOfThisThread };
 
-// A child that has ended, if any has.
+// Reaps a child that has ended, if there is one.
 std::optional<Reaped> reap(Children which = Children::kAll);
 
 // Makes this process inherit the orphans among its descendants, so that none gets away.
@@ -61,10 +61,11 @@ struct Output {
 // Runs the command to its end, or kills it at the time-out or once `cancel_fd` is readable.
 Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel_fd = -1);
 
-// The same for a function that might exit, crash or hang. It runs in a forked child and returns its status.
+// Does the same for a function that might exit, crash or hang. The function runs in a forked child, and its
+// result is the child's exit status.
 Output capture_call(const std::function<int()>& function, Duration timeout);
 
-// What bash has against the text; nothing if it is whole. Nothing in it is run.
+// Returns bash's message if the text has a syntax error. The text is not run.
 std::optional<std::string> bash_syntax_error(const std::string& text);
 
 std::optional<std::filesystem::path> find_program(const std::string& name, const Env& env);

@@ -22,7 +22,7 @@ std::string process_file(pid_t pid, const std::string& name) {
 }
 
 std::optional<ProcessInfo> process_info(pid_t pid) {
-  // Counted from the field after the name; see proc_pid_stat(5).
+  // The fields are counted from the one after the name; see proc_pid_stat(5).
   enum : uint8_t { kState, kParent, kGroup, kStartTime = 19, kBlocked = 29, kIgnored, kCaught };
   const std::string stat = process_file(pid, "stat");
   const size_t open = stat.find('(');
@@ -64,7 +64,7 @@ std::vector<ProcessInfo> ProcessTree::children(pid_t pid) const {
 
 std::vector<ProcessInfo> ProcessTree::descendants(pid_t pid) const {
   std::vector<ProcessInfo> found = children(pid);
-  // Bounded, since ids that were reused during the scan could form a circle.
+  // The loop is bounded, since ids that were reused during the scan could form a cycle.
   for (size_t i = 0; i < found.size() && i < all_.size(); ++i)
     std::ranges::move(children(found[i].pid), std::back_inserter(found));
   return found;

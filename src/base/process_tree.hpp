@@ -15,7 +15,7 @@ struct ProcessInfo {
   pid_t group = 0;
   std::string name;
   char state = '?';      // as ps shows it
-  uint64_t handled = 0;  // a bit for each signal that it catches or holds back
+  uint64_t handled = 0;  // a bit for each signal that it catches or blocks
   std::string start_time;
   uint64_t ignored = 0;
 
@@ -23,13 +23,13 @@ struct ProcessInfo {
   bool handles(int signal) const { return ((handled >> (signal - 1)) & 1) != 0; }
 };
 
-// Nothing if the process is gone.
+// Returns nothing if the process is gone.
 std::optional<ProcessInfo> process_info(pid_t pid);
 
 // Looks at the process again. Returns nothing if it is gone, or if another now has its id.
 std::optional<ProcessInfo> current_state(const ProcessInfo& process);
 
-// A file of /proc/PID; empty if it cannot be read.
+// Reads a file in /proc/PID. The result is empty if the file cannot be read.
 std::string process_file(pid_t pid, const std::string& name);
 
 // The processes of this machine at one moment.
@@ -46,16 +46,16 @@ class ProcessTree {
   std::vector<ProcessInfo> all_;
 };
 
-// Sends the signal to every descendant, and says whether any took it.
+// Sends the signal to every descendant, and returns whether there was any.
 bool signal_descendants(int signal);
 
-// Kills every descendant but those given and theirs, and waits until they are gone.
+// Kills every descendant except the given processes and their descendants, and waits until they are gone.
 void kill_descendants_except(const std::vector<ProcessInfo>& spared);
 
 // Kills every descendant and waits until all are gone. Needs adopt_orphans.
 void kill_descendants();
 
-// While it lives, no descendant of this process can get away, and none outlives it.
+// Adopts all orphaned descendants of this process, and kills every descendant when it is destroyed.
 class DescendantKiller {
  public:
   DescendantKiller();
@@ -64,10 +64,10 @@ class DescendantKiller {
   ~DescendantKiller();
 };
 
-// Tells one process from all others that have had or will have its id. Empty if it has ended.
+// Returns a string that tells a process from any other with the same id, or an empty one if it has ended.
 std::string process_stamp(pid_t pid);
 
-// When this process began, before any exec, in epoch seconds.
+// Returns when this process began, before any exec, in seconds since the epoch.
 double own_start_time();
 
 }  // namespace run

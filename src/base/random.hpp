@@ -5,10 +5,10 @@
 
 namespace run {
 
-// Bytes from the kernel's generator, as twice as many hex digits.
+// Returns random bytes from the kernel, as two hex digits each.
 std::string random_hex(size_t bytes);
 
-// A number in [0, 1) from the kernel's generator.
+// Returns a random number in [0, 1) from the kernel.
 double random_fraction();
 
 // Hashes two numbers into one whose bits all depend on both (the SplitMix64 finaliser).

@@ -12,25 +12,25 @@ namespace run {
 
 std::string signal_name(int signal);
 
-// For "TERM", "SIGTERM" or "15"; 0 if there is no such signal.
+// Returns the number for a name such as "TERM", "SIGTERM" or "15", or 0 if there is no such signal.
 int signal_named(const std::string& name);
 
-// Holds signals back for the rest of the process's life, and hands them over through a descriptor.
+// Blocks signals for the rest of the process's life, and delivers them through a descriptor.
 class Signals {
  public:
-  // INT, TERM, QUIT and HUP (unless under nohup): the requests to end.
+  // The signals that ask a process to end: INT, TERM, QUIT and, unless under nohup, HUP.
   static Signals endings(const std::vector<int>& more = {});
-  // Those, CHLD, the warnings, and any more that are given.
+  // The same signals, and also CHLD, USR1, USR2 and any that are given.
   static Signals for_parent(std::vector<int> more = {});
 
   // USR1 and USR2, which Slurm sends ahead of a job's end if asked to.
   static bool is_warning(int signal) { return signal == SIGUSR1 || signal == SIGUSR2; }
 
-  // Whether a request to end is being held back, for long work to give up early.
+  // Whether one of the signals to end is pending. Long work checks this to give up early.
   static bool ending_is_pending();
 
   int fd() const { return fd_.get(); }
-  // The next signal, if one has arrived or does within the time.
+  // Returns the next signal, and waits up to `wait` for one.
   std::optional<int> next(Duration wait = Duration::zero()) const;
 
  private:

@@ -25,7 +25,7 @@ void set_option(const Fd& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-// Messages are small and urgent.
+// Messages are small and urgent, so they are sent without delay.
 void tune(const Fd& socket) {
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   set_timeout(socket, std::chrono::minutes(2));
@@ -197,7 +197,7 @@ bool is_same_user(const Fd& connection) {
 }
 
 Fd try_host_lock(const std::string& name) {
-  // An abstract socket name: it has no file, and ends with its holder.
+  // The lock is an abstract socket name, which has no file and is released when its holder exits.
   Fd lock(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!lock) throw_errno("cannot make a socket");
   const Address address = abstract_address(name);

@@ -25,10 +25,10 @@ struct Address {
   bool is_loopback() const;
 };
 
-// The addresses of a host, best first. Throws if it has none.
+// Returns the addresses of a host, best first, and throws if it has none.
 std::vector<Address> resolve(const std::string& host);
 
-// The address of ours from which packets to `peer` would leave. Sends nothing.
+// Returns the local address from which packets to `peer` would be sent. It sends nothing.
 std::optional<Address> own_address_towards(const Address& peer);
 
 struct Interface {
@@ -36,36 +36,37 @@ struct Interface {
   Address address;
 };
 
-// This host's addresses, IPv4 first, less those of interfaces that are down and link-local ones.
+// Lists this host's addresses, IPv4 first. Link-local ones and those of interfaces that are down are left
+// out.
 std::vector<Interface> interfaces();
 
 Address address_of(const Fd& socket);
 
-// A listening socket, or an empty Fd if the port is taken. Without an address it listens on all, in
-// IPv4 and IPv6. Sockets here do not block.
+// Returns a listening socket, or an empty Fd if the port is taken. Without an address it listens on all
+// addresses, in IPv4 and IPv6. The sockets in this file are non-blocking.
 Fd try_listen(int port, const std::optional<Address>& only = std::nullopt);
 
-// An empty Fd, with errno set, if no connection is waiting or none can be taken.
+// Returns an empty Fd, with errno set, if no connection is waiting or none can be accepted.
 Fd accept_connection(const Fd& listener);
 
-// Starts to connect; a failure shows when the socket is read. An empty Fd, with errno set, if it fails at
-// once.
+// Starts to connect. Returns an empty Fd, with errno set, if that fails at once. A later failure shows when
+// the socket is read.
 Fd start_connect(const Address& address);
 
 // Whether something listens there, and answers in time.
 bool can_connect(const Address& address, Duration timeout);
 
-// Has the kernel give a connection up once its peer's machine has not answered for so long.
+// Makes the kernel close the connection once the peer's machine has not answered for this long.
 void set_timeout(const Fd& socket, Duration timeout);
 
 std::pair<Fd, Fd> socket_pair();
 
-// Unix sockets with abstract names, which have no file and so reach into a container too.
+// These use Unix sockets with abstract names, which have no file and so also work inside a container.
 Fd listen_locally(const std::string& name);
 Fd connect_locally(const std::string& name);  // this one blocks
 bool is_same_user(const Fd& connection);
 
-// Holds a name that one process on this host can hold at a time; an empty Fd if another does.
+// Takes a lock that only one process on this host can hold. Returns an empty Fd if another holds it.
 Fd try_host_lock(const std::string& name);
 
 }  // namespace run

@@ -7,7 +7,7 @@
 namespace run {
 namespace {
 
-// What follows an ESC. One that is not closed ends with its line.
+// Skips what follows an ESC. A sequence that is not terminated ends with its line.
 void skip_escape_sequence(std::string_view& text) {
   const auto skip_while = [&](const auto& test) {
     while (!text.empty() && test(text.front())) text.remove_prefix(1);

@@ -6,7 +6,8 @@
 #include "submit/invocation.hpp"
 #include "submit/launch.hpp"
 
-// The parsers are the one table of commands: help, completions and the manual all come from them.
+// The option parsers are the only list of commands. The help, the completions and the manual are all made
+// from them.
 namespace run::cli {
 
 // A subcommand, and what to do once its options are parsed. The action returns the exit status.
@@ -36,8 +37,8 @@ Subcommand add_env(CLI::App& app);
 Subcommand add_worker(CLI::App& app);
 Subcommand add_supervise(CLI::App& app);
 
-// What a shell offers for the last of the words that follow `run`: a line each, with a tab before any
-// description. The line ":files" asks for the shell's own file names too.
+// Returns the completions for the last of the words that follow `run`. Each is a line, with a tab before its
+// description. The line ":files" tells the shell to offer file names too.
 std::string complete(const CLI::App& app, const Strings& words, const Env& env);
 
 constexpr const char* kRunHelp = "A folder, name/run_3, name/sweep_2, a name, a job id, or last";

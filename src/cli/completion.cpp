@@ -35,7 +35,7 @@ class Offers {
   std::string text_;
 };
 
-// One level at a time, as with folders.
+// Runs are completed one level at a time, as a shell completes folders.
 void offer_runs(Offers& offers, const Env& env) {
   const std::string parent = offers.typed().substr(0, offers.typed().rfind('/') + 1);
   if (parent.starts_with('/') || offers.typed().starts_with('.') || offers.typed().starts_with('~'))
@@ -69,7 +69,7 @@ void offer_keys(Offers& offers, const char* suffix) {
   }
 }
 
-// Those that a config among the words has made up.
+// Offers the user-defined keys of any config that is named on the command line.
 void offer_own_keys(Offers& offers, const Strings& words) {
   for (const std::string& word : words) {
     const Json settings =

@@ -21,7 +21,7 @@ struct DoctorOptions {
   bool json = false;
 };
 
-// Prints each finding as it comes, and once.
+// Prints each finding as it comes, and skips duplicates.
 class FindingPrinter : public doctor::FindingSink {
  public:
   FindingPrinter(bool json, const Env& env) : json_(json), style_(view::Style::of(STDOUT_FILENO, env)) {}
@@ -30,7 +30,7 @@ class FindingPrinter : public doctor::FindingSink {
 
   void add(const submit::Finding& finding) override {
     constexpr std::array kNames{"ok", "warning", "problem"};
-    constexpr std::array kInks{view::Ink::kGreen, view::Ink::kYellow, view::Ink::kRed};
+    constexpr std::array kColours{view::Colour::kGreen, view::Colour::kYellow, view::Colour::kRed};
     constexpr size_t kIndent = 20;
     const auto level = static_cast<size_t>(finding.severity);
     const std::string id = finding.check + (finding.severity == Severity::kOk ? "" : finding.detail);
@@ -54,7 +54,7 @@ class FindingPrinter : public doctor::FindingSink {
                           std::back_inserter(lines));
     }
     write_stdout(fmt::format("{}{:<11}{}\n",
-                             style_.paint(fmt::format("{:<9}", kNames.at(level)), kInks.at(level)),
+                             style_.paint(fmt::format("{:<9}", kNames.at(level)), kColours.at(level)),
                              finding.check, join(lines, "\n" + std::string(kIndent, ' '))));
   }
 
@@ -86,7 +86,7 @@ Subcommand add_doctor(CLI::App& app) {
       ->type_name("FILE");
   add_overrides(*parser, options->overrides);
   parser->add_flag("--live", options->live,
-                   "Also run a short job in which the ranks meet and do an all-reduce");
+                   "Also run a short job in which the ranks connect and do an all-reduce");
   parser->add_flag("--json", options->json, "Print a line of JSON for each check");
   add_examples(*parser, {"run doctor gpt.toml", "run doctor gpt.toml --live resources.nodes=2"});
   return {parser, [options](const submit::Invocation& invocation) { return examine(*options, invocation); }};

@@ -15,7 +15,7 @@ struct LogsOptions {
   bool follow = false;
 };
 
-// As when `head` has its lines, and the log is silent.
+// Detects a closed pipe without writing to it, as when `head` has exited and the log is silent.
 bool reader_has_left() {
   pollfd out{STDOUT_FILENO, 0, 0};
   return poll(&out, 1, 0) > 0;

@@ -14,14 +14,15 @@
 namespace run::cli {
 namespace {
 
-// Undoes what a careless parent may have left: closed standard files, and children reaped behind our back.
+// Repairs what the parent process may have passed on: closed standard files, and an ignored SIGCHLD, with
+// which we could not wait for children.
 void normalise_process() {
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) std::ignore = open("/dev/null", O_RDWR);
   }
   std::ignore = signal(SIGCHLD, SIG_DFL);
   for (const int number : {SIGPIPE, SIGXFSZ})
-    std::ignore = signal(number, SIG_IGN);  // a write then just fails
+    std::ignore = signal(number, SIG_IGN);  // a write then fails with an error
 }
 
 void reject_unknown_command(const std::string& word, const std::vector<Subcommand>& commands) {
@@ -36,7 +37,8 @@ void reject_unknown_command(const std::string& word, const std::vector<Subcomman
   throw UsageError("there is no command '" + word + "'", hint);
 }
 
-// Setting up all parsers would take as long as loading the program, of which a launch starts these three.
+// Setting up all parsers takes as long as loading the program. So the three commands that a launch runs set
+// up only their own.
 std::vector<Subcommand> add_commands(CLI::App& app, std::string_view wanted) {
   if (wanted == "submit") return {add_submit(app)};
   if (wanted == "supervise") return {add_supervise(app)};

@@ -1,4 +1,4 @@
-// run manual and run schema: the tables of commands and keys, for people and for editors.
+// `run manual` prints the commands and keys for people, and `run schema` prints the keys for editors.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -17,7 +17,7 @@
 namespace run::cli {
 namespace {
 
-// As text that cannot be a request, with `code` in bold.
+// Escapes the text so that roff cannot read it as a request, and sets `code` in bold.
 std::string roff(std::string_view text) {
   std::string result = "\\&";
   bool bold = false;
@@ -71,7 +71,7 @@ std::string manual_page(const CLI::App& app) {
                                              {"keys", std::string(trim(keys))}});
 }
 
-// Returns only if there is no man to show it with.
+// This returns only if man is not installed.
 void show_with_man(const std::string& page) {
   const Fd file(memfd_create("run.1", 0));
   if (!file || !write_all(file.get(), page) || lseek(file.get(), 0, SEEK_SET) != 0 ||

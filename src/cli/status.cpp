@@ -23,7 +23,7 @@ Json sweep_json(const store::Sweep& sweep, const view::Leaderboard& board) {
 int show_status(const std::string& name, bool json, const Env& env) {
   constexpr size_t kChartHeight = 5;
   const store::Target target = store::find_target(name, env);
-  const runs::Runs runs = runs::look_at(target.runs, env);
+  const runs::Runs runs = runs::current_status(target.runs, env);
   const view::Style style = view::Style::of(STDOUT_FILENO, env);
   std::string text;
   if (target.sweep) {

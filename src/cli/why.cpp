@@ -9,8 +9,8 @@ namespace {
 int show_why(const std::string& name, bool json, const Env& env) {
   const store::Target target = store::find_target(name, env);
   std::string text;
-  for (const auto& [folder, history, status] : runs::look_at(target.runs, env)) {
-    const auto finding = view::latest_trouble(history, status);
+  for (const auto& [folder, history, status] : runs::current_status(target.runs, env)) {
+    const auto finding = view::latest_problem(history, status);
     if (json) {
       text +=
           to_line(view::fault_as_json(folder, finding.value_or(view::LatestFault{}), history, status)) + "\n";

@@ -19,7 +19,7 @@ namespace {
 
 using submit::Severity;
 
-// Returns false, having added the problem, if the work throws.
+// If the work throws, this adds the error to the findings and returns false.
 bool passes(FindingSink& findings, const char* check, const std::function<void()>& work,
             const std::string& remedy = "") {
   try {
@@ -32,7 +32,7 @@ bool passes(FindingSink& findings, const char* check, const std::function<void()
 }
 
 struct Checked {
-  std::vector<config::Config> configs;  // of a sweep, a point for each different request to Slurm
+  std::vector<config::Config> configs;  // for a sweep, one point for each distinct request to Slurm
   int64_t points = 0;
 };
 
@@ -103,7 +103,7 @@ int check_all(const std::string& file, const Strings& overrides, bool live, Find
   const Checked checked = file.empty() ? Checked() : check_config_file(file, overrides, findings, invocation);
   check_cluster(checked, findings, invocation.env);
   if (file.empty()) note("only the cluster was checked; `run doctor CONFIG` checks a config against it");
-  if (live && findings.problems() > 0) note("no job was tried, since it would meet the same problems");
+  if (live && findings.problems() > 0) note("no job was tried, since it would have the same problems");
   if (live && findings.problems() == 0) {
     const auto finding = check_live(checked.configs.front(), invocation);
     if (!finding) return kExitInterrupted;

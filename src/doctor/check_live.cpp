@@ -17,7 +17,7 @@
 namespace run::doctor {
 namespace {
 
-// The config's own Python, with whatever goes before it, and our program in place of the user's.
+// Builds a command that runs our test program with the config's own Python, and with any wrapper before it.
 Json trial_command(const config::Config& config) {
   plan::Words words;
   if (config.value("run.command").is_string()) {
@@ -48,7 +48,7 @@ submit::Finding failed_trial(const runs::Run& run) {
   if (attempt == nullptr && run.status.state == store::State::kFailed) {
     return {
         "live", submit::Severity::kProblem,
-        "its first node left no word in the run folder: " + run.status.reason,
+        "its first node wrote nothing to the run folder: " + run.status.reason,
         "the nodes probably do not see " + run.folder.root().string() + "; set run.root to a shared folder"};
   }
   const Fault fault = attempt != nullptr && attempt->first_cause() != nullptr
@@ -70,7 +70,7 @@ std::optional<submit::Finding> check_live(const config::Config& config,
   submit::check_can_launch(trial, {}, env);
   const Signals signals = Signals::endings();
   const auto made =
-      submit::create_run(trial, {.job = true}, invocation);  // removed again, unless there is more to see
+      submit::create_run(trial, {.job = true}, invocation);  // is removed if Slurm refuses the job
   const store::RunFolder& folder = made->folder();
   replace_file(folder.program("all_reduce.py"), templates::all_reduce_py);
   submit::LaunchRequest request{{submit::claim_first_launch(folder, trial, {}, invocation)}};

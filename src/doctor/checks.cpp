@@ -57,7 +57,7 @@ Finding check_root(const config::Config& config) {
   const fs::path root = config.text("run.root");
   fs::path dir = root;
   for (std::error_code error; !fs::exists(dir, error) && dir != dir.parent_path();) dir = dir.parent_path();
-  // Only a write shows a full quota.
+  // A full quota shows only when something is written.
   const fs::path trial = dir / (".run-doctor-" + random_hex(6));
   try {
     create_file(trial, "x");
@@ -157,7 +157,7 @@ Finding check_libslurm(const Env& env) {
   if (const auto version = slurm::Library(env).version())
     return {"libslurm", Severity::kOk, fmt::format("libslurm.so.{} loads", *version)};
   return {"libslurm", Severity::kWarning,
-          "none of a known version loads, so Slurm's commands serve, which is a little slower",
+          "none of a known version loads, so run uses Slurm's commands, which is a little slower",
           "if there is one, name it in RUN_LIBSLURM"};
 }
 

@@ -3,7 +3,7 @@
 #include "submit/fit.hpp"
 #include "submit/invocation.hpp"
 
-// Doctor's checks, as far as they look at this machine and its cluster.
+// The checks of `run doctor` that examine this machine and its cluster.
 namespace run::doctor {
 
 submit::Finding check_root(const config::Config& config);
@@ -11,14 +11,14 @@ submit::Finding check_command(const config::Config& config, const Env& env);
 submit::Finding check_resumes(const config::Config& config);
 submit::Finding check_libslurm(const Env& env);
 
-// What sbatch --test-only says.
+// Reports what sbatch --test-only says about the job.
 submit::Finding check_with_sbatch(const config::Config& config, const Env& env);
 
-// Submits a short job with the config's resources and set-up, in which the ranks meet and do an all-reduce.
-// Nothing after Ctrl-C, which cancels it.
+// Submits a short job with the config's resources and set-up, in which the ranks do an all-reduce. Ctrl-C
+// cancels the job, and the result is then empty.
 std::optional<submit::Finding> check_live(const config::Config& config, const submit::Invocation& invocation);
 
-// A problem if a limit of the user's QOS or account has no room for a job array of so many points.
+// Reports a problem if a limit of the user's QOS or account has no room for a job array with so many points.
 std::optional<submit::Finding> check_queue_limit(const config::Config& config, int64_t points,
                                                  const Env& env);
 

@@ -7,7 +7,8 @@
 namespace run::metrics {
 namespace {
 
-// Takes a metric's values, the last first, and keeps them in stretches of steps that widen as more come.
+// Takes a metric's values from the last to the first, and groups them into ranges of steps that widen as more
+// values come.
 class CurveMaker {
  public:
   CurveMaker(std::string_view name, double last, size_t limit)
@@ -27,25 +28,25 @@ class CurveMaker {
     merge({step >> shift_, 1, {static_cast<double>(step), value, value, value}});
     while (sums_.size() > limit_) {
       ++shift_;
-      for (const Sum& sum : std::exchange(sums_, {})) merge({sum.stretch >> 1, sum.count, sum.total});
+      for (const Sum& sum : std::exchange(sums_, {})) merge({sum.range >> 1, sum.count, sum.total});
     }
   }
 
   Curve finish() {
-    for (const auto& [stretch, count, total] : sums_ | std::views::reverse)
+    for (const auto& [range, count, total] : sums_ | std::views::reverse)
       curve_.points.push_back({total.step / count, total.value / count, total.low, total.high});
     return std::move(curve_);
   }
 
  private:
   struct Sum {
-    int64_t stretch;
+    int64_t range;
     double count;
     CurvePoint total;
   };
 
   void merge(const Sum& more) {
-    if (sums_.empty() || sums_.back().stretch != more.stretch) return sums_.push_back(more);
+    if (sums_.empty() || sums_.back().range != more.range) return sums_.push_back(more);
     CurvePoint& total = sums_.back().total;
     sums_.back().count += more.count;
     total = {total.step + more.total.step, total.value + more.total.value,

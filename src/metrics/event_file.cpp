@@ -92,7 +92,7 @@ uint64_t take_varint(std::string_view& bytes) {
   return value;
 }
 
-// The bytes of every field with this number in a message.
+// Returns the bytes of every field of the message that has this number.
 std::vector<std::string_view> all_fields(std::string_view message, ProtoField number) {
   std::vector<std::string_view> found;
   while (!message.empty()) {
@@ -110,7 +110,7 @@ std::vector<std::string_view> all_fields(std::string_view message, ProtoField nu
   return found;
 }
 
-// Empty if the message has no such field.
+// The result is empty if the message has no such field.
 std::string_view one_field(std::string_view message, ProtoField number) {
   const auto found = all_fields(message, number);
   return found.empty() ? std::string_view() : found.back();
@@ -176,7 +176,7 @@ std::vector<Row> take_scalars(std::string_view& bytes) {
     const uint64_t size = from_bytes<uint64_t>(size_bytes).value_or(0);
     if (size > bytes.size() - kRecordHeaderBytes - kChecksumBytes) break;
     const std::string_view event = bytes.substr(kRecordHeaderBytes, size);
-    // Images and graphs are large, and so their checksums are not worked out.
+    // The checksum is computed only for scalars, since images and graphs are large.
     Row row = decode_event(event);
     if (!row.values.empty() && bytes.substr(kRecordHeaderBytes + size, kChecksumBytes) == checksum(event))
       rows.push_back(std::move(row));

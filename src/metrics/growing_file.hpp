@@ -13,10 +13,10 @@ class GrowingFile {
 
   off_t offset() const { return offset_; }
 
-  // The next piece; empty if there is nothing new, or no file yet.
+  // Returns the next piece of the file, which is empty if nothing is new or the file does not exist yet.
   std::string read_more() {
     constexpr off_t kPiece = off_t{1} << 20;
-    // NFS shows what another node has written only to those who open the file again.
+    // NFS shows what another node has written only after the file is opened again.
     const Fd file(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file) return "";
     std::string piece(static_cast<size_t>(std::clamp<off_t>(size_of(file) - offset_, 0, kPiece)), '\0');

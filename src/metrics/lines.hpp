@@ -10,7 +10,7 @@
 #include "base/json.hpp"
 #include "store/run_folder.hpp"
 
-// The lines of metrics.jsonl, from the last to the first.
+// Reads the lines of metrics.jsonl from the last to the first.
 namespace run::metrics {
 
 constexpr off_t kMetricsTail = 8192;
@@ -54,7 +54,7 @@ class MetricsFile {
   off_t size_;
 };
 
-// One line's fields. They last until the next line is read.
+// The fields of one line, which are valid until the next line is read.
 class MetricsLine {
  public:
   // Returns false if the text is not a JSON object. In metrics, null stands for a number that is not finite.
@@ -73,7 +73,8 @@ class MetricsLine {
   std::vector<NumberField> fields_;
 };
 
-// Is shown lines, the last first, and tells those of steps that a later attempt went back on.
+// Takes the lines from the last to the first, and recognises those whose steps a later attempt has repeated
+// or undone.
 class Rewinds {
  public:
   bool have_undone(const MetricsLine& line) {

@@ -41,7 +41,8 @@ std::string take_sign(std::string_view& text) {
   return "";
 }
 
-// The digits after a mark such as the decimal point; empty if the text does not go on with both.
+// Takes a mark, such as the decimal point, and the digits after it. The result is empty unless both are
+// there.
 std::string take_digits_after(std::string_view& text, std::string_view mark) {
   std::string_view rest = text;
   if (!take_plain(rest, mark)) return "";
@@ -62,7 +63,7 @@ std::string take_decimal(std::string_view& text, bool with_thousands) {
   return number;
 }
 
-// "3", "-1.5", ".5", "1e-4", "1,000", "nan" or "inf".
+// Takes a number such as "3", "-1.5", ".5", "1e-4", "1,000", "nan" or "inf".
 std::optional<double> take_number(std::string_view& text, bool with_thousands) {
   std::string_view rest = text;
   const std::string sign = take_sign(rest);
@@ -75,7 +76,7 @@ std::optional<double> take_number(std::string_view& text, bool with_thousands) {
   return std::strtod((sign + number).c_str(), nullptr);
 }
 
-// Takes a word, which ends where the plain text first follows, and that text.
+// Takes one word and the plain text after it. The word ends where that text first appears.
 bool take_word_and(std::string_view& text, std::string_view plain) {
   for (std::string_view rest = text; !rest.empty() && !is_blank(rest.front());) {
     rest.remove_prefix(1);
@@ -88,7 +89,7 @@ bool take_word_and(std::string_view& text, std::string_view plain) {
 
 bool names_a_step(std::string_view name) { return name == "step" || name == "last_step"; }
 
-// So that "loss {loss}" does not match "val_loss 2", and "{step}/" does not match the end of "1.25/".
+// This keeps "loss {loss}" from matching "val_loss 2", and "{step}/" from matching the end of "1.25/".
 bool continues_a_word(char previous, char next) {
   return is_word_char(next) &&
          (is_word_char(previous) || previous == '/' || (previous == '.' && is_digit(next)));

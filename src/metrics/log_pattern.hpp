@@ -14,7 +14,7 @@ class LogPattern {
 
   bool has_step() const;
 
-  // The numbers of the first match anywhere in the line.
+  // Returns the numbers of the first match, which may be anywhere in the line.
   std::optional<Sample> match(std::string_view line) const;
 
  private:

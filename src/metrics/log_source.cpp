@@ -5,7 +5,7 @@
 namespace run::metrics {
 namespace {
 
-// A longer line is a dump of data, and is passed over.
+// A longer line is taken to be a dump of data, and is skipped.
 constexpr size_t kLongestLogLine = size_t{16} << 10;
 
 }  // namespace

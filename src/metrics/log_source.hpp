@@ -6,7 +6,7 @@
 
 namespace run::metrics {
 
-// Finds samples in the lines that a rank's log gains from now on.
+// Finds samples in the lines that are appended to a rank's log from now on.
 class LogSource {
  public:
   // Once one of the logs has had a match, those after it are no longer read. If no pattern has a {step}, the

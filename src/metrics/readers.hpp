@@ -8,18 +8,18 @@
 #include "base/json.hpp"
 #include "store/run_folder.hpp"
 
-// Reading metrics.jsonl, which may have millions of lines. Torn lines are passed over, and where a restart
-// has repeated steps, the later lines hold.
+// Reads metrics.jsonl, which may have millions of lines. Incomplete lines are skipped. Where a restart has
+// repeated steps, the later lines win.
 namespace run::metrics {
 
-// The latest value of each metric in the file's last few thousand bytes, or else only in its last line. The
-// `wanted` ones are looked for as far back as `reach`.
+// Returns the latest value of each metric in the last few thousand bytes of the file or, if not all metrics
+// are asked for, in its last line. The `wanted` metrics are searched for up to `reach` bytes back.
 Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t reach,
                     bool all_recent = true);
 
-// The values that were logged in a stretch of steps.
+// The values that were logged in a range of steps.
 struct CurvePoint {
-  double step = 0;  // their mean
+  double step = 0;  // the mean of their steps
   double value = 0;
   double low = 0;
   double high = 0;
@@ -35,8 +35,8 @@ struct Curve {
 };
 
 struct Curves {
-  std::vector<Curve> curves;          // of the first 64 metrics that are met, from the end
-  std::map<int, double> first_times;  // of each attempt's first line
+  std::vector<Curve> curves;          // at most 64, in the order found from the end of the file
+  std::map<int, double> first_times;  // the time of each attempt's first line
 };
 
 // Reads every line. No curve has more than `points`.
@@ -45,7 +45,7 @@ Curves read_curves(const store::RunFolder& folder, size_t points);
 // Reads only samples of a large file.
 Curves sample_curves(const store::RunFolder& folder, size_t points);
 
-// Over the newest attempt's last lines.
+// Measures the rate over the last lines of the newest attempt.
 std::optional<double> steps_per_second(const store::RunFolder& folder);
 
 }  // namespace run::metrics

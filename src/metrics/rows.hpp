@@ -5,8 +5,8 @@
 
 namespace run::metrics {
 
-// All numbers of metrics.jsonl, with each step once and in order. Where a step was logged again the later
-// value holds, and steps that a restart or a roll-back has undone are left out.
+// Returns all numbers in metrics.jsonl, with each step once and in order. If a step was logged again, the
+// later value wins. Steps that a restart or a roll-back has undone are left out.
 std::vector<Row> read_rows(const store::RunFolder& folder);
 
 }  // namespace run::metrics

@@ -13,7 +13,7 @@ namespace run::metrics {
 // Named numbers, in the order in which they were logged.
 using Values = std::vector<std::pair<std::string, double>>;
 
-// Steps count from 0 up to below this.
+// A step must be at least 0, and less than this.
 constexpr int64_t kStepLimit = int64_t{1} << 62;
 
 // Every line of metrics.jsonl has these fields, so no metric can have their names.
@@ -33,7 +33,7 @@ inline void set_value(Values& values, const std::string& name, double value) {
 // What one line of a program's log, or one of its TensorBoard events, says.
 struct Sample {
   std::optional<int64_t> step;
-  std::optional<int64_t> last_step;  // at which training will end
+  std::optional<int64_t> last_step;  // the step at which training will end
   double time = 0;
   Values values;
 };

@@ -4,14 +4,14 @@
 
 namespace run::metrics {
 
-// How far a program has come, by its samples.
+// How far a program has come, according to its samples.
 struct Progress {
   std::optional<int64_t> first_step;
-  std::optional<int64_t> step;       // the highest
-  std::optional<int64_t> last_step;  // at which training will end
+  std::optional<int64_t> step;       // the highest step so far
+  std::optional<int64_t> last_step;  // the step at which training will end
 };
 
-// What a program has reported since the last look.
+// What a program has reported since the last update.
 struct Update {
   std::vector<Row> rows;
   Progress progress;
@@ -27,8 +27,8 @@ class SampleMerger {
  private:
   Progress progress_;
   std::optional<int64_t> current_step_;
-  Values current_values_;  // of that step, as already reported
-  Values waiting_;         // for a step
+  Values current_values_;  // the values already reported for that step
+  Values waiting_;         // values that came before the first step
 };
 
 }  // namespace run::metrics

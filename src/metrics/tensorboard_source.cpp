@@ -30,7 +30,7 @@ TensorBoardSource::TensorBoardSource(fs::path dir) : dir_(std::move(dir)) {
 }
 
 std::vector<Sample> TensorBoardSource::read(bool last) {
-  constexpr int kRestPerListing = 20;  // times as long as the listing took
+  constexpr int kRestPerListing = 20;  // the pause after a listing is this many times as long as the listing
   const auto start = Clock::now();
   if (start < next_listing_ && !last) return {};
   const std::vector<TreeEntry> listed = event_files_in(dir_);
@@ -74,8 +74,8 @@ std::string TensorBoardSource::name_for(const std::string& tag, const fs::path& 
   return is_reserved(tag) ? "logged_" + tag : tag;
 }
 
-// A step far below the others counts something else, such as epochs. Taken as it is, it would look like a
-// restart from there.
+// A step far below the others counts something else, such as epochs. If it were kept, it would look like a
+// restart from that step.
 int64_t TensorBoardSource::training_step_for(int64_t step) {
   highest_step_ = std::max(highest_step_, step);
   return step < highest_step_ / 2 ? highest_step_ : step;

@@ -13,7 +13,7 @@ class TensorBoardSource {
  public:
   explicit TensorBoardSource(fs::path dir);
 
-  // A large folder is looked through less often, unless this is the `last` time.
+  // A large folder is listed less often, unless this is the `last` call.
   std::vector<Sample> read(bool last);
 
  private:

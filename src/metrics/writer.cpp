@@ -11,8 +11,8 @@
 namespace run::metrics {
 namespace {
 
-// TensorBoard takes the files of a folder for one writer's. So if the program writes its own into
-// tensorboard/, ours go into a subfolder.
+// TensorBoard assumes that the files in one folder come from one writer. So if the program writes its own
+// into tensorboard/, ours go into a subfolder.
 fs::path make_event_folder(const store::RunFolder& folder) {
   fs::path dir = folder.tensorboard();
   create_dir(dir);
@@ -88,7 +88,7 @@ void Writer::append_event(const std::string& record) {
   const std::string bytes = events_size_ == 0 ? encode_file_header(epoch_seconds()) + record : record;
   if (!write_all(events_.get(), bytes)) {
     const int code = errno;
-    std::ignore = ftruncate(events_.get(), events_size_);  // a reader stops for good at a torn record
+    std::ignore = ftruncate(events_.get(), events_size_);  // TensorBoard cannot read past a partial record
     throw_errno("cannot write " + events_path_.string(), code);
   }
   events_size_ += std::ssize(bytes);

@@ -9,10 +9,11 @@
 
 namespace run::metrics {
 
-// A line of metrics.jsonl, less its attempt.
+// Returns the row as a line of metrics.jsonl, without the `attempt` field.
 Json line_of(const Row& row);
 
-// Nothing if the row has no training loss. It is known by the same names as in run_client.py.
+// Returns nothing if the row has no training loss. The loss is recognised by the same names as in
+// run_client.py.
 std::optional<bool> loss_is_finite(const Row& row);
 
 // Writes an attempt's metrics to metrics.jsonl and to an event file for TensorBoard. A failure to write is
@@ -28,7 +29,7 @@ class Writer {
   // Takes an object with `step`, `time` and the program's values. Only its numbers go to TensorBoard.
   void add(Json line);
 
-  // Whether it has seen that a later attempt has begun. It then writes nothing more.
+  // Whether the writer has seen that a later attempt has begun. It then writes nothing more.
   bool is_superseded() const { return superseded_; }
 
  private:
@@ -41,7 +42,7 @@ class Writer {
   fs::path events_path_;
   Fd events_;
   off_t events_size_ = 0;
-  Clock::time_point checked_at_;  // for a later attempt
+  Clock::time_point checked_at_;  // when we last checked for a later attempt
   bool superseded_ = false;
   bool warned_ = false;
 };

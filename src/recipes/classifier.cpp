@@ -5,7 +5,7 @@
 namespace run::recipes {
 namespace {
 
-// As PyTorch starts its layers.
+// Initialises a layer as PyTorch does.
 at::Tensor uniform(at::IntArrayRef shape, int64_t inputs) {
   const double bound = 1 / std::sqrt(static_cast<double>(inputs));
   return at::empty(shape).uniform_(-bound, bound);

@@ -16,12 +16,12 @@ struct ClassifierShape {
   double dropout;
 };
 
-// Twice a 3x3 convolution, batch normalisation, ReLU and 2x2 pooling; then two linear layers.
+// Two stages of 3x3 convolution, batch normalisation, ReLU and 2x2 pooling, and then two linear layers.
 class Classifier : public torch::nn::Module {
  public:
   Classifier(const ClassifierShape& shape, const Group& group);
 
-  // From [batch, colours, height, width] to the [batch, classes] logits.
+  // Maps [batch, colours, height, width] images to [batch, classes] logits.
   at::Tensor forward(at::Tensor x);
 
  private:

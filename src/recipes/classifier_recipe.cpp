@@ -28,7 +28,7 @@ struct Images : Dataset {
   at::Tensor labels;
 };
 
-// The file with that in its name; undefined if there is none.
+// Reads the file that has `part` in its name. The tensor is undefined if there is no such file.
 at::Tensor read_file_named(const Config& config, const std::string& part) {
   std::set<fs::path> plain_names;
   for (const auto& entry : fs::directory_iterator(config.get<std::string>("data.path"))) {

@@ -22,7 +22,7 @@ class Gpt::Block : public torch::nn::Module {
       return add_layer(*this, name, weight, shape.bias);
     };
     const int64_t width = shape.width;
-    // What adds to the residual stream starts smaller, by the number of additions.
+    // Layers that add to the residual stream start with smaller weights, the more of them there are.
     const double residual_spread = kInitialSpread / std::sqrt(2.0 * static_cast<double>(shape.layers));
     attention_norm_ = add("attention_norm", torch::ones({width}));
     attention_in_ = add("attention_in", torch::randn({3 * width, width}) * kInitialSpread);

@@ -24,7 +24,7 @@ class Gpt : public torch::nn::Module {
  public:
   explicit Gpt(const GptShape& shape);
 
-  // From [batch, time] tokens to the [batch, time, vocabulary] logits of each next one.
+  // Maps [batch, time] tokens to the [batch, time, vocabulary] logits of the next token.
   at::Tensor forward(const at::Tensor& tokens) const;
 
   // Samples `count` tokens that follow those of the one-dimensional prompt.

@@ -18,7 +18,8 @@ class File {
     if (!file_) throw std::system_error(errno, std::generic_category(), "cannot read " + path.string());
   }
 
-  // Fewer only at the end. It grows with what comes, since `count` is only what the file claims.
+  // Returns fewer bytes only at the end of the file. The buffer grows as data arrives, since `count` comes
+  // from the file's header and may be wrong.
   Bytes read(size_t count) {
     Bytes bytes;
     while (bytes.size() < count) {

@@ -6,8 +6,8 @@
 
 namespace run::recipes {
 
-// The unsigned bytes of an IDX file, as MNIST's are, gzipped or not. Throws a std::runtime_error for any
-// other file, and takes no more memory than what is really in it needs.
+// Reads an IDX file of unsigned bytes, such as MNIST's, which may be gzipped. Throws a std::runtime_error for
+// any other file. A wrong size in the header does not make it allocate more memory.
 at::Tensor read_idx(const std::filesystem::path& path);
 
 }  // namespace run::recipes

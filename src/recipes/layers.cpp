@@ -27,7 +27,8 @@ bool suits_kernels(const at::Tensor& x) {
          !at::autocast::is_autocast_enabled(at::kCPU);
 }
 
-// On LibTorch's threads. at::parallel_for would use them only in code that is compiled with its OpenMP.
+// Runs the work on LibTorch's threads. at::parallel_for would use them only in code that is compiled with
+// LibTorch's OpenMP.
 void in_parallel(int64_t count, const std::function<void(int64_t index)>& work) {
   const at::Tensor indices = at::arange(count);
   at::TensorIteratorConfig().add_const_input(indices).build().for_each(
@@ -113,6 +114,7 @@ void for_heads(const at::Tensor& qkv, int64_t heads,
 }
 
 // LibTorch's kernel works in blocks of 512 keys, so on short sequences it computes the masked half as well.
+// This one skips that half.
 struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& qkv, int64_t heads) {
     context->save_for_backward({qkv});

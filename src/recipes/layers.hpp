@@ -2,8 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
-// Layers with a faster way for small models in float32, on CPUs with AVX2 or AVX-512. Everywhere else they
-// are LibTorch's own.
+// Layers that have faster kernels for small float32 models on CPUs with AVX2 or AVX-512. In all other cases
+// they use LibTorch's kernels.
 namespace run::recipes {
 
 struct Affine {
@@ -15,7 +15,7 @@ at::Tensor linear(const at::Tensor& x, const Affine& layer);
 at::Tensor norm_then_linear(const at::Tensor& x, const Affine& norm, const Affine& layer);
 at::Tensor gelu_then_linear(const at::Tensor& x, const Affine& layer);
 
-// From [batch, time, 3 * width], the queries, keys and values side by side, to [batch, time, width].
+// Maps [batch, time, 3 * width], with the queries, keys and values side by side, to [batch, time, width].
 at::Tensor causal_attention(const at::Tensor& qkv, int64_t heads, double dropout);
 
 }  // namespace run::recipes

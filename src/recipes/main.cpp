@@ -8,7 +8,7 @@
 
 namespace {
 
-// For `run doctor --live`.
+// `run doctor --live` runs this.
 void try_all_reduce(run::Session& session) {
   const int ranks = session.world_size();
   const at::Tensor sum =

@@ -10,12 +10,12 @@
 
 namespace run::recipes {
 
-// A text as tokens, one for each UTF-8 character. A byte that is part of none is a token of its own.
+// A text as tokens, one for each UTF-8 character. A byte that is not valid UTF-8 is a token of its own.
 class Text {
  public:
   explicit Text(std::string_view bytes);
 
-  // No text, but a token for each of the characters, in their order.
+  // Makes an empty text whose vocabulary is these characters, in their order.
   static Text of_alphabet(std::string_view characters);
 
   const at::Tensor& tokens() const { return tokens_; }
@@ -25,10 +25,11 @@ class Text {
   // surrogateescape.
   std::string vocabulary_json() const;
 
-  // Takes characters off the text, up to the first that has no token.
+  // Removes characters from the start of `bytes` and returns their tokens. It stops at the first character
+  // that has no token.
   std::vector<int64_t> encode(std::string_view& bytes) const;
 
-  // Printable text: stray bytes and control characters become U+FFFD.
+  // Returns printable text, in which invalid bytes and control characters become U+FFFD.
   std::string decode(const at::Tensor& tokens) const;
 
  private:
@@ -38,7 +39,8 @@ class Text {
   at::Tensor tokens_;
 };
 
-// Stretches of `context` tokens that start every `stride`. The target is the same stretch, one token on.
+// Windows of `context` tokens that start every `stride` tokens. The target is the window moved on by one
+// token.
 class Windows : public Dataset {
  public:
   Windows(const at::Tensor& tokens, int64_t context, int64_t stride, int64_t vocabulary)

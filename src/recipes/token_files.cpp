@@ -17,7 +17,7 @@ namespace {
 
 using Scalar = std::variant<std::monostate, int64_t, std::string_view>;
 
-// A pickle's numbers and texts, in their order. Each dictionary starts with an empty one.
+// The numbers and strings of a pickle, in their order. An empty string marks the start of each dictionary.
 class Scalars {
  public:
   explicit Scalars(std::string_view pickle) : rest_(pickle) {
@@ -25,7 +25,7 @@ class Scalars {
     }
   }
 
-  // What follows the text, or nothing.
+  // Returns the scalars that follow the key, or none if it is missing.
   std::span<const Scalar> after(std::string_view key) const {
     const auto found = std::ranges::find(scalars_, Scalar(key));
     return {found == scalars_.end() ? found : found + 1, scalars_.end()};
@@ -124,7 +124,7 @@ at::Tensor map_tokens(const std::filesystem::path& file) {
   if (fd >= 0) close(fd);
   if (memory == MAP_FAILED)
     throw std::system_error(code, std::generic_category(), "cannot map " + file.string());
-  madvise(memory, size, MADV_RANDOM);  // else each window would read megabytes around it
+  madvise(memory, size, MADV_RANDOM);  // or each window would read megabytes around it
   return at::from_blob(
       memory, {static_cast<int64_t>(size / 2)}, [size](void* start) { munmap(start, size); }, at::kUInt16);
 }

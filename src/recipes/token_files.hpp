@@ -7,10 +7,10 @@
 #include <string>
 #include <string_view>
 
-// The files that nanoGPT's prepare.py scripts write. These throw a std::runtime_error for one that is not.
+// Reads the files that nanoGPT's prepare.py scripts write. Any other file causes a std::runtime_error.
 namespace run::recipes {
 
-// The file's 16-bit tokens, mapped into memory and not to be written to.
+// Maps the file's 16-bit tokens into memory, read-only.
 at::Tensor map_tokens(const std::filesystem::path& file);
 
 struct TokenMeta {
@@ -18,7 +18,8 @@ struct TokenMeta {
   std::string characters;  // one for each token, in their order; empty if the tokens are not characters
 };
 
-// "vocab_size" and "itos" of a meta.pkl. It reads numbers, text and dictionaries, and runs nothing.
+// Reads "vocab_size" and "itos" from a meta.pkl. It parses numbers, strings and dictionaries, and runs no
+// code.
 TokenMeta read_meta(std::string_view pickle);
 
 }  // namespace run::recipes

@@ -13,8 +13,8 @@ namespace {
 
 using Verdict = std::optional<Blocker>;
 
-// Not being able to tell counts as occupied.
-Verdict unless_sure(const std::function<Verdict()>& ask) {
+// If the check fails, the run counts as in use.
+Verdict in_use_on_error(const std::function<Verdict()>& ask) {
   try {
     return ask();
   } catch (const Error& error) {
@@ -39,7 +39,7 @@ Verdict attempt_verdict(const store::Attempt& attempt, const Probes& probes) {
   if (attempt.final_state()) return std::nullopt;
   if (!attempt.job_id) return process_verdict(attempt.process, probes);
   Verdict job = job_verdict({*attempt.job_id, attempt.cluster}, probes);
-  // An allocation outlives what is started in it.
+  // An interactive allocation outlives the runs that are started in it, so the process decides.
   return job && !attempt.batch ? process_verdict(attempt.process, probes) : job;
 }
 
@@ -64,14 +64,14 @@ Probes real_probes(const store::RunFolder& folder, const Env& env) {
 }
 
 Verdict launch_blocker(const store::History& history, const Probes& probes) {
-  return unless_sure([&]() -> Verdict {
+  return in_use_on_error([&]() -> Verdict {
     const store::Launch* launch = history.current_launch();
     const store::Attempt* attempt = history.current_attempt();
     if (attempt != nullptr) {
       if (Verdict verdict = attempt_verdict(*attempt, probes)) return verdict;
     }
     if (launch == nullptr) return std::nullopt;
-    // Once a launch has led to its attempt, the attempt speaks for it.
+    // Once a launch has begun an attempt, only that attempt needs checking.
     const bool began = std::ranges::any_of(history.attempts, [&](const store::Attempt& one) {
       return one.launch == launch->number && (!launch->job_id || one.job_id == launch->job_id);
     });
@@ -87,10 +87,10 @@ Verdict launch_blocker(const store::History& history, const Probes& probes) {
 
 Verdict attempt_blocker(const store::History& history, const std::optional<std::string>& job_id,
                         const Probes& probes) {
-  // Attempts of earlier launches were checked by the resume that made this one.
+  // The resume that made this launch has already checked the attempts of earlier launches.
   const store::Attempt* attempt = history.current_attempt();
   if (attempt == nullptr || (attempt->batch && attempt->job_id == job_id)) return std::nullopt;
-  return unless_sure([&] { return attempt_verdict(*attempt, probes); });
+  return in_use_on_error([&] { return attempt_verdict(*attempt, probes); });
 }
 
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::History& history,

@@ -7,14 +7,14 @@
 #include "slurm/controller.hpp"
 #include "store/events.hpp"
 
-// One writer at a time: whether something may still be at work in a run folder.
+// Checks whether a job or a process may still write to a run folder, which must have only one writer.
 namespace run::runs {
 
-// The questions that history alone cannot answer. Each throws an Error if it cannot tell.
+// The checks that need more than the run's history. Each throws an Error if it cannot get an answer.
 struct Probes {
   std::function<bool(const store::Process&)> is_running;
   std::function<slurm::JobState(const slurm::Job&)> job_state;
-  std::function<std::optional<slurm::Job>()> find_job;  // the one that runs this folder's script
+  std::function<std::optional<slurm::Job>()> find_job;  // finds the job that runs this folder's script
 };
 
 Probes real_probes(const store::RunFolder& folder, const Env& env);
@@ -28,14 +28,15 @@ struct Blocker {
   bool certain = true;
 };
 
-// What stands in the way of a new launch.
+// Returns what prevents a new launch, if anything does.
 std::optional<Blocker> launch_blocker(const store::History& history, const Probes& probes);
 
-// What stands in the way of a new attempt in the given job. An earlier life of that job does not.
+// Returns what prevents a new attempt in the given job. An attempt that this job made before it was requeued
+// does not.
 std::optional<Blocker> attempt_blocker(const store::History& history,
                                        const std::optional<std::string>& job_id, const Probes& probes);
 
-// Claims the run's next attempt. Throws if another is at work. Only a supervisor gives `progress`.
+// Claims the run's next attempt, and throws if another is still running. Only a supervisor passes `progress`.
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::History& history,
                                 const store::Allocation& allocation, const Env& env,
                                 const std::optional<store::CheckpointProgress>& progress = {});

@@ -8,7 +8,8 @@
 namespace run::runs {
 namespace {
 
-// The job has none if the user or the site gave it a comment, or if an older release submitted it.
+// Reads the run's id from the job's comment. There is none if the user or the site set their own comment, or
+// if an older release submitted the job.
 std::optional<std::string> run_id_of(const slurm::JobState& job) {
   const size_t at = job.comment.find(plan::kIdComment);
   if (at == std::string::npos) return std::nullopt;
@@ -20,7 +21,7 @@ bool may_have_id(const store::RunFolder& folder, const std::string& run_id) {
   return store::find_run_id(folder).value_or(run_id) == run_id;
 }
 
-// A copy of a run folder has the same id, so this goes by the folder that the job's script lies in.
+// A copy of a run folder has the same id as the original, so this compares the folder of the job's script.
 bool runs_in_another_folder(const slurm::JobState& job, const store::RunFolder& folder) {
   const fs::path script = job.script;
   const bool is_array = script.filename() == "array.sbatch";  // in SWEEP/arrays/N/
@@ -33,9 +34,9 @@ bool runs_in_another_folder(const slurm::JobState& job, const store::RunFolder& 
          (!run_id_of(job) || may_have_id(folder, store::find_run_id(other).value_or("")));
 }
 
-// An allocation that the user made carries nothing of ours, but its start time tells it from any other.
+// An allocation that the user made does not carry the run's id, so it is recognised by its start time.
 bool is_same_allocation(const slurm::JobState& job, const store::Attempt& attempt) {
-  constexpr double kClockError = 60;  // between the controller and a node
+  constexpr double kClockError = 60;  // the allowed difference between the controller's clock and a node's
   if (!job.is_alive()) return true;
   if (attempt.job_start) return job.start_time == attempt.job_start;
   const bool is_requeued = job.restarts > attempt.life;
@@ -43,7 +44,8 @@ bool is_same_allocation(const slurm::JobState& job, const store::Attempt& attemp
          (job.is_running() && static_cast<double>(job.start_time.value_or(0)) < attempt.time + kClockError);
 }
 
-// A site's wrapper of sbatch may submit a copy of the script, so the log file counts too.
+// A site's wrapper around sbatch may submit a copy of the script, so the path of the job's log is checked
+// too.
 bool is_script_of(const slurm::JobState& job, const store::RunFolder& folder) {
   const store::RunFolder named{fs::path(job.script).parent_path()};
   std::error_code error;

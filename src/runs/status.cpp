@@ -28,12 +28,13 @@ std::optional<store::Request> request_to(const store::History& history, const St
   const store::Attempt* attempt = history.current_attempt();
   auto request = store::request_for(history.requests, history.launch_number(),
                                     status.job ? std::optional(status.job->id) : std::nullopt);
-  // The user's own launcher starts a run again without a new launch.
+  // A launcher of the user's own starts a run again without recording a launch, which makes an older request
+  // void.
   return request && attempt != nullptr && !attempt->supervised && request->time < attempt->time ? std::nullopt
                                                                                                 : request;
 }
 
-// Sets the state if the run is alive. Throws an Error if it cannot tell.
+// Sets the state if the run is alive. Throws an Error if that cannot be checked.
 bool check_alive(const store::History& history, const Probes& probes, Status& status) {
   const store::Launch* launch = history.current_launch();
   const store::Attempt* attempt = history.current_attempt();
@@ -56,7 +57,7 @@ bool check_alive(const store::History& history, const Probes& probes, Status& st
   status.state = in_line ? State::kPending : State::kRunning;
   if (in_line) status.reason = "it waits for its turn";
   const store::Process& process = attempt != nullptr ? attempt->process : launch->process;
-  // In an allocation, its being alive must do for a process on another node.
+  // A process on another node cannot be checked from here, so it counts as alive while its allocation is.
   return (status.job && process.host != host_name()) || probes.is_running(process);
 }
 

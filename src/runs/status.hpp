@@ -4,25 +4,26 @@
 
 namespace run::runs {
 
-// Where a run stands: its history, checked against Slurm or its process while that leaves the end open.
+// The state of a run. It comes from the run's history and, if that records no end, from Slurm or the run's
+// process.
 struct Status {
   store::State state = store::State::kPending;
   std::optional<slurm::Job> job;
-  bool batch = false;        // the job is the run's own
-  std::string reason;        // why it waits, or has ended
-  std::string check_error;   // why it could not be checked
-  slurm::JobState in_slurm;  // if Slurm was asked, and knows the job
-  bool vanished = false;     // it has ended, and its events do not say so
+  bool batch = false;        // the job was submitted for this run, and is not the user's allocation
+  std::string reason;        // why the run waits, or has ended
+  std::string check_error;   // why the state could not be checked
+  slurm::JobState in_slurm;  // set if Slurm was asked, and knows the job
+  bool vanished = false;     // the run has ended, but its events do not say so
 
   bool has_ended() const { return state != store::State::kPending && state != store::State::kRunning; }
 };
 
-// By the events alone; nothing unless they say that the run has ended.
+// Returns the run's status if its events record an end. It does not ask Slurm.
 std::optional<Status> recorded_end(const store::History& history);
 
 Status status_of(const store::History& history, const Probes& probes);
 
-// The cause of a vanished run's end, by Slurm's word.
+// Returns the cause that Slurm gives for the end of a run that has vanished.
 Fault fault_of(const Status& vanished);
 
 }  // namespace run::runs

@@ -15,11 +15,11 @@
 namespace run::runs {
 namespace {
 
-// Each cluster's queue, asked for on first use.
+// Holds each cluster's queue, which is fetched on first use.
 class Queues {
  public:
-  Queues(const QueryOptions& asking, const std::vector<Run*>& open)
-      : controller_(asking.env, asking.cancel_fd, asking.timeout), for_one_(open.size() == 1) {
+  Queues(const QueryOptions& options, const std::vector<Run*>& open)
+      : controller_(options.env, options.cancel_fd, options.timeout), for_one_(open.size() == 1) {
     owners_.insert(getuid());
     for (const Run* run : open) {
       struct stat info{};
@@ -32,8 +32,8 @@ class Queues {
     const slurm::Queue& queue = ask(job.cluster, for_one_ && task == std::string::npos ? job.id : "");
     if (const auto found = queue.find(job.id); found != queue.end())
       return is_job_of(found->second, run.folder, run.history) ? found->second : slurm::JobState();
-    // A task that is cancelled before it starts leaves no record of its own, while Slurm still knows its
-    // array.
+    // A task that is cancelled before it starts has no record of its own in Slurm, although its array still
+    // has one.
     const std::string array = job.id.substr(0, task);
     const auto sibling = queue.lower_bound(array + "_");
     const bool knows_array =
@@ -77,11 +77,11 @@ void check_run(Run& run, Queues& queues) {
   if (!run.status.vanished) return;
   const int launch = run.history.launch_number();
   const auto job = run.status.job;
-  run.history = store::read_history(run.folder, store::Depth::kEverySave);  // no less than the caller had
+  run.history = store::read_history(run.folder, store::Depth::kEverySave);  // the caller may need every save
   const store::Launch* now = run.history.current_launch();
   const bool has_moved_on = run.history.launch_number() != launch || (!job && now != nullptr && now->job_id);
   if (!has_moved_on && !recorded_end(run.history)) return;
-  // Its new job is younger than Slurm's answer.
+  // The run's new job was submitted after Slurm gave its answer.
   probes.job_state = [](const slurm::Job&) { return slurm::JobState{.name = "PENDING"}; };
   run.status = status_of(run.history, probes);
 }
@@ -103,7 +103,7 @@ std::vector<Run> read_runs(const std::vector<store::RunFolder>& folders, store::
   return runs;
 }
 
-void check_runs(std::vector<Run>& runs, const QueryOptions& asking) {
+void check_runs(std::vector<Run>& runs, const QueryOptions& options) {
   std::vector<Run*> open;
   for (Run& run : runs) {
     if (auto ended = recorded_end(run.history)) {
@@ -113,13 +113,13 @@ void check_runs(std::vector<Run>& runs, const QueryOptions& asking) {
     }
   }
   if (open.empty()) return;
-  Queues queues(asking, open);
+  Queues queues(options, open);
   for (Run* run : open) check_run(*run, queues);
 }
 
-std::vector<Run> query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& asking) {
+std::vector<Run> query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& options) {
   std::vector<Run> runs = read_runs(folders);
-  check_runs(runs, asking);
+  check_runs(runs, options);
   return runs;
 }
 

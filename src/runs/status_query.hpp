@@ -4,7 +4,7 @@
 
 #include "runs/status.hpp"
 
-// Where any number of runs stand, for one question to Slurm.
+// Finds the state of any number of runs with one query to Slurm.
 namespace run::runs {
 
 struct Run {
@@ -13,27 +13,28 @@ struct Run {
   Status status;
 };
 
-// With the histories alone. With `lenient`, which is only for showing them, one of several runs that cannot
-// be read is left out with a warning.
+// Reads the runs' histories, and does not ask Slurm. With `lenient`, which is only for display, a run that
+// cannot be read is left out with a warning, unless it is the only one.
 std::vector<Run> read_runs(const std::vector<store::RunFolder>& folders,
                            store::Depth depth = store::Depth::kUsual, bool lenient = false);
 
 struct QueryOptions {
   Env env;
-  int cancel_fd = -1;                          // the question is given up once this is readable
-  Duration timeout = std::chrono::seconds(5);  // someone is waiting, and the events alone are an answer too
+  int cancel_fd = -1;                          // the query is abandoned once this is readable
+  Duration timeout = std::chrono::seconds(5);  // short, since the events alone give a useful answer
 };
 
-// Sets each run's standing. Slurm is asked only if the events leave a run's end open, and then once for each
-// cluster. A history is read again if its run may have moved on in the meantime.
-void check_runs(std::vector<Run>& runs, const QueryOptions& asking);
+// Sets each run's status. Slurm is asked only about runs whose events record no end, and only once for each
+// cluster. A history is read again if the run may have changed during the query.
+void check_runs(std::vector<Run>& runs, const QueryOptions& options);
 
-std::vector<Run> query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& asking);
+std::vector<Run> query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& options);
 
-// What Slurm, or this machine, could not tell about the runs; each once.
+// Returns the errors from checking the runs with Slurm or on this machine, without duplicates.
 Strings check_errors_of(const std::vector<Run>& runs);
 
-// Of a sweep: running while any point is, else pending while any is, else the worst of their ends.
+// A sweep is running if any point is, or else pending if any point is. Otherwise it has the worst of its
+// points' final states.
 store::State overall_state(const std::vector<store::State>& states);
 
 }  // namespace run::runs

@@ -22,7 +22,7 @@ class StopRequester {
   bool has_asked() const { return !asked_.empty(); }
   bool has_asked(const store::RunFolder& folder) const { return asked_.contains(folder.dir); }
 
-  // Call it again with the runs that have not ended, since one may have moved on to another job.
+  // Call this again with the runs that have not ended, since a run may have moved to another job.
   void ask(const Runs& runs);
 
  private:
@@ -36,7 +36,7 @@ class StopRequester {
   bool cancel_;
   slurm::Controller controller_;
   std::map<fs::path, Target> asked_;
-  bool unreachable_ = false;  // in this round
+  bool unreachable_ = false;  // Slurm has failed to answer during this call of ask
   bool warned_ = false;
 };
 
@@ -45,12 +45,12 @@ void StopRequester::ask(const Runs& runs) {
   if (!has_asked() && !cancel_ && std::ranges::any_of(runs, is_running))
     note("waiting for {} to stop; `run cancel` would end it at once", label_);
   unreachable_ = false;
-  std::map<std::string, Strings> tasks;  // of arrays, to cancel in one go; by cluster
+  std::map<std::string, Strings> tasks;  // array tasks by cluster, to cancel in one call
   std::vector<const Run*> others;
   for (const Run& run : runs) {
     const auto& job = run.status.job;
     const Target target(run.history.launch_number(), job ? std::optional(job->id) : std::nullopt);
-    // A follow-up job needs one of its own.
+    // A follow-up job needs a request of its own.
     if (!has_asked(run.folder) || asked_[run.folder.dir] != target)
       store::record_request(run.folder, {cancel_, target.first, target.second});
     asked_[run.folder.dir] = target;
@@ -81,8 +81,8 @@ void StopRequester::try_slurm(const std::function<void()>& call, bool is_uncheck
   }
 }
 
-// Slurm did not answer for this job, so its number may be another job's by now. A process on this machine
-// is known without Slurm.
+// If Slurm did not answer for this job, its number may belong to another job by now. A process on this
+// machine can be checked without Slurm.
 bool StopRequester::is_confirmed(const Run& run, const slurm::Job& job) {
   const store::Attempt* attempt = run.history.current_attempt();
   bool confirmed = !run.status.batch && attempt != nullptr && attempt->process.runs_here();
@@ -104,7 +104,7 @@ void StopRequester::signal_run(const Run& run) const {
     return setting_up ? controller_.cancel(*status.job) : controller_.signal_script(*status.job, SIGTERM);
   }
   if (attempt == nullptr && history.current_launch()->in_line)
-    return;  // it finds the request when its turn comes
+    return;  // the job finds the request when it starts
   const store::Process& process = attempt != nullptr ? attempt->process : history.current_launch()->process;
   const int signal = cancel_ && attempt != nullptr ? SIGQUIT : SIGTERM;
   if (process.runs_here()) {

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 // How long another node's writes may take to show on a shared file system.
 constexpr Duration kFileSystemLag = 90s;
 
-// Whoever waits for a run, or stops it, must not go on with another that has taken its path.
+// A command that waits for a run, or stops it, must not continue with another run that has taken its path.
 void check_same_run(const store::RunFolder& folder, std::map<fs::path, std::string>& run_ids) {
   if (const auto known = run_ids.find(folder.dir); known != run_ids.end())
     return store::check_holds_run(folder, known->second);
@@ -26,7 +26,7 @@ void check_same_run(const store::RunFolder& folder, std::map<fs::path, std::stri
 
 std::optional<Runs> await_end(const std::vector<store::RunFolder>& folders, const Env& env,
                               const Signals& signals, const Observer& observer) {
-  const QueryOptions asking{env, signals.fd(), observer.on_tick ? 5s : 60s};
+  const QueryOptions options{env, signals.fd(), observer.on_tick ? 5s : 60s};
   const auto start = Clock::now();
   auto next_query = start;
   auto next_reading = start;
@@ -37,12 +37,13 @@ std::optional<Runs> await_end(const std::vector<store::RunFolder>& folders, cons
   while (true) {
     const auto now = Clock::now();
     const auto waited = std::chrono::ceil<Duration>(now - start);
-    // The longer the runs have taken, and the more there are, the less often we look and ask.
+    // The longer the wait has lasted, and the more runs there are, the less often we read their events and
+    // ask Slurm.
     if (now >= next_reading) {
       const bool asks = now >= next_query;
       Runs runs = read_runs(std::exchange(open, {}));
       for (const Run& run : runs) check_same_run(run.folder, run_ids);
-      if (asks) check_runs(runs, asking);
+      if (asks) check_runs(runs, options);
       Runs living;
       for (Run& run : runs) {
         if (!asks) run.status = recorded_end(run.history).value_or(Status{});
@@ -66,11 +67,11 @@ std::optional<Runs> await_end(const std::vector<store::RunFolder>& folders, cons
   }
 }
 
-Runs look_at(const std::vector<store::RunFolder>& folders, const Env& env, store::Depth depth) {
+Runs current_status(const std::vector<store::RunFolder>& folders, const Env& env, store::Depth depth) {
   Runs runs = read_runs(folders, depth, /*lenient=*/true);
   check_runs(runs, {env});
   for (const std::string& check_error : check_errors_of(runs))
-    warn("this is by the run's own events alone: {}", check_error);
+    warn("this state comes from the run's events, and could not be confirmed: {}", check_error);
   if (runs.empty() && !folders.empty()) throw Error("none of the runs can be read");
   return runs;
 }

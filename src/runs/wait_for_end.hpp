@@ -8,16 +8,17 @@ namespace run::runs {
 using Runs = std::vector<Run>;
 
 struct Observer {
-  std::function<void(const Runs&)> on_answer;  // from Slurm, with the runs that have yet to end
-  std::function<bool()> on_tick;               // several times a second; false ends the wait
+  // Called after each query to Slurm, with the runs that are still live.
+  std::function<void(const Runs&)> on_answer;
+  std::function<bool()> on_tick;  // called several times a second; false ends the wait
 };
 
-// Waits until the runs have ended for good, through all their requeues; nothing after Ctrl-C.
+// Waits until the runs have ended, through all their requeues. Returns nothing after Ctrl-C.
 std::optional<Runs> await_end(const std::vector<store::RunFolder>& folders, const Env& env,
                               const Signals& signals, const Observer& observer);
 
-// For a command that looks once. It warns of what could not be checked.
-Runs look_at(const std::vector<store::RunFolder>& folders, const Env& env,
-             store::Depth depth = store::Depth::kUsual);
+// Reads and checks the runs once, and warns about anything that could not be checked.
+Runs current_status(const std::vector<store::RunFolder>& folders, const Env& env,
+                    store::Depth depth = store::Depth::kUsual);
 
 }  // namespace run::runs

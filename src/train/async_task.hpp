@@ -7,15 +7,15 @@
 
 namespace run::train {
 
-// One piece of work at a time, on a thread of its own.
+// Runs one piece of work at a time, on a thread of its own.
 class AsyncTask {
  public:
   AsyncTask() = default;
   AsyncTask(const AsyncTask&) = delete;
   AsyncTask& operator=(const AsyncTask&) = delete;
 
-  // Work is left over only if something has failed, and the ranks must then end soon. So it gets a moment and
-  // is abandoned, for which it must own all that it uses.
+  // Work is still running here only if something has failed, and the ranks must then exit soon. So we wait
+  // for a moment and then abandon the work, which is why it must own everything that it uses.
   ~AsyncTask() {
     if (!thread_.joinable()) return;
     if (is_done(std::chrono::seconds(3))) {

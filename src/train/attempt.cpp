@@ -22,7 +22,7 @@ store::RunFolder create_folder(const config::Config& config, const Strings& argv
   info.git =
       store::git_state(info.cwd, store::runs_to_skip(config.text("run.root"), info.name, info.cwd), env);
   replace_file(run.folder().config(), config::to_toml(config));
-  // So that `run resume` continues with this very program.
+  // A copy of this program is kept, so that `run resume` continues with the same one.
   if (config.uses_recipe()) store::keep_program(run.folder(), "/proc/self/exe", "run-train", run.previous());
   store::write_info(run.folder(), info);
   run.keep();
@@ -30,7 +30,8 @@ store::RunFolder create_folder(const config::Config& config, const Strings& argv
   return run.folder();
 }
 
-// As far as a rank can tell. Should an earlier attempt live on elsewhere, the new one supersedes it.
+// A rank cannot ask Slurm, so this check is weak. If an earlier attempt is still alive elsewhere, the new one
+// supersedes it.
 void check_not_running(const store::RunFolder& folder, const store::History& history) {
   if (history.attempts.empty() || history.attempts.back().outcome) return;
   const store::Process& process = history.attempts.back().process;

@@ -10,7 +10,8 @@
 
 namespace run::train {
 
-// What the program was asked to run: under a worker its run, else the config or folder of its arguments.
+// What the program was asked to run. Under a worker that is the worker's run, and otherwise the config or run
+// folder in its arguments.
 struct Request {
   config::Config config;
   std::optional<store::RunFolder> folder;
@@ -24,13 +25,13 @@ Request read_request(const Strings& argv, const layout::Layout& place, const Env
 // records the attempt, and tells the other ranks.
 class Attempt {
  public:
-  // torchrun's store outlives its restarts, which then continue in the same folder.
+  // The store of torchrun outlives its restarts, so they continue in the same run folder.
   Attempt(const Request& request, const Strings& argv, const layout::Layout& place, const Group& world,
           c10d::Store* lasting, const Env& env);
 
   const store::RunFolder& folder() const { return folder_; }
   int number() const { return number_; }
-  int64_t seed() const { return seed_; }  // the one that was drawn, if the config asks for that
+  int64_t seed() const { return seed_; }  // the drawn seed, if the config asks for a random one
 
   void end(store::Outcome outcome, const std::string& detail);
 

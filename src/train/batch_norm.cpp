@@ -1,4 +1,4 @@
-// SyncBatchNorm. LibTorch's own kernels for it are CUDA's alone, so this uses those that every device has.
+// SyncBatchNorm. LibTorch has kernels for it only on CUDA, so this uses operations that every device has.
 
 #include <fmt/ranges.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -13,12 +13,12 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 struct Statistics {
-  at::Tensor count;  // of each channel's values
+  at::Tensor count;  // the number of values in each channel
   at::Tensor mean;
   at::Tensor variance;
 };
 
-// The ranks add up sums of powers, which is exact enough in doubles.
+// The ranks add up sums and sums of squares, which is exact enough in doubles.
 Statistics statistics_of(const at::Tensor& x, const Group& group) {
   const int64_t count = x.numel() / x.size(1);
   const at::Tensor sums = at::zeros({3, x.size(1)}, x.options().dtype(at::kDouble));
@@ -38,7 +38,7 @@ struct HeldGroup : torch::CustomClassHolder {
   Group group;
 };
 
-// Normalises by given statistics, with the gradient of their being those of all ranks' inputs.
+// Normalises with the given statistics. The gradient treats them as the statistics of all ranks' inputs.
 struct Normalise : torch::autograd::Function<Normalise> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias, const Statistics& statistics, double eps,

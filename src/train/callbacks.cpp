@@ -28,7 +28,7 @@ class Monitor : public Callback {
             {key("waited"), at::scalar_tensor(waited_, at::kLong)}};
   }
 
-  // A resume that watches something else starts afresh.
+  // If a resume monitors another metric, it starts without a best value.
   void load(const State& state) override {
     if (!state.contains(key("best"))) return;
     best_ = state.at(key("best")).item<double>();
@@ -39,7 +39,7 @@ class Monitor : public Callback {
   bool is_better(const Training& training, double min_delta) {
     const auto found = training.metrics.find(metric_);
     if (found == training.metrics.end()) {
-      // An error would cost all the training since the last checkpoint.
+      // This is only a warning, since an error would cost all the training since the last checkpoint.
       if (training.session.is_main())
         warn("there is no metric {} to monitor; a validation has {}", metric_,
              train::names_in(training.metrics));
@@ -67,7 +67,7 @@ class Monitor : public Callback {
   std::string metric_;
   double sign_;
   double best_ = sign_ * kInfinity;
-  int64_t waited_ = 0;  // validations since then
+  int64_t waited_ = 0;  // validations since the best one
 };
 
 class EarlyStopping : public Monitor {
@@ -96,7 +96,7 @@ class KeepBest : public Monitor {
   KeepBest(std::string metric, Goal goal, std::string label)
       : Monitor(std::move(metric), goal), label_(std::move(label)) {}
 
-  // The best of the time that a resume goes back to may have been pruned since.
+  // After a roll-back, the checkpoint that was the best at that time may have been pruned.
   void on_start(Training& training) override {
     const Session& session = training.session;
     const bool gone = session.is_main() && !is_dir(session.impl().folder.checkpoints() / label_);

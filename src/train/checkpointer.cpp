@@ -13,12 +13,12 @@ namespace run::train {
 namespace {
 
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
-constexpr const char* kTrainerFile = "trainer.safetensors";  // a checkpoint need not have it
+constexpr const char* kTrainerFile = "trainer.safetensors";  // optional in a checkpoint
 
 constexpr const char* kChanged =
     "the model has changed since it was saved; submit a new run, with train.weights to keep what fits";
 
-// False if the file does not have it.
+// Returns false if the file does not have the tensor.
 bool restore_tensor(const store::SafetensorsReader& file, const NamedTensor& named) {
   const auto found = file.tensors().find(named.name);
   if (found == file.tensors().end()) return false;
@@ -82,7 +82,7 @@ std::optional<Position> Checkpointer::restore() {
   return position;
 }
 
-// A parameter may have been frozen until now, or have had another optimizer.
+// A parameter may have no saved state, if it was frozen until now or had another optimizer.
 void Checkpointer::restore_optimizer(const store::SafetensorsReader& file, int64_t step) const {
   Strings fresh;
   for (const NamedTensor& moment : optimizer_.moments()) {

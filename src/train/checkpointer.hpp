@@ -15,13 +15,13 @@ using Callbacks = std::vector<std::pair<std::string, std::shared_ptr<Callback>>>
 // Fills the model from a checkpoint of its own run.
 void restore_model(const fs::path& checkpoint, const torch::nn::Module& model, const store::Metadata& pins);
 
-// Saves and restores all that training goes on from, which is the same on all ranks.
+// Saves and restores the whole training state, which is the same on all ranks.
 class Checkpointer {
  public:
   Checkpointer(const Session& session, Control& control, const torch::nn::Module& model,
                const Optimizer& optimizer, const Callbacks& callbacks, const store::Metadata& pins);
 
-  // Loads the newest valid checkpoint; nothing if there is none.
+  // Loads the newest valid checkpoint. Returns nothing if there is none.
   std::optional<Position> restore();
 
   void reserve(const Position& position) { copy_->reserve(files(position)); }

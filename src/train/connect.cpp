@@ -15,8 +15,8 @@ namespace {
 
 using Store = c10::intrusive_ptr<c10d::Store>;
 
-// The address at which other ranks can reach this one: the one that faces the master. Gloo's own choice is
-// whatever the host's name resolves to, which is loopback on many machines.
+// Returns the address at which other ranks can reach this one, which is the one that leads to the master.
+// Gloo would choose whatever the host's name resolves to, and that is loopback on many machines.
 std::string reachable_address(const layout::Layout& place, const std::string& master, const Store& store) {
   if (place.on_one_node()) return "127.0.0.1";
   const auto facing = [](const std::string& host) {
@@ -28,7 +28,8 @@ std::string reachable_address(const layout::Layout& place, const std::string& ma
   };
   const Address own = facing(master);
   store->set(fmt::format("run/address/{}", place.rank), own.is_loopback() ? std::string("-") : own.host());
-  // On the master's node its name may mean loopback. There, face a rank of another node.
+  // On the master's own node, its name may resolve to loopback. There we use the address that leads to a rank
+  // on another node.
   for (int rank = place.world_size - 1; own.is_loopback() && rank >= 0; --rank) {
     const std::string peer = store->get_to_str(fmt::format("run/address/{}", rank));
     if (peer != "-") return facing(peer).host();

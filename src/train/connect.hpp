@@ -16,7 +16,7 @@ namespace train {
 // Makes a session's process groups, and shuts them down.
 class Network {
  public:
-  // All ranks make one together.
+  // All ranks must construct it together.
   Network(c10::intrusive_ptr<c10d::Store> store, const layout::Layout& place, const std::string& master_addr,
           bool nccl, Duration timeout, const Env& env);
 
@@ -28,12 +28,13 @@ class Network {
   c10::intrusive_ptr<c10d::Store> store_;
   bool nccl_;
   Duration timeout_;
-  Strings interfaces_;  // for Gloo, these or else the address
+  Strings interfaces_;  // Gloo uses these if there are any, and else the address
   std::string address_;
   std::vector<c10::intrusive_ptr<c10d::Backend>> made_;
 };
 
-// The group of these ranks of the parent. Only they call it, and no other group of the parent has that name.
+// Makes a group of some of the parent's ranks. Only the members call it, and the name must be unique within
+// the parent.
 Group subgroup(const Group& parent, const std::vector<int>& members, const std::string& name);
 
 }  // namespace train
@@ -44,7 +45,7 @@ struct Group::Impl {
   c10::Device device;
   std::shared_ptr<train::Network> network;  // null if no other group can be made
   std::string name = "world";
-  c10::intrusive_ptr<c10d::Backend> backend;  // null for a rank on its own
+  c10::intrusive_ptr<c10d::Backend> backend;  // null for a single rank
   std::string backend_name = "none";
   mutable int splits = 0;
 

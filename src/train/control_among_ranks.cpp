@@ -39,7 +39,7 @@ class Interrupt {
   bool heeded_ = false;
 };
 
-// The main rank's means to commit. The thread of a save shares it, since that may outlive the trainer.
+// What the main rank needs to commit. The saving thread shares it, since that thread may outlive the trainer.
 struct MainRank {
   MainRank(const store::AttemptRef& attempt, size_t keep)
       : log(attempt.folder, attempt.number), committer(attempt, {keep}, log) {}
@@ -103,7 +103,7 @@ class AmongRanks : public Control {
  private:
   enum class Stage : uint8_t { kIdle, kWriting, kCommitting };
 
-  // A poll waits for the device, so the main rank has them come about four times a second.
+  // Each poll of the other ranks waits for the device, so the main rank spaces them at about four a second.
   int64_t next_stride() {
     if (world_.rank() != 0 || world_.size() == 1) return 1;
     const std::chrono::duration<double> taken = Clock::now() - std::exchange(polled_at_, Clock::now());
@@ -111,7 +111,7 @@ class AmongRanks : public Control {
     return std::clamp(static_cast<int64_t>(fitting), int64_t{1}, 2 * stride_);
   }
 
-  // All ranks have finished the work of the stage.
+  // This is called when all ranks have finished the current stage.
   void advance() {
     if (stage_ == Stage::kCommitting) saved_at_ = Clock::now();
     stage_ = stage_ == Stage::kWriting ? Stage::kCommitting : Stage::kIdle;
@@ -144,7 +144,7 @@ class AmongRanks : public Control {
   Clock::time_point polled_at_ = Clock::now();
 
   Stage stage_ = Stage::kIdle;
-  int64_t step_ = 0;  // of the save
+  int64_t step_ = 0;  // the step that is being saved
   Clock::time_point saved_at_ = Clock::now();
   AsyncTask work_;
 };

@@ -21,7 +21,7 @@ void set_switches(const config::Config& config) {
     torch.setFloat32MatmulPrecision(*precision);
   if (config.flag("train.cudnn_benchmark")) torch.setBenchmarkCuDNN(true);
   if (!config.flag("train.deterministic")) return;
-  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);  // cuBLAS is deterministic only with one
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);  // cuBLAS needs it to be deterministic
   torch.setDeterministicAlgorithms(true, /*warn_only=*/false);
   torch.setDeterministicCuDNN(true);
 }

@@ -7,8 +7,8 @@
 
 namespace run::train {
 
-// Sets TF32, the matrix products' precision, cuDNN's benchmark and deterministic algorithms. It comes before
-// CUDA's first use.
+// Sets TF32, the precision of matrix products, cuDNN's benchmark mode and deterministic algorithms. It must
+// be called before CUDA is first used.
 void set_switches(const config::Config& config);
 
 // Makes the rank's device the current one. Throws if the run asks for GPUs that are not there.

@@ -6,7 +6,7 @@ namespace run::train {
 
 constexpr int kEnvironmentFormat = 1;
 
-// Has the main rank write what the attempt runs on into the run folder.
+// The main rank writes a description of the attempt's hardware and software into the run folder.
 void report_environment(const Session& session);
 
 }  // namespace run::train

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "run/group.hpp"
 
-// Collectives on the host's values. Each waits for the device, unless the rank is on its own.
+// Collectives on values in host memory. Each waits for the device, unless there is only one rank.
 namespace run::train {
 
 std::vector<int64_t> max_over(const Group& group, std::vector<int64_t> values);

@@ -10,11 +10,11 @@
 
 namespace run::train {
 
-// Tells all ranks, through their store, that one has failed. It stands in for the worker where there is none:
-// a launcher need not end the others, and NCCL need not notice that a peer has gone.
+// Tells all ranks, through their store, that one has failed. It is used where there is no worker, because
+// other launchers may not end the remaining ranks, and NCCL may not notice that a peer has gone.
 class FailureBroadcast {
  public:
-  // `heard` is called from a thread of the alarm's own, with what has happened.
+  // `heard` is called from a background thread, with a description of the failure.
   FailureBroadcast(c10::intrusive_ptr<c10d::Store> store, std::function<void(const std::string&)> heard);
   FailureBroadcast(const FailureBroadcast&) = delete;
   FailureBroadcast& operator=(const FailureBroadcast&) = delete;
@@ -22,7 +22,7 @@ class FailureBroadcast {
 
   // Returns the first cause, which may be another rank's.
   std::string raise(const std::string& what);
-  // From here on it is no failure if the store closes.
+  // After this call, it is not a failure if the store closes.
   void expect_end() { ending_ = true; }
 
  private:

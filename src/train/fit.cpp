@@ -10,7 +10,7 @@
 namespace run::train {
 namespace {
 
-constexpr size_t kMostUnchecked = 1000;  // steps whose losses no one has looked at
+constexpr size_t kMostUnchecked = 1000;  // the most steps between two checks of the loss
 
 }  // namespace
 
@@ -115,7 +115,7 @@ void Fit::after_step(Progress& progress) {
   throw Stopped();
 }
 
-// All ranks find the same, so they can see the last valid checkpoint through together.
+// All ranks get the same result, so they can finish the save in progress together before they fail.
 void Fit::check_losses() {
   const auto problem = updates_.find_divergence();
   if (!problem) return;
@@ -148,7 +148,7 @@ void Fit::tell(void (Callback::*hook)(Training&)) {
   for (const auto& [name, callback] : callbacks_) {
     try {
       (*callback.*hook)(training_);
-    } catch (const std::out_of_range& error) {  // all that it says is "map::at"
+    } catch (const std::out_of_range& error) {  // its own message is only "map::at"
       const std::string names = names_in(training_.metrics);
       throw Error(
           fmt::format("the callback {} failed at step {}: {}", name, now_.step, error.what()),

@@ -12,10 +12,10 @@ class Fit {
   Fit(Runner& runner, Control& control, const Callbacks& callbacks, const store::Metadata& pins,
       const Dataset& data, const Dataset* validation);
 
-  // False if the run has no valid checkpoint.
+  // Returns false if the run has no valid checkpoint.
   bool resume();
 
-  // Returns the step that it ends at.
+  // Returns the last step.
   int64_t run();
 
  private:

@@ -15,12 +15,12 @@ class Backend;
 class Store;
 }  // namespace c10d
 
-// All that needs CUDA. CMake builds gpu_cuda.cpp or gpu_none.cpp.
+// Everything that needs CUDA. CMake builds either gpu_cuda.cpp or gpu_none.cpp.
 namespace run::train::gpu {
 
 bool is_built_in();
 
-// The devices that CUDA finds; 0 if there is no driver.
+// Counts the devices that CUDA finds. Without a driver there are none.
 int count();
 
 // Makes the device this thread's current one.
@@ -29,7 +29,7 @@ c10::Device select(int index);
 c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
                                             const std::string& name, std::chrono::milliseconds timeout);
 
-// Locks the memory while the result lives, so that copies into it are fast and do not hold up the host.
+// Pins the memory while the result lives, so that copies into it are fast and do not block the host.
 // LibTorch's own pinned memory would round the size up to a power of two.
 std::shared_ptr<void> pin(void* memory, size_t bytes);
 
@@ -37,14 +37,14 @@ std::shared_ptr<void> pin(void* memory, size_t bytes);
 // thread waits for it.
 at::Tensor upload(const at::Tensor& pinned, c10::Device device);
 
-// Keeps an upload's memory from being used again before this thread's stream is done with it.
+// Keeps an upload's memory from being reused before this thread's stream has finished with it.
 void adopt(const at::Tensor& uploaded);
 
 // Returns when the current device has done all its work.
 void synchronize();
 
-// The versions of CUDA, cuDNN, NCCL and the driver, and the device if it is a GPU; null in a build without
-// CUDA.
+// Returns the versions of CUDA, cuDNN, NCCL and the driver, and the device if it is a GPU. A build without
+// CUDA returns null.
 Json describe(c10::Device device);
 
 }  // namespace run::train::gpu

@@ -40,12 +40,12 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const c10::intrusive_ptr<c10d::Store
 std::shared_ptr<void> pin(void* memory, size_t bytes) {
   if (cudaHostRegister(memory, bytes, cudaHostRegisterDefault) == cudaSuccess)
     return {memory, cudaHostUnregister};
-  std::ignore = cudaGetLastError();  // the copies work all the same
+  std::ignore = cudaGetLastError();  // copies also work from unpinned memory
   return nullptr;
 }
 
 at::Tensor upload(const at::Tensor& pinned, c10::Device device) {
-  // A process has one device.
+  // One stream is enough, since a process has one device.
   static const auto kStream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, device.index());
   const c10::cuda::CUDAStreamGuard guard(kStream);
   at::Tensor uploaded = pinned.to(device, /*non_blocking=*/true);

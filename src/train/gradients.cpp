@@ -12,7 +12,7 @@ namespace run::train {
 namespace {
 
 constexpr int64_t kFirstBucketBytes = int64_t{1} << 20;
-constexpr int64_t kAlignment = 16;  // elements; the fused CUDA kernels are faster on aligned tensors
+constexpr int64_t kAlignment = 16;  // in elements; the fused CUDA kernels are faster on aligned tensors
 
 class ReadyHook : public torch::autograd::PostAccumulateGradHook {
  public:
@@ -58,7 +58,7 @@ void Gradients::add_bucket(const std::vector<at::Tensor>& members, int64_t flags
   const at::Tensor flat = at::zeros({total + flags}, members.front().options());
   int64_t offset = 0;
   for (const at::Tensor& parameter : members) {
-    // With the parameter's own strides, which autograd and the fused optimizer both expect.
+    // The gradient gets the parameter's own strides, which autograd and the fused optimizer both expect.
     if (!parameter.is_non_overlapping_and_dense()) parameter.set_data(parameter.detach().contiguous());
     torch::autograd::impl::set_post_acc_grad_hooks(
         parameter, std::make_unique<ReadyHook>([this, slot = slots_.size()] { on_gradient(slots_[slot]); }));
@@ -75,7 +75,7 @@ void Gradients::accumulate(const at::Tensor& loss) { backward(loss, Phase::kAccu
 void Gradients::compute(const at::Tensor& loss) {
   backward(loss, Phase::kSending);
   begun_ = false;
-  while (sent_ < buckets_.size()) send_next();  // those with a parameter that this pass did not use
+  while (sent_ < buckets_.size()) send_next();  // these have a parameter that this pass did not use
   for (Bucket& bucket : buckets_) std::exchange(bucket.pending, {}).wait();
   drop_unused();
 }
@@ -89,7 +89,7 @@ void Gradients::backward(const at::Tensor& loss, Phase phase) {
     for (Slot& slot : slots_) slot.used = slot.filled = false;
     sent_ = 0;
   }
-  // Autograd adds into a gradient that is there. Set anew each time, in case the program has dropped it.
+  // Autograd adds into an existing gradient. It is set again each time, in case the program has dropped it.
   for (const Slot& slot : slots_) slot.parameter.mutable_grad() = slot.gradient;
   phase_ = phase;
   (loss / group_.size()).backward();
@@ -103,7 +103,7 @@ void Gradients::on_gradient(Slot& slot) {
   if (std::exchange(slot.filled, true))
     throw Error("a parameter got two gradients in one pass", "do not call backward inside the loss");
   --buckets_[slot.bucket].awaited;
-  // Always in order, since the ranks must agree on it.
+  // Buckets are always sent in order, since all ranks must use the same order.
   while (overlap_ && sent_ < buckets_.size() && buckets_[sent_].awaited == 0) send_next();
 }
 
@@ -121,7 +121,7 @@ void Gradients::send_next() {
   bucket.pending = group_.start_all_reduce(bucket.flat);
 }
 
-// Only a rank that has left some unused must ask the others, and so wait for the device.
+// Only a rank with unused parameters has to check whether others used them, which waits for the device.
 void Gradients::drop_unused() {
   if (std::ranges::all_of(slots_, &Slot::used)) return;
   const at::Tensor used = flags_.ne(0).cpu();
@@ -131,7 +131,8 @@ void Gradients::drop_unused() {
   }
 }
 
-// By parameter, as PyTorch does: on CPUs, a sum over a whole bucket would lose three more digits.
+// The norm is summed by parameter, as in PyTorch. On CPUs, a sum over a whole bucket would lose three more
+// digits.
 at::Tensor Gradients::norm() const {
   std::vector<at::Tensor> gradients(slots_.size());
   std::ranges::transform(slots_, gradients.begin(), &Slot::gradient);

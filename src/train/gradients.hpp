@@ -7,12 +7,12 @@
 
 namespace run::train {
 
-// Keeps the parameters' gradients in a few flat buckets, and sums each over the ranks as soon as the step's
-// last backward pass has filled it, while that pass goes on.
+// Keeps the parameters' gradients in a few flat buckets. Each bucket is summed over the ranks as soon as the
+// step's last backward pass has filled it, while that pass continues.
 class Gradients {
  public:
-  // A backward pass that has collectives of its own needs `overlap` off: ranks that leave different
-  // parameters unused would send the buckets at different places among them.
+  // Turn `overlap` off if the backward pass has collectives of its own. Otherwise, ranks with different
+  // unused parameters would interleave the buckets with those collectives in different orders.
   Gradients(std::vector<at::Tensor> parameters, Group group, int64_t bucket_bytes, bool overlap = true);
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
@@ -25,7 +25,7 @@ class Gradients {
   // rank has used it.
   void compute(const at::Tensor& loss);
 
-  // Neither waits for the device.
+  // Neither of these two waits for the device.
   at::Tensor norm() const;
   void multiply(const at::Tensor& factor) const;
 
@@ -46,7 +46,7 @@ class Gradients {
     at::Tensor gradient;  // a view of its bucket
     size_t bucket;
     bool used = false;    // in this step
-    bool filled = false;  // by its last pass
+    bool filled = false;  // by the step's last backward pass
   };
   enum class Phase : uint8_t { kIdle, kAccumulating, kSending };
 
@@ -60,7 +60,8 @@ class Gradients {
   bool overlap_;
   std::vector<Bucket> buckets_;
   std::vector<Slot> slots_;
-  at::Tensor flags_;  // at the end of the last bucket: above 0 for each parameter that some rank has used
+  // The end of the last bucket, which holds a number above 0 for each parameter that any rank has used.
+  at::Tensor flags_;
   std::mutex mutex_;  // autograd calls back from threads of its own
   size_t sent_ = 0;
   bool begun_ = false;

@@ -30,7 +30,7 @@ Group::Pending in_place(const at::Tensor& tensor, Start start) {
   });
 }
 
-// [size, ...] of tensors that all have one shape.
+// Gathers tensors that all have the same shape into one of shape [ranks, ...].
 at::Tensor gather_alike(const Group::Impl& group, const at::Tensor& tensor) {
   std::vector<int64_t> shape = tensor.sizes().vec();
   shape.insert(shape.begin(), group.size);
@@ -41,7 +41,7 @@ at::Tensor gather_alike(const Group::Impl& group, const at::Tensor& tensor) {
   return all;
 }
 
-// A hash of the type and of all dimensions but the first.
+// Hashes the type and all dimensions but the first.
 int64_t kind_of(const at::Tensor& tensor) {
   uint64_t hash = mix(static_cast<uint64_t>(tensor.scalar_type()), static_cast<uint64_t>(tensor.dim()));
   for (int64_t dim = 1; dim < tensor.dim(); ++dim) hash = mix(hash, static_cast<uint64_t>(tensor.size(dim)));
@@ -132,7 +132,7 @@ void Group::barrier() const {
   if (!impl_->backend) return;
   const at::Tensor token = at::zeros({1}, at::TensorOptions(impl_->device));
   all_reduce(token);
-  token.item();  // NCCL's wait holds back only the stream; this holds back the caller
+  token.item();  // NCCL's wait blocks only the stream; this blocks the caller
 }
 
 }  // namespace run

@@ -7,7 +7,7 @@
 namespace run::train {
 namespace {
 
-constexpr size_t kMostOnDevice = 2;  // batches; a longer queue stays in the host's memory
+constexpr size_t kMostOnDevice = 2;  // in batches; the rest of the queue stays in host memory
 
 at::Tensor random_state(c10::Device device) {
   const auto of = [](c10::Device one) { return at::globalContext().defaultGenerator(one).get_state(); };
@@ -73,7 +73,8 @@ void Loader::read_ahead(bool grad_mode) {
       Batch batch = read(index);
       for (at::Tensor* tensor : {&batch.input, &batch.target}) {
         if (!device_.is_cuda() || !tensor->defined() || !tensor->is_cpu()) continue;
-        // With the strides that a copy to the device would give it, so that the same kernels run.
+        // The pinned copy has the strides that a direct copy to the device would have, so that the same
+        // kernels run.
         *tensor = at::empty_like(*tensor, tensor->options().pinned_memory(true)).copy_(*tensor);
         if (ahead_ <= kMostOnDevice) *tensor = gpu::upload(*tensor, device_);
       }

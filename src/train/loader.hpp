@@ -11,9 +11,9 @@
 
 namespace run::train {
 
-// Reads batches in order, ahead of their use. If the first draws from LibTorch's global generators, all are
-// read on the caller's thread instead: else the dataset would race the model for the numbers, and no run
-// would repeat.
+// Reads batches in order, ahead of their use. If reading the first batch draws from LibTorch's global
+// generators, all batches are read on the caller's thread instead. Otherwise the dataset would race the model
+// for random numbers, and runs would not be reproducible.
 class Loader {
  public:
   using Read = std::function<Batch(int64_t index)>;
@@ -25,7 +25,7 @@ class Loader {
   Loader& operator=(const Loader&) = delete;
   ~Loader();
 
-  // The next batch, on the device. Throws what reading it threw.
+  // Returns the next batch, on the device, or throws the error from reading it.
   Batch next();
 
  private:
@@ -44,7 +44,7 @@ class Loader {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Batch> ready_;
-  std::exception_ptr error_;  // it follows those that are ready
+  std::exception_ptr error_;  // is thrown after the batches that are ready
   bool closing_ = false;
   std::thread thread_;
 };

@@ -28,14 +28,14 @@ namespace {
 
 using Body = std::function<void(Session&)>;
 
-// A step frees and takes the same large blocks each time. By default glibc hands them back to the kernel
+// Each step frees and allocates the same large blocks. By default, glibc would return them to the kernel in
 // between.
 void keep_freed_memory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
 }
 
-// What a worker would have set, for a rank that has none.
+// Sets the variables that a worker would have set, for a rank that has no worker.
 void stand_in_for_worker(const config::Config& config, const layout::Layout& place) {
   if (const auto name = config.find<std::string>("launch.interface")) {
     setenv("GLOO_SOCKET_IFNAME", name->c_str(), 1);
@@ -63,7 +63,7 @@ std::vector<train::Host> gather_hosts(const Group& world) {
   return hosts;
 }
 
-// All that lasts as long as the session.
+// Owns everything that lasts as long as the session.
 class Scope {
  public:
   // Returns the exit status.
@@ -96,10 +96,10 @@ class Scope {
     return 0;
   }
 
-  // Tearing the groups down could wait for ranks that are waiting for us. And the sooner this rank is gone,
-  // the surer it is to be named as the first cause.
+  // Exits at once, because tearing the groups down could wait for ranks that are waiting for us. Also, the
+  // sooner this rank exits, the more surely it is named as the first cause.
   [[noreturn]] void fail(const std::exception& error, bool tell_others = true) {
-    failing_.lock();  // the alarm's thread may come too
+    failing_.lock();  // the failure broadcast's thread may call this too
     const int status = report(error);
     const std::string own = fmt::format("rank {} failed: {}", place_.rank, error.what());
     const std::string first = failure_broadcast_ && tell_others ? failure_broadcast_->raise(own) : own;
@@ -118,13 +118,13 @@ class Scope {
     const auto socket = lookup(current_env(), "RUN_SOCKET");
     if (!socket || !request.under_worker) return std::nullopt;
     protocol::ClientIdentity worker{*socket, place_.rank, place_.world_size};
-    // Arms recovery.start_timeout. Another program may have a loop of its own, so there it is fit that
-    // greets.
+    // Connecting starts recovery.start_timeout. A user's program may have a loop of its own, so there it is
+    // fit that connects.
     if (request.config.uses_recipe()) const protocol::Connection greeting(worker);
     return worker;
   }
 
-  // The group says where this rank is, whatever the environment does.
+  // The rank and world size come from the group, and not from the environment.
   void adopt(const Adopted& adopted) {
     if (!adopted.backend) throw Error("the process group to adopt is null");
     world_ = std::make_shared<Group::Impl>(
@@ -150,10 +150,10 @@ class Scope {
     world_ = std::make_shared<Group::Impl>(
         Group::Impl{place_.rank, place_.world_size, train::choose_device(config, place_, env)});
     if (place_.world_size > 1 || config.flag("train.force_collectives")) {
-      const train::Meeting meeting = train::meet(place_, config, env);
-      lasting_store_ = meeting.store;
-      place_.master_addr = meeting.master_addr;
-      make_network(request, meeting.store, env);
+      const train::Rendezvous found = train::rendezvous(place_, config, env);
+      lasting_store_ = found.store;
+      place_.master_addr = found.master_addr;
+      make_network(request, found.store, env);
       world_->use(world_->network->connect(world_->name, place_.rank, place_.world_size));
     }
     hosts_ = gather_hosts(Group(world_));
@@ -167,7 +167,7 @@ class Scope {
     const bool nccl = world_->device.is_cuda() && request.config.text("train.backend") != "gloo";
     world_->network = std::make_shared<train::Network>(
         store, place_, place_.master_addr, nccl, request.config.duration("train.collective_timeout"), env);
-    // On a connection of its own, since a wait on one holds up all its other calls.
+    // The broadcast has a connection of its own, since a wait on a connection blocks all other calls on it.
     if (!request.under_worker)
       failure_broadcast_.emplace(
           store->clone(), [this](const std::string& what) { fail(Error(what), /*tell_others=*/false); });

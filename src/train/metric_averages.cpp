@@ -14,7 +14,7 @@ void MetricAverages::add(const std::string& name, const at::Tensor& mean, int64_
 }
 
 Metrics MetricAverages::means() {
-  // A total and a count for each metric, and a last row that counts the names that have no row yet.
+  // The table has a total and a count for each metric. Its last row counts the names that have no row yet.
   const at::Tensor table =
       at::zeros({std::ssize(rows_) + 1, 2}, at::TensorOptions(world_.device()).dtype(at::kDouble));
   Strings news;

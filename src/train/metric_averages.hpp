@@ -7,7 +7,7 @@
 
 namespace run::train {
 
-// Means over the samples of all ranks. Not every rank need have every metric.
+// Averages metrics over the samples of all ranks. A rank may lack some of the metrics.
 class MetricAverages {
  public:
   explicit MetricAverages(Group world) : world_(std::move(world)) {}

@@ -73,7 +73,7 @@ Optimizer::Optimizer(const NamedTensors& parameters, const config::Config& confi
 void Optimizer::add(Rule& rule, const NamedTensor& parameter) {
   const config::Config& settings = rule.group.settings;
   const at::Tensor& tensor = parameter.tensor;
-  // Biases and gains have one dimension.
+  // Biases and gains, which have one dimension, do not decay by default.
   const bool decays = tensor.dim() >= 2 || settings.flag("optimizer.decay_all");
   Slot& slot = rule.batches[{tensor.scalar_type(), decays}].emplace_back(Slot{tensor});
   const auto add_moment = [&](const char* name) {
@@ -123,7 +123,7 @@ void Optimizer::update(const config::Config& settings, const std::vector<Slot>& 
                       /*amsgrad=*/false, /*maximize=*/false);
     return;
   }
-  // Not the fused kernel, which before LibTorch 2.14 is wrong for 16-bit weights on CPUs.
+  // The fused kernel is not used, since before LibTorch 2.14 it is wrong for 16-bit weights on CPUs.
   if (decay > 0) gradients = at::_foreach_add(gradients, parameters, decay);
   if (const double momentum = settings.number("optimizer.momentum"); momentum > 0) {
     at::_foreach_mul_(state[0], momentum);

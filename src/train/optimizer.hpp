@@ -18,12 +18,13 @@ class Optimizer {
   // Steps count from 1. A parameter without a gradient is left alone.
   void update(int64_t step, int64_t last_step);
 
-  // "lr", and "lr_NAME" for each named group.
+  // Returns the learning rates as "lr", and as "lr_NAME" for each named group.
   Metrics rates(int64_t step, int64_t last_step) const;
-  // A line for each group that has parameters.
+  // Returns a line for each group that has parameters.
   Strings describe() const;
 
-  // For each parameter, with PyTorch's names: NAME.exp_avg and NAME.exp_avg_sq, or NAME.momentum_buffer.
+  // The state of each parameter, under PyTorch's names: NAME.exp_avg and NAME.exp_avg_sq, or
+  // NAME.momentum_buffer.
   const NamedTensors& moments() const { return moments_; }
   const NamedTensors& step_counts() const { return step_counts_; }  // NAME.step, for AdamW
 
@@ -35,7 +36,7 @@ class Optimizer {
   struct Rule {
     config::ParameterGroup group;
     Schedule schedule;
-    // One call of a kernel takes those of one type that all decay, or all do not.
+    // One kernel call updates all parameters that have the same type and the same choice of weight decay.
     std::map<std::pair<at::ScalarType, bool>, std::vector<Slot>> batches;
   };
 

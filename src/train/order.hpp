@@ -20,7 +20,8 @@ class SampleOrder {
     const uint64_t key = mix(seed_, static_cast<uint64_t>(position) / size_);
     uint64_t index = static_cast<uint64_t>(position) % size_;
     if (!shuffled_) return static_cast<int64_t>(index);
-    // The shuffle covers a power of four; repeating it until it lands inside keeps it a permutation.
+    // The shuffle permutes a range whose size is a power of four. Repeating it until the index is below
+    // `size` gives a permutation of the samples.
     index = shuffle(index, key);
     while (index >= size_) index = shuffle(index, key);
     return static_cast<int64_t>(index);

@@ -26,11 +26,12 @@ struct LossScale {
 // on.
 struct Position {
   int64_t step = 0;
-  int64_t samples = 0;  // in the sample order; not step times batch size if a resume has changed that
+  // The position in the sample order. It is not step times batch size if a resume has changed the batch size.
+  int64_t samples = 0;
   LossScale loss_scale;
 };
 
-// The step at which the first of the limits is reached. A batch may span two epochs, so all batches are full.
+// Returns the step at which the first limit is reached. A batch may span two epochs, so all batches are full.
 inline int64_t last_step(const Position& now, std::optional<int64_t> steps, std::optional<int64_t> epochs,
                          int64_t data_size, int64_t batch_size) {
   int64_t wanted = 0;

@@ -20,7 +20,7 @@ class Profiler {
   const Session& session_;
   int64_t first_;
   int64_t count_;
-  int64_t steps_ = 0;  // that have begun
+  int64_t steps_ = 0;  // steps that have begun
   bool tracing_ = false;
 };
 

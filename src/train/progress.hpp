@@ -5,7 +5,7 @@
 #include "base/units.hpp"
 #include "run/trainer.hpp"
 
-// What the main rank says of the training.
+// The progress lines that the main rank prints.
 namespace run::train {
 
 // Times the steps.
@@ -13,7 +13,7 @@ class Progress {
  public:
   explicit Progress(int64_t steps_done) : timed_step_(steps_done) {}
 
-  // Leaves the time of `work` out.
+  // Does the work, and leaves its time out of the measurement.
   template <typename Work>
   void untimed(const Work& work) {
     const auto start = Clock::now();
@@ -21,7 +21,7 @@ class Progress {
     since_ += Clock::now() - start;
   }
 
-  // The mean since the last call.
+  // Returns the mean since the last call.
   double seconds_per_step(int64_t step);
 
  private:
@@ -32,10 +32,10 @@ class Progress {
 void print_summary(const Training& training, int64_t parameters, const std::vector<std::string>& optimizers);
 void print_step(const Training& training, double loss, double seconds_per_step);
 
-// "  val_loss 0.3120  val_accuracy 0.8911", of those whose names start so.
+// Formats the metrics whose names start with the prefix, as in "val_loss 0.3120".
 std::string describe(const Metrics& metrics, std::string_view prefix);
 
-// "epoch, loss, lr"
+// Returns text such as "epoch, loss, lr".
 std::string names_in(const Metrics& metrics);
 
 }  // namespace run::train

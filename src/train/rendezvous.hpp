@@ -9,13 +9,13 @@
 
 namespace run::train {
 
-struct Meeting {
+struct Rendezvous {
   c10::intrusive_ptr<c10d::Store> store;
   std::string master_addr;
 };
 
-// Opens the TCPStore that the ranks share: torchrun's own, or one that rank 0 serves. If the launcher has
-// not said where that is, rank 0 takes any free port and leaves word in the run root, which all ranks see.
-Meeting meet(const layout::Layout& place, const config::Config& config, const Env& env);
+// Opens the TCPStore that the ranks share, which is torchrun's own or one that rank 0 serves. If the launcher
+// has not given its address, rank 0 takes any free port and writes the address to a file in the run root.
+Rendezvous rendezvous(const layout::Layout& place, const config::Config& config, const Env& env);
 
 }  // namespace run::train

@@ -25,7 +25,7 @@ class Autocast {
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;
   ~Autocast() {
-    at::autocast::clear_cache();  // it holds casts of the weights as they are now
+    at::autocast::clear_cache();  // it holds casts of the current weights
     at::autocast::set_autocast_enabled(device_, was_on_);
     at::autocast::set_autocast_dtype(device_, was_);
   }
@@ -72,7 +72,8 @@ Result Runner::forward(const Batch& batch) const {
   if (autocast_) autocast.emplace(session_.device().type(), *autocast_);
   Result result = loss_(batch);
   result.loss = as_number(result.loss, "the loss");
-  if (result.loss.element_size() < 4) result.loss = result.loss.to(at::kFloat);  // a scaled one would not fit
+  // A scaled loss would overflow.
+  if (result.loss.element_size() < 4) result.loss = result.loss.to(at::kFloat);
   for (auto& [name, metric] : result.metrics) {
     if (has({"", "loss", "step", "time", "attempt", "epoch", "lr"}, name))
       throw Error("a metric cannot be named '" + name + "'", "rename it");

@@ -22,11 +22,11 @@ class Runner {
   // Warns once if a dataset has returned another number of samples than it was asked for.
   Batch checked(Batch batch, int64_t samples);
 
-  // The loss and each metric have no dimensions.
+  // The loss and each metric are scalars.
   Result forward(const Batch& batch) const;
 
-  // "loss" and the other metrics, each with the prefix, over all samples. The ranks take a stretch of them
-  // each, with the main rank's buffers.
+  // Returns "loss" and the other metrics over all samples, each with the prefix. Each rank evaluates a range
+  // of the samples, with the main rank's buffers.
   Metrics evaluate(const Dataset& data, const std::string& prefix, Control* control);
 
  private:
@@ -35,7 +35,7 @@ class Runner {
   LossWithMetrics loss_;
   std::optional<at::ScalarType> autocast_;
   std::mutex reading_;
-  bool warned_ = false;  // under that mutex
+  bool warned_ = false;  // guarded by that mutex
 };
 
 }  // namespace run::train

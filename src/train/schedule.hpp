@@ -6,8 +6,8 @@
 
 namespace run::train {
 
-// A linear warm-up to `peak`, and then one of the shapes. A cosine or a line reaches `floor` at the last
-// step.
+// The learning rate warms up linearly to `peak`, and then follows one of the shapes. A cosine or linear decay
+// reaches `floor` at the last step.
 struct Schedule {
   enum class Shape : uint8_t { kConstant, kCosine, kLinear, kStep };
 

@@ -30,7 +30,7 @@ int Session::local_rank() const { return impl_->place.local_rank; }
 int64_t Session::seed() const { return impl_->settings.integer("train.seed"); }
 
 void Session::seed_rank(int64_t step) const {
-  // Hashed, since the CPU's generator takes only 32 bits.
+  // The seed is hashed, since the CPU's generator takes only 32 bits.
   at::manual_seed(
       mix(mix(static_cast<uint64_t>(seed()), static_cast<uint64_t>(step)), static_cast<uint64_t>(rank())));
 }
@@ -70,7 +70,7 @@ void Session::save(const fs::path& name, const std::function<void(const fs::path
   store::check_holds_run(own, impl_->run_id);
   fs::path dir = run_dir();
   for (const fs::path& part : target.parent_path().lexically_relative(run_dir())) create_dir(dir /= part);
-  // The name's ending stays, since some writers go by it.
+  // The file keeps its extension, since some writers choose their format by it.
   const fs::path draft = dir / fmt::format(".draft-{}-{}", random_hex(4), target.filename().string());
   try {
     write(draft);

@@ -30,7 +30,7 @@ struct Session::Impl {
   int attempt;
   Group world;
   std::vector<train::Host> hosts;                  // in the order of their first ranks
-  std::optional<protocol::ClientIdentity> worker;  // if one started this rank
+  std::optional<protocol::ClientIdentity> worker;  // set if a worker started this rank
   bool has_fitted = false;
   std::string run_id = store::find_run_id(folder).value_or("");
   // Only the main rank writes.

@@ -12,7 +12,7 @@
 namespace run::train {
 namespace {
 
-// In the form of Python's fault handler, which is the one that the worker reads.
+// Prints in the format of Python's fault handler, which is the format that the worker reads.
 void print_stack(int signal) {
   constexpr int kOwnFrames = 2;
   std::array<void*, 64> frames{};
@@ -29,7 +29,7 @@ void print_stack(int signal) {
 
 void print_stack_on_crash() {
   void* frame = nullptr;
-  backtrace(&frame, 1);  // its first call loads a library, which a signal handler must not
+  backtrace(&frame, 1);  // the first call loads a library, which is unsafe in a signal handler
   for (const int signal : {SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGILL}) {
     struct sigaction action{};
     if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;

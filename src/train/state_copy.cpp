@@ -13,7 +13,7 @@ namespace run::train {
 namespace {
 
 constexpr int64_t kPartAlignment = 64;
-constexpr int64_t kSlack = int64_t{64} << 10;  // for a header that grows
+constexpr int64_t kSlack = int64_t{64} << 10;  // room for the header to grow
 
 ByteRange overlap(const ByteRange& a, const ByteRange& b) {
   const uint64_t begin = std::max(a.begin, b.begin);
@@ -74,7 +74,7 @@ void StateCopy::copy(const Part& part, const NamedTensors& tensors) {
 
 std::optional<std::string> StateCopy::find_broken_parameter() const {
   for (const NamedTensor& named : parameters_) {
-    const auto [least, most] = at::aminmax(named.tensor);  // unlike isfinite, it takes no memory
+    const auto [least, most] = at::aminmax(named.tensor);  // unlike isfinite, it allocates no memory
     if (!std::isfinite(least.item<double>()) || !std::isfinite(most.item<double>())) return named.name;
   }
   return std::nullopt;

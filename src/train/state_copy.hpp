@@ -12,13 +12,13 @@ struct StateFile {
   store::Metadata metadata;
 };
 
-// This rank's range of each file of a checkpoint, in the host's memory. All ranks together hold the state
-// once.
+// A copy in host memory of this rank's byte range of each checkpoint file. Together, the ranks hold one copy
+// of the state.
 class StateCopy {
  public:
   StateCopy(Group world, int writers) : world_(std::move(world)), writers_(writers) {}
 
-  // Takes the memory now, so that the first copy is as fast as the others.
+  // Allocates the memory now, so that the first copy is as fast as the others.
   void reserve(const std::vector<StateFile>& files);
 
   // All ranks call it, with the same state.

@@ -40,7 +40,7 @@ NamedTensors distinct(std::initializer_list<torch::OrderedDict<std::string, at::
   return tensors;
 }
 
-// They all have one type.
+// The tensors must all have the same type.
 void broadcast_joined(const Group& group, const std::vector<at::Tensor>& tensors) {
   std::vector<at::Tensor> rows;
   rows.reserve(tensors.size());

@@ -18,14 +18,14 @@ struct NamedTensor {
 };
 using NamedTensors = std::vector<NamedTensor>;
 
-// A tied one is listed once, under its first name.
+// A tied tensor is listed once, under its first name.
 NamedTensors buffers_of(const torch::nn::Module& model);
 NamedTensors state_of(const torch::nn::Module& model);  // parameters and buffers
 
 // Gives all ranks rank 0's values, in a few broadcasts.
 void broadcast_all(const Group& group, const NamedTensors& tensors);
 
-// All of a tensor's bytes in the order of a file; a view if it is contiguous.
+// Returns a tensor's bytes in the order in which a file stores them. For a contiguous tensor that is a view.
 at::Tensor bytes_of(const at::Tensor& tensor);
 
 store::SafetensorsLayout layout_of(const NamedTensors& tensors, const store::Metadata& metadata);

@@ -66,7 +66,7 @@ class Trainer::Impl {
   double evaluate(const Dataset& data) { return runner_.evaluate(data, "", nullptr).at("loss"); }
 
  private:
-  // A second would take the first one's checkpoint for its own.
+  // A second fit would resume from the first one's checkpoint.
   void check_first_fit() const {
     constexpr const char* kHint =
         "for another stage or model, submit another run; train.weights starts it from this one";
@@ -92,7 +92,7 @@ class Trainer::Impl {
     return worker ? train::through_worker(session_, *worker) : train::among_ranks(session_);
   }
 
-  // Last, so that they can judge by a metric that another callback adds.
+  // The configured callbacks come last, so that they can monitor a metric that another callback adds.
   train::Callbacks with_configured(train::Callbacks callbacks) const {
     const std::string metric = settings_.text("train.monitor");
 
@@ -106,7 +106,7 @@ class Trainer::Impl {
     return callbacks;
   }
 
-  // The weights alone: the newest checkpoint's, or else those of train.weights.
+  // Loads only the weights, from the newest checkpoint or else from train.weights.
   void load(train::Control& control, bool required) {
     const auto latest = control.latest();
     step_ = latest ? latest->step : 0;
@@ -159,7 +159,7 @@ class Trainer::Impl {
   train::Runner runner_;
   store::Metadata pins_;
   train::Callbacks callbacks_;
-  std::optional<int64_t> step_;  // of the model's weights, once it is fitted or loaded
+  std::optional<int64_t> step_;  // the step of the model's weights, once it is fitted or loaded
 };
 
 Trainer::Trainer(Session& session, torch::nn::Module& model, Loss loss)

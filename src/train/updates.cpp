@@ -100,7 +100,7 @@ void Updates::step(Position& now) {
   broadcast_all(session_.world(), buffers_);
 }
 
-// False if the scaled gradients have overflowed, which all ranks see alike.
+// Returns false if the scaled gradients have overflowed. All ranks get the same result.
 bool Updates::unscale_and_clip(Position& now) {
   const double max_norm = settings_.number("optimizer.grad_clip");
   if (max_norm == 0 && !scales_loss_) return true;

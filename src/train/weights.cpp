@@ -16,9 +16,9 @@ namespace run {
 namespace train {
 namespace {
 
-using Names = std::map<std::string, size_t, std::less<>>;  // every name of the model, with its tensor's place
+using Names = std::map<std::string, size_t, std::less<>>;  // each name in the model, with its tensor's index
 
-// The model's name for one of the file's, once the prefixes of Python's wrappers are gone.
+// Finds the model's name for a tensor in the file, by removing the prefixes of Python's wrappers.
 Names::const_iterator find_name(const Names& names, std::string_view name) {
   constexpr std::array<std::string_view, 3> kPrefixes{"module.", "model.", "_orig_mod."};
   while (!names.contains(name)) {
@@ -30,7 +30,7 @@ Names::const_iterator find_name(const Names& names, std::string_view name) {
   return names.find(name);
 }
 
-// For each tensor of the model, the name to load it from.
+// Returns, for each tensor of the model, the name in the file to load it from.
 std::vector<std::optional<std::string>> match(const NamedTensors& state, const store::SafetensorsReader& file,
                                               LeftOut& left_out) {
   Names names;
@@ -43,7 +43,7 @@ std::vector<std::optional<std::string>> match(const NamedTensors& state, const s
   std::set<std::string_view> taken;
   for (const auto& [name, info] : file.tensors()) {
     const auto found = find_name(names, name);
-    // Of "weight" and "model.weight", the first is meant.
+    // If the file has both "weight" and "model.weight", the exact name wins.
     if (found == names.end() || (found->first != name && file.tensors().contains(found->first)) ||
         !taken.insert(found->first).second) {
       left_out.unexpected.push_back(name);
@@ -74,7 +74,7 @@ std::string listed(const char* label, Strings names) {
 
 fs::path weights_file(const fs::path& path) {
   if (!is_dir(path)) return path;
-  const store::RunFolder folder{fs::canonical(path)};  // a link such as `last` may move on
+  const store::RunFolder folder{fs::canonical(path)};  // a link such as `last` may be changed meanwhile
   if (is_file(folder.info())) {
     const auto newest = checkpoint::newest_valid(folder.checkpoints());
     if (!newest)

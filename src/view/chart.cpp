@@ -14,7 +14,7 @@ class Canvas {
  public:
   Canvas(size_t columns, size_t rows) : cells_(rows, std::vector<unsigned>(columns)) {}
 
-  // From 0 to 1, rightwards and upwards.
+  // Draws a line. Coordinates run from 0 to 1, with the origin at the bottom left.
   void line(double x0, double y0, double x1, double y1) {
     const auto across = static_cast<double>(2 * cells_.front().size() - 1);
     const auto down = static_cast<double>(4 * cells_.size() - 1);
@@ -63,7 +63,7 @@ Strings render_chart(const metrics::Curve& curve, size_t width, size_t height, c
   if (width < margin + 2 + kLeastColumns || !std::isfinite(range) || steps <= 0) return {};
   const size_t columns = width - margin - 2;
 
-  // A loss that falls steeply at first would leave the rest flat.
+  // On a linear scale, a loss that falls steeply at first would leave the rest of the curve flat.
   const bool logarithmic = low.value > 0 && high.value > 20 * low.value;
   const auto across = [&](const metrics::CurvePoint& point) {
     return std::clamp((point.step - points.front().step) / steps, 0.0, 1.0);
@@ -81,15 +81,15 @@ Strings render_chart(const metrics::Curve& curve, size_t width, size_t height, c
   for (size_t row = 0; row < height; ++row) {
     const std::string label = row == 0 ? top : row + 1 == height ? bottom : "";
     const char* axis = !style.unicode ? "|" : label.empty() ? "│" : "┤";
-    lines.push_back(style.paint(fmt::format("{:>{}} {}", label, margin, axis), Ink::kFaint) +
-                    style.paint(canvas.row(row, style.unicode), Ink::kCyan));
+    lines.push_back(style.paint(fmt::format("{:>{}} {}", label, margin, axis), Colour::kFaint) +
+                    style.paint(canvas.row(row, style.unicode), Colour::kCyan));
   }
   const std::string first = fmt::format("step {}", curve.first_step);
   const std::string last = std::to_string(curve.last_step);
   const size_t room = columns - std::min(columns, first.size() + last.size());
   const std::string steps_line = fmt::format("{:{}}{}{:^{}}{}", "", margin + 2, first,
                                              logarithmic && room > 12 ? "log scale" : " ", room, last);
-  lines.push_back(style.paint(clip(steps_line, width), Ink::kFaint));
+  lines.push_back(style.paint(clip(steps_line, width), Colour::kFaint));
   return lines;
 }
 

@@ -5,7 +5,8 @@
 
 namespace run::view {
 
-// The curve in `height` lines, and one more for its steps. Nothing if it has under two points, or no room.
+// Draws the curve in `height` lines, with one more line for the step axis. The result is empty if the curve
+// has fewer than two points, or there is no room.
 Strings render_chart(const metrics::Curve& curve, size_t width, size_t height, const Style& style);
 
 }  // namespace run::view

@@ -16,7 +16,7 @@ struct ShownLog {
   fs::path path;
 };
 
-// Rank 0's first; or the job's, while there is no other.
+// Lists the ranks' logs with rank 0's first, or job.log if no rank has a log yet.
 std::vector<ShownLog> logs_of(const store::RunFolder& run) {
   std::vector<ShownLog> logs;
   const Strings names = list_dir(run.logs());
@@ -26,7 +26,7 @@ std::vector<ShownLog> logs_of(const store::RunFolder& run) {
   return logs;
 }
 
-// Those that run come first.
+// Lists a log for each point of a sweep, with the running points first.
 std::vector<ShownLog> logs_of(std::vector<Summary> points) {
   std::ranges::sort(points, {}, [](const Summary& point) {
     return std::tuple(point.state() != store::State::kRunning, point.label.size(), point.label);
@@ -51,7 +51,8 @@ void add_log(Strings& lines, const ShownLog& log, const Style& style, size_t hei
   if (lines.size() + 1 >= height) return;
   const std::string dash = style.unicode ? "─" : "-";
   const std::string title = fmt::format("{0}{0} {1} ", dash, log.title);
-  lines.push_back(style.paint(title + repeated(dash, width - std::min(width, width_of(title))), Ink::kFaint));
+  lines.push_back(
+      style.paint(title + repeated(dash, width - std::min(width, width_of(title))), Colour::kFaint));
   for (const std::string& line : log_tail(log.path, height - lines.size()))
     lines.push_back(with_spaces_for_tabs(line));
 }
@@ -68,7 +69,7 @@ Strings render_dashboard(const store::Target& target, const std::vector<runs::Ru
     lines = render_sweep(*target.sweep, board, style);
     const size_t room = std::max<size_t>(body * 3 / 4, 2);
     if (lines.size() > room) {
-      lines[room - 1] = style.paint(fmt::format("and {} more", lines.size() - room + 1), Ink::kFaint);
+      lines[room - 1] = style.paint(fmt::format("and {} more", lines.size() - room + 1), Colour::kFaint);
       lines.resize(room);
     }
     logs = logs_of(board.points);
@@ -81,11 +82,11 @@ Strings render_dashboard(const store::Target& target, const std::vector<runs::Ru
   add_log(lines, logs[static_cast<size_t>(((log % count) + count) % count)], style, body);
   lines.resize(body);
   const Strings check_errors = runs::check_errors_of(runs);
-  lines.push_back(
-      style.paint("q quit  n next log  p previous", Ink::kFaint) +
-      (check_errors.empty()
-           ? ""
-           : "  " + style.paint("by its own events alone: " + one_line(check_errors.front()), Ink::kYellow)));
+  lines.push_back(style.paint("q quit  n next log  p previous", Colour::kFaint) +
+                  (check_errors.empty() ? ""
+                                        : "  " + style.paint("the state could not be confirmed: " +
+                                                                 one_line(check_errors.front()),
+                                                             Colour::kYellow)));
   for (std::string& line : lines) line = clip(line, style.width.value_or(80));
   return lines;
 }

@@ -6,8 +6,8 @@
 
 namespace run::view {
 
-// What `run watch` shows: exactly `height` lines that fit the style's width. `log` picks among a run's logs,
-// or a sweep's points, and wraps round.
+// Renders one frame of `run watch`: exactly `height` lines that fit the style's width. `log` is an index into
+// a run's logs, or a sweep's points, and wraps around.
 Strings render_dashboard(const store::Target& target, const std::vector<runs::Run>& runs, int64_t log,
                          const Style& style, size_t height);
 

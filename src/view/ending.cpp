@@ -18,7 +18,7 @@ std::string resume_hint(const store::RunFolder& folder, const store::History& hi
                                          : launch == nullptr || !launch->local || launch->job_id;
   const bool out_of_time = attempt != nullptr && attempt->stop && attempt->stop->cause == cause::kTotalTime;
   const char* where = in_job && launch != nullptr && launch->local ? " --here" : "";
-  return fmt::format("to take it up again: run resume {}{}{}", shell_quote(folder.dir.string()),
+  return fmt::format("to continue it: run resume {}{}{}", shell_quote(folder.dir.string()),
                      out_of_time ? " resources.total_time=MORE" : "", in_job ? where : " --local");
 }
 
@@ -83,8 +83,8 @@ int report_sweep_ending(const store::Sweep& sweep, const std::vector<runs::Run>&
   }
   const store::Launch* launch = points.front().history.current_launch();
   const char* where = launch == nullptr || !launch->local ? "" : launch->job_id ? " --here" : " --local";
-  return report(Error(text, fmt::format("to take them up again: run resume {}{}{}",
-                                        shell_quote(sweep.label()), only_failed ? " --failed" : "", where)));
+  return report(Error(text, fmt::format("to continue them: run resume {}{}{}", shell_quote(sweep.label()),
+                                        only_failed ? " --failed" : "", where)));
 }
 
 }  // namespace run::view

@@ -7,18 +7,18 @@
 
 namespace run::view {
 
-// The fault's lines of log, indented, each after a line break.
+// Returns the fault's log lines, each indented and preceded by a line break.
 std::string quoted_log(const Fault& fault);
 
-// "its newest checkpoint is ...", or why it has none.
+// Returns "its newest checkpoint is ...", or says why the run has none.
 std::string describe_checkpoint(const store::RunFolder& folder);
 
-// Says how the run's newest attempt ended, and returns 0 if it completed and 1 if not. `otherwise` is the
-// cause to give if the run's events hold none; `shown_rank` is one whose output the user has just seen.
+// Prints how the run's newest attempt ended, and returns 0 if it completed and 1 if not. `otherwise` is the
+// cause to print if the run's events hold none. `shown_rank` is a rank whose output the user has just seen.
 int report_ending(const store::RunFolder& folder, const std::string& otherwise,
                   std::optional<int> shown_rank);
 
-// The same for points of a sweep that have all ended.
+// Does the same for the points of a sweep, which have all ended.
 int report_sweep_ending(const store::Sweep& sweep, const std::vector<runs::Run>& points);
 
 }  // namespace run::view

@@ -15,7 +15,8 @@
 namespace run::view {
 namespace {
 
-// Many people can read a tracker, and a variable or a line of bash can hold a secret under any name.
+// Many people can read a tracker, and a variable or a line of bash can hold a secret under any name, so those
+// are left out.
 Json config_to_export(const store::RunFolder& folder, const Strings& swept) {
   Json settings = without_secrets(config::read_unchecked(folder.config()));
   for (const auto& item : settings.items()) {

@@ -16,13 +16,14 @@ struct ExportedRun {
 // `swept` are the keys that differ between the points of its sweep.
 ExportedRun read_for_export(const runs::Run& run, const Strings& swept);
 
-// One table for all runs, with a column for each metric.
+// Returns one table for all runs, with a column for each metric.
 std::string to_csv(const std::vector<ExportedRun>& runs);
 
-// A TensorBoard event file. The file of a run that has only gone on starts with its earlier one.
+// Returns a TensorBoard event file. If the run has only added steps since the last export, the new file
+// starts with the bytes of the old one.
 std::string to_event_file(const ExportedRun& run);
 
-// The input of templates/export.py: the header, and then a line for each step.
+// Returns the input of templates/export.py: the header, and then a line for each step.
 std::string to_json_lines(const ExportedRun& run);
 
 }  // namespace run::view

@@ -17,11 +17,11 @@ namespace run::view {
 namespace {
 
 constexpr Duration kExportInterval = std::chrono::seconds(30);
-constexpr int kExitNoSdk = 3;  // of templates/export.py
+constexpr int kExitNoSdk = 3;  // the exit status of templates/export.py
 
-// A TensorBoard that is running reads only what is appended, or a file with a later name. So the file grows
-// if the run has only gone on, and otherwise the next one takes its place. The old one is emptied, since
-// TensorBoard stops reading a folder once the file that it was reading is gone.
+// A running TensorBoard reads only what is appended, or a file with a later name. So the file grows if the
+// run has only added steps, and otherwise a new file takes its place. The old file is emptied and not
+// removed, since TensorBoard stops reading a folder once the file that it was reading is gone.
 void update_event_file(const fs::path& dir, const std::string& bytes) {
   constexpr std::string_view kPrefix = "events.out.tfevents.export-";
   fs::create_directories(dir);
@@ -59,7 +59,7 @@ class Exporter {
   void send(const runs::Runs& runs);
 
  private:
-  using Version = std::pair<store::State, off_t>;  // of a run, with the size of its metrics
+  using Version = std::pair<store::State, off_t>;  // a run's state and the size of its metrics
 
   void write_csv(const runs::Runs& runs) const;
   void write_event_files(const runs::Runs& runs) const;
@@ -146,7 +146,7 @@ bool export_runs(const ExportOptions& options, const Env& env) {
   const std::vector<store::RunFolder> folders = store::runs_of(targets);
   const Signals signals = Signals::endings();
   Exporter exporter(options, env, signals, swept);
-  exporter.send(runs::look_at(folders, env));
+  exporter.send(runs::current_status(folders, env));
   if (!options.follow) return true;
 
   auto due = Clock::now() + kExportInterval;
@@ -161,7 +161,7 @@ bool export_runs(const ExportOptions& options, const Env& env) {
     return true;
   };
   if (!runs::await_end(folders, env, signals, {[](const runs::Runs& /*runs*/) {}, send_if_due})) return false;
-  exporter.send(runs::look_at(folders, env));
+  exporter.send(runs::current_status(folders, env));
   return true;
 }
 

@@ -28,8 +28,8 @@ std::optional<LatestFault> latest_fault(const store::History& history, const run
 
 }  // namespace
 
-// A run can go wrong without any fault: its loss diverges, or it has to do without a checkpoint.
-std::optional<LatestFault> latest_trouble(const store::History& history, const runs::Status& status) {
+// A run can go wrong without any fault: its loss diverges, or it has to pass over a checkpoint.
+std::optional<LatestFault> latest_problem(const store::History& history, const runs::Status& status) {
   auto finding = latest_fault(history, status);
   if (finding && status.state == store::State::kFailed) return finding;
   if (const auto step = diverged_step(history)) return LatestFault{diagnose::divergence_at(*step)};

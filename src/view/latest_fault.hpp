@@ -6,11 +6,11 @@ namespace run::view {
 
 struct LatestFault {
   Fault fault;
-  const store::Attempt* attempt = nullptr;  // null if it came between attempts
+  const store::Attempt* attempt = nullptr;  // null if the fault came between attempts
 };
 
-// The first cause of the run's latest fault, or else what has gone wrong without a fault.
-std::optional<LatestFault> latest_trouble(const store::History& history, const runs::Status& status);
+// Returns the first cause of the run's latest fault or, if there was none, any other problem of the run.
+std::optional<LatestFault> latest_problem(const store::History& history, const runs::Status& status);
 
 Json fault_as_json(const store::RunFolder& folder, const LatestFault& finding, const store::History& history,
                    const runs::Status& status);

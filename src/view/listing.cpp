@@ -26,10 +26,10 @@ std::string state_cell(const ListEntry& entry, const Style& style) {
   const store::State state = runs::overall_state(states_in(entry.runs));
   const bool unchecked = std::ranges::any_of(
       entry.runs, [](const Summary& run) { return !run.run->status.check_error.empty(); });
-  return style.paint(name_of(state) + (unchecked ? "?" : ""), ink_of(state));
+  return style.paint(name_of(state) + (unchecked ? "?" : ""), colour_of(state));
 }
 
-// Of a sweep, the lowest.
+// For a sweep, the cell shows the lowest value of its points.
 std::string metric_cell(const ListEntry& entry, const std::string& metric) {
   std::optional<double> lowest;
   for (const Summary& run : entry.runs) {
@@ -38,7 +38,7 @@ std::string metric_cell(const ListEntry& entry, const std::string& metric) {
   return lowest ? fmt::format("{:#.5g}", *lowest) : "";
 }
 
-// "lr" for optimizer.lr, unless another key ends so.
+// Shortens optimizer.lr to "lr", unless another key also ends in ".lr".
 std::string key_title(const std::string& key, const Strings& keys) {
   const std::string leaf = "." + key.substr(key.rfind('.') + 1);
   const auto alike =
@@ -103,7 +103,7 @@ Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<runs::Run>& 
 Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style) {
   const std::string order = fmt::format(
       "; {} {} first", board.ranking.higher_is_better ? "highest" : "lowest", one_line(board.ranking.metric));
-  const std::string title = fmt::format("{}: {}{}", style.paint(one_line(sweep.label()), Ink::kBold),
+  const std::string title = fmt::format("{}: {}{}", style.paint(one_line(sweep.label()), Colour::kBold),
                                         count_states(states_in(board.points)),
                                         board.points.front().metric(board.ranking.metric) ? order : "");
   std::vector<ListEntry> entries;

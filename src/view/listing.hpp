@@ -6,7 +6,7 @@
 #include "view/summary.hpp"
 #include "view/terminal.hpp"
 
-// Many runs, a line each.
+// Renders tables with one line for each run.
 namespace run::view {
 
 // A run, or all the points of a sweep.
@@ -18,7 +18,7 @@ struct ListEntry {
   double launch_time() const;
 };
 
-// With a column for the metric, and one for each of the keys that the summaries have values of.
+// The table has a column for `metric`, and one for each of `keys` for which any run has a value.
 Strings render_list(const std::vector<ListEntry>& entries, const std::string& metric, const Strings& keys,
                     const Style& style);
 
@@ -29,10 +29,10 @@ struct Leaderboard {
 };
 Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<runs::Run>& runs);
 
-// A line on the whole, and the table of points.
+// Renders a line about the whole sweep, and then the table of its points.
 Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style);
 
-// "3 running, 9 completed"
+// Returns text such as "3 running, 9 completed".
 std::string count_states(const std::vector<store::State>& states);
 
 std::vector<store::State> states_in(std::span<const Summary> runs);

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr off_t kLogPiece = kLongestLogLine;
 
-// Opened anew each time: only then does NFS show what another node has written.
+// The log is opened again for each read, because only then does NFS show what another node has written.
 Fd open_log(const fs::path& log) { return Fd(open(log.c_str(), O_RDONLY | O_CLOEXEC)); }
 
 off_t start_of_last_lines(const fs::path& log, size_t count) {
@@ -30,7 +30,7 @@ off_t start_of_last_lines(const fs::path& log, size_t count) {
   return 0;
 }
 
-// The number in a name like "rank-3.log".
+// Returns the number in a name like "rank-3.log".
 std::optional<int64_t> log_number(std::string_view prefix, std::string_view name) {
   return name.ends_with(".log") ? store::number_after(prefix, name.substr(0, name.size() - 4)) : std::nullopt;
 }
@@ -94,9 +94,10 @@ bool LogReader::pass_on(const Source& source, std::string_view lines) const {
 bool LogReader::read(Source& source, bool last) {
   const auto now = Clock::now();
   const Fd file = open_log(source.path);
-  // Only as far as the log goes now, or a rank that never pauses would keep us from the others.
+  // Reading stops at the log's present end, so that a rank that prints without pause cannot starve the
+  // others.
   const off_t end = file ? size_of(file) : source.offset;
-  if (end < source.offset) source.offset = 0;  // someone has emptied it
+  if (end < source.offset) source.offset = 0;  // the log was truncated
   std::string& text = source.unfinished;
   while (source.offset < end) {
     const size_t kept = text.size();

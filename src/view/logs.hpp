@@ -11,33 +11,33 @@
 
 namespace run::view {
 
-// A longer line of a log is cut short, and ends in the mark.
+// A longer line of a log is cut off at this length, and gets a mark that says so.
 constexpr size_t kLongestLogLine = size_t{256} << 10;
 constexpr const char* kCutMark = " [... the rest of this line is only in the log file]";
 
-// A line of a log as it may be shown: printable, and of a progress bar only its last state.
+// Makes a line of a log safe to print. Of a progress bar, it keeps only the last state.
 std::string log_line(std::string_view line);
 
-// The last lines of a log, as log_line gives them.
+// Returns the last lines of a log, each passed through log_line.
 Strings log_tail(const fs::path& log, size_t count);
 
 struct LogChoice {
-  std::optional<int> rank;      // that one's alone
-  bool job = false;             // job.log alone
-  std::optional<size_t> lines;  // to start with, from the end of each log; else all
+  std::optional<int> rank;      // show only this rank's log
+  bool job = false;             // show only job.log
+  std::optional<size_t> lines;  // start this many lines before the end of each log
 };
 
 // Merges a run's logs, or those of each point's rank 0, as they grow. Lines of several logs are prefixed.
 class LogReader {
  public:
-  using Sink = std::function<bool(std::string_view text)>;  // false once no one reads on
+  using Sink = std::function<bool(std::string_view text)>;  // returns false once the reader has left
 
   LogReader(store::Target target, const LogChoice& choice, Sink sink);
 
   bool has_found_any() const;
 
-  // Passes on what is new, and returns false if the sink has. Unless it is the `last` call, a line that is
-  // not finished waits a while, and logs that have long been idle are looked at less often.
+  // Passes new text to the sink, and returns false if the sink did. Unless this is the `last` call, an
+  // unfinished line is held back for a while, and logs that have long been idle are checked less often.
   bool catch_up(bool last);
 
  private:
@@ -60,7 +60,8 @@ class LogReader {
   store::Target target_;
   LogChoice choice_;
   Sink sink_;
-  std::map<std::pair<int, int64_t>, Source> sources_;  // the job, nodes, and ranks down to 0
+  // The order is job.log, the nodes' logs, and then the ranks' logs down to rank 0.
+  std::map<std::pair<int, int64_t>, Source> sources_;
   Clock::time_point discovered_at_;
 };
 

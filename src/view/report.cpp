@@ -23,7 +23,7 @@
 namespace run::view {
 namespace {
 
-// Six digits are more than a chart can show, and a third of the bytes.
+// Six digits are more than a chart can show, and take a third of the bytes of a full double.
 double rounded(double value) { return std::strtod(fmt::format("{:.6g}", value).c_str(), nullptr); }
 
 Json curves_json(const std::vector<metrics::Curve>& curves) {
@@ -64,7 +64,7 @@ TimelineFacts facts_of(const runs::Run& run, const Json& settings) {
   TimelineFacts facts{
       .state = run.status.state,
       .now = epoch_seconds(),
-      .on_trust = settings.value("recovery.restart", Json()) == true,
+      .has_unseen_checkpoints = settings.value("recovery.restart", Json()) == true,
       .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
   if (run.status.vanished && run.status.batch && run.status.in_slurm.end_time)
     facts.job_end = static_cast<double>(*run.status.in_slurm.end_time);
@@ -103,7 +103,7 @@ Json run_json(const Summary& summary, size_t points, size_t log_lines) {
   return json;
 }
 
-// Takes the settings that all runs share out of each, and returns them.
+// Removes the settings that all runs share from each run, and returns them.
 Json take_common_settings(std::vector<Json>& runs) {
   Json common = runs.empty() ? Json::object() : runs.front()["settings"];
   for (Json& run : runs) {
@@ -132,7 +132,7 @@ Json report_data(const std::string& title, const std::vector<Summary>& runs, con
 }
 
 std::string render_report(const Json& data) {
-  // Without a <, no text can end the element that it is in.
+  // Every < is escaped, so that no text in the data can close the script element.
   return plan::fill(templates::report_html, {{"style", std::string(templates::report_css)},
                                              {"data", replace_all(to_line(data), "<", "\\u003c")},
                                              {"script", std::string(templates::report_js)}});
@@ -141,7 +141,7 @@ std::string render_report(const Json& data) {
 Json report_data(const std::vector<store::Target>& targets, const std::string& metric, const Env& env) {
   const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
   const std::string by = metric.empty() ? sweep.metric : metric;
-  const runs::Runs runs = runs::look_at(store::runs_of(targets), env, store::Depth::kEverySave);
+  const runs::Runs runs = runs::current_status(store::runs_of(targets), env, store::Depth::kEverySave);
   std::vector<Summary> summaries = summarise(runs, {sweep.keys, by, /*validation=*/true});
   const Ranking ranking = rank(summaries, by, by == sweep.metric ? sweep.goal : "auto");
   return report_data(targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run"),

@@ -65,8 +65,8 @@ Strings list_runs(const ListOptions& options, const Style& style, const Env& env
   const auto is_wanted = filter_of(options);
   const std::vector<store::Target> targets = store::find_matching(options.names, env);
   const auto sweep = targets.size() == 1 && !options.names.empty() ? targets.front().sweep : std::nullopt;
-  runs::Runs runs = runs::look_at(store::runs_of(targets), env,
-                                  options.json ? store::Depth::kUsual : store::Depth::kLatest);
+  runs::Runs runs = runs::current_status(store::runs_of(targets), env,
+                                         options.json ? store::Depth::kUsual : store::Depth::kLatest);
   const size_t found = runs.size();
   std::erase_if(runs, std::not_fn(is_wanted));
   if (runs.empty()) {
@@ -74,22 +74,22 @@ Strings list_runs(const ListOptions& options, const Style& style, const Env& env
     return {};
   }
 
-  Interest interest{sweep ? sweep->keys : Strings(),
-                    options.metric.empty() && sweep ? sweep->metric : options.metric, sweep.has_value(),
-                    options.json};
-  interest.keys.insert(interest.keys.end(), options.keys.begin(), options.keys.end());
-  std::vector<Summary> summaries = summarise(runs, interest);
+  SummaryOptions summary_options{sweep ? sweep->keys : Strings(),
+                                 options.metric.empty() && sweep ? sweep->metric : options.metric,
+                                 sweep.has_value(), options.json};
+  summary_options.keys.insert(summary_options.keys.end(), options.keys.begin(), options.keys.end());
+  std::vector<Summary> summaries = summarise(runs, summary_options);
   const bool ranked = sweep || !options.metric.empty() || options.highest || options.lowest;
-  const std::string own_goal = sweep && interest.metric == sweep->metric ? sweep->goal : "auto";
+  const std::string own_goal = sweep && summary_options.metric == sweep->metric ? sweep->goal : "auto";
   const std::string goal = options.highest ? "max" : options.lowest ? "min" : own_goal;
-  const Ranking ranking = ranked ? rank(summaries, interest.metric, goal) : Ranking{"loss"};
+  const Ranking ranking = ranked ? rank(summaries, summary_options.metric, goal) : Ranking{"loss"};
   warn_about_empty_columns(options, summaries);
 
   std::vector<ListEntry> entries = entries_of(summaries, !ranked && !options.json && options.states.empty() &&
-                                                             !options.since && interest.keys.empty());
+                                                             !options.since && summary_options.keys.empty());
   if (!ranked) std::ranges::stable_sort(entries, std::greater(), &ListEntry::launch_time);
   entries.resize(std::min(entries.size(), options.limit));
-  if (!options.json) return render_list(entries, ranking.metric, interest.keys, style);
+  if (!options.json) return render_list(entries, ranking.metric, summary_options.keys, style);
   Strings lines;
   for (const ListEntry& entry : entries) lines.push_back(to_line(summary_json(entry.runs.front())));
   return lines;

@@ -39,7 +39,7 @@ void Screen::take() {
     by_key.c_cc[VMIN] = 1;
     tcsetattr(STDIN_FILENO, TCSANOW, &by_key);
   }
-  write_all(STDOUT_FILENO, "\x1b[?1049h\x1b[?25l\x1b[?7l");  // the other screen, no cursor, no wrapping
+  write_all(STDOUT_FILENO, "\x1b[?1049h\x1b[?25l\x1b[?7l");  // alternate screen, no cursor, no wrapping
   shown_.clear();
 }
 

@@ -9,7 +9,8 @@
 
 namespace run::view {
 
-// The whole terminal, for as long as this lives. It is given back as it was, also for Ctrl-Z.
+// Takes over the whole terminal for the object's lifetime. It restores the terminal afterwards, and for
+// Ctrl-Z.
 class Screen {
  public:
   Screen();
@@ -18,14 +19,15 @@ class Screen {
   ~Screen();
 
   static size_t rows();
-  // The lines must fit.
+  // The lines must fit the terminal.
   void draw(const Strings& lines);
 
-  // Readable when wait would return at once.
+  // This descriptor is readable when wait would return at once.
   int fd() const { return events_.get(); }
   bool has_event() const;
 
-  // Returns early for a key or a resize, with the keys that were typed; nothing once a signal says to end.
+  // Waits for a key, a resize or the time-out, and returns the keys that were typed. Returns nothing if a
+  // signal asks the program to end.
   std::optional<std::string> wait(Duration at_most);
 
  private:
@@ -34,7 +36,7 @@ class Screen {
 
   Signals signals_;
   Fd events_;
-  std::optional<termios> modes_;  // as they were; nothing if there is no keyboard
+  std::optional<termios> modes_;  // the modes to restore; nothing if there is no keyboard
   Strings shown_;
 };
 

@@ -7,13 +7,13 @@
 namespace run::view {
 namespace {
 
-// "HF_TOKEN", "env.WANDB_API_KEY", "--hf-token"
+// Recognises names such as "HF_TOKEN", "env.WANDB_API_KEY" and "--hf-token".
 bool names_a_secret(std::string_view name) {
   const size_t start = name.find_last_of("._-") + 1;
   return has({"TOKEN", "KEY", "APIKEY", "SECRET", "PASSWORD", "PASSWD"}, upper(name.substr(start)));
 }
 
-// Whether such a name is given a value in it, as in a line of bash or among arguments.
+// Whether the value assigns to such a name, as a line of bash or an argument may.
 bool sets_a_secret(const Json& value) {
   std::string text = to_line(value);
   std::ranges::replace_if(text, [](char c) { return !is_word_char(c) && c != '-' && c != '='; }, ' ');
@@ -22,7 +22,7 @@ bool sets_a_secret(const Json& value) {
   });
 }
 
-// "postgres://me:password@host/db"
+// Recognises URLs such as "postgres://me:password@host/db".
 bool has_url_with_password(const Json& value) {
   const std::string text = to_line(value);
   for (size_t at = 0; (at = text.find("://", at)) != std::string::npos;) {

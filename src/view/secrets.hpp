@@ -6,7 +6,7 @@ namespace run::view {
 
 constexpr const char* kNotShown = "(not shown)";
 
-// Settings by dotted key, with kNotShown in place of those that look like tokens or passwords.
+// Takes settings by dotted key, and replaces those that look like tokens or passwords with kNotShown.
 Json without_secrets(Json settings);
 
 }  // namespace run::view

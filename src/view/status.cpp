@@ -20,7 +20,7 @@ constexpr size_t kLabelWidth = 12;
 
 struct Pace {
   std::optional<double> steps_per_second;
-  std::optional<double> seconds_left;  // of training
+  std::optional<double> seconds_left;  // the estimated training time that is left
   std::optional<double> expected_start;
 };
 
@@ -109,13 +109,13 @@ std::string describe_saved(const runs::Run& run) {
   return error ? *name : fmt::format("{}, {} ago", *name, brief_time(age.count()));
 }
 
-// The loss, by whatever name; else the first metric.
+// Picks the loss, under any of its usual names, or else the first metric.
 const metrics::Curve* curve_to_show(const std::vector<metrics::Curve>& curves) {
-  const auto merit = [](const metrics::Curve& curve) {
+  const auto priority = [](const metrics::Curve& curve) {
     return std::tuple(curve.points.size() > 1, curve.name == "loss", contains(curve.name, "loss"),
                       contains(curve.name, "train"));
   };
-  return curves.empty() ? nullptr : &*std::ranges::max_element(curves, {}, merit);
+  return curves.empty() ? nullptr : &*std::ranges::max_element(curves, {}, priority);
 }
 
 class Rows {
@@ -127,12 +127,12 @@ class Rows {
   void add_painted(const std::string& label, const Strings& lines) {
     for (const std::string& line : lines) {
       const std::string shown = &line == &lines.front() ? clip(label, kLabelWidth - 1) : "";
-      lines_.push_back(style_.paint(shown, Ink::kFaint) + std::string(kLabelWidth - width_of(shown), ' ') +
+      lines_.push_back(style_.paint(shown, Colour::kFaint) + std::string(kLabelWidth - width_of(shown), ' ') +
                        line);
     }
   }
 
-  // `prefix` is painted, and goes before the text.
+  // `prefix` is already coloured, and goes before the text.
   void add(const std::string& label, const std::string& text, const std::string& prefix = "") {
     if (text.empty() && prefix.empty()) return;
     const std::string line = prefix + one_line(text);
@@ -166,7 +166,7 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
   rows.add(
       "state",
       (status.check_error.empty() ? "" : " (unchecked)") + (explanation.empty() ? "" : ": " + explanation),
-      style.paint(name_of(status.state), ink_of(status.state)));
+      style.paint(name_of(status.state), colour_of(status.state)));
   if (status.in_slurm.name == "PENDING") {
     const slurm::Explanation reason = slurm::explain_reason(status.in_slurm.reason);
     rows.add("start", reason.is_unschedulable ? "never, as it is" : describe_start(summary, pace));

@@ -3,7 +3,7 @@
 #include "view/summary.hpp"
 #include "view/terminal.hpp"
 
-// One run, in full.
+// Renders what `run status` shows about one run.
 namespace run::view {
 
 Strings render_status(const Summary& summary, const Style& style, size_t chart_height);

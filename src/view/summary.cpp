@@ -37,7 +37,8 @@ std::optional<int64_t> configured_last_step(const Json& config) {
   return std::nullopt;
 }
 
-// What the program has said since the run was last submitted or resumed. A resume may have moved the end.
+// Returns the last step that the program has announced since the run was last submitted or resumed. Earlier
+// announcements do not count, since a resume may have changed the number of steps.
 std::optional<int64_t> planned_last_step(const store::History& history) {
   if (history.current_attempt() == nullptr) return std::nullopt;
   for (const store::Attempt& attempt : history.attempts_since_resume() | std::views::reverse) {
@@ -46,7 +47,8 @@ std::optional<int64_t> planned_last_step(const store::History& history) {
   return std::nullopt;
 }
 
-// The config is read only if the program has not said where it ends, since `run ls` may list thousands.
+// The config is read only if the program has not announced its last step, since `run ls` may list thousands
+// of runs.
 void add_progress(Summary& summary) {
   const auto planned = planned_last_step(summary.run->history);
   const Json config = planned ? Json::object() : config::read_unchecked(summary.run->folder.config());
@@ -66,18 +68,18 @@ void add_progress(Summary& summary) {
   if (summary.progress) summary.progress = std::clamp(*summary.progress, 0.0, 1.0);
 }
 
-Summary summary_of(const runs::Run& run, const Interest& interest) {
+Summary summary_of(const runs::Run& run, const SummaryOptions& options) {
   Summary summary{&run, run.folder.label()};
   using Search = std::pair<Strings, off_t>;
-  const auto [wanted, reach] = !interest.metric.empty() ? Search{{interest.metric}, INT64_MAX}
-                               : interest.validation    ? Search{{"loss", "val_loss"}, 2 << 20}
-                                                        : Search{{"loss"}, 64 << 10};
-  summary.metrics = metrics::latest_metrics(run.folder, wanted, reach, interest.all_metrics);
+  const auto [wanted, reach] = !options.metric.empty() ? Search{{options.metric}, INT64_MAX}
+                               : options.validation    ? Search{{"loss", "val_loss"}, 2 << 20}
+                                                       : Search{{"loss"}, 64 << 10};
+  summary.metrics = metrics::latest_metrics(run.folder, wanted, reach, options.all_metrics);
   summary.step = latest_step(run.history, summary.metrics);
   add_progress(summary);
-  if (interest.keys.empty()) return summary;
+  if (options.keys.empty()) return summary;
   const Json config = config::read_unchecked(run.folder.config());
-  for (const std::string& key : interest.keys) summary.params[key] = config.value(key, Json());
+  for (const std::string& key : options.keys) summary.params[key] = config.value(key, Json());
   return summary;
 }
 
@@ -117,9 +119,9 @@ std::optional<double> Summary::metric(const std::string& name) const {
   return found->is_null() ? std::nan("") : found->get<double>();
 }
 
-std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const Interest& interest) {
+std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const SummaryOptions& options) {
   std::vector<Summary> summaries(runs.size());
-  for_each_index(runs.size(), [&](size_t index) { summaries[index] = summary_of(runs[index], interest); });
+  for_each_index(runs.size(), [&](size_t index) { summaries[index] = summary_of(runs[index], options); });
   return summaries;
 }
 

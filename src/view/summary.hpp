@@ -8,41 +8,41 @@
 
 namespace run::view {
 
-// What a list shows of a run. It takes two small reads, however long the run has been.
+// What a list shows of a run. Making it takes two small reads, however long the run is.
 struct Summary {
   const runs::Run* run = nullptr;
   std::string label;
-  Json metrics;  // the latest
+  Json metrics;  // the latest value of each metric
   Json params;   // the values of the keys that were asked for
   std::optional<int64_t> step;
-  std::optional<int64_t> last_step;  // that it is to reach
+  std::optional<int64_t> last_step;  // the step at which training will end
   std::optional<double> progress;    // from 0 to 1
 
   store::State state() const { return run->status.state; }
-  // NaN for one that was logged, but was not finite.
+  // Returns NaN for a metric whose logged value was not finite.
   std::optional<double> metric(const std::string& name) const;
 };
 
-struct Interest {
+struct SummaryOptions {
   Strings keys;
-  std::string metric;       // looked for however long ago it was logged
-  bool validation = false;  // without a metric, val_loss is looked for too, which takes longer
-  bool all_metrics = true;  // or else only those, and the last line's
+  std::string metric;       // is searched for however long ago it was logged
+  bool validation = false;  // search for val_loss if `metric` is empty, which takes longer
+  bool all_metrics = true;  // if false, read only those two and the file's last line
 };
 
-// They point into `runs`.
-std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const Interest& interest);
+// The summaries point into `runs`.
+std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const SummaryOptions& options);
 
 struct Ranking {
   std::string metric;
   bool higher_is_better = false;
 };
 
-// Best first; those without a finite value keep their order, at the end. `metric` and `goal` are as in
-// [sweep].
+// Sorts the runs, best first. Runs without a finite value go to the end, and keep their order. `metric` and
+// `goal` mean the same as in [sweep].
 Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::string& goal);
 
-// Why it waits or has ended, in plain words; empty if there is nothing to add to its state.
+// Says in plain words why the run waits or has ended. The result is empty if its state says all there is.
 std::string explain_state(const runs::Run& run);
 
 // The fields that `ls` and `status` share.

@@ -15,7 +15,7 @@
 namespace run::view {
 namespace {
 
-// The length of the longest start of the text that fits, and its width.
+// Returns the length in bytes and the width in columns of the longest prefix that fits.
 std::pair<size_t, size_t> fitting_start(std::string_view text, size_t limit) {
   size_t width = 0;
   std::string_view rest = text;
@@ -42,7 +42,7 @@ bool has_utf8_locale(const Env& env) {
 
 constexpr size_t kGap = 2;
 
-// Drops spare columns, and then narrows the widest.
+// Drops the columns that may be left out, and then narrows the widest of the others.
 void fit_columns(const std::vector<Column>& columns, std::vector<size_t>& widths, size_t limit) {
   constexpr size_t kNarrowest = 8;
   const auto total = [&] {
@@ -50,14 +50,14 @@ void fit_columns(const std::vector<Column>& columns, std::vector<size_t>& widths
                            [](size_t sum, size_t width) { return sum + (width > 0 ? width + kGap : 0); });
   };
   while (total() > limit + kGap) {
-    std::optional<size_t> spare;
+    std::optional<size_t> to_drop;
     for (size_t i = 0; i < columns.size(); ++i) {
-      if (widths[i] > 0 && columns[i].spare > (spare ? columns[*spare].spare : 0)) spare = i;
+      if (widths[i] > 0 && columns[i].drop_order > (to_drop ? columns[*to_drop].drop_order : 0)) to_drop = i;
     }
     const size_t excess = total() - limit - kGap;
-    if (spare) {
-      const bool stays_useful = widths[*spare] >= excess + 3 * kNarrowest;
-      widths[*spare] = stays_useful ? widths[*spare] - excess : 0;
+    if (to_drop) {
+      const bool stays_useful = widths[*to_drop] >= excess + 3 * kNarrowest;
+      widths[*to_drop] = stays_useful ? widths[*to_drop] - excess : 0;
       continue;
     }
     size_t& widest = *std::ranges::max_element(widths);
@@ -68,9 +68,10 @@ void fit_columns(const std::vector<Column>& columns, std::vector<size_t>& widths
 
 }  // namespace
 
-Ink ink_of(store::State state) {
-  constexpr std::array kInks{Ink::kYellow, Ink::kCyan, Ink::kGreen, Ink::kRed, Ink::kPlain, Ink::kPlain};
-  return kInks.at(static_cast<size_t>(state));
+Colour colour_of(store::State state) {
+  constexpr std::array kColours{Colour::kYellow, Colour::kCyan,  Colour::kGreen,
+                                Colour::kRed,    Colour::kPlain, Colour::kPlain};
+  return kColours.at(static_cast<size_t>(state));
 }
 
 Style Style::of(int fd, const Env& env) {
@@ -82,16 +83,16 @@ Style Style::of(int fd, const Env& env) {
   return style;
 }
 
-std::string Style::paint(const std::string& text, Ink ink) const {
-  return colour && ink != Ink::kPlain && !text.empty()
-             ? fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(ink), text)
+std::string Style::paint(const std::string& text, Colour wanted) const {
+  return colour && wanted != Colour::kPlain && !text.empty()
+             ? fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(wanted), text)
              : text;
 }
 
 std::string Style::bar(double share, size_t columns) const {
   const auto full = static_cast<size_t>(std::clamp(share, 0.0, 1.0) * static_cast<double>(columns));
-  return paint(repeated(unicode ? "━" : "#", full), Ink::kCyan) +
-         paint(repeated(unicode ? "─" : "-", columns - full), Ink::kFaint);
+  return paint(repeated(unicode ? "━" : "#", full), Colour::kCyan) +
+         paint(repeated(unicode ? "─" : "-", columns - full), Colour::kFaint);
 }
 
 std::string repeated(std::string_view mark, size_t count) {
@@ -144,7 +145,7 @@ Strings render_table(const std::vector<Column>& columns, std::vector<Strings> ro
   for (size_t i = 0; i < columns.size(); ++i) {
     for (const Strings& row : rows) widths[i] = std::max(widths[i], width_of(row[i]));
     if (widths[i] > 0) widths[i] = std::max(widths[i], width_of(columns[i].title));
-    titles.push_back(style.paint(columns[i].title, Ink::kBold));
+    titles.push_back(style.paint(columns[i].title, Colour::kBold));
   }
   rows.insert(rows.begin(), titles);
   if (style.width) fit_columns(columns, widths, *style.width);

@@ -14,7 +14,8 @@ bool is_under_way(const Attempt& attempt, const store::History& history, const T
          !attempt.verdict;
 }
 
-// Until when each attempt's training is kept: up to the save that later attempts went on from.
+// Returns, for each attempt, the time up to which its training was kept. That is the time of the save from
+// which later attempts resumed.
 std::vector<double> kept_until(const store::History& history, const TimelineFacts& facts) {
   std::vector<double> times(history.attempts.size(), 0);
   int64_t kept_step = INT64_MAX;
@@ -30,7 +31,7 @@ std::vector<double> kept_until(const store::History& history, const TimelineFact
       if (step <= kept_step) times[index] = std::max(times[index], time);
     }
     if (is_under_way(attempt, history, facts) || finished ||
-        (facts.on_trust && attempt.saves.empty() && !file_time))
+        (facts.has_unseen_checkpoints && attempt.saves.empty() && !file_time))
       times[index] = HUGE_VAL;
     if (attempt.asked_for_checkpoint) kept_step = std::min(kept_step, attempt.resumed_step.value_or(-1));
     if (attempt.resumed_file) file_time = std::min(attempt.resumed_file->time, file_time.value_or(HUGE_VAL));
@@ -44,7 +45,7 @@ double training_start(const Attempt& attempt, const TimelineFacts& facts) {
       logged != facts.first_metric_times.end())
     first = std::min(first, logged->second);
   if (first < HUGE_VAL || attempt.uses_client) return first;
-  return attempt.began_time.value_or(HUGE_VAL);  // its steps cannot be seen
+  return attempt.began_time.value_or(HUGE_VAL);  // the program reports no steps
 }
 
 class TimelineMaker {
@@ -64,7 +65,7 @@ class TimelineMaker {
   }
 
  private:
-  // A job that is in its set-up has no attempt yet.
+  // A job that is still running its set-up lines has no attempt yet.
   bool is_waiting() const {
     const Attempt* attempt = history_.current_attempt();
     const bool between_jobs = attempt == nullptr
@@ -73,7 +74,7 @@ class TimelineMaker {
     return facts_.state == store::State::kPending || (facts_.state == store::State::kRunning && between_jobs);
   }
 
-  // A follow-up job waits from the end of the last one.
+  // A follow-up job counts as queued from the end of the job before it.
   double queued_since(int number) const {
     double since = 0;
     for (const store::Launch& launch : history_.launches) {
@@ -97,7 +98,7 @@ class TimelineMaker {
       end = std::max(end, facts_.job_end.value_or(0));
     add(Use::kOverhead, std::min(training_start(attempt, facts_), end), &attempt);
     add(Use::kKept, std::min(kept, end), &attempt);
-    // Ending after the last save loses no step.
+    // An attempt that trained no further after its last save has lost no step.
     const bool saved_all = attempt.saved_step && attempt.saved_step >= attempt.last_step &&
                            kept >= attempt.saves.back().second && (!attempt.fault || attempt.stop);
     add(saved_all ? Use::kOverhead : Use::kLost, end, &attempt);

@@ -6,13 +6,13 @@
 
 #include "store/history.hpp"
 
-// What a run's time went into.
+// Divides a run's time into waiting, overhead, kept training and lost training.
 namespace run::view {
 
 enum class Use : uint8_t {
   kQueued,
   kOverhead,  // allocated, but setting up, starting or restarting
-  kKept,      // training that the run still has the result of
+  kKept,      // training whose result the run still has
   kLost,
 };
 
@@ -33,15 +33,15 @@ struct Timeline {
   double allocated() const { return seconds(Use::kOverhead) + seconds(Use::kKept) + seconds(Use::kLost); }
 };
 
-// What the history cannot tell.
+// What the timeline needs to know beyond the run's history.
 struct TimelineFacts {
   store::State state = store::State::kCompleted;
   double now = 0;
   std::map<int, double> first_metric_times;  // by attempt
-  std::optional<double> newest_file_time;    // of those that recovery.checkpoint_glob matches
-  bool on_trust = false;                     // it resumes from checkpoints that run cannot see
-  std::optional<double> job_end;             // by Slurm, of a job that has ended with no word from the run
-  int64_t gpus = 0;                          // for attempts that did not record theirs
+  std::optional<double> newest_file_time;    // the newest match of recovery.checkpoint_glob
+  bool has_unseen_checkpoints = false;       // the program resumes from checkpoints that run cannot see
+  std::optional<double> job_end;             // Slurm's end time for a job whose end is not in the events
+  int64_t gpus = 0;                          // used for attempts that did not record their GPUs
 };
 
 Timeline timeline_of(const store::History& history, const TimelineFacts& facts);

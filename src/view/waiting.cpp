@@ -16,7 +16,7 @@ ProgressNotes::ProgressNotes(const store::Target& target) : is_sweep_(target.swe
 void ProgressNotes::operator()(const runs::Runs& runs) {
   std::string news = is_sweep_ ? "points that have yet to end: " + states_of(runs) : news_of(runs.front());
   for (const std::string& check_error : runs::check_errors_of(runs))
-    news = "still waiting, though it cannot be checked on: " + check_error;
+    news = "still waiting, although its state cannot be checked: " + check_error;
   if (std::exchange(said_, news) != news) note("{}", news);
 }
 

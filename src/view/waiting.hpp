@@ -8,7 +8,7 @@
 
 namespace run::view {
 
-// Says on stderr what has changed since it last heard of the runs.
+// Prints to stderr what has changed in the runs since the last call.
 class ProgressNotes {
  public:
   explicit ProgressNotes(const store::Target& target);
@@ -18,16 +18,16 @@ class ProgressNotes {
   std::string news_of(const runs::Run& run);
 
   bool is_sweep_;
-  int told_ = 0;  // the first attempt whose end is news
+  int told_ = 0;  // the first attempt whose end has not been printed
   std::string said_;
 };
 
-// Waits, saying what happens and how it ends, with the logs if there is a reader. Returns the status to exit
-// with.
+// Waits for the target to end, and prints what happens on the way. If there is a reader, it prints the logs
+// too. Returns the command's exit status.
 int wait_for_target(const store::Target& target, const Env& env, const Signals& signals,
                     LogReader* logs = nullptr);
 
-// "3 running, 9 completed"
+// Returns text such as "3 running, 9 completed".
 std::string states_of(const runs::Runs& runs);
 
 }  // namespace run::view

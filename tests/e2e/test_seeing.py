@@ -201,7 +201,7 @@ def test_a_job_that_has_vanished_is_never_running(own_lab):
         wait_for_ranks(folder, 1)
     lab.operate("halt")
     result = lab.run("ls")
-    assert result.stdout.count("running?") == 2 and "own events alone" in result.stderr
+    assert result.stdout.count("running?") == 2 and "could not be confirmed" in result.stderr
     assert lab.status(folders[0])["checked"] is False
 
     # A new cluster has forgotten both jobs, and gives the first one's id to another run.

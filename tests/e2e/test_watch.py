@@ -87,7 +87,7 @@ def test_a_sweep_is_ranked_and_a_silent_slurm_does_not_hold_up_quitting(project,
     project.wrap("squeue", "touch asked; exec sleep 1000")
     terminal.type(f"PATH={project.tmp}:$PATH {RUN} watch; echo ended $?\n")
     wait_until((project.dir / "asked").exists, "Slurm is asked")
-    assert re.search("pending .unchecked.", terminal.wait_for("(?s).*own events alone")[0])
+    assert re.search("pending .unchecked.", terminal.wait_for("(?s).*could not be confirmed")[0])
     terminal.type("q")
     terminal.wait_for("ended 0")  # the clean-up would cut a leak check short, which then spins for ever
 

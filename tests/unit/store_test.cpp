@@ -125,6 +125,29 @@ TEST(Find, KnowsEveryWayToNameARun) {
   fs::current_path(before);
 }
 
+TEST(Find, MatchesAllRunsOfANameAWildcardOrARoot) {
+  const TempDir dir;
+  const Env env{{"HOME", dir.path()}};
+  const fs::path before = fs::current_path();
+  fs::current_path(dir.path());
+  make_run(dir.path() / "runs", "gpt-small");
+  make_run(dir.path() / "runs", "gpt-small");
+  make_run(dir.path() / "runs", "gpt-large");
+  make_run(dir.path() / "elsewhere", "resnet");
+  const auto labels = [&](const Strings& patterns) {
+    Strings found;
+    for (const Target& target : find_matching(patterns, env)) found.push_back(target.label());
+    std::ranges::sort(found);
+    return found;
+  };
+  EXPECT_EQ(labels({}), (Strings{"gpt-large/run_1", "gpt-small/run_1", "gpt-small/run_2"}));
+  EXPECT_EQ(labels({"gpt-*"}), labels({}));
+  EXPECT_EQ(labels({"gpt-small"}), (Strings{"gpt-small/run_1", "gpt-small/run_2"}));
+  EXPECT_EQ(labels({"gpt-small/run_2", "elsewhere"}), (Strings{"gpt-small/run_2", "resnet/run_1"}));
+  EXPECT_THROW(labels({"bert-*"}), UsageError);
+  fs::current_path(before);
+}
+
 TEST(Events, ReplayToTheFirstFault) {
   const TempDir root;
   const RunFolder folder = make_run(root.path(), "a");

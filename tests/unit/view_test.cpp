@@ -20,10 +20,10 @@ TEST(Printable, DropsWhatSteersATerminal) {
 
 TEST(Terminal, CountsColumnsAndNotBytes) {
   const Style style{.colour = true};
-  EXPECT_EQ(width_of(style.paint("é界", Ink::kRed)), 3);
+  EXPECT_EQ(width_of(style.paint("é界", Colour::kRed)), 3);
   EXPECT_EQ(width_of("e\u0301😀→"), 4);
   EXPECT_EQ(clip("界界界", 4), "界~");
-  EXPECT_EQ(clip(style.paint("abcdef", Ink::kRed), 3), "\x1b[31mab~\x1b[0m");
+  EXPECT_EQ(clip(style.paint("abcdef", Colour::kRed), 3), "\x1b[31mab~\x1b[0m");
   EXPECT_THAT(wrap("one two threefold", 7), ElementsAre("one two", "threefo", "ld"));
 }
 
@@ -187,7 +187,7 @@ TEST(Timeline, ReachesToNowOnlyWhileTheRunLives) {
   EXPECT_EQ(spans_of(history, {store::State::kFailed, 900}), "overhead 100-110, lost 110-200");
   EXPECT_EQ(spans_of(history, {.state = store::State::kFailed, .newest_file_time = 150}),
             "overhead 100-110, kept 110-150, lost 150-200");
-  EXPECT_EQ(spans_of(history, {.state = store::State::kFailed, .on_trust = true}),
+  EXPECT_EQ(spans_of(history, {.state = store::State::kFailed, .has_unseen_checkpoints = true}),
             "overhead 100-110, kept 110-200");
   history.attempts[0].verdict = {store::Action::kRequeue};
   EXPECT_EQ(spans_of(history, {store::State::kRunning, 900}),
