@@ -179,7 +179,8 @@ def test_a_wrapper_puts_ranks_in_a_container(lab, image):
 @pytest.mark.release
 @pytest.mark.tooling("ch-run")
 def test_run_attaches_to_a_framework_in_a_container(lab, image):
-    binds = ["/lib", "/usr", sys.prefix, str(lab.dir)]
+    # ch-run binds /tmp itself, and refuses a second mount below it.
+    binds = [path for path in ("/lib", "/usr", sys.prefix, str(lab.dir)) if not path.startswith("/tmp/")]
     for folder in binds:
         (image / folder[1:]).mkdir(parents=True, exist_ok=True)
     wrapper = ["ch-run", *(f"--bind={folder}" for folder in binds), f"--cd={lab.dir}", str(image), "--"]

@@ -73,7 +73,7 @@ def test_twelve_points_with_a_failing_and_a_preempted_one(lab):
     assert [lab.status(folder)["attempts"] for folder in folders] == [1] * 5 + [2, 1, 1, 1, 2, 1, 1]
     for folder in folders:
         check_result(folder)
-    assert "nothing of job/sweep_1 is to be resumed" in lab.run("resume", "--failed").stderr
+    assert "nothing to resume in job/sweep_1" in lab.run("resume", "--failed").stderr
 
 
 def test_a_point_is_stopped_alone_whether_it_waits_or_runs(lab):
