@@ -22,6 +22,15 @@ namespace {
 
 constexpr int kFileRetries = 9;  // with back-off, about eight minutes in all
 
+// With spares, Slurm's choice would depend on whether the backup supervisors' job step has started first.
+Strings first_nodes_of(const Context& run) {
+  if (!run.allocation.batch || run.config.count("resources.spare_nodes") == 0) return {};
+  Strings nodes = hosts_in(lookup(run.env, "SLURM_JOB_NODELIST").value_or(""));
+  const auto needed = static_cast<size_t>(run.config.count("resources.nodes"));
+  nodes.resize(nodes.size() > needed ? needed : 0);
+  return nodes;
+}
+
 Settings settings_of(const Context& run, int launch, const std::optional<Fault>& set_up_fault) {
   const config::Config& config = run.config;
   const Rules rules = Rules::of(config);
@@ -35,7 +44,8 @@ Settings settings_of(const Context& run, int launch, const std::optional<Fault>&
       rules,
       plan::Timing::of(config),
       is_batch && run.allocation.life == 0 && !rules.resumable && !plan::has_own_option(config, "no-requeue"),
-      set_up_fault};
+      set_up_fault,
+      first_nodes_of(run)};
 }
 
 // Connects the supervisor's state machine to srun, the coordinator, the signals, Slurm and the run folder.

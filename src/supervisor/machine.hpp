@@ -23,6 +23,7 @@ struct Settings {
   plan::Timing timing;
   bool must_allow_requeue = false;    // once the program proves to be resumable
   std::optional<Fault> set_up_fault;  // if set, no attempt can be made in this allocation
+  Strings first_nodes;                // for the first job step; empty if Slurm may choose
 };
 
 class Machine {
@@ -32,7 +33,9 @@ class Machine {
   using Effect = std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
                               SignalWorkers, AllowRequeue, KillLeftovers, TidyNodes, Requeue, EndRun>;
 
-  explicit Machine(Settings settings) : settings_(std::move(settings)), stop_(settings_.stop) {}
+  explicit Machine(Settings settings) : settings_(std::move(settings)), stop_(settings_.stop) {
+    std::get<Starting>(phase_).plan.nodes = settings_.first_nodes;
+  }
 
   std::vector<Effect> handle(Time now, const Event& event);
   Time next_wake() const;

@@ -100,11 +100,14 @@ void Supervisor::begin() {
   const Scenario& scenario = world_.scenario;
   if (const auto status = supervisor::refuse_to_start(access_, scenario.rules)) return exit(*status);
   const store::History history = access_.history();
+  Strings first_nodes = world_.slurm->nodes;
+  first_nodes.resize(std::ssize(first_nodes) > scenario.nodes ? static_cast<size_t>(scenario.nodes) : 0);
   const supervisor::Settings settings{
       .host = node.name,
       .stop = {allocation(), history.launch_number(), SIGUSR1, /*margin=*/2min},
       .rules = scenario.rules,
-      .timing = scenario.timing};
+      .timing = scenario.timing,
+      .first_nodes = first_nodes};
   runner_.emplace(
       world_, *this, supervisor::Machine(settings), [this](const auto& effect) { perform(effect); },
       [this] {
