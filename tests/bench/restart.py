@@ -1,4 +1,4 @@
-"""restart.py BUILD: how long a restart takes after a rank's death, and the cost of a step call. Needs root."""
+"""restart.py BUILD: the time of a restart after a rank dies, and the cost of a step call. Needs root."""
 
 import sys
 from pathlib import Path

@@ -174,11 +174,12 @@ def test_code_that_the_snapshot_does_not_freeze_earns_a_warning(lab):
         return lab.run("submit", config).stderr.partition("warning: ")[2].partition(" is not frozen")[0]
 
     lab.write("", "train.py")
+    lab.write("runs", ".gitignore")  # git cannot add a folder that a live run is changing
     config = lab.command(["true", "train.py"])
     assert warning() == "train.py"
     commit_all(lab)
     assert warning() == ""
-    lab.write("secret.py", ".gitignore")
+    lab.write("runs\nsecret.py", ".gitignore")
     lab.write("", "secret.py")
     assert warning() == "secret.py"
 
