@@ -39,7 +39,7 @@ define configure
   echo "$$compiler" >$(1)/.compiler && echo "$(2)" >$(1)/.options; }
 endef
 
-.PHONY: build install package demo simulate chaos test test-reference test-slurm-versions test-sanitize test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint format bench docs deps clean env tools configure
+.PHONY: build install package demo simulate chaos test test-long test-reference test-slurm-versions sanitized test-sanitize cuda test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint lint-cuda format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
@@ -62,7 +62,12 @@ test: configure tools
 	$(BUILD)/tests/train-tests --gtest_brief=1
 	! grep -qw avx512f /proc/cpuinfo || ATEN_CPU_CAPABILITY=avx2 $(BUILD)/tests/train-tests --gtest_brief=1 --gtest_filter='Layers.*'
 	$(BUILD)/tests/simulator 20000
-	$(PYTEST) -n $(LABS) tests/e2e $(PYTEST_ARGS)
+	$(PYTEST) -n $(LABS) tests/e2e -m 'not long' $(PYTEST_ARGS)
+
+test-long: configure tools
+	@tests/install-lab
+	@$(CMAKE) --build $(BUILD) -j $(JOBS)
+	$(PYTEST) -n $(LABS) tests/e2e -m long $(PYTEST_ARGS)
 
 simulate: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target simulator
@@ -94,21 +99,27 @@ test-slurm-versions: configure tools
 	@$(CMAKE) --build $(BUILD) -j $(JOBS)
 	PATH="$(TOOLS)/bin:$$PATH" tests/slurm-versions "$(RUN_ENVS)" $(or $(SLURM),22.05 24.11 26.05) -- -n $(LABS) $(PYTEST_ARGS)
 
-test-sanitize: env tools
+sanitized: env
 	$(call configure,build-sanitize,-DRUN_SANITIZE=ON -DRUN_TORCH=OFF -DCMAKE_BUILD_TYPE=None)
 	@$(CMAKE) --build build-sanitize -j $(JOBS)
+
+test-sanitize: sanitized tools
+	@tests/install-lab
 	build-sanitize/tests/unit-tests --gtest_brief=1
 	build-sanitize/tests/simulator 1000
-	RUN_BUILD="$(abspath build-sanitize)" $(PYTEST) -n $(LABS) tests/e2e -m 'not train and not release'
+	RUN_BUILD="$(abspath build-sanitize)" $(PYTEST) -n $(LABS) tests/e2e -m 'not train and not release' $(PYTEST_ARGS)
+
+cuda:
+	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS='run-train own-model probe'
 
 # Needs no GPU: it links the CUDA variant and trains with it on the CPU. `run` is the same in both.
 test-cuda-build: tools
 	@tests/install-lab
 	$(MAKE) build CUDA=0
-	$(MAKE) build CUDA=1 BUILD=build-cuda TARGETS='run-train own-model probe'
+	$(MAKE) cuda
 	cp $(BUILD)/bin/run build-cuda/bin
 	for name in libtorch_cuda libnccl; do ldd build-cuda/bin/run-train | grep "$$name.so.* => /" || exit; done
-	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e/test_train.py tests/e2e/test_session.py -m 'train and not long'
+	RUN_BUILD="$(abspath build-cuda)" $(PYTEST) -n $(LABS) tests/e2e/test_train.py tests/e2e/test_session.py -m 'train and not long' $(PYTEST_ARGS)
 
 # These need no conda and no network: they build against the PyTorch that python3 has. Each is a target of its
 # own, for machines that limit how long a command may take.
@@ -155,12 +166,15 @@ lint: env tools
 	@$(CMAKE) $(LINT) >/dev/null # for new files
 	PATH="$(TOOLS)/bin:$$PATH" .ci/lint $(LINT) $(JOBS) $(FILES)
 
+lint-cuda:
+	$(MAKE) lint CUDA=1 BUILD=build-cuda FILES=src/train/gpu_cuda.cpp
+
 format: tools
 	git ls-files -co --exclude-standard '*.cpp' '*.hpp' | xargs "$(TOOLS)/bin/clang-format" -i
 	"$(TOOLS)/bin/ruff" format --quiet
 	"$(TOOLS)/bin/biome" format --write templates >/dev/null
 
-# All parts run, even after one has missed a target.
+# All parts run, even if one of them fails.
 bench: TARGETS += probe crowd
 bench: build tools $(BUILD)/source.txt
 	@tests/install-lab

@@ -70,6 +70,7 @@ def test_the_client_example_survives_a_killed_rank_and_a_preemption(lab):
     assert torch.equal(ours, theirs)
 
 
+@pytest.mark.long
 def test_fsdp_with_async_save_is_preempted_killed_in_a_save_and_resumed_on_three_ranks(lab):
     import torch
     from torch.distributed.checkpoint.format_utils import dcp_to_torch_save

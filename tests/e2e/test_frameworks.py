@@ -32,7 +32,10 @@ def decisions(folder):
     return len(events(folder, "decided"))
 
 
-@pytest.mark.parametrize("kind", ["trainer", "lightning", "ddp", "fsdp"])
+@pytest.mark.parametrize(
+    "kind",
+    ["ddp", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("trainer", "lightning", "fsdp"))],
+)
 def test_a_script_survives_a_preemption_a_killed_rank_and_a_hang(lab, kind):
     config = training_script(lab, kind, "--epochs=4")
     undisturbed = lab.submit(config, "resources.ranks_per_node=2", "--local")

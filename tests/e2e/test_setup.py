@@ -179,11 +179,12 @@ def test_a_wrapper_puts_ranks_in_a_container(lab, image):
 @pytest.mark.release
 @pytest.mark.tooling("ch-run")
 def test_run_attaches_to_a_framework_in_a_container(lab, image):
-    # ch-run binds /tmp itself, and refuses a second mount below it.
+    # Without TMPDIR, ch-run binds /tmp itself, and refuses a second mount below it.
     binds = [path for path in ("/lib", "/usr", sys.prefix, str(lab.dir)) if not path.startswith("/tmp/")]
     for folder in binds:
         (image / folder[1:]).mkdir(parents=True, exist_ok=True)
-    wrapper = ["ch-run", *(f"--bind={folder}" for folder in binds), f"--cd={lab.dir}", str(image), "--"]
+    options = [*(f"--bind={folder}" for folder in binds), f"--cd={lab.dir}"]
+    wrapper = ["env", "-u", "TMPDIR", "ch-run", *options, str(image), "--"]
     config = training_script(lab, "lightning", "--epochs=1")
     settings = [f"launch.wrapper={json.dumps(wrapper)}", 'setup.rank=["[ -e /in-container ]"]', "--wait"]
     folder = lab.submit(config, *settings, env={"USER": "root"})
