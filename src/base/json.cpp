@@ -24,7 +24,7 @@ std::optional<Number> number_in(const char* text, size_t size) {
   return error == std::errc() && end == text + size ? std::optional(number) : std::nullopt;
 }
 
-// NOLINTBEGIN(readability-identifier-naming): RapidJSON names the methods.
+// NOLINTBEGIN(readability-identifier-naming, bugprone-derived-*): RapidJSON names the methods.
 class ValueBuilder : public JsonHandler<ValueBuilder> {
  public:
   Json root;
@@ -95,7 +95,7 @@ struct NumberCollector : JsonHandler<NumberCollector> {
     return depth > 0;
   }
 };
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming, bugprone-derived-*)
 
 }  // namespace
 

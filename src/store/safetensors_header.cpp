@@ -16,7 +16,7 @@ constexpr size_t kMaxEntries = 250'000;
 constexpr size_t kMaxNumbers = 2'000'000;  // in all shapes together
 
 // Gives the parser the header as a stream. It is read in chunks, so a huge header takes no extra memory.
-// NOLINTBEGIN(readability-identifier-naming): RapidJSON names the methods.
+// NOLINTBEGIN(readability-identifier-naming, bugprone-derived-*): RapidJSON names the methods.
 class ChunkedInput : public std::streambuf {
  public:
   explicit ChunkedInput(std::function<std::string()> read_chunk) : read_chunk_(std::move(read_chunk)) {}
@@ -69,7 +69,7 @@ class Parser : public JsonHandler<Parser> {
   bool Null() const { return (depth_ == kInTable && in_metadata()) || Default(); }
   // A tensor may have fields that we do not know.
   bool Default() const { return expect(depth_ >= kInEntry && !in_metadata() && !is_known_field()); }
-  // NOLINTEND(readability-identifier-naming)
+  // NOLINTEND(readability-identifier-naming, bugprone-derived-*)
 
  private:
   static constexpr int kInTable = 1;
