@@ -118,8 +118,8 @@ class Scope {
     const auto socket = lookup(current_env(), "RUN_SOCKET");
     if (!socket || !request.under_worker) return std::nullopt;
     protocol::ClientIdentity worker{*socket, place_.rank, place_.world_size};
-    // Connecting starts recovery.start_timeout. A user's program may have a loop of its own, so there it is
-    // fit that connects.
+    // Connecting says that the program will report its steps. A user's program may have a loop of its own, so
+    // there it is fit that connects.
     if (request.config.uses_recipe()) const protocol::Connection greeting(worker);
     return worker;
   }

@@ -93,6 +93,7 @@ class Trial:
             more += [f"launch.tasks={self.random.choice(['per-rank', 'per-node'])}"]
         if self.program == "client":
             more += [f"checkpoint.every={self.random.choice(['10', '300ms'])}"]
+            more += ["recovery.silence_timeout=40s"]  # for ranks that all freeze before one has connected
         if self.program == "files":
             more += [*OWN_FILES, "recovery.silence_timeout=8s"]
         self.folder = lab.submit(config, *settings, *more)

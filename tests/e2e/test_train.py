@@ -169,6 +169,14 @@ def test_a_killed_a_frozen_and_a_stopped_rank_leave_the_weights_as_they_would_be
     assert final_weights(folder) == final_weights(project.submit(*settings, steps))
 
 
+def test_start_timeout_ends_a_recipe_that_stalls_before_it_has_connected(project):
+    config = project.gpt('setup.rank = ["sleep 1000"]\n')
+    folder = project.submit(
+        config, "recovery.start_timeout=2s", "recovery.max_restarts=0", "--local", status=1
+    )
+    assert "no first step for 2s" in project.why(folder)["detail"]
+
+
 def test_a_resume_refuses_another_vocabulary(project):
     folder = project.submit(project.gpt(), "--local")
     project.write(sample_text(20_000).replace("k", "c"), "input.txt")
