@@ -54,11 +54,7 @@ void WorkerConnections::admit(Fd socket) {
 }
 
 void WorkerConnections::send(ConnectionId id, const protocol::Message& message) {
-  static const std::string kReply = protocol::encode(protocol::HeartbeatReply{});
-  const auto peer = peers_.find(id);
-  if (peer == peers_.end()) return;
-  const bool is_reply = std::holds_alternative<protocol::HeartbeatReply>(message);
-  is_reply ? peer->second.link->send_encoded(kReply) : peer->second.link->send(message);
+  if (const auto peer = peers_.find(id); peer != peers_.end()) peer->second.link->send(message);
 }
 
 void WorkerConnections::broadcast(const protocol::Message& message) {

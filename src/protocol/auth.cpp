@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <mutex>
 
 #include "base/error.hpp"
@@ -25,6 +26,29 @@ void create_key_file(const fs::path& path) {
   } catch (const std::exception& error) {
     throw UsageError("cannot create the key " + path.string() + ": " + error.what(), kUseVariable);
   }
+}
+
+std::string compute_mac(psa_key_type_t type, psa_algorithm_t algorithm, std::string_view key,
+                        std::string_view message) {
+  const auto bytes = [](std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); };
+  // Mbed TLS may be built without locks, and with room for only a few keys.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+
+  psa_key_attributes_t attributes = psa_key_attributes_init();
+  psa_set_key_type(&attributes, type);
+  psa_set_key_algorithm(&attributes, algorithm);
+  psa_set_key_usage_flags(&attributes, PSA_KEY_USAGE_SIGN_MESSAGE);
+  psa_key_id_t id = PSA_KEY_ID_NULL;
+  std::array<uint8_t, PSA_MAC_MAX_SIZE> mac{};
+  size_t length = 0;
+  psa_status_t status = psa_crypto_init();
+  if (status == PSA_SUCCESS) status = psa_import_key(&attributes, bytes(key), key.size(), &id);
+  if (status == PSA_SUCCESS)
+    status = psa_mac_compute(id, algorithm, bytes(message), message.size(), mac.data(), mac.size(), &length);
+  psa_destroy_key(id);
+  if (status != PSA_SUCCESS) throw Error(fmt::format("cannot sign a message: Mbed TLS says {}", status));
+  return {reinterpret_cast<const char*>(mac.data()), length};
 }
 
 }  // namespace
@@ -51,28 +75,12 @@ std::string load_key(const Env& env) {
   return key;
 }
 
-std::string hmac(std::string_view key, std::string_view message) {
-  constexpr psa_algorithm_t kAlgorithm = PSA_ALG_HMAC(PSA_ALG_SHA_256);
-  const auto bytes = [](std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); };
-  // Mbed TLS may be built without locks, and with room for only a few keys.
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  psa_key_attributes_t attributes = psa_key_attributes_init();
-  psa_set_key_type(&attributes, PSA_KEY_TYPE_HMAC);
-  psa_set_key_algorithm(&attributes, kAlgorithm);
-  psa_set_key_usage_flags(&attributes, PSA_KEY_USAGE_SIGN_MESSAGE);
-  psa_key_id_t id = PSA_KEY_ID_NULL;
-  std::string mac(PSA_HASH_LENGTH(PSA_ALG_SHA_256), '\0');
-  size_t length = 0;
-  psa_status_t status = psa_crypto_init();
-  if (status == PSA_SUCCESS) status = psa_import_key(&attributes, bytes(key), key.size(), &id);
-  if (status == PSA_SUCCESS) {
-    status = psa_mac_compute(id, kAlgorithm, bytes(message), message.size(),
-                             reinterpret_cast<uint8_t*>(mac.data()), mac.size(), &length);
-  }
-  psa_destroy_key(id);
-  if (status != PSA_SUCCESS) throw Error(fmt::format("cannot compute an HMAC: Mbed TLS says {}", status));
-  return to_hex(mac);
+std::string hmac_bytes(std::string_view key, std::string_view message) {
+  return compute_mac(PSA_KEY_TYPE_HMAC, PSA_ALG_HMAC(PSA_ALG_SHA_256), key, message);
+}
+
+std::string cmac(std::string_view key, std::string_view message) {
+  return compute_mac(PSA_KEY_TYPE_AES, PSA_ALG_CMAC, key, message);
 }
 
 bool equal_secrets(std::string_view a, std::string_view b) {

@@ -1,10 +1,13 @@
 #include "protocol/messages.hpp"
 
+#include <cstring>
 #include <tuple>
 
 #include "base/error.hpp"
 
-// A message is a JSON list: its place in Message, then its members.
+// A message is its index in Message, followed by its members in order. A number is its bytes in memory, since
+// x86-64 and aarch64 agree on those. A string or a list starts with its size, and an optional value with
+// whether it is there. A Fault is a string of JSON, as in the events.
 namespace run::protocol {
 namespace {
 
@@ -35,7 +38,6 @@ auto members(RankReport& m) {
 }
 auto members(Report& m) { return std::tie(m.ranks); }
 auto members(Stop& m) { return std::tie(m.signal); }
-auto members(Fault& m) { return std::tie(m); }
 auto members(Abort& m) { return std::tie(m.now); }
 auto members(Done& m) { return std::tie(m.stopped); }
 auto members(Ended& m) { return std::tie(m.status, m.can_restart); }
@@ -48,73 +50,89 @@ auto members(Empty& /*m*/) {
 }
 
 struct Writer {
-  template <typename Struct>
-  static Json all(Struct& whole) {
-    Json list = Json::array();
-    std::apply([&](auto&... member) { (list.push_back(one(member)), ...); }, members(whole));
-    return list;
+  std::string bytes;
+
+  template <typename T>
+  void put(T value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else {
+      std::apply([&](const auto&... member) { (put(member), ...); }, members(value));
+    }
   }
   template <typename T>
-  static Json one(T& value) {
-    return Json(value);
+  void put(const std::optional<T>& value) {
+    put(value.has_value());
+    if (value) put(*value);
   }
-  template <typename T>
-  static Json one(std::optional<T>& value) {
-    return or_null(value);
+  void put(const std::vector<RankReport>& items) {
+    put(static_cast<uint32_t>(items.size()));
+    for (const RankReport& item : items) put(item);
   }
-  template <typename T>
-  static Json one(std::vector<T>& items) {
-    Json list = Json::array();
-    for (T& item : items) list.push_back(all(item));
-    return list;
+  void put(const std::string& text) {
+    put(static_cast<uint32_t>(text.size()));
+    bytes += text;
   }
+  void put(const Fault& fault) { put(to_line(fault)); }
 };
 
 struct Reader {
-  template <typename Struct>
-  static Struct all(const Json& list) {
-    Struct whole;
-    [[maybe_unused]] size_t index = 0;
-    std::apply([&](auto&... member) { (one(list.at(index++), member), ...); }, members(whole));
-    return whole;
+  std::string_view bytes;
+
+  std::string_view take(size_t size) {
+    if (size > bytes.size()) throw Error("it sent a message that is cut short");
+    return std::exchange(bytes, bytes.substr(size)).substr(0, size);
   }
   template <typename T>
-  static void one(const Json& json, T& value) {
-    value = json.get<T>();
+  T next() {
+    T value{};
+    read(value);
+    return value;
   }
   template <typename T>
-  static void one(const Json& json, std::optional<T>& value) {
-    if (!json.is_null()) value = json.get<T>();
+  void read(T& value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    } else {
+      std::apply([&](auto&... member) { (read(member), ...); }, members(value));
+    }
   }
   template <typename T>
-  static void one(const Json& json, std::vector<T>& items) {
-    for (const Json& item : json) items.push_back(all<T>(item));
+  void read(std::optional<T>& value) {
+    if (next<bool>()) value = next<T>();
+  }
+  void read(std::vector<RankReport>& items) {
+    for (auto left = next<uint32_t>(); left > 0; --left) read(items.emplace_back());
+  }
+  void read(bool& value) { value = next<uint8_t>() != 0; }
+  void read(std::string& text) { text = take(next<uint32_t>()); }
+  void read(Fault& fault) { parse_json(next<std::string>()).get_to(fault); }
+
+  template <size_t kIndex = 0>
+  Message message(size_t index) {
+    if constexpr (kIndex == std::variant_size_v<Message>) {
+      throw Error("it sent a message of unknown type");
+    } else {
+      return index == kIndex ? next<std::variant_alternative_t<kIndex, Message>>()
+                             : message<kIndex + 1>(index);
+    }
   }
 };
-
-template <size_t kIndex = 0>
-Message read_message(size_t index, const Json& list) {
-  if constexpr (kIndex == std::variant_size_v<Message>) {
-    throw Error("it sent a message of unknown type");
-  } else {
-    if (index == kIndex) return Reader::all<std::variant_alternative_t<kIndex, Message>>(list);
-    return read_message<kIndex + 1>(index, list);
-  }
-}
 
 }  // namespace
 
 std::string encode(const Message& message) {
-  return to_line(Json::array({message.index(), std::visit([](auto m) { return Writer::all(m); }, message)}));
+  Writer writer;
+  writer.put(static_cast<uint8_t>(message.index()));
+  std::visit([&](const auto& one) { writer.put(one); }, message);
+  return std::move(writer.bytes);
 }
 
-Message decode(std::string_view text) {
-  try {
-    const Json json = parse_json(text);
-    return read_message(json.at(0), json.at(1));
-  } catch (const Json::exception&) {
-    throw Error("it sent a malformed message");
-  }
+Message decode(std::string_view bytes) try {
+  Reader reader{bytes};
+  return reader.message(reader.next<uint8_t>());
+} catch (const Json::exception&) {
+  throw Error("it sent a malformed fault");
 }
 
 }  // namespace run::protocol

@@ -177,7 +177,7 @@ using Message = std::variant<Arrive, Prepare, Ready, Start, Heartbeat, Heartbeat
 
 std::string encode(const Message& message);
 
-// Throws an Error for anything that encode does not make.
-Message decode(std::string_view text);
+// Throws an Error if the bytes do not begin with a whole message.
+Message decode(std::string_view bytes);
 
 }  // namespace run::protocol

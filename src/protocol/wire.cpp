@@ -10,7 +10,7 @@ namespace run::protocol {
 namespace {
 
 constexpr size_t kLengthBytes = 4;
-constexpr size_t kMacLength = 64;
+constexpr size_t kMacLength = 16;
 constexpr std::string_view kDenied = "denied";
 
 }  // namespace
@@ -66,7 +66,7 @@ void Wire::answer_greeting(const std::string& frame) {
   if (join({words.begin() + 3, words.end()}, " ") != credentials_.scope)
     throw Error("it belongs to another job or attempt");
   derive_session_key(words[2], nonce_);
-  put_frame(nonce_ + " " + sign(role_, 0, ""));
+  put_frame(nonce_ + " " + proof_of(role_));
   state_ = State::kProof;
 }
 
@@ -74,20 +74,20 @@ void Wire::check_proof(const std::string& frame) {
   const Strings words = split(frame, ' ');
   if (words.size() != (role_ == Role::kListener ? 2 : 1)) throw Error("it does not speak run's protocol");
   if (role_ == Role::kListener) derive_session_key(nonce_, words.front());
-  keys_differ_ = !equal_secrets(words.back(), sign(peer(), 0, ""));
-  if (role_ == Role::kListener) put_frame(keys_differ_ ? std::string(kDenied) : sign(role_, 0, ""));
+  keys_differ_ = !equal_secrets(words.back(), proof_of(peer()));
+  if (role_ == Role::kListener) put_frame(keys_differ_ ? std::string(kDenied) : proof_of(role_));
   if (keys_differ_) throw Error("it has another key");
   state_ = State::kOpen;
 }
 
 void Wire::derive_session_key(std::string_view listener_nonce, std::string_view dialer_nonce) {
-  session_key_.emplace(hmac(credentials_.key, fmt::format("run {} {} {} {}", kVersion, listener_nonce,
-                                                          dialer_nonce, credentials_.scope)));
+  session_key_.emplace(hmac_bytes(credentials_.key, fmt::format("run {} {} {} {}", kVersion, listener_nonce,
+                                                                dialer_nonce, credentials_.scope)));
 }
 
 std::string Wire::sign(Role sender, uint64_t number, std::string_view text) const {
   if (!session_key_) throw Error("it is not authenticated");
-  return hmac(*session_key_, fmt::format("{}{} {}", sender == Role::kListener ? 'L' : 'W', number, text));
+  return cmac(*session_key_, fmt::format("{}{} {}", sender == Role::kListener ? 'L' : 'W', number, text));
 }
 
 }  // namespace run::protocol

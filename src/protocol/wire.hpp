@@ -10,7 +10,7 @@
 
 namespace run::protocol {
 
-constexpr int kVersion = 6;
+constexpr int kVersion = 7;
 constexpr size_t kMaxGreetingBytes = 1024;  // the frame limit until the peer is authenticated
 constexpr size_t kMaxFrameBytes = size_t{1} << 20;
 
@@ -22,9 +22,9 @@ enum class Role : uint8_t { kListener, kDialer };
 //   dialer:    NONCE PROOF
 //   listener:  PROOF, or "denied"
 //
-// The proofs are HMACs under a session key, which is derived from the user's key, the scope and both nonces.
-// Every later frame carries an HMAC of its sender, number and text, so that none can be forged, replayed or
-// reflected.
+// The session key is an HMAC of the scope and both nonces under the user's key. The proofs are CMACs under
+// the session key. Every later frame carries a CMAC of its sender, number and message, so that none can be
+// forged, replayed or reflected.
 class Wire {
  public:
   Wire(Role role, Credentials credentials);
@@ -55,6 +55,7 @@ class Wire {
   void check_proof(const std::string& frame);
   void derive_session_key(std::string_view listener_nonce, std::string_view dialer_nonce);
   std::string sign(Role sender, uint64_t number, std::string_view text) const;
+  std::string proof_of(Role sender) const { return to_hex(sign(sender, 0, "")); }
   Role peer() const { return role_ == Role::kListener ? Role::kDialer : Role::kListener; }
 
   Role role_;

@@ -30,6 +30,12 @@ TEST(Hmac, MatchesRfc4231) {
             "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54");
 }
 
+TEST(Cmac, MatchesRfc4493) {
+  EXPECT_EQ(to_hex(cmac("\x2b\x7e\x15\x16\x28\xae\xd2\xa6\xab\xf7\x15\x88\x09\xcf\x4f\x3c",
+                        "\x6b\xc1\xbe\xe2\x2e\x40\x9f\x96\xe9\x3d\x7e\x11\x73\x93\x17\x2a")),
+            "070a16b46b4d4144f79bdd9dd04a287c");
+}
+
 TEST(Key, IsMadeOnceAndKeptPrivate) {
   const TempDir home;
   const Env env{{"HOME", home.path()}};
@@ -71,7 +77,23 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
     if (const auto message = pair.coordinator.next()) received.push_back(encode(*message));
   }
   EXPECT_EQ(received, expected);
-  EXPECT_THAT(received[6], HasSubstr("[true,1,2,3,true,true,4,5,null,false,false]"));
+}
+
+TEST(Messages, KeepEveryMemberAndEveryByte) {
+  const auto heartbeat =
+      std::get<Heartbeat>(decode(encode(Heartbeat{true, 1, INT64_MAX, {}, false, true, -4, 5})));
+  EXPECT_THAT(heartbeat, testing::FieldsAre(true, 1, INT64_MAX, std::nullopt, false, true, -4, 5,
+                                            std::nullopt, false, false));
+  const std::string path("/r\xff\0n", 5);
+  EXPECT_EQ(std::get<Latest>(decode(encode(Latest{3, path}))).path, path);
+}
+
+TEST(Messages, OneThatIsCutShortOrUnknownIsRefused) {
+  for (const Message& message : {Message(Report{{{1, "h", 2, 3}, {}}}), Message(Fault{"exit"})}) {
+    const std::string whole = encode(message);
+    for (size_t size = 0; size < whole.size(); ++size) EXPECT_THROW(decode(whole.substr(0, size)), Error);
+  }
+  EXPECT_THROW(decode("\x7f"), Error);
 }
 
 TEST(Wire, AnotherKeyIsTurnedAwayByBothEnds) {
@@ -129,7 +151,6 @@ TEST(Wire, GarbageNeverOpensIt) {
     Wire wire(as_lead ? Role::kListener : Role::kDialer, ours());
     wire.receive(std::string(3, '\0') + static_cast<char>(body.size()) + body);
     RC_ASSERT_THROWS_AS(wire.next(), Error);
-    RC_ASSERT_THROWS_AS(decode(body), Error);
   });
 }
 
