@@ -6,13 +6,16 @@ add_library(run_pch OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
 target_link_libraries(run_pch PUBLIC deps::fmt deps::json)
 target_precompile_headers(run_pch PRIVATE <algorithm> <chrono> <filesystem> <functional> <map> <optional>
                           <ranges> <set> <thread> <variant> <fmt/format.h> <nlohmann/json.hpp>)
-# Most of `run` waits for other processes, and -O1 compiles a third faster. See run_optimise for the rest.
-target_compile_options(run_pch PRIVATE $<$<CONFIG:Release>:-O1>)
+# Most of `run` waits for other processes, and -O1 compiles a third faster. See run_optimise for the rest. The
+# second option is part of -O2: it sets apart the code that handles exceptions, which then need not be paged in.
+set(RUN_LIGHT_OPTIMISATION
+    "$<$<CONFIG:Release>:-O1;$<$<CXX_COMPILER_ID:GNU>:-freorder-blocks-and-partition;-freorder-functions>>")
+target_compile_options(run_pch PRIVATE "${RUN_LIGHT_OPTIMISATION}")
 
 # Lets a target use that header.
 function(run_precompile target)
   target_precompile_headers(${target} REUSE_FROM run_pch)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(${target} PRIVATE "${RUN_LIGHT_OPTIMISATION}")
 endfunction()
 
 # Compiles files whose speed matters each by itself, with full optimisation.

@@ -60,7 +60,6 @@ AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::Atte
       attempt_(std::move(attempt)),
       answer_(std::move(answer)),
       log_(attempt_.folder, attempt_.number),
-      folder_watch_(attempt_.folder, attempt_.run_id),
       metrics_(attempt_, settings.writes_tensorboard),
       follower_(loop, log_thread_, settings.sources, attempt_.folder,
                 [this](const metrics::Update& update, std::optional<Duration> quiet) {
@@ -82,12 +81,17 @@ AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::Atte
 
 // The ranks write to the folder by its path, so they must end at once if that path now holds another run.
 void AttemptFiles::watch_folder() {
-  folder_thread_.call([this] { return folder_watch_.holds_run(); },
-                      [this](bool holds_run) {
-                        if (is_closing_) return;
-                        if (!holds_run) return answer_(Failed{store::folder_moved(attempt_.folder)});
-                        folder_timer_ = loop_.after(std::chrono::seconds(1), [this] { watch_folder(); });
-                      });
+  folder_thread_.call(
+      [this, end = end_of_watch_.get_future().share()] {
+        store::FolderWatch watch(attempt_.folder, attempt_.run_id);
+        while (watch.holds_run()) {
+          if (end.wait_for(std::chrono::seconds(1)) == std::future_status::ready) return true;
+        }
+        return false;
+      },
+      [this](bool holds_run) {
+        if (!holds_run && !is_closing_) answer_(Failed{store::folder_moved(attempt_.folder)});
+      });
 }
 
 void AttemptFiles::perform(const Note& note) {
@@ -214,7 +218,7 @@ void AttemptFiles::perform(const NoteFailure& failure) {
 
 void AttemptFiles::perform(const CloseAttempt& close) {
   is_closing_ = true;
-  folder_timer_.reset();
+  end_of_watch_.set_value();
   if (suspects_rewrite_ && rewrites_->saw_only_an_early_save()) perform(Record{store::event::rewrote_once()});
   // The last lines of metrics may still label a checkpoint, so they come first.
   follower_.close(/*finished=*/!close.was_aborted && !close.was_cut_short, [this, close] {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 
 #include "checkpoint/commit.hpp"
 #include "checkpoint/pattern.hpp"
@@ -52,7 +53,6 @@ class AttemptFiles {
   Answer answer_;
   store::CoordinatorLog log_;  // the log thread and the checkpoint thread both write to it
   std::atomic<bool> is_closing_ = false;
-  Loop::Handle folder_timer_;
   RewriteWatch* rewrites_ = nullptr;  // the event loop's pointer to `new_rewrites_`, once that is set
   bool suspects_rewrite_ = false;
   bool is_measuring_ = false;
@@ -60,8 +60,7 @@ class AttemptFiles {
   std::optional<bool> loss_is_finite_;  // the value that the committer was last given
   bool has_dropped_metrics_ = false;
 
-  store::FolderWatch folder_watch_;  // for the folder thread
-  metrics::Writer metrics_;          // for the log thread
+  metrics::Writer metrics_;  // for the log thread
   MetricsFollower follower_;
   checkpoint::Committer committer_;  // these three are for the checkpoint thread
   std::optional<uintmax_t> staged_bytes_;
@@ -71,6 +70,7 @@ class AttemptFiles {
   Background folder_thread_;
   Background log_thread_;
   Background checkpoint_thread_;
+  std::promise<void> end_of_watch_;  // destroying it also ends the work of the folder thread
 };
 
 }  // namespace run::coordinator
