@@ -16,7 +16,7 @@ std::optional<std::string> Watchdog::tick(Duration elapsed, const protocol::Hear
   };
   if (all.quiet_ms) {
     if (has_expired(limits_.hang, Duration(*all.quiet_ms))) return describe("no step", limits_.hang);
-  } else if (!all.step && (all.client || limits_.expects_steps)) {
+  } else if (!all.step && all.client) {
     if (has_expired(limits_.start, since_reset_)) return describe("no first step", limits_.start);
   } else if (all.step_process_died && has_expired(limits_.hang, silent_)) {
     return describe("the process that ran its training steps has died, and there was no output",

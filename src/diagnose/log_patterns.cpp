@@ -19,13 +19,10 @@ struct Pattern {
   Blame blame;
   std::string_view hint;
   Symptom symptom = Symptom::kKnownCause;
-  const char* cause = nullptr;  // if set, it replaces the fault's cause
 };
 
 // The first pattern that matches is used.
 constexpr auto kPatterns = std::to_array<Pattern>({
-    // run::train refuses to go on, or to save, once the loss or a weight is not finite.
-    {"training has diverged: ", kNone, "", Symptom::kNone, cause::kDiverged},
     {"cuda out of memory|hip out of memory|cuda error: out of memory|cublas_status_alloc_failed", kNone,
      "a GPU ran out of memory: use a smaller batch or model, or more GPUs"},
     {"uncorrectable ecc|uncorrectable nvlink|fallen off the bus|gpu is lost|cuda unknown error|"
@@ -165,7 +162,6 @@ Fault explain(Fault fault, std::string_view output) {
   const Pattern* pattern = looks_further ? pattern_in(fault.log_tail) : named;
   if (pattern == nullptr) return fault;
   if (fault.hint.empty()) fault.hint = pattern->hint;
-  if (pattern->cause != nullptr) fault.cause = pattern->cause;
   fault.blame = pattern->blame;
   if (pattern->symptom == Symptom::kKnownCause ? named != nullptr : is_by_process)
     fault.evidence.symptom = pattern->symptom;

@@ -15,7 +15,6 @@ struct HangLimits {
   std::optional<Duration> hang;
   std::optional<Duration> start;
   std::optional<Duration> silence;
-  bool expects_steps = false;  // if false, `start` applies only once a rank has connected to its worker
 };
 
 // The time-outs of the supervisor, the coordinator and the workers.
@@ -30,7 +29,7 @@ struct Timing {
                   config.duration("recovery.heartbeat_timeout"),
                   config.duration("recovery.stop_timeout"),
                   {config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
-                   config.limit("recovery.silence_timeout"), config.uses_recipe()}};
+                   config.limit("recovery.silence_timeout")}};
     // If steps are read from logs or event files, a wrong pattern would never find the first step. So a
     // missing first step counts as a hang only if there is also no output for start_timeout.
     if (!timing.limits.silence &&

@@ -89,7 +89,8 @@ void save_together(const ClientIdentity& identity, int64_t step,
     create_dir(staging);
     write(staging);
   } catch (const std::exception& error) {
-    connection.send({{"type", "failed"}, {"error", error.what()}});
+    const bool has_diverged = dynamic_cast<const Diverged*>(&error) != nullptr;
+    connection.send({{"type", "failed"}, {"error", error.what()}, {"diverged", has_diverged}});
     throw;
   }
   connection.send({{"type", "saved"}});

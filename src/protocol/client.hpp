@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 
+#include "base/error.hpp"
 #include "base/fd.hpp"
 #include "base/json.hpp"
 
@@ -17,16 +18,17 @@
 //   hello {version, rank, world, steps, saving}  ->  welcome {every, staging, run_id}
 //   step {step}, alive, log {line, finite}       <-  fence, decision {call, checkpoint, stop}
 //   latest                                       ->  latest {step, path}
-//   saving {step}, then saved {...}              ->  committed             or: failed {error, trace}
-//   busy {seconds}                                                         until the connection closes
-//   last_step {step}
-//   stopped, goodbye
+//   saving {step}, then saved {...}              ->  committed             or: failed {error, trace,
+//   diverged} busy {seconds}                                                         until the connection
+//   closes last_step {step} stopped, diverged, goodbye
 //
 // Every connection opens with hello. A connection that reports steps may set `says_goodbye` there. If it then
 // closes without sending goodbye, the worker assumes that its process has died.
 //
 // A rank that was told to stop sends stopped once its checkpoint is committed. It may then exit with any
 // status.
+//
+// A rank sends diverged before it fails because its loss or its weights are no longer finite.
 //
 // With last_step, rank 0 names the step at which training will end, so that progress and time left can be
 // shown. It may come on any connection, and again with another value.
@@ -43,6 +45,12 @@
 namespace run::protocol {
 
 constexpr int kClientVersion = 1;
+
+// The loss or the weights are no longer finite, so training cannot go on.
+class Diverged : public Error {
+ public:
+  using Error::Error;
+};
 
 struct ClientIdentity {
   std::string socket;

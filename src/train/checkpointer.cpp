@@ -145,7 +145,7 @@ void Checkpointer::save(const Position& position, const std::set<std::string>& l
                                       labels = session_.is_main() ? labels : std::set<std::string>()](
                                          const fs::path& staging) {
     if (const auto name = copy->find_broken_parameter()) {
-      throw Error(
+      throw protocol::Diverged(
           fmt::format("training has diverged: {} is not finite at step {}, so nothing is saved", *name, step),
           "resume with a lower optimizer.lr");
     }

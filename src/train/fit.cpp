@@ -120,7 +120,7 @@ void Fit::check_losses() {
   const auto problem = updates_.find_divergence();
   if (!problem) return;
   control_.finish_save();
-  throw Error("training has diverged: " + *problem, "resume with a lower optimizer.lr");
+  throw protocol::Diverged("training has diverged: " + *problem, "resume with a lower optimizer.lr");
 }
 
 void Fit::measure(Progress& progress, bool validate, bool epoch_ends) {

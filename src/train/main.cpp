@@ -88,6 +88,9 @@ class Scope {
     at::manual_seed(static_cast<uint64_t>(session.seed()));
     try {
       body(session);
+    } catch (const protocol::Diverged&) {
+      if (worker) protocol::Connection(*worker).send({{"type", "diverged"}});
+      throw;
     } catch (const train::Stopped&) {
       tear_down(store::Outcome::kInterrupted, "it got SIGINT");
       return worker ? 0 : kExitInterrupted;  // a worker knows that it asked for the stop
@@ -117,11 +120,7 @@ class Scope {
     train::print_stack_on_crash();
     const auto socket = lookup(current_env(), "RUN_SOCKET");
     if (!socket || !request.under_worker) return std::nullopt;
-    protocol::ClientIdentity worker{*socket, place_.rank, place_.world_size};
-    // Connecting says that the program will report its steps. A user's program may have a loop of its own, so
-    // there it is fit that connects.
-    if (request.config.uses_recipe()) const protocol::Connection greeting(worker);
-    return worker;
+    return protocol::ClientIdentity{*socket, place_.rank, place_.world_size};
   }
 
   // The rank and world size come from the group, and not from the environment.

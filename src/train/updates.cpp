@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "base/error.hpp"
+#include "protocol/client.hpp"
 #include "train/order.hpp"
 #include "train/session_impl.hpp"
 
@@ -111,7 +111,7 @@ bool Updates::unscale_and_clip(Position& now) {
     now.loss_scale.update(overflowed);
     if (overflowed) norm_.reset();
     if (overflowed && scale <= LossScale::kSmallest) {
-      throw Error(
+      throw protocol::Diverged(
           fmt::format("training has diverged: at step {} no loss scale gives a finite gradient", now.step),
           "resume with train.precision=bf16, or a lower optimizer.lr");
     }

@@ -99,6 +99,8 @@ void Clients::handle(Client& client, const Json& message) {
     client.owes_goodbye = false;
   } else if (type == "stopped") {
     has_stopped_ = told_to_stop_;
+  } else if (type == "diverged") {
+    has_diverged_ = true;
   } else if (type == "last_step" && client.rank == 0) {
     handlers_.to_coordinator(protocol::LastStep{message.at("step")});
   } else if (type == "hello") {
@@ -183,7 +185,7 @@ void Clients::on_saved(Client& client, int64_t step, const Json& message) {
 
 void Clients::on_failed_save(const Client& client, const Json& message) {
   handlers_.to_coordinator(
-      diagnose::explain({.cause = cause::kCheckpoint,
+      diagnose::explain({.cause = message.value("diverged", false) ? cause::kDiverged : cause::kCheckpoint,
                          .rank = client.rank,
                          .host = host_,
                          .detail = fmt::format("rank {} on {} could not save step {}: {}", client.rank, host_,
@@ -258,8 +260,9 @@ void Clients::answer(const protocol::Committed& committed) {
 }
 
 protocol::Heartbeat Clients::heartbeat() const {
-  protocol::Heartbeat heartbeat{
-      .client = has_client_, .first_step = first_step_, .step_process_died = !dead_step_ranks_.empty()};
+  protocol::Heartbeat heartbeat{.client = has_client_ || options_.is_recipe,
+                                .first_step = first_step_,
+                                .step_process_died = !dead_step_ranks_.empty()};
   for (const int64_t step : std::views::values(steps_))
     heartbeat.step = std::max(heartbeat.step.value_or(step), step);
   for (const Client& client : std::views::values(clients_)) {

@@ -17,7 +17,8 @@ class Clients {
  public:
   struct Options {
     store::AttemptRef attempt;
-    int64_t every = 0;  // steps between checkpoints
+    int64_t every = 0;       // steps between checkpoints
+    bool is_recipe = false;  // a recipe is known to use the client, even before it has connected
   };
   struct Handlers {
     std::function<void(const protocol::Message&)> to_coordinator;
@@ -47,6 +48,7 @@ class Clients {
   // Whether a rank has reported that its stop is complete. It can only have got there together with all
   // others.
   bool have_stopped() const { return has_stopped_; }
+  bool have_diverged() const { return has_diverged_; }
   std::optional<int64_t> step_of(int rank) const;
   void fill_in(protocol::RankReport& report) const;
 
@@ -97,6 +99,7 @@ class Clients {
   bool fenced_ = false;
   bool told_to_stop_ = false;
   bool has_stopped_ = false;
+  bool has_diverged_ = false;
   std::optional<protocol::Decision> decision_;
   std::optional<int64_t> first_step_;
   std::map<int, int64_t> steps_;   // by rank

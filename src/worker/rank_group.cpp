@@ -4,6 +4,7 @@
 
 #include "base/signals.hpp"
 #include "config/training.hpp"
+#include "diagnose/faults.hpp"
 #include "diagnose/log_patterns.hpp"
 #include "plan/setup.hpp"
 #include "worker/rendezvous.hpp"
@@ -63,8 +64,9 @@ void RankGroup::run_blocking(Background::Work work, Loop::Callback then) {
 // Starting
 
 void RankGroup::on(const protocol::Prepare& attempt) try {
-  clients_.open(
-      {{{attempt.run_dir}, attempt.run_id, attempt.attempt}, config::checkpoint_interval(job_.config).steps});
+  clients_.open({{{attempt.run_dir}, attempt.run_id, attempt.attempt},
+                 config::checkpoint_interval(job_.config).steps,
+                 job_.config.uses_recipe()});
   run_blocking([this, attempt] { check_node(attempt); },
                [this] {
                  if (!needs_set_up_ || !node_ || !node_->setup) return report_(protocol::Ready{});
@@ -132,6 +134,7 @@ void RankGroup::on_failure(Fault fault) {
   }
   clients_.drain();
   if (clients_.have_stopped()) return;
+  if (clients_.have_diverged() && !diagnose::is_secondary(fault)) fault.cause = cause::kDiverged;
   if (fault.rank) fault.step = clients_.step_of(*fault.rank);
   send_heartbeat(clients_.heartbeat());
   report_(fault);
