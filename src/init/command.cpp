@@ -31,9 +31,9 @@ std::vector<plan::Statement> take_shared_values(plan::Words& command, size_t lin
   return assignments;
 }
 
-void report_launcher(const Launcher& launcher, size_t line, UnconvertedLines& unconverted) {
+void report_launcher(const Launcher& launcher, size_t line, ScriptDraft& draft) {
   if (launcher.is_kept()) {
-    return unconverted.not_converted.add(
+    return draft.not_converted.add(
         {line, launcher.name},
         fmt::format(
             "it stays in run.command and starts the processes itself, since {}; to have run watch each "
@@ -41,21 +41,20 @@ void report_launcher(const Launcher& launcher, size_t line, UnconvertedLines& un
             launcher.kept_because));
   }
   const bool is_accelerate = launcher.name == "accelerate launch";
-  unconverted.not_needed.add(
+  draft.not_needed.add(
       {line, launcher.name},
       fmt::format("run starts the ranks, with torchrun's variables and a thread for each CPU{}",
                   is_accelerate ? "; accelerate's default config file is not read" : ""));
   const bool passes_local_rank = has({"deepspeed", "torch.distributed.launch"}, launcher.name) &&
                                  !launcher.options.find({"use-env", "no-local-rank"});
   if (passes_local_rank || launcher.is_mpi()) {
-    unconverted.not_converted.add({line, passes_local_rank ? "the argument --local_rank from " + launcher.name
-                                                           : launcher.name + "'s MPI variables"},
-                                  "the program must read RANK and LOCAL_RANK instead");
+    draft.not_converted.add({line, passes_local_rank ? "the argument --local_rank from " + launcher.name
+                                                     : launcher.name + "'s MPI variables"},
+                            "the program must read RANK and LOCAL_RANK instead");
   }
   if (const WrittenOption* restarts = launcher.options.find({"max-restarts"});
       restarts && restarts->value != "0")
-    unconverted.not_converted.add({line, restarts->text},
-                                  "run restarts only a resumable program; see [recovery]");
+    draft.not_converted.add({line, restarts->text}, "run restarts only a resumable program; see [recovery]");
 }
 
 // Reports a command that may start ranks in a way that the converter cannot analyze.
@@ -95,7 +94,7 @@ bool only_logs(const plan::Words& rest) {
 }  // namespace
 
 ConvertedCommand convert_command(const LaunchLine& launch, size_t line, const Strings& set_by_script,
-                                 Draft& draft, UnconvertedLines& unconverted) {
+                                 ScriptDraft& draft) {
   plan::Words words = launch.command;
   ConvertedCommand result;
   if (!launch.was_in_shell) result.shared_values = take_shared_values(words, line, set_by_script);
@@ -106,14 +105,14 @@ ConvertedCommand convert_command(const LaunchLine& launch, size_t line, const St
                           words.front().raw == "eval";
   draft.set("run.command", needs_bash ? Json(escape_placeholders(result.text)) : Json(arguments));
 
-  if (launch.launcher) report_launcher(*launch.launcher, line, unconverted);
-  report_hidden_launchers(launch, line, unconverted.not_converted);
+  if (launch.launcher) report_launcher(*launch.launcher, line, draft);
+  report_hidden_launchers(launch, line, draft.not_converted);
   if (launch.rest.empty()) return result;
   const plan::Statement rest{line, plan::shell_text(launch.rest)};
   if (only_logs(launch.rest)) {
-    unconverted.not_needed.add(rest, "the run folder has the output, and how the program ended");
+    draft.not_needed.add(rest, "the run folder has the output, and how the program ended");
   } else {
-    unconverted.not_converted.add(rest, "it is left out; add it to run.command if each rank should do it");
+    draft.not_converted.add(rest, "it is left out; add it to run.command if each rank should do it");
   }
   return result;
 }

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "init/draft.hpp"
 #include "init/launch_line.hpp"
-#include "init/unconverted_lines.hpp"
+#include "init/script_draft.hpp"
 
 namespace run::init {
 
@@ -16,7 +15,7 @@ struct ConvertedCommand {
 // Writes run.command, and reports what happened to the launcher and to the rest of the line. `set_by_script`
 // lists the variables that earlier lines may have set.
 ConvertedCommand convert_command(const LaunchLine& launch, size_t line, const Strings& set_by_script,
-                                 Draft& draft, UnconvertedLines& unconverted);
+                                 ScriptDraft& draft);
 
 // Whether the text seems to search for a checkpoint, which each restart has to do again.
 bool looks_for_checkpoint(const std::string& text);

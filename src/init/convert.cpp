@@ -19,18 +19,18 @@ class Converter {
     draft_.remark("", fmt::format("From {}. Check this with `run doctor`, and start it with `run submit`.",
                                   file.filename().string()));
     check_interpreter(split(text, '\n').front());
-    directives_ = convert_directives(text, draft_, unconverted_);
+    directives_ = convert_directives(text, draft_);
     const std::vector<plan::Statement> statements = plan::shell_statements(
         directives_.is_array ? replace_all(text, "SLURM_ARRAY_TASK_ID", kTaskVariable) : text, file);
     const Variables from_slurm(directives_.allocation.variables());
-    auto divided = divide_at_training(statements, from_slurm, unconverted_.not_converted);
+    auto divided = divide_at_training(statements, from_slurm, draft_.not_converted);
     if (!divided) {
       throw UsageError(file.string() + " has no line that starts a program with srun, torchrun or python",
                        "put srun before the line that trains, or start from `run init`");
     }
     script_ = std::move(*divided);
     for (auto* part : {&script_.before, &script_.after})
-      requeues_itself_ |= take_requeue_lines(*part, file.filename(), unconverted_);
+      requeues_itself_ |= take_requeue_lines(*part, file.filename(), draft_);
     for (const plan::Statement& statement : script_.before)
       std::ranges::move(variables_set(statement.text), std::back_inserter(set_by_script_));
   }
@@ -40,9 +40,8 @@ class Converter {
     const size_t line = script_.training.line;
     const bool chooses_gpus = has(set_by_script_, "CUDA_VISIBLE_DEVICES") ||
                               contains(script_.training.text, "CUDA_VISIBLE_DEVICES");
-    const ConvertedResources resources =
-        convert_resources(directives_, launch, line, chooses_gpus, draft_, unconverted_);
-    const ConvertedCommand command = convert_command(launch, line, set_by_script_, draft_, unconverted_);
+    const ConvertedResources resources = convert_resources(directives_, launch, line, chooses_gpus, draft_);
+    const ConvertedCommand command = convert_command(launch, line, set_by_script_, draft_);
     std::vector<plan::Statement> kept = write_set_up(command, cwd);
     kept.push_back({line, command.text});
     for (const plan::Statement& statement : kept) check_inputs(statement, resources.allocation);
@@ -50,9 +49,9 @@ class Converter {
     for (const plan::Statement& statement : script_.after) leave_out(statement);
 
     Conversion result{.before = resources.before, .after = resources.after};
-    result.question = convert_recovery(directives_, launch, requeues_itself_, draft_, unconverted_);
-    result.not_converted = unconverted_.not_converted.list();
-    result.not_needed = unconverted_.not_needed.list();
+    result.question = convert_recovery(directives_, launch, requeues_itself_, draft_);
+    result.not_converted = draft_.not_converted.list();
+    result.not_needed = draft_.not_needed.list();
     if (!result.not_converted.empty())
       draft_.remark("", "Not converted:\n  " + join(result.not_converted, "\n  "));
     result.config = draft_.toml();
@@ -68,10 +67,9 @@ class Converter {
           words, [&](const plan::Word& word) { return has(names, plan::program_name(word.text)); });
     };
     if (!has_word({"bash", "sh"})) {
-      unconverted_.not_converted.add({1, first_line},
-                                     "the script was read as bash, which now runs its lines");
+      draft_.not_converted.add({1, first_line}, "the script was read as bash, which now runs its lines");
     } else if (has_word({"-l", "--login", "-el", "-le"})) {
-      unconverted_.not_converted.add(
+      draft_.not_converted.add(
           {1, first_line}, "setup.job is not a login shell; source your profile there if the job needs it");
     }
   }
@@ -90,7 +88,7 @@ class Converter {
                  "else each process of " + launch.launcher->name + " would take all CPUs");
     SetUpNeeds needs{command.text, script_.training.text, {"OMP_NUM_THREADS"}, cwd};
     if (!launch.srun) needs.overwritten.emplace_back("CUDA_VISIBLE_DEVICES");
-    return convert_set_up(statements, needs, draft_, unconverted_);
+    return convert_set_up(statements, needs, draft_);
   }
 
   // Reports a kept statement if it reads an argument or a Slurm variable that is missing or different in a
@@ -98,11 +96,11 @@ class Converter {
   void check_inputs(const plan::Statement& statement, const Allocation& allocation) {
     if (!plan::function_in(statement.text) &&
         (uses_arguments(statement.text) || plan::calls(statement.text, {"getopts", "shift"}))) {
-      unconverted_.not_converted.add(
-          statement, "a run has no script arguments: put them in [params], and use {params.NAME}");
+      draft_.not_converted.add(statement,
+                               "a run has no script arguments: put them in [params], and use {params.NAME}");
     }
     if (plan::calls(statement.text, {"srun"}) && allocation.tasks() != directives_.allocation.tasks()) {
-      unconverted_.not_converted.add(
+      draft_.not_converted.add(
           statement, fmt::format("srun now starts {} by default, and not {}",
                                  count_of(allocation.tasks(), "task"), directives_.allocation.tasks()));
     }
@@ -111,12 +109,11 @@ class Converter {
     for (const std::string& name : variables_read(statement.text)) {
       const bool task_count_was_implied = before[name].empty() && name != "SLURM_CPUS_PER_TASK";
       if (name.starts_with("SLURM_ARRAY_")) {
-        unconverted_.not_converted.add(statement,
-                                       fmt::format("${} is not the same in a run; see [sweep]", name));
+        draft_.not_converted.add(statement, fmt::format("${} is not the same in a run; see [sweep]", name));
       } else if (before[name] != after[name] && !task_count_was_implied) {
         const auto shown = [](const std::string& value) { return value.empty() ? "not set" : value; };
-        unconverted_.not_converted.add(statement, fmt::format("${} was {}, and is now {}", name,
-                                                              shown(before[name]), shown(after[name])));
+        draft_.not_converted.add(statement, fmt::format("${} was {}, and is now {}", name,
+                                                        shown(before[name]), shown(after[name])));
       }
     }
   }
@@ -131,9 +128,9 @@ class Converter {
                                              "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE"},
                                             name);
         if (sets_rank_count) {
-          unconverted_.not_converted.add(statement, "[resources] decides the number of ranks; check it");
+          draft_.not_converted.add(statement, "[resources] decides the number of ranks; check it");
         } else if (name == "WORLD_SIZE" && !script_.launch.launcher && world_size != std::to_string(ranks)) {
-          unconverted_.not_converted.add(
+          draft_.not_converted.add(
               statement, fmt::format("run sets it to {}, the number of ranks that it starts", ranks));
         }
       }
@@ -146,15 +143,14 @@ class Converter {
     const bool only_reports = has({"wait", "exit", "echo", "date"}, words[0].text) &&
                               std::ranges::none_of(words, &plan::Word::is_operator);
     if (only_reports || (assignment && has({"$!", "$?"}, assignment->value))) {
-      unconverted_.not_needed.add(statement, "run watches the program, and records its end");
+      draft_.not_needed.add(statement, "run watches the program, and records its end");
     } else {
-      unconverted_.not_converted.add(
-          statement, "it follows the training: use notify.command, or a second run with --after");
+      draft_.not_converted.add(statement,
+                               "it follows the training: use notify.command, or a second run with --after");
     }
   }
 
-  Draft draft_;
-  UnconvertedLines unconverted_;
+  ScriptDraft draft_;
   Directives directives_;
   DividedScript script_;
   Strings set_by_script_;  // the variables that are set before the training command

@@ -63,7 +63,7 @@ plan::Words directive_words(std::string_view text) {
 
 class DirectiveReader {
  public:
-  DirectiveReader(Draft& draft, UnconvertedLines& unconverted) : draft_(draft), unconverted_(unconverted) {}
+  explicit DirectiveReader(ScriptDraft& draft) : draft_(draft) {}
 
   Directives read(const std::string& script) {
     std::string ignored_because;
@@ -85,8 +85,8 @@ class DirectiveReader {
       }
     }
     if (host_list_ && !directives_.allocation.given("nodes"))
-      unconverted_.not_converted.add(*host_list_,
-                                     "without --nodes, it set the number of nodes; check resources.nodes");
+      draft_.not_converted.add(*host_list_,
+                               "without --nodes, it set the number of nodes; check resources.nodes");
     return directives_;
   }
 
@@ -94,7 +94,7 @@ class DirectiveReader {
   static constexpr std::string_view kPrefix = "#SBATCH";
 
   void report(const std::string& text, const std::string& reason) {
-    unconverted_.not_converted.add({line_, text}, reason);
+    draft_.not_converted.add({line_, text}, reason);
   }
 
   void read_line(const std::string& text) {
@@ -161,7 +161,7 @@ class DirectiveReader {
     } else if (name == "requeue") {
       directives_.requeue_line = line_;
     } else if (has({"output", "error", "open-mode"}, name)) {
-      unconverted_.not_needed.add({line_, option.text}, "logs go to the run folder");
+      draft_.not_needed.add({line_, option.text}, "logs go to the run folder");
     } else if (has({"array", "wrap", "wait", "quiet", "test-only", "input"}, name)) {
       report(option.text, "run cannot work with it");
     } else {
@@ -170,8 +170,7 @@ class DirectiveReader {
     }
   }
 
-  Draft& draft_;
-  UnconvertedLines& unconverted_;
+  ScriptDraft& draft_;
   Directives directives_;
   std::optional<plan::Statement> host_list_;  // a --nodelist that may name several hosts
   size_t line_ = 0;
@@ -179,12 +178,11 @@ class DirectiveReader {
 
 }  // namespace
 
-Directives convert_directives(const std::string& script, Draft& draft, UnconvertedLines& unconverted) {
-  return DirectiveReader(draft, unconverted).read(script);
+Directives convert_directives(const std::string& script, ScriptDraft& draft) {
+  return DirectiveReader(draft).read(script);
 }
 
-Allocation convert_srun_options(const OptionList& srun, size_t line, Draft& draft,
-                                UnconvertedLines& unconverted) {
+Allocation convert_srun_options(const OptionList& srun, size_t line, ScriptDraft& draft) {
   Allocation step;
   for (const WrittenOption& option : srun.options) {
     const plan::Statement part{line, "srun " + option.text};
@@ -192,25 +190,25 @@ Allocation convert_srun_options(const OptionList& srun, size_t line, Draft& draf
     const bool is_count = step.take(option.name, value);
     if (has({"output", "error", "open-mode", "label", "kill-on-bad-exit", "wait", "jobid"}, option.name) ||
         (option.name == "export" && upper(value) == "ALL")) {
-      unconverted.not_needed.add(part, "run handles logs, variables and failed tasks");
+      draft.not_needed.add(part, "run handles logs, variables and failed tasks");
     } else if (option.has_unknown_value) {
-      unconverted.not_converted.add(
-          part, fmt::format("its value is known only in the job; write it out in {}",
-                            decides_size(option.name) ? "[resources]" : "slurm.srun_args"));
+      draft.not_converted.add(part,
+                              fmt::format("its value is known only in the job; write it out in {}",
+                                          decides_size(option.name) ? "[resources]" : "slurm.srun_args"));
     } else if (decides_size(option.name)) {
-      if (!is_count) unconverted.not_converted.add(part, "a run has one fixed size; see [resources]");
+      if (!is_count) draft.not_converted.add(part, "a run has one fixed size; see [resources]");
     } else if (option.name == "chdir") {
-      unconverted.not_converted.add(part, "put a cd into setup.rank");
+      draft.not_converted.add(part, "put a cd into setup.rank");
     } else if (has({"multi-prog", "pty", "input", "het-group", "relative", "nodelist", "exclude"},
                    option.name) ||
                (option.name == "export" && !value.starts_with("ALL,"))) {
-      unconverted.not_converted.add(part, "run cannot work with it");
+      draft.not_converted.add(part, "run cannot work with it");
     } else {
       draft.append("slurm.srun_args", as_list_item(option));
     }
   }
   if (srun.unclear_word) {
-    unconverted.not_converted.add(
+    draft.not_converted.add(
         {line, "srun " + *srun.unclear_word},
         "init cannot tell where srun's options end; move those that run.command still has to "
         "slurm.srun_args or [resources]");

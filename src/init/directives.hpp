@@ -1,8 +1,7 @@
 #pragma once
 
 #include "init/allocation.hpp"
-#include "init/draft.hpp"
-#include "init/unconverted_lines.hpp"
+#include "init/script_draft.hpp"
 
 namespace run::init {
 
@@ -20,10 +19,9 @@ struct Directives {
 };
 
 // Writes the #SBATCH options to the draft, except for those that it returns in Directives.
-Directives convert_directives(const std::string& script, Draft& draft, UnconvertedLines& unconverted);
+Directives convert_directives(const std::string& script, ScriptDraft& draft);
 
 // Returns the srun options that count nodes, tasks, CPUs or GPUs, and writes the other options to the draft.
-Allocation convert_srun_options(const OptionList& srun, size_t line, Draft& draft,
-                                UnconvertedLines& unconverted);
+Allocation convert_srun_options(const OptionList& srun, size_t line, ScriptDraft& draft);
 
 }  // namespace run::init

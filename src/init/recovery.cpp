@@ -38,8 +38,7 @@ std::string code_of(const plan::Statement& statement, const std::vector<plan::St
 
 // --signal has the form [R:][B:]SIGNAL[@SECONDS]. With B, the signal went to the script and not to the
 // program.
-void convert_signal(const plan::Statement& request, bool restarts, Draft& draft,
-                    UnconvertedLines& unconverted) {
+void convert_signal(const plan::Statement& request, bool restarts, ScriptDraft& draft) {
   static const std::map<int, const char*> kStopSignals{{SIGTERM, "TERM"}, {SIGINT, "INT"},
                                                        {SIGHUP, "HUP"},   {SIGQUIT, "QUIT"},
                                                        {SIGUSR1, "USR1"}, {SIGUSR2, "USR2"}};
@@ -51,15 +50,13 @@ void convert_signal(const plan::Statement& request, bool restarts, Draft& draft,
   });
   const int64_t seconds = parts.size() > 1 ? parse_count(parts.back()).value_or(0) : 60;
   if (signal == kStopSignals.end() || seconds < 1 || seconds > UINT16_MAX)
-    return unconverted.not_converted.add(directive, "see recovery.stop_signal and recovery.stop_margin");
+    return draft.not_converted.add(directive, "see recovery.stop_signal and recovery.stop_margin");
   draft.set("recovery.stop_margin", format_duration(std::chrono::seconds(seconds)));
   if (flags.size() > 1 && contains(flags.front(), "B"))
-    return unconverted.not_needed.add(directive,
-                                      "run itself stops a resumable program before the time limit");
+    return draft.not_needed.add(directive, "run itself stops a resumable program before the time limit");
   draft.set("recovery.stop_signal", signal->second);
   if (!restarts)
-    unconverted.not_converted.add(directive,
-                                  "run sends it only to a program that is resumable; see [recovery]");
+    draft.not_converted.add(directive, "run sends it only to a program that is resumable; see [recovery]");
 }
 
 void suggest_resuming(const LaunchLine& launch, Draft& draft) {
@@ -83,7 +80,7 @@ void suggest_resuming(const LaunchLine& launch, Draft& draft) {
 }  // namespace
 
 bool take_requeue_lines(std::vector<plan::Statement>& statements, const std::string& file_name,
-                        UnconvertedLines& unconverted) {
+                        ScriptDraft& draft) {
   bool requeues_itself = false;
   std::vector<plan::Statement> others;
   for (const plan::Statement& statement : statements) {
@@ -91,15 +88,13 @@ bool take_requeue_lines(std::vector<plan::Statement>& statements, const std::str
     const bool repeats = repeats_job(code, file_name);
     requeues_itself |= repeats;
     if (repeats && only_requeues(code)) {
-      unconverted.not_needed.add(statement, "run stops and requeues a resumable program");
+      draft.not_needed.add(statement, "run stops and requeues a resumable program");
     } else if (repeats) {
-      unconverted.not_converted.add(statement,
-                                    "run requeues the job itself, but does not do the rest of this");
+      draft.not_converted.add(statement, "run requeues the job itself, but does not do the rest of this");
     } else if (plan::calls(statement.text, {"trap"})) {
-      unconverted.not_converted.add(statement,
-                                    "a trap does not run; see recovery.stop_signal and notify.command");
+      draft.not_converted.add(statement, "a trap does not run; see recovery.stop_signal and notify.command");
     } else if (plan::calls(statement.text, {"sbatch"}) || contains(statement.text, "$(sbatch ")) {
-      unconverted.not_converted.add(statement, "it submits another job; use a second run with --after");
+      draft.not_converted.add(statement, "it submits another job; use a second run with --after");
     } else {
       others.push_back(statement);
     }
@@ -109,7 +104,7 @@ bool take_requeue_lines(std::vector<plan::Statement>& statements, const std::str
 }
 
 std::string convert_recovery(const Directives& directives, const LaunchLine& launch, bool requeues_itself,
-                             Draft& draft, UnconvertedLines& unconverted) {
+                             ScriptDraft& draft) {
   if (requeues_itself) {
     draft.set("recovery.restart", true,
               "the script requeued itself, so the program finds its own checkpoints");
@@ -117,7 +112,7 @@ std::string convert_recovery(const Directives& directives, const LaunchLine& lau
   } else {
     suggest_resuming(launch, draft);
   }
-  if (directives.signal) convert_signal(*directives.signal, requeues_itself, draft, unconverted);
+  if (directives.signal) convert_signal(*directives.signal, requeues_itself, draft);
   if (requeues_itself || !directives.requeue_line) return "";
   draft.suggest("recovery.restart", true,
                 "the script has --requeue: does the program find its own checkpoints?");

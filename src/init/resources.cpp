@@ -12,7 +12,7 @@ std::string as_text(Count count, const char* otherwise = "unknown") {
 class ResourceConverter {
  public:
   ResourceConverter(const Directives& directives, const LaunchLine& launch, size_t line, bool chooses_gpus,
-                    Draft& draft, UnconvertedLines& unconverted)
+                    ScriptDraft& draft)
       : job_(directives.allocation),
         is_exclusive_(directives.is_exclusive),
         launch_(launch),
@@ -20,8 +20,7 @@ class ResourceConverter {
         line_(line),
         chooses_gpus_(chooses_gpus),
         draft_(draft),
-        unconverted_(unconverted),
-        step_(launch.srun ? convert_srun_options(*launch.srun, line, draft, unconverted) : Allocation()),
+        step_(launch.srun ? convert_srun_options(*launch.srun, line, draft) : Allocation()),
         nodes_(step_.given("nodes").value_or(job_.nodes())),
         gpus_per_node_(divide_up(job_.gpus(), job_.nodes())) {}
 
@@ -47,7 +46,7 @@ class ResourceConverter {
   bool starts_on_each_node() const { return launch_.srun || (replaced_ && replaced_->is_mpi()); }
 
   void report(const std::string& what, const std::string& reason) {
-    unconverted_.not_converted.add({line_, what}, reason);
+    draft_.not_converted.add({line_, what}, reason);
   }
 
   // The number of times that the script started the command.
@@ -207,8 +206,7 @@ class ResourceConverter {
   const Launcher* replaced_;  // the launcher that was removed from the command, or null
   size_t line_;
   bool chooses_gpus_;
-  Draft& draft_;
-  UnconvertedLines& unconverted_;
+  ScriptDraft& draft_;
   Allocation step_;
   int64_t nodes_;
   int64_t gpus_per_node_;
@@ -220,8 +218,8 @@ class ResourceConverter {
 }  // namespace
 
 ConvertedResources convert_resources(const Directives& directives, const LaunchLine& launch, size_t line,
-                                     bool chooses_gpus, Draft& draft, UnconvertedLines& unconverted) {
-  return ResourceConverter(directives, launch, line, chooses_gpus, draft, unconverted).convert();
+                                     bool chooses_gpus, ScriptDraft& draft) {
+  return ResourceConverter(directives, launch, line, chooses_gpus, draft).convert();
 }
 
 }  // namespace run::init

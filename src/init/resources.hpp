@@ -23,6 +23,6 @@ struct ConvertedResources {
 // Writes the numbers of nodes, ranks, CPUs and GPUs to the draft. A number that is unknown, or differs from
 // the script's, is listed as not converted. `chooses_gpus` says that the script sets CUDA_VISIBLE_DEVICES.
 ConvertedResources convert_resources(const Directives& directives, const LaunchLine& launch, size_t line,
-                                     bool chooses_gpus, Draft& draft, UnconvertedLines& unconverted);
+                                     bool chooses_gpus, ScriptDraft& draft);
 
 }  // namespace run::init

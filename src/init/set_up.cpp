@@ -39,12 +39,10 @@ bool have_common_item(const Strings& some, const Strings& others) {
 // Goes through the statements from last to first, so that it knows which variables later lines use.
 class SetUpConverter {
  public:
-  SetUpConverter(const std::vector<plan::Statement>& statements, const SetUpNeeds& needs, Draft& draft,
-                 UnconvertedLines& unconverted)
+  SetUpConverter(const std::vector<plan::Statement>& statements, const SetUpNeeds& needs, ScriptDraft& draft)
       : statements_(statements),
         needs_(needs),
         draft_(draft),
-        unconverted_(unconverted),
         rank_code_(needs.command),
         removed_code_(needs.launch_line) {}
 
@@ -77,7 +75,7 @@ class SetUpConverter {
 
   void drop(const plan::Statement& statement, const std::string& reason) {
     removed_code_ += "\n" + statement.text;
-    unconverted_.not_needed.add(statement, reason);
+    draft_.not_needed.add(statement, reason);
   }
 
   void add(const plan::Statement& statement) {
@@ -85,9 +83,9 @@ class SetUpConverter {
     const plan::Words words = plan::shell_words(text);
     const bool is_simple = std::ranges::none_of(words, &plan::Word::is_operator);
     if (only_sets_strictness(words))
-      return unconverted_.not_needed.add(statement, "a line of set-up that fails ends the run");
+      return draft_.not_needed.add(statement, "a line of set-up that fails ends the run");
     if (words[0].text == "echo" && is_simple && contains(text, "$") && variables_set(text).empty())
-      return unconverted_.not_needed.add(statement, "it only prints");
+      return draft_.not_needed.add(statement, "it only prints");
     if (words[0].text == "cd" && words.size() > 1 &&
         (is_simple || (words.size() > 2 && words[2].text == "||")))
       return add_cd(statement, words[1]);
@@ -154,7 +152,7 @@ class SetUpConverter {
   void add_rank_variable(const plan::Statement& statement, const Assignment& assignment) {
     const plan::Pieces value = plan::pieces_of(assignment.value);
     if (assignment.name == "MASTER_ADDR" && value.size() > 1 && !value.back().is_expansion) {
-      unconverted_.not_converted.add(
+      draft_.not_converted.add(
           statement, fmt::format(R"(to use that network, set launch.master_addr = "{{first_host}}{}")",
                                  value.back().text));
     } else if (!job_mentions(assignment.name)) {
@@ -177,9 +175,9 @@ class SetUpConverter {
     const std::string relative = target.lexically_relative(cwd);
     const bool is_inside = is_certain && is_within(target, cwd) && (is_first || !text.starts_with('/'));
     if (is_inside && is_first && (relative == "." || relative == "./"))
-      return unconverted_.not_needed.add(statement, "the program starts in the folder that you submit from");
+      return draft_.not_needed.add(statement, "the program starts in the folder that you submit from");
     if (!is_inside) {
-      unconverted_.not_converted.add(
+      draft_.not_converted.add(
           statement,
           "it is kept, but may leave the snapshot of your code; remove it, and submit from that folder");
     }
@@ -223,8 +221,7 @@ class SetUpConverter {
 
   const std::vector<plan::Statement>& statements_;
   const SetUpNeeds& needs_;
-  Draft& draft_;
-  UnconvertedLines& unconverted_;
+  ScriptDraft& draft_;
   std::string rank_code_;     // all the bash that runs in a rank
   std::string removed_code_;  // the bash that the config no longer has
   std::deque<std::string> job_;
@@ -235,9 +232,8 @@ class SetUpConverter {
 }  // namespace
 
 std::vector<plan::Statement> convert_set_up(const std::vector<plan::Statement>& statements,
-                                            const SetUpNeeds& needs, Draft& draft,
-                                            UnconvertedLines& unconverted) {
-  return SetUpConverter(statements, needs, draft, unconverted).convert();
+                                            const SetUpNeeds& needs, ScriptDraft& draft) {
+  return SetUpConverter(statements, needs, draft).convert();
 }
 
 }  // namespace run::init

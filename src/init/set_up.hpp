@@ -2,8 +2,7 @@
 
 #include <filesystem>
 
-#include "init/draft.hpp"
-#include "init/unconverted_lines.hpp"
+#include "init/script_draft.hpp"
 
 namespace run::init {
 
@@ -20,7 +19,6 @@ struct SetUpNeeds {
 // Converts the statements before the training command to [setup] and [env]. A statement is kept unchanged,
 // unless it certainly has no effect on the program. Returns the statements that were kept.
 std::vector<plan::Statement> convert_set_up(const std::vector<plan::Statement>& statements,
-                                            const SetUpNeeds& needs, Draft& draft,
-                                            UnconvertedLines& unconverted);
+                                            const SetUpNeeds& needs, ScriptDraft& draft);
 
 }  // namespace run::init

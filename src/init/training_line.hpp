@@ -1,7 +1,7 @@
 #pragma once
 
 #include "init/launch_line.hpp"
-#include "init/unconverted_lines.hpp"
+#include "init/script_draft.hpp"
 
 namespace run::init {
 

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "init/draft.hpp"
 #include "plan/shell.hpp"
 
 namespace run::init {
@@ -29,8 +30,9 @@ class LineNotes {
   std::multimap<size_t, std::string> notes_;
 };
 
-// The parts of a script that the converted config leaves out or does differently.
-struct UnconvertedLines {
+// The config that a script is converted to, and the parts of the script that it leaves out or does
+// differently.
+struct ScriptDraft : Draft {
   LineNotes not_converted;  // the user has to look at these
   LineNotes not_needed;     // run does these itself
 };
