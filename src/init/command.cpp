@@ -16,9 +16,8 @@ bool differs_between_ranks(const std::string& expansion, const Strings& set_by_s
          });
 }
 
-std::vector<plan::Statement> take_shared_values(plan::Words& command, size_t line,
-                                                const Strings& set_by_script) {
-  std::vector<plan::Statement> assignments;
+plan::Statements take_shared_values(plan::Words& command, size_t line, const Strings& set_by_script) {
+  plan::Statements assignments;
   for (plan::Word& word : command) {
     const plan::Pieces pieces = plan::pieces_of(word.raw);
     for (const plan::Piece& piece : pieces | std::views::reverse) {

@@ -9,7 +9,7 @@ struct ConvertedCommand {
   std::string text;
   // The job script expanded its command once, but under run each rank expands it. Values that would then
   // differ between ranks, such as $(date) or $RANDOM, are computed once by these assignments in setup.job.
-  std::vector<plan::Statement> shared_values;
+  plan::Statements shared_values;
 };
 
 // Writes run.command, and reports what happened to the launcher and to the rest of the line. `set_by_script`

@@ -20,7 +20,7 @@ class Converter {
                                   file.filename().string()));
     check_interpreter(split(text, '\n').front());
     directives_ = convert_directives(text, draft_);
-    const std::vector<plan::Statement> statements = plan::shell_statements(
+    const plan::Statements statements = plan::shell_statements(
         directives_.is_array ? replace_all(text, "SLURM_ARRAY_TASK_ID", kTaskVariable) : text, file);
     const Variables from_slurm(directives_.allocation.variables());
     auto divided = divide_at_training(statements, from_slurm, draft_.not_converted);
@@ -42,7 +42,7 @@ class Converter {
                               contains(script_.training.text, "CUDA_VISIBLE_DEVICES");
     const ConvertedResources resources = convert_resources(directives_, launch, line, chooses_gpus, draft_);
     const ConvertedCommand command = convert_command(launch, line, set_by_script_, draft_);
-    std::vector<plan::Statement> kept = write_set_up(command, cwd);
+    plan::Statements kept = write_set_up(command, cwd);
     kept.push_back({line, command.text});
     for (const plan::Statement& statement : kept) check_inputs(statement, resources.allocation);
     check_launch_variables(resources.ranks);
@@ -74,10 +74,9 @@ class Converter {
     }
   }
 
-  std::vector<plan::Statement> write_set_up(const ConvertedCommand& command,
-                                            const std::filesystem::path& cwd) {
+  plan::Statements write_set_up(const ConvertedCommand& command, const std::filesystem::path& cwd) {
     const LaunchLine& launch = script_.launch;
-    std::vector<plan::Statement> statements = script_.before;
+    plan::Statements statements = script_.before;
     statements.insert(statements.end(), command.shared_values.begin(), command.shared_values.end());
     if (const auto& folder = directives_.folder)
       statements.insert(statements.begin(), {folder->line, "cd " + shell_quote(folder->text)});

@@ -50,11 +50,10 @@ class ShellArgument {
   }
 
   // Quotes the text as the argument of `bash -c`.
-  plan::Word quote(std::string text) const {
+  plan::Word quote(const std::string& text) const {
     if (!has_outer_expansion(text)) return plan::shell_words(shell_quote(text)).front();
-    for (const std::string special : {"\\", "\"", "$", "`"})
-      text = replace_all(text, special, "\\" + special);
-    return plan::shell_words('"' + restore(text, "\\") + '"').front();
+    const std::string escaped = plan::backslash_escaped(text, "$`\\\"");
+    return plan::shell_words('"' + restore(escaped, "\\") + '"').front();
   }
 
  private:
@@ -67,7 +66,7 @@ class ShellArgument {
 
 // Whether the command has the same effect when it runs in each rank instead of once on each node.
 bool only_prepares_shell(const plan::Command& command) {
-  const std::string text = plan::shell_text(command.words);
+  const std::string text = command.text();
   const bool sets_rank = std::ranges::any_of(variables_set(text), is_rank_or_size_variable);
   return !sets_rank && std::ranges::none_of(command.words, &plan::Word::is_operator) &&
          (assignment_in(text) || contains(text, "conda activate") || contains(text, "mamba activate") ||
@@ -85,7 +84,7 @@ struct InnerScript {
       LaunchLine candidate = read_launch_line(commands[i].words, variables, depth + 1);
       if (candidate.likelihood() >= line.likelihood())
         std::tie(index, line) = std::tuple(i, std::move(candidate));
-      variables.follow(plan::shell_text(commands[i].words));
+      variables.follow(commands[i].text());
     }
   }
 
@@ -93,7 +92,7 @@ struct InnerScript {
   std::string per_rank_problem() const {
     for (size_t i = 0; i < commands.size(); ++i) {
       if (i != index && !only_prepares_shell(commands[i]))
-        return "`" + plan::shell_text(commands[i].words) + "` would then run once for each rank";
+        return "`" + commands[i].text() + "` would then run once for each rank";
     }
     return line.rest.empty() ? "" : "`" + plan::shell_text(line.rest) + "` would then apply to each rank";
   }

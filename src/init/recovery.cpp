@@ -14,21 +14,20 @@ bool repeats_job(const std::string& text, const std::string& file_name) {
       return plan::program_name(word.text) == file_name ||
              contains_any(word.text, {"$0", "${0}", "BASH_SOURCE"});
     };
-    const std::string written = plan::shell_text(command.words);
-    return (plan::calls(written, {"scontrol"}) && contains(written, " requeue")) ||
-           (plan::calls(written, {"sbatch"}) && std::ranges::any_of(command.words, names_script));
+    return (plan::calls(command.text(), {"scontrol"}) && contains(command.text(), " requeue")) ||
+           (plan::calls(command.text(), {"sbatch"}) && std::ranges::any_of(command.words, names_script));
   });
 }
 
 bool only_requeues(const std::string& text) {
   return std::ranges::all_of(plan::commands_in(text), [](const plan::Command& command) {
-    return plan::calls(plan::shell_text(command.words),
+    return plan::calls(command.text(),
                        {"scontrol", "sbatch", "echo", "date", "exit", "wait", "sleep", "[", "[["});
   });
 }
 
 // The code that a trap runs, or the statement itself if it is not a trap.
-std::string code_of(const plan::Statement& statement, const std::vector<plan::Statement>& script) {
+std::string code_of(const plan::Statement& statement, const plan::Statements& script) {
   const plan::Words words = plan::shell_words(statement.text);
   if (words.size() < 2 || words[0].text != "trap") return statement.text;
   const auto function = std::ranges::find_if(
@@ -79,10 +78,9 @@ void suggest_resuming(const LaunchLine& launch, Draft& draft) {
 
 }  // namespace
 
-bool take_requeue_lines(std::vector<plan::Statement>& statements, const std::string& file_name,
-                        ScriptDraft& draft) {
+bool take_requeue_lines(plan::Statements& statements, const std::string& file_name, ScriptDraft& draft) {
   bool requeues_itself = false;
-  std::vector<plan::Statement> others;
+  plan::Statements others;
   for (const plan::Statement& statement : statements) {
     const std::string code = code_of(statement, statements);
     const bool repeats = repeats_job(code, file_name);

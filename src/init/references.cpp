@@ -58,7 +58,7 @@ bool uses_variable(std::string_view text, const std::string& name) { return has(
 Strings variables_set(std::string_view text) {
   Strings names;
   for (const plan::Command& command : plan::commands_in(text)) {
-    const std::string written = plan::shell_text(command.words);
+    const std::string written = command.text();
     const bool sets_any_name =
         written.starts_with("((") || written.starts_with("for ((") || written.starts_with("printf -v") ||
         plan::calls(written, {"read", "mapfile", "readarray", "unset", "let", "getopts"}) ||

@@ -39,14 +39,14 @@ bool have_common_item(const Strings& some, const Strings& others) {
 // Goes through the statements from last to first, so that it knows which variables later lines use.
 class SetUpConverter {
  public:
-  SetUpConverter(const std::vector<plan::Statement>& statements, const SetUpNeeds& needs, ScriptDraft& draft)
+  SetUpConverter(const plan::Statements& statements, const SetUpNeeds& needs, ScriptDraft& draft)
       : statements_(statements),
         needs_(needs),
         draft_(draft),
         rank_code_(needs.command),
         removed_code_(needs.launch_line) {}
 
-  std::vector<plan::Statement> convert() {
+  plan::Statements convert() {
     for (const plan::Statement& statement : statements_ | std::views::reverse) add(statement);
     pass_folder_to_ranks();
     pass_variables_to_ranks();
@@ -219,20 +219,20 @@ class SetUpConverter {
     rank_.emplace_front(R"(eval "$RUN_VARIABLES")");
   }
 
-  const std::vector<plan::Statement>& statements_;
+  const plan::Statements& statements_;
   const SetUpNeeds& needs_;
   ScriptDraft& draft_;
   std::string rank_code_;     // all the bash that runs in a rank
   std::string removed_code_;  // the bash that the config no longer has
   std::deque<std::string> job_;
   std::deque<std::string> rank_;
-  std::vector<plan::Statement> kept_;
+  plan::Statements kept_;
 };
 
 }  // namespace
 
-std::vector<plan::Statement> convert_set_up(const std::vector<plan::Statement>& statements,
-                                            const SetUpNeeds& needs, ScriptDraft& draft) {
+plan::Statements convert_set_up(const plan::Statements& statements, const SetUpNeeds& needs,
+                                ScriptDraft& draft) {
   return SetUpConverter(statements, needs, draft).convert();
 }
 

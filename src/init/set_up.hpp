@@ -18,7 +18,7 @@ struct SetUpNeeds {
 
 // Converts the statements before the training command to [setup] and [env]. A statement is kept unchanged,
 // unless it certainly has no effect on the program. Returns the statements that were kept.
-std::vector<plan::Statement> convert_set_up(const std::vector<plan::Statement>& statements,
-                                            const SetUpNeeds& needs, ScriptDraft& draft);
+plan::Statements convert_set_up(const plan::Statements& statements, const SetUpNeeds& needs,
+                                ScriptDraft& draft);
 
 }  // namespace run::init

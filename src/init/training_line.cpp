@@ -26,7 +26,7 @@ std::vector<plan::Command> commands_of(const std::string& text) {
   return commands;
 }
 
-std::vector<Candidate> find_candidates(const std::vector<plan::Statement>& statements, Variables variables) {
+std::vector<Candidate> find_candidates(const plan::Statements& statements, Variables variables) {
   std::vector<Candidate> candidates;
   for (size_t index = 0; index < statements.size(); ++index) {
     const std::string& text = statements[index].text;
@@ -41,7 +41,7 @@ std::vector<Candidate> find_candidates(const std::vector<plan::Statement>& state
       LaunchLine launch = read_launch_line(commands[part].words, variables);
       if (launch.likelihood() > 0)
         candidates.push_back({index, part, commands[part].separator == "&", std::move(launch), variables});
-      if (always_runs) variables.follow(plan::shell_text(commands[part].words));
+      if (always_runs) variables.follow(commands[part].text());
     }
   }
   return candidates;
@@ -50,7 +50,7 @@ std::vector<Candidate> find_candidates(const std::vector<plan::Statement>& state
 // Reports earlier commands that may be training runs too. They stay in the set-up, which is right for data
 // preparation, but not for a second training.
 void report_other_trainings(const std::vector<Candidate>& candidates, const Candidate& chosen,
-                            const std::vector<plan::Statement>& statements, LineNotes& not_converted) {
+                            const plan::Statements& statements, LineNotes& not_converted) {
   for (const Candidate& other : candidates) {
     if (&other == &chosen) return;
     const LaunchLine& launch = other.launch;
@@ -60,15 +60,15 @@ void report_other_trainings(const std::vector<Candidate>& candidates, const Cand
     const plan::Statement& statement = statements[other.statement];
     if (other.statement == chosen.statement && plan::is_compound(statement.text)) continue;
     not_converted.add(
-        {statement.line, plan::shell_text(commands_of(statement.text)[other.command].words)},
+        {statement.line, commands_of(statement.text)[other.command].text()},
         "it stays in setup.job, where run does not watch it; if it trains too, give it a run of its own");
   }
 }
 
 }  // namespace
 
-std::optional<DividedScript> divide_at_training(const std::vector<plan::Statement>& statements,
-                                                Variables variables, LineNotes& not_converted) {
+std::optional<DividedScript> divide_at_training(const plan::Statements& statements, Variables variables,
+                                                LineNotes& not_converted) {
   const std::vector<Candidate> candidates = find_candidates(statements, std::move(variables));
   if (candidates.empty()) return std::nullopt;
   // If several candidates have the same score, the last one wins.
@@ -88,8 +88,7 @@ std::optional<DividedScript> divide_at_training(const std::vector<plan::Statemen
     const std::vector<plan::Command> commands = plan::commands_in(whole->text);
     for (size_t part = 0; part < commands.size(); ++part) {
       const std::string& separator = commands[part].separator;
-      const plan::Statement statement{whole->line,
-                                      plan::shell_text(commands[part].words) + (separator == "&" ? " &" : ""),
+      const plan::Statement statement{whole->line, commands[part].text() + (separator == "&" ? " &" : ""),
                                       separator == "&&"};
       if (part == chosen.command) script.training = statement;
       if (part != chosen.command) (part < chosen.command ? script.before : script.after).push_back(statement);

@@ -7,15 +7,15 @@ namespace run::init {
 
 // A script, divided at the command that looks most like the training.
 struct DividedScript {
-  std::vector<plan::Statement> before;
+  plan::Statements before;
   plan::Statement training;
-  std::vector<plan::Statement> after;
+  plan::Statements after;
   LaunchLine launch;
   Variables variables;  // their state at the training command
 };
 
 // Returns nothing if no line starts a program. `variables` holds the variables that the script starts with.
-std::optional<DividedScript> divide_at_training(const std::vector<plan::Statement>& statements,
-                                                Variables variables, LineNotes& not_converted);
+std::optional<DividedScript> divide_at_training(const plan::Statements& statements, Variables variables,
+                                                LineNotes& not_converted);
 
 }  // namespace run::init

@@ -25,16 +25,11 @@ std::string inside_of(const std::string& expansion) {
 
 // Splits an unquoted value into words, as bash does. Glob patterns are left unexpanded.
 plan::Words split_fields(const plan::Pieces& value) {
+  constexpr std::string_view kSpecial = "\"'\\$`|&;<>(){}#~";
   std::string source;
   for (const plan::Piece& piece : value) {
-    if (piece.is_expansion) {
-      source += piece.text;
-      continue;
-    }
-    for (const char c : piece.text) {
-      if (contains("\"'\\$`|&;<>(){}#~", {&c, 1})) source += '\\';
-      source += c == '\n' ? ' ' : c;
-    }
+    source += piece.is_expansion ? piece.text
+                                 : plan::backslash_escaped(replace_all(piece.text, "\n", " "), kSpecial);
   }
   return plan::shell_words(source);
 }
@@ -194,9 +189,8 @@ std::optional<plan::Words> Variables::words_of(const plan::Word& word) const {
 bool runs_unseen_code(const std::string& statement) {
   // Scripts that activate a Python environment or set up a login shell do not touch the job's own variables.
   return std::ranges::any_of(plan::commands_in(statement), [](const plan::Command& command) {
-    const std::string text = plan::shell_text(command.words);
-    return plan::calls(text, {"source", ".", "eval"}) &&
-           !contains_any(text, {"activate", "conda", "mamba", "bashrc", "profile"});
+    return plan::calls(command.text(), {"source", ".", "eval"}) &&
+           !contains_any(command.text(), {"activate", "conda", "mamba", "bashrc", "profile"});
   });
 }
 

@@ -1,6 +1,7 @@
 #include "plan/script.hpp"
 
 #include "plan/setup.hpp"
+#include "plan/shell.hpp"
 #include "plan/template.hpp"
 #include "templates/job.sbatch.hpp"
 
@@ -12,7 +13,7 @@ constexpr const char* kCheckDependencies = "\"$_run_dir/bin/run\" supervise \"$_
 // Directives have quoting rules of their own: double quotes group, and a backslash escapes.
 std::string directive_quote(const std::string& value) {
   if (shell_quote(value) == value) return value;
-  return "\"" + replace_all(replace_all(value, "\\", "\\\\"), "\"", "\\\"") + "\"";
+  return '"' + backslash_escaped(value, "\\\"") + '"';
 }
 
 std::string write_option(Option option, std::string (*quote)(const std::string&)) {

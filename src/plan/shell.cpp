@@ -141,8 +141,8 @@ bool has_word(const Words& words, const Strings& texts) {
 
 Pieces pieces_of(std::string_view raw_word) { return take_pieces(raw_word); }
 
-std::vector<Statement> shell_statements(const std::string& script, const std::string& file) {
-  std::vector<Statement> statements;
+Statements shell_statements(const std::string& script, const std::string& file) {
+  Statements statements;
   Statement open;
   size_t number = 0;
   for (const std::string& line : split(script + "\n", '\n')) {
@@ -207,6 +207,15 @@ bool calls(std::string_view statement, const Strings& programs) {
 }
 
 bool runs_command(std::string_view text) { return contains_any(replace_all(text, "$((", ""), {"$(", "`"}); }
+
+std::string backslash_escaped(std::string_view text, std::string_view special) {
+  std::string escaped;
+  for (const char c : text) {
+    if (among(special, c)) escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
 
 std::string program_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 

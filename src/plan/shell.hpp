@@ -42,14 +42,18 @@ struct Statement {
   std::string text;
   bool must_succeed = false;  // && joined it to the next one
 };
+using Statements = std::vector<Statement>;
+
 // Throws a UsageError that names `file` if a statement is incomplete or has a syntax error.
-std::vector<Statement> shell_statements(const std::string& script, const std::string& file);
+Statements shell_statements(const std::string& script, const std::string& file);
 
 // One of the commands that ;, &, && or a line break separate in a statement, without keywords such as `if`
 // and `do`.
 struct Command {
   Words words;
   std::string separator;  // the operator after it, if there is one
+
+  std::string text() const { return shell_text(words); }
 };
 std::vector<Command> commands_in(std::string_view statement);
 
@@ -64,6 +68,9 @@ bool calls(std::string_view statement, const Strings& programs);
 
 // Whether the text has $(command) or `command`.
 bool runs_command(std::string_view text);
+
+// Puts a backslash before each character of the text that is in `special`.
+std::string backslash_escaped(std::string_view text, std::string_view special);
 
 // The last part of a path.
 std::string program_name(const std::string& path);

@@ -1,6 +1,6 @@
 #include "plan/template.hpp"
 
-#include "base/text.hpp"
+#include "plan/shell.hpp"
 
 namespace run::plan {
 
@@ -17,12 +17,8 @@ std::string fill(std::string_view text, const std::map<std::string_view, std::st
 std::string script_quote(const std::string& value) {
   // Single quotes would be correct for these characters too, but shellcheck warns about them in single
   // quotes.
-  const bool suspect = value.find_first_of("$`\\") != std::string::npos || contains(value, "\u2018") ||
-                       contains(value, "\u2019");
-  if (!suspect) return shell_quote(value);
-  std::string quoted = "\"";
-  for (const char c : value) quoted += contains("$`\\\"", {&c, 1}) ? std::string{'\\', c} : std::string{c};
-  return quoted + "\"";
+  if (!contains_any(value, {"$", "`", "\\", "\u2018", "\u2019"})) return shell_quote(value);
+  return '"' + backslash_escaped(value, "$`\\\"") + '"';
 }
 
 }  // namespace run::plan
