@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "config/keys.hpp"
 #include "config/values.hpp"
 
 namespace run::config {

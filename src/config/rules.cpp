@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "config/keys.hpp"
 #include "config/training.hpp"
 

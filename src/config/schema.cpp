@@ -1,7 +1,5 @@
-#include <algorithm>
 #include <cmath>
 
-#include "config/keys.hpp"
 #include "config/reference.hpp"
 #include "config/values.hpp"
 

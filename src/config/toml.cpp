@@ -55,8 +55,7 @@ void flatten(const toml::table& table, const std::string& prefix, const Origin& 
 
 std::string syntax_hint(std::string_view problem, std::string_view line) {
   if (contains(line, "\u00a0")) return "the line has a no-break space, as from a web page; type a plain one";
-  if (contains(line, "\u201c") || contains(line, "\u2018"))
-    return "the line has curly quotes; type plain ones";
+  if (contains_any(line, {"\u201c", "\u2018"})) return "the line has curly quotes; type plain ones";
   if (line.starts_with("```")) return "remove this line of Markdown";
   if (contains(problem, "redefine")) return "a key or a [table] may appear only once in a file";
   if (contains(problem, "utf-8")) return "save the file as UTF-8";

@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "init/known_options.hpp"
+#include "base/text.hpp"
 
 namespace run::init {
 

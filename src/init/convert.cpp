@@ -61,14 +61,11 @@ class Converter {
  private:
   void check_interpreter(const std::string& first_line) {
     if (!first_line.starts_with("#!")) return;
-    const plan::Words words = plan::shell_words(first_line.substr(2));
-    const auto has_word = [&](const Strings& names) {
-      return std::ranges::any_of(
-          words, [&](const plan::Word& word) { return has(names, plan::program_name(word.text)); });
-    };
-    if (!has_word({"bash", "sh"})) {
+    plan::Words words = plan::shell_words(first_line.substr(2));
+    for (plan::Word& word : words) word.text = plan::program_name(word.text);
+    if (!plan::has_word(words, {"bash", "sh"})) {
       draft_.not_converted.add({1, first_line}, "the script was read as bash, which now runs its lines");
-    } else if (has_word({"-l", "--login", "-el", "-le"})) {
+    } else if (plan::has_word(words, {"-l", "--login", "-el", "-le"})) {
       draft_.not_converted.add(
           {1, first_line}, "setup.job is not a login shell; source your profile there if the job needs it");
     }
@@ -82,7 +79,7 @@ class Converter {
       statements.insert(statements.begin(), {folder->line, "cd " + shell_quote(folder->text)});
     if (directives_.is_array)
       draft_.append("setup.job", fmt::format("export {}={{params.task}}", kTaskVariable));
-    if (launch.launcher && launch.launcher->is_kept() && !has(set_by_script_, "OMP_NUM_THREADS"))
+    if (launch.keeps_launcher() && !has(set_by_script_, "OMP_NUM_THREADS"))
       draft_.set("env.OMP_NUM_THREADS", "1",
                  "else each process of " + launch.launcher->name + " would take all CPUs");
     SetUpNeeds needs{command.text, script_.training.text, {"OMP_NUM_THREADS"}, cwd};

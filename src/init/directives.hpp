@@ -1,6 +1,7 @@
 #pragma once
 
 #include "init/allocation.hpp"
+#include "init/known_options.hpp"
 #include "init/script_draft.hpp"
 
 namespace run::init {

@@ -15,6 +15,8 @@ struct LaunchLine {
   bool is_in_shell = false;   // the program is still inside `bash -c`
   bool runs_python = false;
 
+  bool keeps_launcher() const { return launcher && launcher->is_kept(); }
+
   // A score for how likely this line is to start the training. 0 means that it does not.
   int likelihood() const;
 };

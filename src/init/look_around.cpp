@@ -1,7 +1,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
-#include "config/load.hpp"
 #include "config/toml.hpp"
 #include "init/starter.hpp"
 #include "slurm/controller.hpp"

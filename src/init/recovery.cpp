@@ -1,8 +1,8 @@
 #include "init/recovery.hpp"
 
 #include <algorithm>
-#include <csignal>
 
+#include "base/signals.hpp"
 #include "base/units.hpp"
 
 namespace run::init {
@@ -38,22 +38,17 @@ std::string code_of(const plan::Statement& statement, const plan::Statements& sc
 // --signal has the form [R:][B:]SIGNAL[@SECONDS]. With B, the signal went to the script and not to the
 // program.
 void convert_signal(const plan::Statement& request, bool restarts, ScriptDraft& draft) {
-  static const std::map<int, const char*> kStopSignals{{SIGTERM, "TERM"}, {SIGINT, "INT"},
-                                                       {SIGHUP, "HUP"},   {SIGQUIT, "QUIT"},
-                                                       {SIGUSR1, "USR1"}, {SIGUSR2, "USR2"}};
   const plan::Statement directive{request.line, "--signal=" + request.text};
   const Strings flags = split(upper(request.text), ':');
   const Strings parts = split(flags.back(), '@');
-  const auto signal = std::ranges::find_if(kStopSignals, [&](const auto& one) {
-    return has({std::to_string(one.first), one.second, std::string("SIG") + one.second}, parts.front());
-  });
+  const std::string signal = replace_all(signal_name(signal_named(parts.front())), "SIG", "");
   const int64_t seconds = parts.size() > 1 ? parse_count(parts.back()).value_or(0) : 60;
-  if (signal == kStopSignals.end() || seconds < 1 || seconds > UINT16_MAX)
+  if (!has({"TERM", "INT", "HUP", "QUIT", "USR1", "USR2"}, signal) || seconds < 1 || seconds > UINT16_MAX)
     return draft.not_converted.add(directive, "see recovery.stop_signal and recovery.stop_margin");
   draft.set("recovery.stop_margin", format_duration(std::chrono::seconds(seconds)));
   if (flags.size() > 1 && contains(flags.front(), "B"))
     return draft.not_needed.add(directive, "run itself stops a resumable program before the time limit");
-  draft.set("recovery.stop_signal", signal->second);
+  draft.set("recovery.stop_signal", signal);
   if (!restarts)
     draft.not_converted.add(directive, "run sends it only to a program that is resumable; see [recovery]");
 }

@@ -33,14 +33,13 @@ class ResourceConverter {
 
     result_.before.nodes = as_text(job_.fixed_nodes(), "any");
     result_.after.nodes = as_text(nodes_);
-    result_.before.ranks = as_text(keeps_launcher() ? std::nullopt : ranks);
-    result_.after.ranks = keeps_launcher() ? "unknown" : as_text(result_.ranks);
+    result_.before.ranks = as_text(launch_.keeps_launcher() ? std::nullopt : ranks);
+    result_.after.ranks = launch_.keeps_launcher() ? "unknown" : as_text(result_.ranks);
     report_differences(ranks);
     return result_;
   }
 
  private:
-  bool keeps_launcher() const { return launch_.launcher && launch_.launcher->is_kept(); }
   // Whether the removed launcher ran once on each node, as torchrun does.
   bool replaces_node_launcher() const { return replaced_ && !replaced_->is_mpi(); }
   bool starts_on_each_node() const { return launch_.srun || (replaced_ && replaced_->is_mpi()); }
@@ -184,7 +183,7 @@ class ResourceConverter {
     // A program that is started once can use only one node, wherever Slurm had put the job.
     if (job_.fixed_nodes() || (starts_on_each_node() && (job_.tasks() > 1 || job_.gpus() > kMaxGpusPerNode)))
       compare("nodes", job_.fixed_nodes() ? before.nodes : "as many as Slurm chose", after.nodes, "nodes");
-    if (launch_.srun || !keeps_launcher())
+    if (launch_.srun || !launch_.keeps_launcher())
       compare("ranks", as_text(ranks), as_text(result_.ranks), "ranks_per_node");
     compare("CPUs", before.cpus, after.cpus, "cpus_per_rank");
     compare("GPUs", before.gpus, after.gpus, "gpus_per_node");

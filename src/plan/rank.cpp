@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "config/load.hpp"
-#include "plan/placeholders.hpp"
 #include "plan/setup.hpp"
 
 namespace run::plan {
@@ -127,8 +126,10 @@ std::string python_path(const Site& node, const Env& env) {
   return join(entries, ":");
 }
 
-// Sets the variables that share/python/run_frameworks reads.
-void add_framework(const Config& config, const Site& node, Env& env) {
+// Puts the files of share/python on PYTHONPATH, and sets the variables that run_frameworks reads.
+void add_python_client(const Config& config, const Site& node, Env& env) {
+  const auto paths = lookup(env, "PYTHONPATH");
+  env["PYTHONPATH"] = (paths ? *paths + ":" : "") + node.client_dir.string();
   if (const auto limit = config.limit("recovery.hang_timeout"))
     env["RUN_HANG_SECONDS"] = std::to_string(std::chrono::ceil<std::chrono::seconds>(*limit).count());
   env.erase("RUN_FRAMEWORK");
@@ -167,9 +168,7 @@ Env environment(const Config& config, const Layout& place, const Site& node, Env
     env[name] = placeholders.fill(config.text(key), key);
   }
   if (!node.code.empty()) env["PYTHONPATH"] = python_path(node, env);
-  const auto paths = lookup(env, "PYTHONPATH");
-  if (!node.client_dir.empty()) env["PYTHONPATH"] = (paths ? *paths + ":" : "") + node.client_dir.string();
-  if (!node.client_dir.empty()) add_framework(config, node, env);
+  if (!node.client_dir.empty()) add_python_client(config, node, env);
   if (!node.python_run_dir.empty() && env.contains("PYTHONPATH"))
     env["PYTHONPATH"] = replace_all(env["PYTHONPATH"], node.run_dir.native(), node.python_run_dir.native());
   return env;
