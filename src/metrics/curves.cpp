@@ -2,7 +2,6 @@
 
 #include "metrics/lines.hpp"
 #include "metrics/readers.hpp"
-#include "metrics/sample.hpp"
 
 namespace run::metrics {
 namespace {
@@ -60,69 +59,56 @@ class CurveMaker {
   std::vector<Sum> sums_;
 };
 
-class CurveReader {
- public:
-  explicit CurveReader(size_t points) : points_(points) {}
+using FilePart = std::pair<off_t, off_t>;  // its begin and its end
 
-  void read(const MetricsFile& file, off_t begin, off_t end) {
-    file.backwards(begin, end, [&](std::string_view text) {
-      if (line_.read(text)) take_line();
-      return true;
-    });
-  }
-
-  Curves finish() {
-    for (CurveMaker& maker : makers_) result_.curves.push_back(maker.finish());
-    return std::move(result_);
-  }
-
- private:
-  void take_line() {
-    constexpr size_t kMostCurves = 64;
-    const auto step = line_.number("step");
-    if (!step) return;
-    const auto attempt = line_.number("attempt");
-    const auto time = line_.number("time");
+// The parts must be in order from the last to the first.
+Curves curves_in(const MetricsFile& file, const std::vector<FilePart>& parts, size_t points) {
+  constexpr size_t kMostCurves = 64;
+  MetricsLine line;
+  Rewinds rewinds;
+  std::vector<CurveMaker> makers;
+  Curves result;
+  const auto take_line = [&](std::string_view text) {
+    const auto step = line.read(text) ? line.number("step") : std::nullopt;
+    if (!step) return true;
+    const auto attempt = line.number("attempt");
+    const auto time = line.number("time");
     if (attempt && time && std::abs(*attempt) < INT32_MAX)
-      result_.first_times[static_cast<int>(*attempt)] = *time;
-    if (rewinds_.have_undone(line_)) return;
-    for (const auto& [name, value] : line_.fields()) {
+      result.first_times[static_cast<int>(*attempt)] = *time;
+    if (rewinds.have_undone(line)) return true;
+    for (const auto& [name, value] : line.fields()) {
       if (!value || is_reserved(name)) continue;
-      auto maker = std::ranges::find(makers_, name, &CurveMaker::name);
-      if (maker == makers_.end()) {
-        if (makers_.size() == kMostCurves) continue;
-        maker = makers_.emplace(maker, name, *value, points_);
+      auto maker = std::ranges::find(makers, name, &CurveMaker::name);
+      if (maker == makers.end()) {
+        if (makers.size() == kMostCurves) continue;
+        maker = makers.emplace(maker, name, *value, points);
       }
       maker->add(static_cast<int64_t>(*step), *value);
     }
-  }
-
-  size_t points_;
-  MetricsLine line_;
-  Rewinds rewinds_;
-  std::vector<CurveMaker> makers_;
-  Curves result_;
-};
+    return true;
+  };
+  for (const auto& [begin, end] : parts) file.backwards(begin, end, take_line);
+  for (CurveMaker& maker : makers) result.curves.push_back(maker.finish());
+  return result;
+}
 
 }  // namespace
 
 Curves read_curves(const store::RunFolder& folder, size_t points) {
   const MetricsFile file(folder);
-  CurveReader reader(points);
-  reader.read(file, 0, file.size());
-  return reader.finish();
+  return curves_in(file, {FilePart(0, file.size())}, points);
 }
 
 Curves sample_curves(const store::RunFolder& folder, size_t points) {
   constexpr off_t kSamples = 128;
   const MetricsFile file(folder);
   if (file.size() <= kSamples * kMetricsTail) return read_curves(folder, points);
-  CurveReader reader(points);
+  std::vector<FilePart> parts;
   for (off_t sample = kSamples - 1; sample >= 0; --sample) {
     const off_t begin = (file.size() - kMetricsTail) * sample / (kSamples - 1);
-    reader.read(file, begin, begin + kMetricsTail);
+    parts.emplace_back(begin, begin + kMetricsTail);
   }
-  return reader.finish();
+  return curves_in(file, parts, points);
 }
 
 }  // namespace run::metrics

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.hpp"
+#include "metrics/sample.hpp"
 #include "store/run_folder.hpp"
 
 // Reads metrics.jsonl, which may have millions of lines. Incomplete lines are skipped. Where a restart has
@@ -16,6 +17,10 @@ namespace run::metrics {
 // are asked for, in its last line. The `wanted` metrics are searched for up to `reach` bytes back.
 Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t reach,
                     bool all_recent = true);
+
+// Returns all numbers in metrics.jsonl, with each step once and in order. If a step was logged again, the
+// later value wins. Steps that a restart or a roll-back has undone are left out.
+std::vector<Row> read_rows(const store::RunFolder& folder);
 
 // The values that were logged in a range of steps.
 struct CurvePoint {

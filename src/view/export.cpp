@@ -7,7 +7,7 @@
 #include "config/keys.hpp"
 #include "config/toml.hpp"
 #include "metrics/event_file.hpp"
-#include "metrics/rows.hpp"
+#include "metrics/readers.hpp"
 #include "store/run_info.hpp"
 #include "view/checkpoints.hpp"
 #include "view/secrets.hpp"

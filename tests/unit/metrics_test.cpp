@@ -1,6 +1,6 @@
 #include "metrics/event_file.hpp"
 #include "metrics/log_source.hpp"
-#include "metrics/rows.hpp"
+#include "metrics/readers.hpp"
 #include "metrics/sample_merger.hpp"
 #include "metrics/tensorboard_source.hpp"
 #include "metrics/writer.hpp"
