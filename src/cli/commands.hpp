@@ -10,10 +10,12 @@
 // from them.
 namespace run::cli {
 
+using submit::Invocation;
+
 // A subcommand, and what to do once its options are parsed. The action returns the exit status.
 struct Subcommand {
   CLI::App* parser;
-  std::function<int(const submit::Invocation&)> action;
+  std::function<int(const Invocation&)> action;
 };
 
 Subcommand add_init(CLI::App& app);
@@ -41,6 +43,12 @@ Subcommand add_supervise(CLI::App& app);
 // description. The line ":files" tells the shell to offer file names too.
 std::string complete(const CLI::App& app, const Strings& words, const Env& env);
 
+// The options of a command that shows one run or sweep.
+struct ShowOptions {
+  std::string run = "last";
+  bool json = false;
+};
+
 constexpr const char* kRunHelp = "A folder, name/run_3, name/sweep_2, a name, a job id, or last";
 
 inline void add_examples(CLI::App& parser, const Strings& lines) {
@@ -56,13 +64,19 @@ inline CLI::Validator at_least(int64_t least) {
   return {check, ""};
 }
 
+// `type` stands for the value in the help, and tells the completion what to offer.
+template <typename T>
+CLI::Option* add_option(CLI::App& parser, const char* name, const char* type, T& value,
+                        const std::string& help) {
+  return parser.add_option(name, value, help)->type_name(type);
+}
+
 inline void add_run(CLI::App& parser, std::string& name) {
-  parser.add_option("run", name, kRunHelp + std::string(" (the default)"))->type_name("RUN");
+  add_option(parser, "run", "RUN", name, kRunHelp + std::string(" (the default)"));
 }
 
 inline void add_overrides(CLI::App& parser, Strings& overrides) {
-  parser.add_option("overrides", overrides, "Change config keys, as in resources.nodes=4")
-      ->type_name("KEY=VALUE");
+  add_option(parser, "overrides", "KEY=VALUE", overrides, "Change config keys, as in resources.nodes=4");
 }
 
 inline void add_launch_flags(CLI::App& parser, submit::LaunchOptions& options) {
@@ -70,8 +84,7 @@ inline void add_launch_flags(CLI::App& parser, submit::LaunchOptions& options) {
       parser.add_flag("--local", options.local, "Run one node's ranks on this machine, in the foreground");
   parser.add_flag("--here", options.here, "Run in the allocation that this shell is in, in the foreground")
       ->excludes(local);
-  parser.add_option("--after", options.after, "Start only once that run or sweep has completed")
-      ->type_name("RUN")
+  add_option(parser, "--after", "RUN", options.after, "Start only once that run or sweep has completed")
       ->allow_extra_args(false);
   parser.add_flag("--wait", options.wait, "Wait for the run; exit 0 if it completes, and 1 if not");
   parser.add_flag("--follow", options.follow, "The same, showing its logs meanwhile");

@@ -130,10 +130,10 @@ Subcommand add_completion(CLI::App& app) {
   const auto shell = std::make_shared<std::string>();
   CLI::App* parser =
       app.add_subcommand("completion", "Print the script by which a shell completes commands, runs and keys");
-  parser->add_option("shell", *shell, "bash, zsh or fish")->type_name("SHELL")->required();
+  add_option(*parser, "shell", "SHELL", *shell, "bash, zsh or fish")->required();
   add_examples(*parser, {"source <(run completion bash)", "source <(run completion zsh)",
                          "run completion fish | source"});
-  return {parser, [shell](const submit::Invocation&) {
+  return {parser, [=](const Invocation&) {
             if (!has({"bash", "zsh", "fish"}, *shell))
               throw UsageError("there are no completions for '" + *shell + "'", "name bash, zsh or fish");
             write_stdout(*shell == "bash"  ? templates::run_bash

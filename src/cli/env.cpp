@@ -37,7 +37,7 @@ Subcommand add_env(CLI::App& app) {
       app.add_subcommand("env", "Print the ranks, hosts and master that a worker would derive here");
   parser->add_flag("--json", *json, "Print one line of JSON");
   add_examples(*parser, {"srun --nodes=2 --ntasks-per-node=2 run env --json"});
-  return {parser, [json](const submit::Invocation& invocation) { return show_env(*json, invocation.env); }};
+  return {parser, [=](const Invocation& invocation) { return show_env(*json, invocation.env); }};
 }
 
 }  // namespace run::cli

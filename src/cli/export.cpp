@@ -30,24 +30,17 @@ Subcommand add_export(CLI::App& app) {
   const auto options = std::make_shared<view::ExportOptions>();
   CLI::App* parser = app.add_subcommand(
       "export", "Send metrics and config to W&B or MLflow, or write TensorBoard or CSV files");
-  parser->add_option("runs", options->runs, kRunHelp + std::string(" (the default)"))->type_name("RUN");
-  parser->add_option("--to", options->to, "wandb, mlflow, tensorboard or csv")
-      ->type_name("FORMAT")
-      ->required();
+  add_option(*parser, "runs", "RUN", options->runs, kRunHelp + std::string(" (the default)"));
+  add_option(*parser, "--to", "FORMAT", options->to, "wandb, mlflow, tensorboard or csv")->required();
   parser->add_flag("--follow", options->follow, "Go on exporting until the runs have ended");
-  parser
-      ->add_option(
-          "-o,--output", options->output,
-          "The file for csv (default: stdout), or the folder for tensorboard (default: run-tensorboard)")
-      ->type_name("FILE");
-  parser
-      ->add_option("--project", options->project,
-                   "W&B's project or MLflow's experiment. Default: the tracker's variable, or else run.name")
-      ->type_name("NAME");
-  parser->add_option("--python", options->python, "The Python that has the tracker's SDK. Default: python3")
-      ->type_name("FILE");
+  add_option(*parser, "-o,--output", "FILE", options->output,
+             "The file for csv (default: stdout), or the folder for tensorboard (default: run-tensorboard)");
+  add_option(*parser, "--project", "NAME", options->project,
+             "W&B's project or MLflow's experiment. Default: the tracker's variable, or else run.name");
+  add_option(*parser, "--python", "FILE", options->python,
+             "The Python that has the tracker's SDK. Default: python3");
   add_examples(*parser, {"run export gpt/sweep_2 --to wandb --follow", "run export gpt --to csv >gpt.csv"});
-  return {parser, [options](const submit::Invocation& invocation) {
+  return {parser, [=](const Invocation& invocation) {
             check_export_options(*options);
             return view::export_runs(*options, invocation.env) ? 0 : kExitInterrupted;
           }};

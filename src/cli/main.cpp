@@ -28,7 +28,7 @@ void normalise_process() {
 void reject_unknown_command(const std::string& word, const std::vector<Subcommand>& commands) {
   Strings names;
   for (const Subcommand& command : commands) names.push_back(command.parser->get_name());
-  if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
+  if (word.starts_with('-') || has(names, word)) return;
   const std::string nearest =
       std::ranges::min(names, {}, [&](const std::string& name) { return edit_distance(word, name); });
   std::string hint = "the commands are " + join(names, ", ");
@@ -53,14 +53,15 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Trains on Slurm from one TOML file.", "run");
   app.set_version_flag("--version", "run " + std::string(kVersion));
   app.require_subcommand(0, 1);
-  const std::vector<Subcommand> commands = add_commands(app, argc > 1 ? argv[1] : "");
+  const std::string_view first = argc > 1 ? argv[1] : "";
+  const std::vector<Subcommand> commands = add_commands(app, first);
   add_examples(app, {"run init --from job.sbatch", "run doctor job.toml", "run submit job.toml", "run watch",
                      "run submit --help"});
-  if (argc > 1 && std::string_view(argv[1]) == "__complete") {
+  if (first == "__complete") {
     write_stdout(complete(app, {argv + 2, argv + argc}, current_env()));
     return 0;
   }
-  if (argc > 1 && std::string_view(argv[1]) == "help") {
+  if (first == "help") {
     if (argc > 2) reject_unknown_command(argv[2], commands);
     write_stdout(argc > 2 && argv[2][0] != '-' ? app.get_subcommand(argv[2])->help("run") : app.help());
     return 0;

@@ -1,10 +1,7 @@
 // `run manual` prints the commands and keys for people, and `run schema` prints the keys for editors.
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <algorithm>
 
 #include "base/log.hpp"
 #include "base/version.hpp"
@@ -86,7 +83,7 @@ void show_with_man(const std::string& page) {
 Subcommand add_manual(CLI::App& app) {
   CLI::App* parser = app.add_subcommand("manual", "Show the manual page, with every command and config key");
   add_examples(*parser, {"run manual", "run manual >~/.local/share/man/man1/run.1"});
-  return {parser, [&app](const submit::Invocation&) {
+  return {parser, [&app](const Invocation&) {
             const std::string page = manual_page(app);
             if (isatty(STDOUT_FILENO) != 0) show_with_man(page);
             write_stdout(page);
@@ -99,7 +96,7 @@ Subcommand add_schema(CLI::App& app) {
       app.add_subcommand("schema", "Print the JSON Schema by which an editor completes and checks configs");
   add_examples(*parser,
                {"run schema >run.schema.json    # and start a config with: #:schema ./run.schema.json"});
-  return {parser, [](const submit::Invocation&) {
+  return {parser, [](const Invocation&) {
             write_stdout(config::key_schema());
             return 0;
           }};

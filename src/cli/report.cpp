@@ -44,18 +44,14 @@ Subcommand add_report(CLI::App& app) {
   const auto options = std::make_shared<ReportOptions>();
   CLI::App* parser = app.add_subcommand(
       "report", "Write one HTML file with curves, a timeline and costs, and print its path");
-  parser->add_option("runs", options->runs, kRunHelp + std::string(" (the default); several are compared"))
-      ->type_name("RUN");
-  auto* output =
-      parser
-          ->add_option("-o,--output", options->output,
-                       "Where to write it, or - for stdout. Default: report.html in the run's folder")
-          ->type_name("FILE");
-  parser->add_option("--by", options->metric, "Rank the runs by this metric")->type_name("METRIC");
+  add_option(*parser, "runs", "RUN", options->runs,
+             kRunHelp + std::string(" (the default); several are compared"));
+  auto* output = add_option(*parser, "-o,--output", "FILE", options->output,
+                            "Where to write it, or - for stdout. Default: report.html in the run's folder");
+  add_option(*parser, "--by", "METRIC", options->metric, "Rank the runs by this metric");
   parser->add_flag("--json", options->json, "Print the report's data, and write nothing")->excludes(output);
   add_examples(*parser, {"run report gpt/sweep_2", "run report gpt/run_3 gpt/run_4 -o both.html"});
-  return {parser,
-          [options](const submit::Invocation& invocation) { return write_report(*options, invocation.env); }};
+  return {parser, [=](const Invocation& invocation) { return write_report(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

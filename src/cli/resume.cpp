@@ -10,19 +10,15 @@ Subcommand add_resume(CLI::App& app) {
   add_run(*parser, options->run);
   add_overrides(*parser, options->overrides);
   add_launch_flags(*parser, options->launch);
-  parser
-      ->add_option("--from", options->from,
-                   "Go back to this checkpoint: a step, best, or a folder. None is deleted")
-      ->type_name("CHECKPOINT");
+  add_option(*parser, "--from", "CHECKPOINT", options->from,
+             "Go back to this checkpoint: a step, best, or a folder. None is deleted");
   parser->add_flag("--failed", options->failed, "Of a sweep, only the points that have failed");
   parser->add_flag("--refresh-code", options->refresh_code,
                    "Take a new snapshot of the code, and keep the old one");
   parser->add_flag("--force", options->force,
                    "Resume even if Slurm cannot confirm that the run has ended, and ignore --after");
   add_examples(*parser, {"run resume gpt/run_3 train.steps=5000", "run resume gpt/sweep_2 --failed"});
-  return {parser, [options](const submit::Invocation& invocation) {
-            return submit::resume_runs(*options, invocation);
-          }};
+  return {parser, [=](const Invocation& invocation) { return submit::resume_runs(*options, invocation); }};
 }
 
 }  // namespace run::cli

@@ -6,7 +6,7 @@ namespace run::cli {
 Subcommand add_submit(CLI::App& app) {
   const auto options = std::make_shared<submit::SubmitOptions>();
   CLI::App* parser = app.add_subcommand("submit", "Start a new run or sweep, and print each run's folder");
-  parser->add_option("config", options->file, "The run's TOML file")->type_name("FILE")->required();
+  add_option(*parser, "config", "FILE", options->file, "The run's TOML file")->required();
   add_overrides(*parser, options->overrides);
   parser->add_flag("--dry-run", options->dry_run,
                    "Print the sbatch script and a rank's command, with run_N for the folder; write nothing");
@@ -15,9 +15,7 @@ Subcommand add_submit(CLI::App& app) {
                {"run submit gpt.toml resources.nodes=4 --follow",
                 "run submit gpt.toml 'sweep.optimizer.lr=[1e-3, 3e-4]'",
                 "run submit evaluate.toml --after gpt", "run submit job.toml -- --words --for=your-program"});
-  return {parser, [options](const submit::Invocation& invocation) {
-            return submit::submit_config(*options, invocation);
-          }};
+  return {parser, [=](const Invocation& invocation) { return submit::submit_config(*options, invocation); }};
 }
 
 }  // namespace run::cli

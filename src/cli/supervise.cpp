@@ -34,20 +34,17 @@ Subcommand add_supervise(CLI::App& app) {
   const auto options = std::make_shared<SuperviseOptions>();
   CLI::App* parser = app.add_subcommand(
       "supervise", "Run attempts until the run ends or is requeued (the job script calls this)");
-  parser->add_option("dir", options->dir, "The run folder")->type_name("DIR")->required();
+  add_option(*parser, "dir", "DIR", options->dir, "The run folder")->required();
   parser->add_option("command", options->command, "After --, the command that starts the workers");
-  parser->add_option("--setup-failed", options->failed_line, "Only record that this line of setup.job failed")
-      ->type_name("LINE");
-  parser->add_option("--run-id", options->run_id, "End at once unless the folder holds this run")
-      ->type_name("ID");
+  add_option(*parser, "--setup-failed", "LINE", options->failed_line,
+             "Only record that this line of setup.job failed");
+  add_option(*parser, "--run-id", "ID", options->run_id, "End at once unless the folder holds this run");
   parser->add_flag("--deputy", options->deputy,
                    "Run as a backup on another node, and requeue the job if the supervisor is lost");
   parser->add_flag("--gate", options->gate,
                    "Only check that the runs which this one comes after have completed");
   parser->add_flag("--local", options->local, "Ignore the Slurm job that this shell is in");
-  return {parser, [options](const submit::Invocation& invocation) {
-            return run_supervisor(*options, invocation.env);
-          }};
+  return {parser, [=](const Invocation& invocation) { return run_supervisor(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

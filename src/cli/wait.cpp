@@ -10,7 +10,7 @@ Subcommand add_wait(CLI::App& app) {
       app.add_subcommand("wait", "Wait for a run or sweep to end; exit 0 if it completes, and 1 if not");
   add_run(*parser, *name);
   add_examples(*parser, {"run wait gpt && python evaluate.py"});
-  return {parser, [name](const submit::Invocation& invocation) {
+  return {parser, [=](const Invocation& invocation) {
             return view::wait_for_target(store::find_target(*name, invocation.env), invocation.env,
                                          Signals::endings());
           }};

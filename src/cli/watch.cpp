@@ -22,7 +22,7 @@ Subcommand add_watch(CLI::App& app) {
       app.add_subcommand("watch", "Keep a run's status and the end of its log on the screen; q quits");
   add_run(*parser, *name);
   add_examples(*parser, {"run watch gpt"});
-  return {parser, [name](const submit::Invocation& invocation) { return watch_run(*name, invocation.env); }};
+  return {parser, [=](const Invocation& invocation) { return watch_run(*name, invocation.env); }};
 }
 
 }  // namespace run::cli
