@@ -4,7 +4,7 @@
 #include "config/load.hpp"
 #include "init/files.hpp"
 #include "init/starter.hpp"
-#include "submit/new_run.hpp"
+#include "submit/checks.hpp"
 
 namespace run::cli {
 namespace {
@@ -64,16 +64,13 @@ Subcommand add_init(CLI::App& app) {
   const auto options = std::make_shared<InitOptions>();
   CLI::App* parser =
       app.add_subcommand("init", "Write a config that fits this cluster, or convert an sbatch script");
-  parser
-      ->add_option("file", options->file,
-                   "Where to write it, or - for stdout. Default: config.toml, or the script's name")
-      ->type_name("FILE");
-  parser->add_option("--from", options->from, "Convert this sbatch script, and list what cannot be")
-      ->type_name("SCRIPT");
+  add_option(*parser, "file", "FILE", options->file,
+             "Where to write it, or - for stdout. Default: config.toml, or the script's name");
+  add_option(*parser, "--from", "SCRIPT", options->from,
+             "Convert this sbatch script, and list what cannot be");
   parser->add_flag("--force", options->force, "Replace the file if it exists");
   add_examples(*parser, {"run init", "run init --from job.sbatch"});
-  return {parser,
-          [options](const submit::Invocation& invocation) { return initialise(*options, invocation.env); }};
+  return {parser, [=](const Invocation& invocation) { return initialise(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
+#include "view/listing.hpp"
 #include "view/waiting.hpp"
 
 namespace run::cli {
@@ -61,17 +62,14 @@ Subcommand add_logs(CLI::App& app) {
   add_run(*parser, options->run);
   parser->add_flag("-f,--follow", options->follow,
                    "Go on, through restarts and requeues, until the run ends");
-  auto* rank = parser->add_option("--rank", options->choice.rank, "Only this rank's")
-                   ->type_name("N")
-                   ->check(at_least(0));
+  auto* rank =
+      add_option(*parser, "--rank", "N", options->choice.rank, "Only this rank's")->check(at_least(0));
   parser->add_flag("--job", options->choice.job, "Only what Slurm, setup.job and run itself said")
       ->excludes(rank);
-  parser->add_option("-n,--lines", options->choice.lines, "Only the last so many lines of each log")
-      ->type_name("N")
+  add_option(*parser, "-n,--lines", "N", options->choice.lines, "Only the last so many lines of each log")
       ->check(at_least(0));
   add_examples(*parser, {"run logs -f", "run logs gpt/run_3 --rank 5 -n 50"});
-  return {parser,
-          [options](const submit::Invocation& invocation) { return show_logs(*options, invocation.env); }};
+  return {parser, [=](const Invocation& invocation) { return show_logs(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

@@ -4,8 +4,8 @@
 
 #include "base/log.hpp"
 #include "cli/commands.hpp"
+#include "store/find.hpp"
 #include "view/listing.hpp"
-#include "view/waiting.hpp"
 
 namespace run::cli {
 namespace {
@@ -20,20 +20,20 @@ Json sweep_json(const store::Sweep& sweep, const view::Leaderboard& board) {
           {"points", points}};
 }
 
-int show_status(const std::string& name, bool json, const Env& env) {
+int show_status(const ShowOptions& options, const Env& env) {
   constexpr size_t kChartHeight = 5;
-  const store::Target target = store::find_target(name, env);
+  const store::Target target = store::find_target(options.run, env);
   const runs::Runs runs = runs::current_status(target.runs, env);
   const view::Style style = view::Style::of(STDOUT_FILENO, env);
   std::string text;
   if (target.sweep) {
     const view::Leaderboard board = view::rank_sweep(*target.sweep, runs);
-    text = json ? to_line(sweep_json(*target.sweep, board))
-                : join(view::render_sweep(*target.sweep, board, style), "\n");
+    text = options.json ? to_line(sweep_json(*target.sweep, board))
+                        : join(view::render_sweep(*target.sweep, board, style), "\n");
   } else {
     const view::Summary summary = view::summarise(runs, {.validation = true}).front();
-    text = json ? to_line(view::status_json(summary))
-                : join(view::render_status(summary, style, kChartHeight), "\n");
+    text = options.json ? to_line(view::status_json(summary))
+                        : join(view::render_status(summary, style, kChartHeight), "\n");
   }
   write_stdout(text + "\n");
   return 0;
@@ -42,15 +42,13 @@ int show_status(const std::string& name, bool json, const Env& env) {
 }  // namespace
 
 Subcommand add_status(CLI::App& app) {
-  const auto options = std::make_shared<std::pair<std::string, bool>>("last", false);
+  const auto options = std::make_shared<ShowOptions>();
   CLI::App* parser =
       app.add_subcommand("status", "Show a run's state, progress and loss, or why it is still queued");
-  add_run(*parser, options->first);
-  parser->add_flag("--json", options->second, "Print one line of JSON");
+  add_run(*parser, options->run);
+  parser->add_flag("--json", options->json, "Print one line of JSON");
   add_examples(*parser, {"run status", "run status gpt/run_3 --json"});
-  return {parser, [options](const submit::Invocation& invocation) {
-            return show_status(options->first, options->second, invocation.env);
-          }};
+  return {parser, [=](const Invocation& invocation) { return show_status(*options, invocation.env); }};
 }
 
 }  // namespace run::cli

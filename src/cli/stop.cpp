@@ -3,7 +3,7 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "view/ending.hpp"
-#include "view/waiting.hpp"
+#include "view/listing.hpp"
 
 namespace run::cli {
 namespace {
@@ -26,11 +26,9 @@ int end(const std::string& name, bool cancel, const Env& env) {
 Subcommand add_ending(CLI::App& app, const std::string& command, const std::string& help, bool cancel) {
   const auto name = std::make_shared<std::string>();
   CLI::App* parser = app.add_subcommand(command, help);
-  parser->add_option("RUN", *name, kRunHelp)->type_name("RUN")->required();
+  add_option(*parser, "RUN", "RUN", *name, kRunHelp)->required();
   add_examples(*parser, {"run " + command + " gpt/run_3"});
-  return {parser, [name, cancel](const submit::Invocation& invocation) {
-            return end(*name, cancel, invocation.env);
-          }};
+  return {parser, [=](const Invocation& invocation) { return end(*name, cancel, invocation.env); }};
 }
 
 }  // namespace

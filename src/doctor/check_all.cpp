@@ -1,6 +1,7 @@
 #include "doctor/check_all.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -9,15 +10,32 @@
 #include "plan/config_warnings.hpp"
 #include "plan/job.hpp"
 #include "slurm/controller.hpp"
-#include "submit/new_run.hpp"
+#include "submit/checks.hpp"
 #include "submit/program_arguments.hpp"
-#include "submit/program_checks.hpp"
 
 namespace run::doctor {
 
 namespace {
 
-using submit::Severity;
+// Shows each finding unless it is a duplicate, and counts the problems.
+class FindingSink {
+ public:
+  explicit FindingSink(ShowFinding show) : show_(std::move(show)) {}
+
+  int problems() const { return problems_; }
+
+  void add(const Finding& finding) {
+    const std::string id = finding.check + (finding.severity == Severity::kOk ? "" : finding.detail);
+    if (!seen_.insert(id).second) return;
+    problems_ += finding.severity == Severity::kProblem ? 1 : 0;
+    show_(finding);
+  }
+
+ private:
+  ShowFinding show_;
+  std::set<std::string> seen_;
+  int problems_ = 0;
+};
 
 // If the work throws, this adds the error to the findings and returns false.
 bool passes(FindingSink& findings, const char* check, const std::function<void()>& work,
@@ -40,17 +58,15 @@ struct Checked {
 Checked check_config_file(const std::string& file, const Strings& overrides, FindingSink& findings,
                           const submit::Invocation& invocation) {
   const Env& env = invocation.env;
-  std::vector<config::Config> configs;
-  int64_t points = 0;
+  Checked checked;
   std::vector<plan::Options> requests;
   passes(findings, "config", [&] {
     const config::Sweep sweep = submit::load_with_arguments(file, overrides, invocation);
-    points = std::ssize(sweep.points);
+    checked.points = std::ssize(sweep.points);
     for (const config::Config& config : sweep.points)
       submit::check_config(config, submit::world_size(config, {}));
-    findings.add(
-        {"config", Severity::kOk,
-         file + (sweep.keys.empty() ? "" : ", a sweep of " + count_of(std::ssize(sweep.points), "point"))});
+    findings.add({"config", Severity::kOk,
+                  file + (sweep.keys.empty() ? "" : ", a sweep of " + count_of(checked.points, "point"))});
     for (const config::Config& config : sweep.points) {
       for (const std::string& warning : plan::config_warnings(config))
         findings.add({"config", Severity::kWarning, warning});
@@ -59,14 +75,14 @@ Checked check_config_file(const std::string& file, const Strings& overrides, Fin
       const plan::Options request = plan::plan_job(config, {}).sbatch;
       if (std::ranges::find(requests, request) != requests.end()) continue;
       requests.push_back(request);
-      configs.push_back(config);
+      checked.configs.push_back(config);
     }
     for (const std::string& warning : submit::check_program(sweep, env))
       findings.add({"config", Severity::kWarning, warning});
-    findings.add(check_resumes(configs.front()));
-    findings.add(check_root(configs.front()));
+    findings.add(check_resumes(checked.configs.front()));
+    findings.add(check_root(checked.configs.front()));
   });
-  return {configs, points};
+  return checked;
 }
 
 void check_cluster(const Checked& checked, FindingSink& findings, const Env& env) {
@@ -85,11 +101,10 @@ void check_cluster(const Checked& checked, FindingSink& findings, const Env& env
   findings.add(check_libslurm(env));
   for (const config::Config& config : configs) {
     const int before = findings.problems();
-    for (const submit::Finding& finding :
-         submit::check_fit(config, submit::partition_of(config, env), partitions))
+    for (const Finding& finding : submit::check_fit(config, submit::partition_of(config, env), partitions))
       findings.add(finding);
     // sbatch accepts some jobs that can never start, so its approval is left out after a problem.
-    const submit::Finding verdict = check_with_sbatch(config, env);
+    const Finding verdict = check_with_sbatch(config, env);
     if (verdict.severity != Severity::kOk || findings.problems() == before) findings.add(verdict);
   }
   if (configs.empty() || checked.points < 2) return;
@@ -98,8 +113,9 @@ void check_cluster(const Checked& checked, FindingSink& findings, const Env& env
 
 }  // namespace
 
-int check_all(const std::string& file, const Strings& overrides, bool live, FindingSink& findings,
+int check_all(const std::string& file, const Strings& overrides, bool live, const ShowFinding& show,
               const submit::Invocation& invocation) {
+  FindingSink findings(show);
   const Checked checked = file.empty() ? Checked() : check_config_file(file, overrides, findings, invocation);
   check_cluster(checked, findings, invocation.env);
   if (file.empty()) note("only the cluster was checked; `run doctor CONFIG` checks a config against it");

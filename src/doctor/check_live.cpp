@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
 #include "config/load.hpp"
 #include "doctor/checks.hpp"
@@ -8,8 +7,8 @@
 #include "plan/rank.hpp"
 #include "plan/shell.hpp"
 #include "slurm/controller.hpp"
+#include "submit/checks.hpp"
 #include "submit/enqueue.hpp"
-#include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
 #include "templates/all_reduce.py.hpp"
 #include "view/waiting.hpp"
@@ -43,34 +42,31 @@ config::Config trial_config(const config::Config& config) {
   return config::with_seed(config::with_values(config, values));
 }
 
-submit::Finding failed_trial(const runs::Run& run) {
+Finding failed_trial(const runs::Run& run) {
   const store::Attempt* attempt = run.history.current_attempt();
   if (attempt == nullptr && run.status.state == store::State::kFailed) {
     return {
-        "live", submit::Severity::kProblem,
-        "its first node wrote nothing to the run folder: " + run.status.reason,
+        "live", Severity::kProblem, "its first node wrote nothing to the run folder: " + run.status.reason,
         "the nodes probably do not see " + run.folder.root().string() + "; set run.root to a shared folder"};
   }
   const Fault fault = attempt != nullptr && attempt->first_cause() != nullptr
                           ? *attempt->first_cause()
                           : Fault{.detail = run.status.reason};
   const std::string said = last_lines(fault.log_tail, 1);
-  const std::string& hint = fault.hint;
-  return {
-      "live", submit::Severity::kProblem, fault.detail + (contains(fault.detail, said) ? "" : ": " + said),
-      fmt::format("{}see `run why {}`", hint.empty() ? "" : hint + "; ", shell_quote(run.folder.label()))};
+  const std::string hint = fault.hint.empty() ? "" : fault.hint + "; ";
+  return {"live", Severity::kProblem, fault.detail + (contains(fault.detail, said) ? "" : ": " + said),
+          fmt::format("{}see `run why {}`", hint, shell_quote(run.folder.label()))};
 }
 
 }  // namespace
 
-std::optional<submit::Finding> check_live(const config::Config& config,
-                                          const submit::Invocation& invocation) {
+std::optional<Finding> check_live(const config::Config& config, const submit::Invocation& invocation) {
   const Env& env = invocation.env;
   const config::Config trial = trial_config(config);
   submit::check_can_launch(trial, {}, env);
   const Signals signals = Signals::endings();
-  const auto made =
-      submit::create_run(trial, {.job = true}, invocation);  // is removed if Slurm refuses the job
+  // The folder is removed if Slurm refuses the job.
+  const auto made = submit::create_run(trial, {.job = true}, invocation);
   const store::RunFolder& folder = made->folder();
   replace_file(folder.program("all_reduce.py"), templates::all_reduce_py);
   submit::LaunchRequest request{{submit::claim_first_launch(folder, trial, {}, invocation)}};
@@ -78,8 +74,7 @@ std::optional<submit::Finding> check_live(const config::Config& config,
       submit::enqueue(request, plan::without_outer_rank(env, /*new_job=*/true), signals).front().answer;
   if (!answer.refused) made->keep();
   if (!answer.job)
-    return submit::Finding{"live", submit::Severity::kProblem,
-                           "Slurm did not take the job: " + answer.message, "try again"};
+    return Finding{"live", Severity::kProblem, "Slurm did not take the job: " + answer.message, "try again"};
   store::remember_root(folder.root(), env);
   const store::Target target{{folder}};
   const auto ended = runs::await_end(target.runs, env, signals, {view::ProgressNotes(target)});
@@ -93,12 +88,12 @@ std::optional<submit::Finding> check_live(const config::Config& config,
   const size_t at = log.rfind(kVerdict);
   if (ended->front().status.state != store::State::kCompleted) return failed_trial(ended->front());
   if (at == std::string::npos)
-    return submit::Finding{"live", submit::Severity::kProblem, "the job completed, but did no all-reduce",
-                           "see `run logs " + folder.label() + "`"};
+    return Finding{"live", Severity::kProblem, "the job completed, but did no all-reduce",
+                   "see `run logs " + folder.label() + "`"};
   made->keep(false);
-  return submit::Finding{"live", submit::Severity::kOk,
-                         fmt::format("on {}, {}", count_of(trial.integer("resources.nodes"), "node"),
-                                     split(log.substr(at + kVerdict.size()), '\n').front())};
+  return Finding{"live", Severity::kOk,
+                 fmt::format("on {}, {}", count_of(trial.integer("resources.nodes"), "node"),
+                             split(log.substr(at + kVerdict.size()), '\n').front())};
 }
 
 }  // namespace run::doctor

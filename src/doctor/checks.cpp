@@ -20,9 +20,6 @@
 namespace run::doctor {
 namespace {
 
-using submit::Finding;
-using submit::Severity;
-
 // The type of the file system that holds the path.
 std::string file_system_of(const fs::path& path) {
   std::string type;

@@ -6,20 +6,22 @@
 // The checks of `run doctor` that examine this machine and its cluster.
 namespace run::doctor {
 
-submit::Finding check_root(const config::Config& config);
-submit::Finding check_command(const config::Config& config, const Env& env);
-submit::Finding check_resumes(const config::Config& config);
-submit::Finding check_libslurm(const Env& env);
+using submit::Finding;
+using submit::Severity;
+
+Finding check_root(const config::Config& config);
+Finding check_command(const config::Config& config, const Env& env);
+Finding check_resumes(const config::Config& config);
+Finding check_libslurm(const Env& env);
 
 // Reports what sbatch --test-only says about the job.
-submit::Finding check_with_sbatch(const config::Config& config, const Env& env);
+Finding check_with_sbatch(const config::Config& config, const Env& env);
 
 // Submits a short job with the config's resources and set-up, in which the ranks do an all-reduce. Ctrl-C
 // cancels the job, and the result is then empty.
-std::optional<submit::Finding> check_live(const config::Config& config, const submit::Invocation& invocation);
+std::optional<Finding> check_live(const config::Config& config, const submit::Invocation& invocation);
 
 // Reports a problem if a limit of the user's QOS or account has no room for a job array with so many points.
-std::optional<submit::Finding> check_queue_limit(const config::Config& config, int64_t points,
-                                                 const Env& env);
+std::optional<Finding> check_queue_limit(const config::Config& config, int64_t points, const Env& env);
 
 }  // namespace run::doctor

@@ -88,8 +88,8 @@ void check_run(Run& run, Queues& queues) {
 
 }  // namespace
 
-std::vector<Run> read_runs(const std::vector<store::RunFolder>& folders, store::Depth depth, bool lenient) {
-  std::vector<Run> runs(folders.size());
+Runs read_runs(const std::vector<store::RunFolder>& folders, store::Depth depth, bool lenient) {
+  Runs runs(folders.size());
   for_each_index(folders.size(), [&](size_t index) {
     try {
       runs[index].history = store::read_history(folders[index], depth);
@@ -103,7 +103,7 @@ std::vector<Run> read_runs(const std::vector<store::RunFolder>& folders, store::
   return runs;
 }
 
-void check_runs(std::vector<Run>& runs, const QueryOptions& options) {
+void check_runs(Runs& runs, const QueryOptions& options) {
   std::vector<Run*> open;
   for (Run& run : runs) {
     if (auto ended = recorded_end(run.history)) {
@@ -117,13 +117,22 @@ void check_runs(std::vector<Run>& runs, const QueryOptions& options) {
   for (Run* run : open) check_run(*run, queues);
 }
 
-std::vector<Run> query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& options) {
-  std::vector<Run> runs = read_runs(folders);
+Runs query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& options) {
+  Runs runs = read_runs(folders);
   check_runs(runs, options);
   return runs;
 }
 
-Strings check_errors_of(const std::vector<Run>& runs) {
+Runs current_status(const std::vector<store::RunFolder>& folders, const Env& env, store::Depth depth) {
+  Runs runs = read_runs(folders, depth, /*lenient=*/true);
+  check_runs(runs, {env});
+  for (const std::string& check_error : check_errors_of(runs))
+    warn("this state comes from the run's events, and could not be confirmed: {}", check_error);
+  if (runs.empty() && !folders.empty()) throw Error("none of the runs can be read");
+  return runs;
+}
+
+Strings check_errors_of(const Runs& runs) {
   constexpr size_t kMost = 3;
   Strings check_errors;
   for (const Run& run : runs) {

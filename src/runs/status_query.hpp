@@ -12,11 +12,12 @@ struct Run {
   store::History history;
   Status status;
 };
+using Runs = std::vector<Run>;
 
 // Reads the runs' histories, and does not ask Slurm. With `lenient`, which is only for display, a run that
 // cannot be read is left out with a warning, unless it is the only one.
-std::vector<Run> read_runs(const std::vector<store::RunFolder>& folders,
-                           store::Depth depth = store::Depth::kUsual, bool lenient = false);
+Runs read_runs(const std::vector<store::RunFolder>& folders, store::Depth depth = store::Depth::kUsual,
+               bool lenient = false);
 
 struct QueryOptions {
   Env env;
@@ -26,12 +27,16 @@ struct QueryOptions {
 
 // Sets each run's status. Slurm is asked only about runs whose events record no end, and only once for each
 // cluster. A history is read again if the run may have changed during the query.
-void check_runs(std::vector<Run>& runs, const QueryOptions& options);
+void check_runs(Runs& runs, const QueryOptions& options);
 
-std::vector<Run> query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& options);
+Runs query_status(const std::vector<store::RunFolder>& folders, const QueryOptions& options);
+
+// Reads and checks the runs once, and warns about anything that could not be checked.
+Runs current_status(const std::vector<store::RunFolder>& folders, const Env& env,
+                    store::Depth depth = store::Depth::kUsual);
 
 // Returns the errors from checking the runs with Slurm or on this machine, without duplicates.
-Strings check_errors_of(const std::vector<Run>& runs);
+Strings check_errors_of(const Runs& runs);
 
 // A sweep is running if any point is, or else pending if any point is. Otherwise it has the worst of its
 // points' final states.

@@ -8,6 +8,7 @@
 #include "config/load.hpp"
 #include "runs/job_identity.hpp"
 #include "runs/notify.hpp"
+#include "runs/wait_for_end.hpp"
 
 namespace run::runs {
 namespace {

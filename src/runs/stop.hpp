@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runs/wait_for_end.hpp"
+#include "runs/status_query.hpp"
 #include "store/find.hpp"
 
 namespace run::runs {

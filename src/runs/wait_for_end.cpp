@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include "base/error.hpp"
-#include "base/log.hpp"
+
 #include "store/identity.hpp"
 
 namespace run::runs {
@@ -65,15 +64,6 @@ std::optional<Runs> await_end(const std::vector<store::RunFolder>& folders, cons
         std::max(Duration::zero(), std::chrono::ceil<Duration>(next_reading - Clock::now()));
     if (signals.next(observer.on_tick ? std::min<Duration>(pause, 200ms) : pause)) return std::nullopt;
   }
-}
-
-Runs current_status(const std::vector<store::RunFolder>& folders, const Env& env, store::Depth depth) {
-  Runs runs = read_runs(folders, depth, /*lenient=*/true);
-  check_runs(runs, {env});
-  for (const std::string& check_error : check_errors_of(runs))
-    warn("this state comes from the run's events, and could not be confirmed: {}", check_error);
-  if (runs.empty() && !folders.empty()) throw Error("none of the runs can be read");
-  return runs;
 }
 
 }  // namespace run::runs

@@ -5,8 +5,6 @@
 
 namespace run::runs {
 
-using Runs = std::vector<Run>;
-
 struct Observer {
   // Called after each query to Slurm, with the runs that are still live.
   std::function<void(const Runs&)> on_answer;
@@ -16,9 +14,5 @@ struct Observer {
 // Waits until the runs have ended, through all their requeues. Returns nothing after Ctrl-C.
 std::optional<Runs> await_end(const std::vector<store::RunFolder>& folders, const Env& env,
                               const Signals& signals, const Observer& observer);
-
-// Reads and checks the runs once, and warns about anything that could not be checked.
-Runs current_status(const std::vector<store::RunFolder>& folders, const Env& env,
-                    store::Depth depth = store::Depth::kUsual);
 
 }  // namespace run::runs

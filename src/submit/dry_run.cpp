@@ -8,6 +8,7 @@
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
 #include "slurm/cluster.hpp"
+#include "submit/checks.hpp"
 #include "submit/new_run.hpp"
 
 namespace run::submit {

@@ -115,15 +115,14 @@ Findings check_fit(const Config& config, const std::string& partition,
   for (const std::string& name : split(partition, ',')) {
     const auto found = std::ranges::find_if(
         partitions, [&](const Partition& one) { return name.empty() ? one.is_default : one.name == name; });
-    if (found != partitions.end()) {
-      choices.push_back(fit_of(config, *found));
-    } else {
+    if (found == partitions.end()) {
       // If the job names no partition, the site's submit filter may choose one.
       return {{"partition", name.empty() ? Severity::kWarning : Severity::kProblem,
                name.empty() ? "the config names no partition, and the cluster has no default"
                             : "there is no partition " + name,
                "set slurm.partition to one of " + join(names, ", ")}};
     }
+    choices.push_back(fit_of(config, *found));
   }
   return std::ranges::min(choices, {}, [](const Findings& findings) {
     return std::ranges::count(findings, Severity::kProblem, &Finding::severity);

@@ -7,6 +7,7 @@
 #include "base/signals.hpp"
 #include "config/load.hpp"
 #include "runs/notify.hpp"
+#include "store/identity.hpp"
 #include "store/run_info.hpp"
 #include "view/ending.hpp"
 #include "view/logs.hpp"

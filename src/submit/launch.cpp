@@ -1,15 +1,15 @@
 #include "submit/launch.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "plan/config_warnings.hpp"
 #include "plan/rank.hpp"
 #include "plan/script.hpp"
-#include "protocol/auth.hpp"
+#include "store/run_info.hpp"
 #include "submit/enqueue.hpp"
 #include "submit/foreground.hpp"
-#include "submit/here.hpp"
-#include "submit/new_run.hpp"
 #include "supervisor/dependencies.hpp"
 #include "view/ending.hpp"
 #include "view/waiting.hpp"
@@ -38,6 +38,20 @@ void commit(const LaunchRequest& request, const std::vector<std::optional<std::s
   write_stdout(lines);
 }
 
+// Returns the environment for a job script that runs in the shell's allocation (--here). If the shell runs in
+// a job step, that step's variables are removed so that the new job step does not inherit them.
+Env allocation_env(Env env) {
+  constexpr auto kJobStepPrefixes = std::to_array<std::string_view>(
+      {"SLURM_STEP", "SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_PTY_", "SLURM_DISTRIBUTION", "SLURM_NTASKS",
+       "SLURM_NPROCS", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "PMI_", "PMIX_"});
+  std::erase_if(env, [&](const auto& entry) {
+    return std::ranges::any_of(kJobStepPrefixes,
+                               [&](std::string_view prefix) { return entry.first.starts_with(prefix); });
+  });
+  env["SLURM_OVERLAP"] = "1";  // otherwise the new job step would wait for the shell's job step to end
+  return env;
+}
+
 // A sweep's points run one after another.
 int launch_in_foreground(LaunchRequest& request, const Env& env) {
   const auto job = request.options.here ? layout::job_id(env) : std::nullopt;
@@ -57,11 +71,10 @@ int launch_in_foreground(LaunchRequest& request, const Env& env) {
       continue;
     }
     if (request.sweep) note("starting {}", run.folder.label());
-    status =
-        job ? run_in_foreground(run.folder, {"bash", run.folder.script()}, allocation_env(env))
-            : run_in_foreground(
-                  run.folder,
-                  plan::local_command(run.config, run.folder.dir, store::read_info(run.folder).run_id), env);
+    const Strings command =
+        job ? Strings{"bash", run.folder.script()}
+            : plan::local_command(run.config, run.folder.dir, store::read_info(run.folder).run_id);
+    status = run_in_foreground(run.folder, command, job ? allocation_env(env) : env);
   }
   if (!request.sweep) return status;
   const int whole =
@@ -114,49 +127,9 @@ bool report_submissions(const std::vector<Submission>& submissions, const store:
 
 }  // namespace
 
-int64_t world_size(const config::Config& config, const LaunchOptions& options) {
-  return (options.local ? 1 : config.integer("resources.nodes")) * config.ranks_per_node();
-}
-
-void check_configs(const std::vector<config::Config>& configs, const LaunchOptions& options) {
-  Strings said;
-  for (const config::Config& config : configs) {
-    check_config(config, world_size(config, options));
-    for (const std::string& warning : plan::config_warnings(config)) {
-      if (!has(said, warning)) warn("{}", said.emplace_back(warning));
-    }
-  }
-}
-
-void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env) {
-  if (config.has("launch.node_rank")) {
-    config.reject("launch.node_rank", "launch.node_rank is for machines that you start by hand",
-                  "on each of them: run worker CONFIG|DIR launch.node_rank=N");
-  }
-  check_surroundings(config, env, /*skip_inputs=*/!options.after.empty());
-  if (options.local) return;
-  if (options.here) check_allocation(config, env);
-  if (!options.here && !find_program("sbatch", env)) {
-    throw UsageError("there is no sbatch on PATH, so nothing was submitted",
-                     "add --local to run on this machine, or --here inside an allocation; submit --dry-run "
-                     "shows the job script");
-  }
-  const std::string master =
-      config.find<std::string>("launch.master_addr")
-          .value_or(lookup(plan::without_outer_rank(env, !options.here), "MASTER_ADDR").value_or(""));
-  if (config.integer("resources.nodes") > 1 &&
-      (master == "localhost" || master == "::1" || master.starts_with("127."))) {
-    throw UsageError("the master's address is " + master + ", which other nodes cannot reach",
-                     "unset MASTER_ADDR and launch.master_addr: run finds the master");
-  }
-  // Check the key now, since the workers would reject a bad one only after the job has started.
-  if (lookup(env, "RUN_KEY")) protocol::load_key(env);
-}
-
 std::optional<Dependencies> find_dependencies(const LaunchOptions& options, const Env& env) {
   if (options.after.empty()) return Dependencies{};
-  std::vector<store::Target> targets;
-  for (const std::string& name : options.after) targets.push_back(store::find_target(name, env));
+  const std::vector<store::Target> targets = store::find_targets(options.after, env);
   const std::vector<store::RunFolder> folders = store::runs_of(targets);
   const supervisor::Wait wait =
       supervisor::wait_for(runs::query_status(folders, {env, -1, std::chrono::minutes(1)}));
@@ -213,8 +186,7 @@ int launch(LaunchRequest& request, const Env& env, const Signals& signals) {
   if (!report_submissions(submissions, target, request.runs.front().log.number() == 0))
     return signals.next() ? kExitInterrupted : kExitFailed;
   warn_if_unschedulable(request.runs, submissions, clean, signals);
-  return options.wait || options.follow ? view::wait_for_target(target, env, signals, logs ? &*logs : nullptr)
-                                        : 0;
+  return options.waits() ? view::wait_for_target(target, env, signals, logs ? &*logs : nullptr) : 0;
 }
 
 }  // namespace run::submit

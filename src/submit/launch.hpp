@@ -21,6 +21,7 @@ struct LaunchOptions {
   Strings after;
 
   bool in_foreground() const { return local || here; }
+  bool waits() const { return wait || follow; }
 };
 
 // The runs that must complete first (--after); empty if they all have completed.
@@ -45,16 +46,6 @@ struct LaunchRequest {
   // the indices of the runs that Slurm refused.
   std::function<void(const std::set<size_t>&)> committed;
 };
-
-// The number of ranks that this launch will have.
-int64_t world_size(const config::Config& config, const LaunchOptions& options);
-
-// Throws a UsageError for an error in the configs, and warns once about each likely mistake.
-void check_configs(const std::vector<config::Config>& configs, const LaunchOptions& options);
-
-// Throws a UsageError if something is missing here: the inputs, sbatch, an allocation, or a valid key for the
-// workers.
-void check_can_launch(const config::Config& config, const LaunchOptions& options, const Env& env);
 
 // Looks up the runs of --after, and throws if one of them will not complete. For a launch in the foreground
 // it waits for them, and returns nothing after Ctrl-C.

@@ -1,45 +1,16 @@
 #include "submit/new_run.hpp"
 
-#include <fmt/format.h>
-
-#include <set>
-
 #include "base/error.hpp"
 #include "base/process.hpp"
-#include "config/rules.hpp"
 #include "config/toml.hpp"
 #include "config/training.hpp"
-#include "coordinator/metrics_follower.hpp"
-#include "plan/rank.hpp"
 #include "plan/script.hpp"
-#include "plan/setup.hpp"
 #include "store/programs.hpp"
 #include "store/snapshot.hpp"
 #include "submit/freeze_code.hpp"
 
 namespace run::submit {
 namespace {
-
-// Each line is checked alone. In the script, a line with a syntax error would swallow the lines after it, and
-// the line before it would be blamed.
-void check_syntax(const config::Config& config, const char* key) {
-  // This cache keeps a sweep from starting bash again for every line of every point.
-  static std::set<std::string> valid;
-  const plan::Placeholders placeholders =
-      plan::placeholders_for(config, {}, {.run_dir = "x", .local_dir = "x"});
-  size_t number = 0;
-  for (const std::string& line : config.list(key)) {
-    ++number;
-    const std::string text = placeholders.fill_shell(line, key);
-    if (valid.contains(text)) continue;
-    if (const auto error = bash_syntax_error(text)) {
-      config.reject(key,
-                    fmt::format("{} line {} has a bash syntax error: {}\n  {}", key, number, line, *error),
-                    "each item must be a complete command; put a whole if or loop into one item");
-    }
-    valid.insert(text);
-  }
-}
 
 // The check is skipped if the job waits for another run, which may still write the inputs.
 void check_first_inputs(const config::Config& config, const RunOptions& run_options) {
@@ -75,19 +46,6 @@ fs::path find_trainer(const config::Config& config, const Env& env) {
   if (const auto found = find_program("run-train", env)) return *found;
   config.reject("run.command", "run.command is not set, and there is no run-train beside run or on PATH",
                 "set run.command to your own program, or build run-train, which needs LibTorch");
-}
-
-void check_config(const config::Config& config, int64_t world_size) {
-  config::check_rules(config, world_size);
-  plan::check_ranks(config);
-  coordinator::check_metrics_settings(config);
-  future_job(config);
-}
-
-void check_surroundings(const config::Config& config, const Env& env, bool skip_inputs) {
-  config::check_required_env(config, env);
-  if (!skip_inputs) config::check_inputs(config);
-  for (const char* key : {plan::kJobSetup, plan::kNodeSetup, plan::kRankSetup}) check_syntax(config, key);
 }
 
 plan::Job job_for(const config::Config& config, const store::RunFolder& folder, const store::RunInfo& info) {

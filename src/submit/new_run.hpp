@@ -9,13 +9,6 @@
 
 namespace run::submit {
 
-// Throws a UsageError for anything in the config that is known to fail on `world_size` ranks.
-void check_config(const config::Config& config, int64_t world_size);
-
-// Throws a UsageError if a required environment variable or input file is missing, or if a set-up line has a
-// bash syntax error. With `skip_inputs`, the input files do not have to exist yet.
-void check_surroundings(const config::Config& config, const Env& env, bool skip_inputs = false);
-
 // Throws a UsageError if there is no run-train.
 fs::path find_trainer(const config::Config& config, const Env& env);
 

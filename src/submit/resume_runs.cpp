@@ -13,8 +13,10 @@
 #include "plan/script.hpp"
 #include "runs/in_use.hpp"
 #include "store/revision.hpp"
+#include "submit/checks.hpp"
 #include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
+#include "view/listing.hpp"
 #include "view/waiting.hpp"
 
 namespace run::submit {
@@ -206,9 +208,7 @@ int resume_runs(ResumeOptions options, const Invocation& invocation) {
   const store::Target target = store::find_target(options.run, env);
   const runs::Runs runs = runs_to_resume(target, options, env);
   if (runs.empty())
-    return options.launch.wait || options.launch.follow
-               ? view::wait_for_target(target, env, Signals::endings())
-               : 0;
+    return options.launch.waits() ? view::wait_for_target(target, env, Signals::endings()) : 0;
   if (options.launch.after.empty() && !options.force) options.launch.after = pending_dependencies(runs);
   std::vector<config::Config> configs;
   configs.reserve(runs.size());

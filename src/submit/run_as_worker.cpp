@@ -12,6 +12,7 @@
 #include "runs/status.hpp"
 #include "store/find.hpp"
 #include "store/programs.hpp"
+#include "submit/checks.hpp"
 #include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
 #include "supervisor/failover.hpp"

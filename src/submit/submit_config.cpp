@@ -3,11 +3,11 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "config/load.hpp"
+#include "submit/checks.hpp"
 #include "submit/dry_run.hpp"
 #include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
 #include "submit/program_arguments.hpp"
-#include "submit/program_checks.hpp"
 #include "submit/run_as_worker.hpp"
 
 namespace run::submit {

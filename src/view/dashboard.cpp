@@ -59,8 +59,8 @@ void add_log(Strings& lines, const ShownLog& log, const Style& style, size_t hei
 
 }  // namespace
 
-Strings render_dashboard(const store::Target& target, const std::vector<runs::Run>& runs, int64_t log,
-                         const Style& style, size_t height) {
+Strings render_dashboard(const store::Target& target, const runs::Runs& runs, int64_t log, const Style& style,
+                         size_t height) {
   const size_t body = height - 1;
   Strings lines;
   std::vector<ShownLog> logs;
@@ -81,12 +81,11 @@ Strings render_dashboard(const store::Target& target, const std::vector<runs::Ru
   const int64_t count = std::ssize(logs);
   add_log(lines, logs[static_cast<size_t>(((log % count) + count) % count)], style, body);
   lines.resize(body);
-  const Strings check_errors = runs::check_errors_of(runs);
-  lines.push_back(style.paint("q quit  n next log  p previous", Colour::kFaint) +
-                  (check_errors.empty() ? ""
-                                        : "  " + style.paint("the state could not be confirmed: " +
-                                                                 one_line(check_errors.front()),
-                                                             Colour::kYellow)));
+  std::string footer = style.paint("q quit  n next log  p previous", Colour::kFaint);
+  if (const Strings errors = runs::check_errors_of(runs); !errors.empty())
+    footer +=
+        "  " + style.paint("the state could not be confirmed: " + one_line(errors.front()), Colour::kYellow);
+  lines.push_back(footer);
   for (std::string& line : lines) line = clip(line, style.width.value_or(80));
   return lines;
 }

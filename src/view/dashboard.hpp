@@ -8,7 +8,7 @@ namespace run::view {
 
 // Renders one frame of `run watch`: exactly `height` lines that fit the style's width. `log` is an index into
 // a run's logs, or a sweep's points, and wraps around.
-Strings render_dashboard(const store::Target& target, const std::vector<runs::Run>& runs, int64_t log,
-                         const Style& style, size_t height);
+Strings render_dashboard(const store::Target& target, const runs::Runs& runs, int64_t log, const Style& style,
+                         size_t height);
 
 }  // namespace run::view

@@ -4,8 +4,7 @@
 #include "base/log.hpp"
 #include "diagnose/faults.hpp"
 #include "view/checkpoints.hpp"
-#include "view/summary.hpp"
-#include "view/waiting.hpp"
+#include "view/listing.hpp"
 
 namespace run::view {
 
@@ -66,7 +65,7 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
   return report(Error(printable(text + "\n  log: " + log.string()), fault.hint));
 }
 
-int report_sweep_ending(const store::Sweep& sweep, const std::vector<runs::Run>& points) {
+int report_sweep_ending(const store::Sweep& sweep, const runs::Runs& points) {
   constexpr int kShown = 5;
   std::string text = fmt::format("{} has ended: {}", sweep.label(), states_of(points));
   int unfinished = 0;

@@ -19,6 +19,6 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
                   std::optional<int> shown_rank);
 
 // Does the same for the points of a sweep, which have all ended.
-int report_sweep_ending(const store::Sweep& sweep, const std::vector<runs::Run>& points);
+int report_sweep_ending(const store::Sweep& sweep, const runs::Runs& points);
 
 }  // namespace run::view

@@ -9,9 +9,10 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/random.hpp"
+#include "runs/wait_for_end.hpp"
+#include "store/find.hpp"
 #include "templates/export.py.hpp"
 #include "view/export.hpp"
-#include "view/waiting.hpp"
 
 namespace run::view {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/env.hpp"
+#include "base/text.hpp"
 
 namespace run::view {
 

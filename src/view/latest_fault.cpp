@@ -1,6 +1,7 @@
 #include "view/latest_fault.hpp"
 
 #include <algorithm>
+
 #include "diagnose/faults.hpp"
 #include "view/checkpoints.hpp"
 #include "view/ending.hpp"
@@ -29,7 +30,8 @@ std::optional<LatestFault> latest_fault(const store::History& history, const run
 }  // namespace
 
 // A run can go wrong without any fault: its loss diverges, or it has to pass over a checkpoint.
-std::optional<LatestFault> latest_problem(const store::History& history, const runs::Status& status) {
+std::optional<LatestFault> latest_problem(const runs::Run& run) {
+  const auto& [folder, history, status] = run;
   auto finding = latest_fault(history, status);
   if (finding && status.state == store::State::kFailed) return finding;
   if (const auto step = diverged_step(history)) return LatestFault{diagnose::divergence_at(*step)};
@@ -41,8 +43,8 @@ std::optional<LatestFault> latest_problem(const store::History& history, const r
   return LatestFault{{.cause = cause::kCheckpoint, .detail = fall_backs.back()}};
 }
 
-Json fault_as_json(const store::RunFolder& folder, const LatestFault& finding, const store::History& history,
-                   const runs::Status& status) {
+Json fault_as_json(const runs::Run& run, const LatestFault& finding) {
+  const auto& [folder, history, status] = run;
   Json json = finding.fault;
   json.erase("blame");
   json.erase("evidence");
@@ -59,8 +61,8 @@ Json fault_as_json(const store::RunFolder& folder, const LatestFault& finding, c
   return json;
 }
 
-std::string fault_as_text(const store::RunFolder& folder, const LatestFault& finding,
-                          const store::History& history) {
+std::string fault_as_text(const runs::Run& run, const LatestFault& finding) {
+  const auto& [folder, history, status] = run;
   const Fault& fault = finding.fault;
   Strings when{"cause " + fault.cause};
   if (finding.attempt != nullptr) when.push_back(fmt::format("attempt {}", finding.attempt->number));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runs/status.hpp"
+#include "runs/status_query.hpp"
 
 namespace run::view {
 
@@ -10,11 +10,9 @@ struct LatestFault {
 };
 
 // Returns the first cause of the run's latest fault or, if there was none, any other problem of the run.
-std::optional<LatestFault> latest_problem(const store::History& history, const runs::Status& status);
+std::optional<LatestFault> latest_problem(const runs::Run& run);
 
-Json fault_as_json(const store::RunFolder& folder, const LatestFault& finding, const store::History& history,
-                   const runs::Status& status);
-std::string fault_as_text(const store::RunFolder& folder, const LatestFault& finding,
-                          const store::History& history);
+Json fault_as_json(const runs::Run& run, const LatestFault& finding);
+std::string fault_as_text(const runs::Run& run, const LatestFault& finding);
 
 }  // namespace run::view

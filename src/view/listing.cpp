@@ -11,6 +11,14 @@
 namespace run::view {
 namespace {
 
+std::string count_states(const std::vector<store::State>& states) {
+  std::map<store::State, int> counts;
+  for (const store::State state : states) ++counts[state];
+  Strings parts;
+  for (const auto& [state, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(state)));
+  return join(parts, ", ");
+}
+
 std::string percent(double share) { return fmt::format("{:3.0f}%", std::floor(100 * share)); }
 
 std::string progress_cell(const ListEntry& entry, const Style& style) {
@@ -74,12 +82,10 @@ std::vector<store::State> states_in(std::span<const Summary> runs) {
   return states;
 }
 
-std::string count_states(const std::vector<store::State>& states) {
-  std::map<store::State, int> counts;
-  for (const store::State state : states) ++counts[state];
-  Strings parts;
-  for (const auto& [state, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(state)));
-  return join(parts, ", ");
+std::string states_of(const runs::Runs& runs) {
+  std::vector<store::State> states;
+  for (const runs::Run& run : runs) states.push_back(run.status.state);
+  return count_states(states);
 }
 
 Strings render_list(const std::vector<ListEntry>& entries, const std::string& metric, const Strings& keys,
@@ -94,7 +100,7 @@ Strings render_list(const std::vector<ListEntry>& entries, const std::string& me
   return render_table(columns, std::move(rows), style);
 }
 
-Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<runs::Run>& runs) {
+Leaderboard rank_sweep(const store::Sweep& sweep, const runs::Runs& runs) {
   Leaderboard board{summarise(runs, {sweep.keys, sweep.metric, /*validation=*/true})};
   board.ranking = rank(board.points, sweep.metric, sweep.goal);
   return board;

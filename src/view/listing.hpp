@@ -27,13 +27,13 @@ struct Leaderboard {
   std::vector<Summary> points;
   Ranking ranking;
 };
-Leaderboard rank_sweep(const store::Sweep& sweep, const std::vector<runs::Run>& runs);
+Leaderboard rank_sweep(const store::Sweep& sweep, const runs::Runs& runs);
 
 // Renders a line about the whole sweep, and then the table of its points.
 Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style);
 
 // Returns text such as "3 running, 9 completed".
-std::string count_states(const std::vector<store::State>& states);
+std::string states_of(const runs::Runs& runs);
 
 std::vector<store::State> states_in(std::span<const Summary> runs);
 

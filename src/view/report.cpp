@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/parallel.hpp"
 #include "base/version.hpp"
@@ -17,8 +16,8 @@
 #include "view/checkpoints.hpp"
 #include "view/logs.hpp"
 #include "view/secrets.hpp"
+#include "view/summary.hpp"
 #include "view/timeline.hpp"
-#include "view/waiting.hpp"
 
 namespace run::view {
 namespace {
@@ -118,11 +117,19 @@ Json take_common_settings(std::vector<Json>& runs) {
 
 }  // namespace
 
-Json report_data(const std::string& title, const std::vector<Summary>& runs, const Ranking& ranking) {
+Json report_data(const std::vector<store::Target>& targets, const std::string& metric, const Env& env) {
+  constexpr int kReportFormat = 1;
+  const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
+  const std::string by = metric.empty() ? sweep.metric : metric;
+  const runs::Runs runs = runs::current_status(store::runs_of(targets), env, store::Depth::kEverySave);
+  std::vector<Summary> summaries = summarise(runs, {sweep.keys, by, /*validation=*/true});
+  const Ranking ranking = rank(summaries, by, by == sweep.metric ? sweep.goal : "auto");
+  const std::string title = targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run");
+
   const size_t points = std::clamp<size_t>(16'000 / std::max<size_t>(runs.size(), 1), 32, 1000);
   std::vector<Json> list(runs.size());
   for_each_index(runs.size(), [&](size_t index) {
-    list[index] = run_json(runs[index], points, runs.size() == 1 ? 40 : 0);
+    list[index] = run_json(summaries[index], points, runs.size() == 1 ? 40 : 0);
   });
   const Json common = take_common_settings(list);
   return {{"format", kReportFormat},  {"version", kVersion},
@@ -136,16 +143,6 @@ std::string render_report(const Json& data) {
   return plan::fill(templates::report_html, {{"style", std::string(templates::report_css)},
                                              {"data", replace_all(to_line(data), "<", "\\u003c")},
                                              {"script", std::string(templates::report_js)}});
-}
-
-Json report_data(const std::vector<store::Target>& targets, const std::string& metric, const Env& env) {
-  const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
-  const std::string by = metric.empty() ? sweep.metric : metric;
-  const runs::Runs runs = runs::current_status(store::runs_of(targets), env, store::Depth::kEverySave);
-  std::vector<Summary> summaries = summarise(runs, {sweep.keys, by, /*validation=*/true});
-  const Ranking ranking = rank(summaries, by, by == sweep.metric ? sweep.goal : "auto");
-  return report_data(targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run"),
-                     summaries, ranking);
 }
 
 }  // namespace run::view

@@ -4,8 +4,8 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "store/find.hpp"
 #include "view/listing.hpp"
-#include "view/waiting.hpp"
 
 namespace run::view {
 namespace {

@@ -97,7 +97,7 @@ std::string explain_wait(const runs::Run& run) {
   return reason == "None" ? words : fmt::format("{} ({})", words, reason);
 }
 
-std::string explain_standing(const runs::Run& run) {
+std::string explain_status(const runs::Run& run) {
   const runs::Status& status = run.status;
   const store::Attempt* attempt = run.history.current_attempt();
   if (status.state == store::State::kCompleted) return "";
@@ -119,7 +119,7 @@ std::optional<double> Summary::metric(const std::string& name) const {
   return found->is_null() ? std::nan("") : found->get<double>();
 }
 
-std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const SummaryOptions& options) {
+std::vector<Summary> summarise(const runs::Runs& runs, const SummaryOptions& options) {
   std::vector<Summary> summaries(runs.size());
   for_each_index(runs.size(), [&](size_t index) { summaries[index] = summary_of(runs[index], options); });
   return summaries;
@@ -138,7 +138,7 @@ Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::s
 }
 
 std::string explain_state(const runs::Run& run) {
-  std::string text = explain_standing(run);
+  std::string text = explain_status(run);
   const auto step = diverged_step(run.history);
   if (!step) return text;
   const std::string diverged = diagnose::divergence_at(*step).detail;

@@ -31,7 +31,7 @@ struct SummaryOptions {
 };
 
 // The summaries point into `runs`.
-std::vector<Summary> summarise(const std::vector<runs::Run>& runs, const SummaryOptions& options);
+std::vector<Summary> summarise(const runs::Runs& runs, const SummaryOptions& options);
 
 struct Ranking {
   std::string metric;

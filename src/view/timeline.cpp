@@ -84,9 +84,9 @@ class TimelineMaker {
   }
 
   void add_attempt(const Attempt& attempt, const Attempt* before, double kept) {
-    const bool same_allocation =
-        before != nullptr && before->verdict && before->verdict->action == store::Action::kRestart &&
-        before->job_id == attempt.job_id && before->life == attempt.life && before->launch == attempt.launch;
+    const bool same_allocation = before != nullptr && before->verdict &&
+                                 before->verdict->action == store::Action::kRestart &&
+                                 before->shares_allocation(attempt) && before->launch == attempt.launch;
     if (!same_allocation) {
       const double start = attempt.since > 0 ? std::min(attempt.since, attempt.time) : attempt.time;
       const double since = queued_since(attempt.launch);

@@ -34,12 +34,6 @@ std::string ProgressNotes::news_of(const runs::Run& run) {
                      why.empty() ? "" : ": " + why);
 }
 
-std::string states_of(const runs::Runs& runs) {
-  std::vector<store::State> states;
-  for (const runs::Run& run : runs) states.push_back(run.status.state);
-  return count_states(states);
-}
-
 int wait_for_target(const store::Target& target, const Env& env, const Signals& signals, LogReader* logs) {
   runs::Observer observer{ProgressNotes(target)};
   if (logs != nullptr) observer.on_tick = [&] { return logs->catch_up(/*last=*/false); };

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "runs/wait_for_end.hpp"
 #include "store/find.hpp"
 #include "view/logs.hpp"
@@ -26,8 +24,5 @@ class ProgressNotes {
 // too. Returns the command's exit status.
 int wait_for_target(const store::Target& target, const Env& env, const Signals& signals,
                     LogReader* logs = nullptr);
-
-// Returns text such as "3 running, 9 completed".
-std::string states_of(const runs::Runs& runs);
 
 }  // namespace run::view

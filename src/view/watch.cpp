@@ -5,7 +5,6 @@
 
 #include "view/dashboard.hpp"
 #include "view/screen.hpp"
-#include "view/waiting.hpp"
 
 namespace run::view {
 namespace {
