@@ -1,5 +1,8 @@
 #include "train/failure_broadcast.hpp"
 
+#include <condition_variable>
+#include <mutex>
+
 namespace run::train {
 namespace {
 
@@ -10,16 +13,9 @@ constexpr auto kInterval = std::chrono::seconds(1);
 
 FailureBroadcast::FailureBroadcast(c10::intrusive_ptr<c10d::Store> store,
                                    std::function<void(const std::string&)> heard)
-    : store_(std::move(store)), heard_(std::move(heard)), thread_([this] { listen(); }) {}
-
-FailureBroadcast::~FailureBroadcast() {
-  {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-  }
-  closed_.notify_one();
-  thread_.join();
-}
+    : store_(std::move(store)),
+      heard_(std::move(heard)),
+      thread_([this](const std::stop_token& stop) { listen(stop); }) {}
 
 std::string FailureBroadcast::raise(const std::string& what) {
   try {
@@ -29,9 +25,11 @@ std::string FailureBroadcast::raise(const std::string& what) {
   }
 }
 
-void FailureBroadcast::listen() {
-  std::unique_lock lock(mutex_);
-  while (!closed_.wait_for(lock, kInterval, [this] { return closing_; })) {
+void FailureBroadcast::listen(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any pause;  // only `stop` wakes it early
+  while (!pause.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
     try {
       if (store_->check({kKey})) return heard_(store_->get_to_str(kKey));
     } catch (const std::exception&) {

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <torch/csrc/distributed/c10d/Store.hpp>
@@ -16,9 +14,6 @@ class FailureBroadcast {
  public:
   // `heard` is called from a background thread, with a description of the failure.
   FailureBroadcast(c10::intrusive_ptr<c10d::Store> store, std::function<void(const std::string&)> heard);
-  FailureBroadcast(const FailureBroadcast&) = delete;
-  FailureBroadcast& operator=(const FailureBroadcast&) = delete;
-  ~FailureBroadcast();
 
   // Returns the first cause, which may be another rank's.
   std::string raise(const std::string& what);
@@ -26,15 +21,12 @@ class FailureBroadcast {
   void expect_end() { ending_ = true; }
 
  private:
-  void listen();
+  void listen(const std::stop_token& stop);
 
   c10::intrusive_ptr<c10d::Store> store_;
   std::function<void(const std::string&)> heard_;
   std::atomic<bool> ending_ = false;
-  std::mutex mutex_;
-  std::condition_variable closed_;
-  bool closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;  // comes last, so that it ends before the other members are destroyed
 };
 
 }  // namespace run::train

@@ -16,16 +16,6 @@ at::Tensor random_state(c10::Device device) {
 
 }  // namespace
 
-Loader::~Loader() {
-  if (!thread_.joinable()) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-  }
-  changed_.notify_all();
-  thread_.join();
-}
-
 Batch Loader::next() {
   const int64_t index = taken_++;
   Batch batch;
@@ -46,7 +36,7 @@ Batch Loader::read_first() {
   const at::Tensor before = random_state(device_);
   Batch batch = read(0);
   if (ahead_ > 0 && count_ > 1 && random_state(device_).equal(before))
-    thread_ = std::thread([this, grad_mode = c10::GradMode::is_enabled()] { read_ahead(grad_mode); });
+    thread_ = std::jthread(std::bind_front(&Loader::read_ahead, this), c10::GradMode::is_enabled());
   return batch;
 }
 
@@ -65,7 +55,7 @@ Batch Loader::take() {
   return batch;
 }
 
-void Loader::read_ahead(bool grad_mode) {
+void Loader::read_ahead(const std::stop_token& stop, bool grad_mode) {
   try {
     const c10::AutoGradMode mode(grad_mode);
     const c10::DeviceGuard guard(device_);
@@ -81,8 +71,8 @@ void Loader::read_ahead(bool grad_mode) {
       std::unique_lock lock(mutex_);
       ready_.push_back(std::move(batch));
       changed_.notify_all();
-      changed_.wait(lock, [this] { return closing_ || ready_.size() < ahead_; });
-      if (closing_) return;
+      changed_.wait(lock, stop, [this] { return ready_.size() < ahead_; });
+      if (stop.stop_requested()) return;
     }
   } catch (...) {
     const std::scoped_lock lock(mutex_);

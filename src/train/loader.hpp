@@ -21,9 +21,6 @@ class Loader {
   // No two loaders that share `turn` read at the same time.
   Loader(Read read, int64_t count, size_t ahead, c10::Device device, std::mutex& turn)
       : read_(std::move(read)), count_(count), ahead_(ahead), device_(device), turn_(turn) {}
-  Loader(const Loader&) = delete;
-  Loader& operator=(const Loader&) = delete;
-  ~Loader();
 
   // Returns the next batch, on the device, or throws the error from reading it.
   Batch next();
@@ -32,7 +29,7 @@ class Loader {
   Batch read_first();
   Batch read(int64_t index);
   Batch take();
-  void read_ahead(bool grad_mode);
+  void read_ahead(const std::stop_token& stop, bool grad_mode);
 
   Read read_;
   int64_t count_;
@@ -42,11 +39,10 @@ class Loader {
   int64_t taken_ = 0;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::deque<Batch> ready_;
   std::exception_ptr error_;  // is thrown after the batches that are ready
-  bool closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;       // comes last, so that it ends before the other members are destroyed
 };
 
 }  // namespace run::train
