@@ -55,6 +55,15 @@ Target target_at(const fs::path& dir) {
   return target;
 }
 
+std::vector<Target> targets_in_roots(const Paths& roots) {
+  std::vector<Target> targets;
+  for (const fs::path& root : roots) {
+    for (const std::string& name : names_in(root))
+      std::ranges::move(targets_of_name(root / name), std::back_inserter(targets));
+  }
+  return targets;
+}
+
 // Returns the run or sweep that `wanted` names in this root. It does not look for job ids.
 std::optional<fs::path> named_in(const fs::path& root, const std::string& wanted) {
   fs::path dir = root / wanted;
@@ -85,8 +94,7 @@ std::optional<Target> latest(const Paths& roots, const std::optional<std::string
     const Target* target;
   };
   constexpr double kClockSkew = 300;
-  std::vector<Target> targets;
-  for (const fs::path& root : roots) std::ranges::move(targets_in_root(root), std::back_inserter(targets));
+  const std::vector<Target> targets = targets_in_roots(roots);
   std::vector<Candidate> candidates;
   for (const Target& target : targets) {
     for (const RunFolder& run : target.runs) {
@@ -181,13 +189,6 @@ std::vector<Target> targets_of_name(const fs::path& dir) {
   return targets;
 }
 
-std::vector<Target> targets_in_root(const fs::path& root) {
-  std::vector<Target> targets;
-  for (const std::string& name : names_in(root))
-    std::ranges::move(targets_of_name(root / name), std::back_inserter(targets));
-  return targets;
-}
-
 Target find_target(const std::string& wanted, const Env& env) {
   if (wanted.empty()) throw UsageError("the name of the run is empty", "give its folder, or `last`");
   // The current folder comes before the remembered roots.
@@ -223,9 +224,9 @@ std::vector<Target> find_targets(const Strings& names, const Env& env) {
 
 std::vector<Target> find_matching(const Strings& patterns, const Env& env) {
   const Paths roots = known_roots(env);
+  if (patterns.empty()) return targets_in_roots(roots);
   std::vector<Target> targets;
   const auto add = [&](std::vector<Target> more) { std::ranges::move(more, std::back_inserter(targets)); };
-  for (const fs::path& root : patterns.empty() ? roots : Paths()) add(targets_in_root(root));
   for (const std::string& pattern : patterns) {
     const size_t before = targets.size();
     for (const fs::path& root : roots) {
@@ -236,7 +237,7 @@ std::vector<Target> find_matching(const Strings& patterns, const Env& env) {
     }
     if (targets.size() == before && is_dir(pattern) && !is_run_or_sweep(pattern)) {
       add(targets_of_name(fs::canonical(pattern)));
-      add(targets_in_root(fs::canonical(pattern)));
+      add(targets_in_roots({fs::canonical(pattern)}));
     }
     if (targets.size() == before) targets.push_back(find_target(pattern, env));
   }

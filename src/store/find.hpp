@@ -37,8 +37,7 @@ std::vector<Target> find_targets(const Strings& names, const Env& env);
 // root. With no patterns, it returns every known run.
 std::vector<Target> find_matching(const Strings& patterns, const Env& env);
 
-// List the runs and sweeps in ROOT, or in ROOT/NAME. They warn about any that cannot be read.
-std::vector<Target> targets_in_root(const fs::path& root);
+// Lists the runs and sweeps in ROOT/NAME, and warns about any that cannot be read.
 std::vector<Target> targets_of_name(const fs::path& dir);
 
 // Returns the runs of all the targets, without duplicates.

@@ -218,7 +218,7 @@ class Snapshot {
   void add_symlink(const std::string& path) {
     const fs::path dir = source(path).parent_path();
     const fs::path destination = (dir / fs::read_symlink(source(path))).lexically_normal();
-    if (is_within(destination, options_.runs) && is_within(options_.runs, destination)) return;
+    if (destination == options_.runs) return;
     const bool inside = is_within(destination, options_.source) && !is_within(destination, options_.runs);
     make_parent(path);
     fs::create_symlink(inside ? destination.lexically_relative(dir) : dir / fs::read_symlink(source(path)),
