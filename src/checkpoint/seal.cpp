@@ -21,10 +21,10 @@ std::optional<fs::path> target_of(const fs::path& checkpoints, const fs::path& l
   fs::path target = fs::canonical(link, dangling);
   if (!dangling) return target;
   const fs::path named = fs::weakly_canonical(link.parent_path() / fs::read_symlink(link), dangling);
-  const auto step = dangling ? std::nullopt : step_of_staging_path(named.lexically_relative(checkpoints));
+  const fs::path relative = named.lexically_relative(checkpoints);
+  const auto step = dangling ? std::nullopt : step_of_staging_path(relative);
   if (!step) return std::nullopt;
-  const fs::path within =
-      named.lexically_relative(checkpoints / *named.lexically_relative(checkpoints).begin());
+  const fs::path within = named.lexically_relative(checkpoints / *relative.begin());
   target = fs::canonical(checkpoints / name_of_step(*step) / within, dangling);
   return dangling ? std::nullopt : std::optional(target);
 }

@@ -28,7 +28,7 @@ Classifier::Classifier(const ClassifierShape& shape, const Group& group) : dropo
   output_ = add_linear("output", shape.hidden, shape.classes);
 }
 
-Classifier::Linear Classifier::add_linear(const std::string& name, int64_t inputs, int64_t outputs) {
+Affine Classifier::add_linear(const std::string& name, int64_t inputs, int64_t outputs) {
   const auto layer = register_module(name, std::make_shared<Module>("Linear"));
   return {layer->register_parameter("weight", uniform({outputs, inputs}, inputs)),
           layer->register_parameter("bias", uniform({outputs}, inputs))};

@@ -2,6 +2,7 @@
 
 #include <torch/nn/module.h>
 
+#include "recipes/layers.hpp"
 #include "run/trainer.hpp"
 
 namespace run::recipes {
@@ -29,17 +30,13 @@ class Classifier : public torch::nn::Module {
     at::Tensor kernel;
     SyncBatchNorm norm;
   };
-  struct Linear {
-    at::Tensor weight;
-    at::Tensor bias;
-  };
 
-  Linear add_linear(const std::string& name, int64_t inputs, int64_t outputs);
+  Affine add_linear(const std::string& name, int64_t inputs, int64_t outputs);
 
   double dropout_;
   std::vector<Stage> stages_;
-  Linear hidden_;
-  Linear output_;
+  Affine hidden_;
+  Affine output_;
 };
 
 }  // namespace run::recipes

@@ -1,6 +1,8 @@
 #include "train/progress.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <ranges>
 
 #include "train/session_impl.hpp"
 
@@ -67,9 +69,7 @@ std::string describe(const Metrics& metrics, std::string_view prefix) {
 }
 
 std::string names_in(const Metrics& metrics) {
-  Strings names;
-  for (const auto& [name, value] : metrics) names.push_back(name);
-  return join(names, ", ");
+  return fmt::to_string(fmt::join(std::views::keys(metrics), ", "));
 }
 
 }  // namespace run::train

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "base/units.hpp"
 #include "run/trainer.hpp"
 
