@@ -218,7 +218,7 @@ class Snapshot {
   void add_symlink(const std::string& path) {
     const fs::path dir = source(path).parent_path();
     const fs::path destination = (dir / fs::read_symlink(source(path))).lexically_normal();
-    if (destination == options_.runs) return;
+    if (destination / "" == options_.runs / "") return;  // with or without a slash at the end
     const bool inside = is_within(destination, options_.source) && !is_within(destination, options_.runs);
     make_parent(path);
     fs::create_symlink(inside ? destination.lexically_relative(dir) : dir / fs::read_symlink(source(path)),
@@ -287,7 +287,7 @@ Strings take_snapshot(const SnapshotOptions& options, const fs::path& target, co
 void clone_snapshot(const fs::path& snapshot, const fs::path& target) {
   static const Strings kSources{".py", ".pyi", ".sh", ".c",   ".cc", ".cpp",
                                 ".cu", ".cuh", ".h",  ".hpp", ".jl", ".rs"};
-  create_dir(target);
+  create_dir(target, mode_for_copy(snapshot, /*with_parents=*/false));
   for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
     const fs::path copy = target / entry.path().filename();
     if (entry.is_symlink()) {

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from support import RUN, as_submitted, events, wait_until
@@ -190,10 +191,23 @@ def test_private_folders_stay_private_and_the_key_stays_out(project):
     make_repo(project, {"secrets/token": "x", "cfg/run/key": "0123456789abcdef"})
     (project.dir / "secrets").chmod(0o700)
     env = {"XDG_CONFIG_HOME": str(project.dir / "cfg")}
-    code = project.submit(project.command(["true"]), "run.snapshot=true", "--local", env=env) / "code"
-    assert (code / "secrets").stat().st_mode & 0o077 == 0
-    assert code.stat().st_mode & 0o077 == 0  # as pytest's folder, above the project
-    assert not list(code.rglob("key"))
+    config = project.command("true {params.x}", "[sweep]\n'params.x' = [1, 2]")
+    points = project.run("submit", config, "run.snapshot=true", "--local", env=env).stdout.split()
+    assert len(points) == 2
+    for code in (Path(point) / "code" for point in points):
+        assert (code / "secrets").stat().st_mode & 0o077 == 0
+        assert code.stat().st_mode & 0o077 == 0  # as pytest's folder, above the project
+        assert not list(code.rglob("key"))
+
+
+@pytest.mark.parametrize("target", ["runs", "runs/"])
+def test_a_link_to_the_run_root_stays_out(project, target):
+    make_repo(project, {"train.py": ""})
+    (project.dir / "runs").mkdir()
+    os.symlink(target, project.dir / "results")
+    code = project.submit(project.command(["true"]), "run.snapshot=true", "--local") / "code"
+    assert (code / "train.py").exists()
+    assert not (code / "results").is_symlink()
 
 
 def test_a_repository_of_dotfiles_is_not_the_project(project):
