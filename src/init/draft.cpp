@@ -7,6 +7,7 @@
 
 #include "config/keys.hpp"
 #include "config/toml.hpp"
+#include "plan/placeholders.hpp"
 
 namespace run::init {
 namespace {
@@ -44,7 +45,7 @@ std::string as_comment(const std::string& text) {
 bool is_placeholder(const std::string& name) {
   if (!contains(name, ".")) return has({"run_dir", "run_id", "local_dir"}, name);
   return std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '.' || c == '-'; }) &&
-         !name.starts_with("sweep.") && has(config::tables(), config::table_of(name));
+         plan::is_key_placeholder(name);
 }
 
 }  // namespace

@@ -57,15 +57,18 @@ class ShellContext {
 }  // namespace
 
 // The name in the placeholder that the text starts with; empty if it starts with none.
+bool is_key_placeholder(std::string_view name) {
+  return contains(name, ".") && !name.starts_with("sweep.") && !name.starts_with("metrics.") &&
+         has(config::tables(), config::table_of(name));
+}
+
 std::string_view Placeholders::name_at(std::string_view text) const {
   if (!text.starts_with('{')) return {};
   const auto* end = std::find_if_not(text.begin() + 1, text.end(),
                                      [](char c) { return is_word_char(c) || c == '.' || c == '-'; });
   if (end == text.end() || *end != '}') return {};
   const std::string_view name(text.begin() + 1, end);
-  const bool in_config_table = contains(name, ".") && !name.starts_with("sweep.") &&
-                               !name.starts_with("metrics.") && has(config::tables(), config::table_of(name));
-  return in_config_table || extra_.contains(name) || name == "local_dir" ? name : std::string_view();
+  return is_key_placeholder(name) || extra_.contains(name) || name == "local_dir" ? name : std::string_view();
 }
 
 std::string Placeholders::value_of(std::string_view name, std::string_view key) const {

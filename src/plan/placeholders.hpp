@@ -8,6 +8,9 @@
 
 namespace run::plan {
 
+// Whether {NAME} stands for the value of a config key, as {params.lr} does.
+bool is_key_placeholder(std::string_view name);
+
 // Fills in {run_dir}, {params.lr} and the like. Other braces, as in ${HOME} and JSON, are left alone, and
 // {{params.lr}} is the plain text {params.lr}.
 class Placeholders {

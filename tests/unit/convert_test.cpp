@@ -36,6 +36,11 @@ srun -l --cpu-bind none python train.py
   EXPECT_EQ(converted_value("#SBATCH --gres=gpu:4\npython a.py", "resources.ranks_per_node"), "1");
 }
 
+TEST(Convert, DoublesOnlyTheBracesThatRunWouldFill) {
+  EXPECT_EQ(converted_value("python t.py '{params.lr}' '{metrics.loss}' '{sweep.x}'", "run.command"),
+            R"(["python","t.py","{{params.lr}}","{metrics.loss}","{sweep.x}"])");
+}
+
 TEST(Convert, FindsTheCommandOfOneRank) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"srun torchrun --nnodes 2 --standalone train.py --name 'a b'",
