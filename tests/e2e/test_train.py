@@ -198,6 +198,11 @@ def test_a_diverged_model_fails_and_is_not_saved(project, log_every):
     assert not list(Path(result.stdout.strip()).glob("checkpoints/*"))
 
 
+def test_a_program_that_only_prints_the_trainers_words_has_not_diverged(project):
+    config = project.command("echo 'error: training has diverged: no'; exit 1")
+    assert project.why(project.submit(config, "--local", status=1), "cause") == ("exit",)
+
+
 def test_a_run_that_asks_for_gpus_never_trains_on_cpus(project):
     result = project.run(
         "submit",

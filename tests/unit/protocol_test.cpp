@@ -127,7 +127,7 @@ TEST(Wire, FramesCannotBeChangedRepeatedOrReflected) {
   pair.worker.send(Finish{1});
   const std::string frame = pair.worker.outbox();
   Wire changed = pair.coordinator;
-  changed.receive(replace_all(frame, "[1,false]", "[0,false]"));
+  changed.receive(replace_all(frame, encode(Finish{1}), encode(Finish{0})));
   EXPECT_THROW(changed.next(), Error);
   pair.coordinator.receive(frame + frame);
   EXPECT_TRUE(pair.coordinator.next());

@@ -85,7 +85,7 @@ TEST(JsonLines, ALongHistoryKeepsItsEndsThoughTheLastIsTorn) {
   }
   dir.write("events/attempt-0.jsonl", "");
   dir.write("events/lead-0.jsonl", lead + R"({"format":1,"time":10,"event":"progress","first":1,"step":1)");
-  const store::Attempt attempt = store::read_history({dir.path()}).attempts.at(0);
+  const store::Attempt attempt = store::read_history(store::RunFolder{dir.path()}).attempts.at(0);
   EXPECT_THAT(std::tuple(attempt.first_step_time, attempt.last_step, attempt.saved_step, attempt.last_time),
               testing::FieldsAre(1, 9, 9, 9));
   EXPECT_EQ(store::read_history({dir.path()}, store::Depth::kEverySave).attempts.at(0).saves.size(), 9);
