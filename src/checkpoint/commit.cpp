@@ -209,9 +209,23 @@ void Committer::link_and_prune(bool newest_may_be_unfinished) const {
   remove_leftovers(dir_, attempt_.number);
 }
 
-void Committer::close(bool exited_cleanly) {
+// A program that has finished will never save again, so the files of a save that it left are kept for the
+// user.
+void Committer::keep_uncommitted_saves() {
+  for (const fs::path& staging : staging_dirs_of(attempt_)) {
+    const int64_t step = step_of_staging_path(staging.filename()).value_or(0);
+    if ((newest_ && step <= newest_->step) || !first_file_in(staging)) continue;
+    const Checkpoint kept{rename_aside(staging, step, "uncommitted")};
+    const char* reason = "the program exited before it was committed, as it does with os._exit";
+    log_.passed_over({Checkpoint{dir_ / name_of_step(step)}.path_in_run(), reason, kept.path_in_run()});
+    warn("the save of step {} may be incomplete: {}. Its files are in {}", step, reason, kept.dir.string());
+  }
+}
+
+void Committer::close(bool exited_cleanly, bool has_finished) {
   store::check_may_write(attempt_);
   late_writes_.set_aside_unfinished();
+  if (has_finished) keep_uncommitted_saves();
   // This comes before any write, since the disk may be full.
   remove_staging_dirs(attempt_);
   if (!newest_) return;

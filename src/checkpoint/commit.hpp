@@ -29,13 +29,14 @@ class Committer {
   void note_monitored(int64_t step, double value);
 
   // Call this after the ranks have exited. `exited_cleanly` means that their background writers had time to
-  // finish.
-  void close(bool exited_cleanly);
+  // finish, and `has_finished` that nothing told them to stop.
+  void close(bool exited_cleanly, bool has_finished = false);
 
  private:
   void protect_earlier_work(const Save& save);
   Checkpoint publish(const Save& save, const fs::path& staging, Manifest manifest);
   bool is_progress(const Save& save, const Checkpoint& committed);
+  void keep_uncommitted_saves();
   void link_and_prune(bool newest_may_be_unfinished) const;
 
   store::AttemptRef attempt_;

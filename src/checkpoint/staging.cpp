@@ -15,6 +15,8 @@ std::string attempt_prefix(const store::AttemptRef& attempt) {
   return fmt::format("{}{}-{}-", kPartialPrefix, attempt.number, attempt.run_id);
 }
 
+}  // namespace
+
 std::vector<fs::path> staging_dirs_of(const store::AttemptRef& attempt) {
   std::vector<fs::path> dirs;
   for (const std::string& name : list_dir(attempt.folder.checkpoints())) {
@@ -22,8 +24,6 @@ std::vector<fs::path> staging_dirs_of(const store::AttemptRef& attempt) {
   }
   return dirs;
 }
-
-}  // namespace
 
 std::string staging_prefix(const store::AttemptRef& attempt, int repeat) {
   return attempt.folder.checkpoints() / fmt::format("{}{}-", attempt_prefix(attempt), repeat);

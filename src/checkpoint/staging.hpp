@@ -22,6 +22,7 @@ struct SaveId {
 std::string staging_prefix(const store::AttemptRef& attempt, int repeat);
 fs::path staging_dir(const store::AttemptRef& attempt, const SaveId& save);
 fs::path create_staging_dir(const store::AttemptRef& attempt, const SaveId& save);
+std::vector<fs::path> staging_dirs_of(const store::AttemptRef& attempt);
 
 // If the path is a staging folder or lies in one, the step that it was for.
 std::optional<int64_t> step_of_staging_path(const fs::path& path);

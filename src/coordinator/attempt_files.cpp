@@ -110,10 +110,11 @@ void AttemptFiles::perform(const WriteMetrics& metrics) {
       perform(Note{"some metrics were dropped, since the file system did not keep up", /*is_warning=*/true});
     return;
   }
-  log_thread_.post([this, step, line = metrics.line, is_first = !std::exchange(has_metrics_, true)] {
-    if (is_first) metrics_.start_at(step);
-    metrics_.add(line);
-  });
+  log_thread_.post(
+      [this, step, line = metrics.line, is_first = step > 0 && !std::exchange(has_metrics_, true)] {
+        if (is_first) metrics_.start_at(step);
+        metrics_.add(line);
+      });
 }
 
 void AttemptFiles::label_checkpoints(int64_t step, const WriteMetrics& metrics) {
@@ -220,13 +221,15 @@ void AttemptFiles::perform(const CloseAttempt& close) {
   is_closing_ = true;
   end_of_watch_.set_value();
   if (suspects_rewrite_ && rewrites_->saw_only_an_early_save()) perform(Record{store::event::rewrote_once()});
+  const bool has_finished = !close.was_aborted && !close.was_cut_short;
   // The last lines of metrics may still label a checkpoint, so they come first.
-  follower_.close(/*finished=*/!close.was_aborted && !close.was_cut_short, [this, close] {
-    checkpoint_thread_.post([this, close] { committer_.close(/*exited_cleanly=*/!close.was_aborted); },
-                            [this](const auto& /*error*/) {
-                              log_thread_.post([this] { log_.sync(); },
-                                               [this](const auto& /*error*/) { answer_(AttemptClosed{}); });
-                            });
+  follower_.close(has_finished, [this, close, has_finished] {
+    checkpoint_thread_.post(
+        [=, this] { committer_.close(/*exited_cleanly=*/!close.was_aborted, has_finished); },
+        [this](const auto& /*error*/) {
+          log_thread_.post([this] { log_.sync(); },
+                           [this](const auto& /*error*/) { answer_(AttemptClosed{}); });
+        });
   });
 }
 

@@ -74,14 +74,14 @@ class MetricsLine {
 };
 
 // Takes the lines from the last to the first, and recognises those whose steps a later attempt has repeated
-// or undone.
+// or undone. A line of step 0 undoes nothing, since programs log one at every start, also when they resume.
 class Rewinds {
  public:
   bool have_undone(const MetricsLine& line) {
     const auto attempt = line.number("attempt");
     if (std::exchange(attempt_, attempt) != attempt) limit_ = lowest_;
     const auto step = line.number("step");
-    lowest_ = std::min(lowest_, step.value_or(lowest_));
+    if (step > 0) lowest_ = std::min(lowest_, step.value_or(lowest_));
     return step > limit_;
   }
 

@@ -372,3 +372,19 @@ save(2)
     project.call("unshare", "--mount", RUN, "submit", program(project, text), "checkpoint.keep=1", "--local")
     assert (project.dir / "data/set").read_text() == "precious"
     assert not list(project.tmp.glob("*/cache"))
+
+
+def test_a_save_that_the_program_leaves_behind_as_it_finishes_is_kept(project):
+    text = """
+save(10)
+with run_client.checkpoint(20) as folder:
+    (folder / "w0").write_text("20")
+    run_client.commit_after(threading.Event().wait)
+os._exit(0)
+"""
+    folder = project.submit(program(project, text), "--local")
+    (kept,) = folder.glob("checkpoints/step-00000020.uncommitted-*")
+    assert (kept / "w0").read_text() == "20"
+    assert steps(folder) == [10]
+    assert "exited before it was committed" in job_log(folder)
+    assert kept.name in project.run("why", folder).stdout

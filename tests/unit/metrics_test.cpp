@@ -104,6 +104,16 @@ TEST(Rows, HaveEachStepOnceWithItsLatestValues) {
   EXPECT_THAT(texts_of(read_rows({dir.path()})), ElementsAre("1 loss=9", "2 val=5 loss=nan"));
 }
 
+TEST(Rows, ALineOfStepZeroAtEachStartUndoesNothing) {
+  const TempDir dir;
+  dir.write("metrics.jsonl", R"({"step":1,"loss":9,"attempt":0}
+{"step":3,"loss":8,"attempt":0}
+{"step":0,"size":5,"attempt":1}
+{"step":2,"loss":7,"attempt":1}
+)");
+  EXPECT_THAT(texts_of(read_rows({dir.path()})), ElementsAre("0 size=5", "1 loss=9", "2 loss=7"));
+}
+
 TEST(Writer, KeepsClearOfAProgramsOwnEventFiles) {
   const TempDir dir;
   dir.write("run.json", "{}");
