@@ -106,7 +106,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "recovery.stop_signal", .type = kText, .fallback = "TERM", .choices = "TERM|INT|HUP|QUIT|USR1|USR2",
    .help = "The signal that tells a program that reports no steps to save and exit."},
   {.name = "recovery.stop_timeout", .type = kDuration, .fallback = "90s",
-   .help = "How long a program has to stop before it is killed, unless it is still saving."},
+   .help = "How long a program has to stop before it is killed, not counting the time in which it saves."},
   {.name = "recovery.checkpoint_glob", .type = kText,
    .help = "The program's own checkpoints, inside the run folder: `\"{run_dir}/ckpt/*.pt\"`."},
   {.name = "recovery.resume_args", .type = kList,

@@ -49,6 +49,8 @@ void Machine::on(const Tick& tick) {
   for (const ConnectionId id : members_.silent_since(now_ - timing.worker_timeout()))
     lose(id, "it has not answered for " + format_duration(timing.worker_timeout()), /*was_silent=*/true);
   if (is<Running, Stopping, WaitingForCause>()) note_progress();
+  // Time spent saving does not count against recovery.stop_timeout: an earlier save may hold up the last one.
+  if (is<Stopping>() && is_saving()) deadline_ += timing.tick();
   if (const auto* waiting = std::get_if<WaitingForCause>(&phase_)) {
     wait_for_cause(*waiting);
   } else if (is<Running, Stopping>()) {
@@ -64,8 +66,7 @@ void Machine::on_deadline() {
   if (const auto* idle = std::get_if<Idle>(&phase_)) return release_workers({idle->status});
   if (is<Stopping>()) {
     // A save that has begun gets whatever time the job has left.
-    if (attempt_.disk_calls > 0 || sum_of_heartbeats().saving)
-      return enter(Stopping{}, settings_.timing.tick());
+    if (is_saving()) return enter(Stopping{}, settings_.timing.tick());
     emit(Note{
         fmt::format("the program has not stopped in {}, and is killed; recovery.stop_timeout gives it longer",
                     format_duration(settings_.timing.stop))});
@@ -295,8 +296,8 @@ void Machine::on(const CommitDone& event) {
 }
 
 void Machine::advance_barrier() {
-  const bool is_saving = attempt_.disk_calls > 0 || sum_of_heartbeats().saving_step;
-  if (const auto fence = attempt_.barrier.open(now_, members_.in_attempt(), is_saving))
+  const bool has_open_save = attempt_.disk_calls > 0 || sum_of_heartbeats().saving_step;
+  if (const auto fence = attempt_.barrier.open(now_, members_.in_attempt(), has_open_save))
     emit(Broadcast{*fence});
 }
 

@@ -147,6 +147,7 @@ class Machine {
   void stop(const std::string& reason, const char* cause = cause::kInterrupted);
   void note_progress(bool is_last = false);
   protocol::Heartbeat sum_of_heartbeats() const;
+  bool is_saving() const { return attempt_.disk_calls > 0 || sum_of_heartbeats().saving; }
   protocol::Heartbeat with_followed_steps(protocol::Heartbeat heartbeat) const;
 
   // find_cause.cpp

@@ -1,5 +1,8 @@
 #include "worker/driver.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "base/machine_runner.hpp"
 #include "base/signals.hpp"
 #include "coordinator/driver.hpp"
@@ -27,6 +30,14 @@ Settings settings_for(const Assignment& job, int master_port) {
     settings.problem = set_up_fault(settings.arrival.host, error);
   }
   return settings;
+}
+
+// srun --mpi=pmi2 gives each task a socket, on which Slurm answers only the first MPI_Init. A second one
+// would wait forever. Without the socket it fails at once, and the supervisor then starts a new job step.
+void disconnect_pmi(const Env& env) {
+  const auto socket = static_cast<int>(parse_count(lookup(env, "PMI_FD").value_or("")).value_or(-1));
+  const bool is_inherited = fcntl(socket, F_GETFD) == 0;  // all of our own have FD_CLOEXEC
+  if (is_inherited) dup2(open_file("/dev/null", O_RDWR).get(), socket);
 }
 
 // Connects the worker's state machine to the coordinator, the signals and the ranks.
@@ -90,6 +101,7 @@ class Driver {
 
   void perform(const ToRanks& effect) {
     if (std::holds_alternative<protocol::Prepare>(effect.message)) {
+      if (ranks_) disconnect_pmi(job_.env);
       ranks_.emplace(loop_, job_, local_dir_,
                      [this](const protocol::Message& message) { runner_.dispatch(FromRanks{message}); });
     }
@@ -103,6 +115,8 @@ class Driver {
   void perform(const PassSignal& effect) {
     if (ranks_) ranks_->pass_on(effect.signal);
   }
+
+  static void perform(const PauseRanks& effect) { signal_descendants(effect.is_paused ? SIGSTOP : SIGCONT); }
 
   void perform(const ReportLoss& loss) {
     const std::string who = fmt::format("worker {} on {}", job_.task.rank, settings_.arrival.host);

@@ -27,8 +27,14 @@ void Machine::on(const Connected& /*event*/) {
   if (settings_.problem) tell(*settings_.problem);
 }
 
-void Machine::on(const Tick& /*tick*/) {
+void Machine::on(const Tick& tick) {
   const plan::Timing& timing = settings_.timing;
+  // If only this node was frozen, and not the whole job suspended, another attempt may be running by now. So
+  // the ranks wait until the coordinator has answered.
+  if (tick.late > timing.worker_lease() && is<Running>()) {
+    pause_ranks(true);
+    next_heartbeat_ = now_;
+  }
   if (now_ < next_wake()) return;
   if (is<Connecting>()) return give_up(std::nullopt);
   if (now_ >= heard_at_ + timing.worker_lease()) {
@@ -43,6 +49,10 @@ void Machine::on(const Tick& /*tick*/) {
   }
 }
 
+void Machine::pause_ranks(bool is_paused) {
+  if (std::exchange(are_ranks_paused_, is_paused) != is_paused) effects_.emplace_back(PauseRanks{is_paused});
+}
+
 void Machine::send_heartbeat(protocol::Heartbeat heartbeat) {
   uses_client_ |= heartbeat.client;
   heartbeat.missed_reply = now_ - heard_at_ > settings_.timing.late();
@@ -52,7 +62,10 @@ void Machine::send_heartbeat(protocol::Heartbeat heartbeat) {
 void Machine::on(const FromCoordinator& event) {
   if (!is_connected()) return;
   const auto pass_on = [&] { effects_.emplace_back(ToRanks{event.message}); };
-  std::visit(Overloaded{[&](const protocol::HeartbeatReply&) { heard_at_ = now_; },
+  std::visit(Overloaded{[&](const protocol::HeartbeatReply&) {
+                          heard_at_ = now_;
+                          pause_ranks(false);
+                        },
                         [&](const protocol::Prepare& attempt) {
                           if (!is<Idle>()) return;
                           phase_ = Preparing{};

@@ -43,6 +43,10 @@ struct TakeHeartbeat {
 struct PassSignal {
   int signal = 0;
 };
+// Stops all the ranks' processes where they are, or lets them go on.
+struct PauseRanks {
+  bool is_paused = false;
+};
 // Prints the error that the worker exits with. Without a coordinator, it cannot record anything else.
 struct ReportLoss {
   std::optional<std::string> reason;  // nothing if it never reached the coordinator
@@ -58,7 +62,7 @@ struct Result {
 class Machine {
  public:
   using Event = std::variant<Tick, Signalled, Connected, FromCoordinator, CoordinatorClosed, FromRanks>;
-  using Effect = std::variant<ToCoordinator, ToRanks, TakeHeartbeat, PassSignal, ReportLoss>;
+  using Effect = std::variant<ToCoordinator, ToRanks, TakeHeartbeat, PassSignal, PauseRanks, ReportLoss>;
 
   Machine(Settings settings, int attempt) : settings_(std::move(settings)), result_{.attempt = attempt} {}
 
@@ -92,6 +96,7 @@ class Machine {
   void on(const FromRanks& event);
 
   void tell(protocol::Message message) { effects_.emplace_back(ToCoordinator{std::move(message)}); }
+  void pause_ranks(bool is_paused);
   void send_heartbeat(protocol::Heartbeat heartbeat);
   void give_up(const std::optional<std::string>& reason);
   void exit(int status);
@@ -103,6 +108,7 @@ class Machine {
   Time next_heartbeat_{};
   bool uses_client_ = false;
   bool was_interrupted_ = false;
+  bool are_ranks_paused_ = false;
   Result result_;
   std::vector<Effect> effects_;
 };

@@ -279,6 +279,33 @@ def test_mpirun_as_the_command_is_the_innermost_launcher(lab):
     assert sorted((place["launcher"], place["rank"]) for place in places) == [("mpi", 0), ("mpi", 1)]
 
 
+@pytest.mark.tooling(*MPICH)
+def test_an_mpi_program_is_restarted_in_a_new_job_step(lab):
+    text = """
+import ctypes
+mpi, world = ctypes.CDLL("libmpich.so.12", ctypes.RTLD_GLOBAL), 0x44000000
+mpi.MPI_Init(None, None)
+mpi.MPI_Barrier(world)
+if (rank, attempt) == (1, 0): raise ValueError("boom")
+mpi.MPI_Barrier(world)
+mpi.MPI_Finalize()
+"""
+    settings = "resources.nodes = 2\nslurm.srun_args = ['--mpi=pmi2']\nrecovery.restart = true"
+    folder = lab.submit(lab.python(text, settings), "--wait")
+    assert len(events(folder, "needs_new_job_step")) == 1
+    assert "ValueError: boom" in lab.why(folder)["detail"]
+
+
+def test_an_option_that_srun_refuses_is_named(lab):
+    folder = lab.submit(
+        lab.command(["true"], "slurm.srun_args = ['--cpu-bind=nonsense']"),
+        "recovery.max_restarts=0",
+        "--wait",
+        status=1,
+    )
+    assert "nonsense" in lab.why(folder)["detail"]
+
+
 def test_a_loopback_master_is_refused_for_several_nodes(lab):
     result = lab.run("submit", lab.command(["true"]), *TWO_BY_TWO, env={"MASTER_ADDR": "localhost"}, status=2)
     assert "unset MASTER_ADDR" in result.stderr

@@ -505,7 +505,7 @@ void Worker::perform(const worker::Machine::Effect& effect) {
                  [&](const worker::ReportLoss& loss) {
                    world_.trace("worker {} gives up: {}", number, loss.reason.value_or("no coordinator"));
                  },
-                 [](const worker::PassSignal&) {}},
+                 [](const worker::PassSignal&) {}, [](const worker::PauseRanks&) {}},
       effect);
 }
 

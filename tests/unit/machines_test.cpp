@@ -129,6 +129,17 @@ TEST(Coordinator, ALongCommitHoldsUpNoFault) {
   EXPECT_EQ((coordinator.sent<coordinator::Broadcast, protocol::Abort>()), 1);
 }
 
+TEST(Coordinator, TimeSpentSavingDoesNotCountAgainstTheStopTimeOut) {
+  RunningCoordinator coordinator({"a"});
+  const auto aborts = [&] { return coordinator.sent<coordinator::Broadcast, protocol::Abort>(); };
+  coordinator.from(0, protocol::Stop{SIGTERM});
+  coordinator.wait(200s, [&] { coordinator.from(0, protocol::Heartbeat{.saving = true}); });
+  coordinator.wait_hearing(80s, {0});
+  EXPECT_EQ(aborts(), 0);
+  coordinator.wait_hearing(20s, {0});
+  EXPECT_EQ(aborts(), 1);
+}
+
 TEST(Worker, KillsItsRanksBeforeTheCoordinatorCanGiveItUp) {
   Driven<worker::Machine> task{{{.timing = kTiming}, 0}};
   task.give(worker::Connected{});
@@ -138,6 +149,21 @@ TEST(Worker, KillsItsRanksBeforeTheCoordinatorCanGiveItUp) {
   EXPECT_FALSE(task.machine.is_done());
   task.give(worker::FromRanks{protocol::Done{}});
   EXPECT_TRUE(task.machine.is_done() && task.machine.result().lost_coordinator);
+}
+
+TEST(Worker, PausesItsRanksAfterALongStallUntilTheCoordinatorAnswers) {
+  Driven<worker::Machine> task{{{.timing = kTiming}, 0}};
+  task.give(worker::Connected{});
+  task.give(worker::FromCoordinator{protocol::Prepare{}});
+  task.give(worker::FromCoordinator{protocol::Start{}});
+  task.give(Tick{.late = 1s});
+  EXPECT_THAT(task.all<worker::PauseRanks>(), ElementsAre());
+  task.give(Tick{.late = 9s});
+  EXPECT_THAT(task.all<worker::PauseRanks>(), ElementsAre(testing::FieldsAre(true)));
+  EXPECT_EQ(task.all<worker::TakeHeartbeat>().size(), 1);
+  task.give(worker::FromCoordinator{protocol::HeartbeatReply{}});
+  EXPECT_THAT(task.all<worker::PauseRanks>(),
+              ElementsAre(testing::FieldsAre(true), testing::FieldsAre(false)));
 }
 
 // A supervisor in a job that has been requeued once.
