@@ -40,7 +40,7 @@ Fault Machine::cause_behind(const Fault& secondary) const {
   const auto members = members_.all();
   const auto worker =
       std::ranges::find(members, rank, [](const Member& one) { return one.heartbeat.finished; });
-  return diagnose::early_exit(*rank, worker != members.end() ? (*worker).arrival.host : "", secondary);
+  return diagnose::early_exit(*rank, worker != members.end() ? (*worker).arrival.host : "");
 }
 
 void Machine::dump_stacks(std::variant<std::string, Fault> reason) {

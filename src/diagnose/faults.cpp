@@ -56,12 +56,12 @@ Fault loss_of_supervisor(const std::string& host, const std::string& how) {
   return loss_of_node(host, fmt::format("lost {}, where the supervisor ran: {}", host, how));
 }
 
-Fault early_exit(int rank, const std::string& host, const Fault& secondary) {
+Fault early_exit(int rank, const std::string& host) {
   return {.cause = cause::kExit,
           .rank = rank,
           .host = host,
-          .detail = fmt::format("rank {} on {} exited with status 0 while other ranks still needed it; {}",
-                                rank, host, secondary.detail),
+          .detail =
+              fmt::format("rank {} on {} exited with status 0 while other ranks still needed it", rank, host),
           .hint = "all ranks must make the same collective calls, so each needs the same number of batches",
           .log = store::RunFolder{}.rank_log(rank).filename(),
           .evidence = {.symptom = Symptom::kKnownCause}};

@@ -28,6 +28,6 @@ Fault loss_of_node(const std::string& host, const std::string& detail);
 Fault loss_of_process(const std::string& host, const std::string& detail);
 Fault loss_of_supervisor(const std::string& host, const std::string& how);
 // A rank exited with status 0, and another rank then failed because it still needed that rank.
-Fault early_exit(int rank, const std::string& host, const Fault& secondary);
+Fault early_exit(int rank, const std::string& host);
 
 }  // namespace run::diagnose

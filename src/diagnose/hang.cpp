@@ -87,7 +87,9 @@ Fault stuck_in_exit(const RankReport& rank, const Fault& secondary) {
 
 Fault describe_hang(const std::string& overdue, const std::vector<RankReport>& ranks,
                     const std::optional<Straggler>& straggler) {
-  return find_suspect(overdue, ranks, straggler, "mark it as busy, or raise the time-out in [recovery]");
+  return find_suspect(overdue, ranks, straggler,
+                      "wrap it in run_client.busy or Session::busy, or raise hang_timeout, start_timeout or "
+                      "silence_timeout in [recovery]");
 }
 
 Fault explain_secondary(const Fault& secondary, std::vector<RankReport> left,

@@ -6,7 +6,7 @@
 namespace run::diagnose {
 namespace {
 
-// A worker that fails before it has a coordinator can only print why.
+// A worker that fails before it has a coordinator can only print why. If none has, srun may have.
 Error first_error_in(const std::string& output) {
   constexpr std::string_view kError = "error: ";
   constexpr std::string_view kHint = "  hint: ";
@@ -16,7 +16,10 @@ Error first_error_in(const std::string& output) {
     const bool has_hint = i + 1 < lines.size() && lines[i + 1].starts_with(kHint);
     return Error(lines[i].substr(kError.size()), has_hint ? lines[i + 1].substr(kHint.size()) : "");
   }
-  return Error("");
+  constexpr std::string_view kOfSrun = "srun: error: ";
+  const auto own =
+      std::ranges::find_if(lines, [&](const std::string& line) { return line.starts_with(kOfSrun); });
+  return Error(own != lines.end() ? own->substr(kOfSrun.size()) : "");
 }
 
 const char* cause_of(const SilentJobStep& step) {

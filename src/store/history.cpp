@@ -73,13 +73,16 @@ const Attempt* History::current_attempt() const {
 }
 
 const Attempt* History::last_troubled() const {
-  const Attempt* by_user = nullptr;
+  const Attempt* lesser = nullptr;
   for (const Attempt& attempt : attempts | std::views::reverse) {
     if (attempt.first_cause() == nullptr || attempt.outcome == Outcome::kCompleted) continue;
-    if (!attempt.ended_by_user() || attempt.overdue) return &attempt;
-    if (by_user == nullptr) by_user = &attempt;
+    const bool is_part_of_recovery =
+        &attempt != &attempts.back() &&
+        (attempt.needs_new_job_step || attempt.first_cause()->cause == cause::kAllocation);
+    if ((!attempt.ended_by_user() && !is_part_of_recovery) || attempt.overdue) return &attempt;
+    if (lesser == nullptr) lesser = &attempt;
   }
-  return by_user;
+  return lesser;
 }
 
 std::span<const Attempt> History::attempts_since_resume() const {

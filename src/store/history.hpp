@@ -181,8 +181,8 @@ struct History {
   // When the run was last started; 0 if never.
   double launch_time() const;
 
-  // The newest attempt that ended early, or null. An attempt that the user stopped is returned only if there
-  // is no other.
+  // The newest attempt that ended early, or null. One that the user stopped, or that failed only on the way
+  // back from an earlier fault, is returned only if there is no other.
   const Attempt* last_troubled() const;
 
   // The attempts since the user last submitted or resumed the run. The restart limits count only these.

@@ -32,6 +32,13 @@ std::string stop_cause(const Attempt& attempt) {
 
 bool was_refused(const Attempt& attempt) { return has_cause(attempt, cause::kAllocation); }
 
+// A node that goes down may first show as a killed worker, and then as a job step that cannot start there.
+bool is_same_loss(const Attempt& before, const Attempt& attempt) {
+  return has_cause(before, cause::kNodeLost) && has_cause(attempt, cause::kNodeLost) && !attempt.began &&
+         before.shares_allocation(attempt) && before.lost.empty() && before.fault &&
+         has(attempt.lost, before.fault->host);
+}
+
 // What has happened since the run last made progress.
 struct SinceProgress {
   int failures = 0;
@@ -55,7 +62,8 @@ SinceProgress count_since_progress(std::span<const Attempt> attempts, const stor
     since.controller_failures = has_cause(attempt, cause::kController) ? since.controller_failures + 1 : 0;
     // The first allocation that refuses a job step is Slurm's fault. A second in a row may be the run's.
     const bool is_slurms_fault = was_refused(attempt) && (i == 0 || !was_refused(attempts[i - 1]));
-    if ((failure != nullptr && !is_slurms_fault) || attempt.first_cause() == nullptr ||
+    const bool is_counted_already = i > first && is_same_loss(attempts[i - 1], attempt);
+    if ((failure != nullptr && !is_slurms_fault && !is_counted_already) || attempt.first_cause() == nullptr ||
         since.controller_failures > kMaxControllerFailures)
       ++since.failures;
     const bool no_progress = last_progress == nullptr || !last_progress->shares_allocation(attempt);
@@ -242,7 +250,8 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
   Strings unused = bad.left_out;
   std::erase_if(unused, [&](const std::string& host) { return has(decision.nodes, host); });
   if (last.needs_new_job_step)
-    return decided({Action::kRestart, State::kRunning, "restart in a new job step, which does not count"});
+    return decided({Action::kRestart, State::kRunning,
+                    "restart in a new job step, which does not count towards recovery.max_restarts"});
   return decided({Action::kRestart, State::kRunning,
                   fmt::format("restart {} of {}{}", std::max(since.failures, 1), rules.max_restarts,
                               unused.empty() ? "" : ", without " + join(unused, ", "))});

@@ -1,5 +1,6 @@
 #include "supervisor/policy.hpp"
 
+#include "diagnose/faults.hpp"
 #include "supervisor/requeue.hpp"
 #include "supervisor/stop_reason.hpp"
 #include "support.hpp"
@@ -56,6 +57,21 @@ std::string outcome(const History& history, const Situation& situation = allocat
     return "requeue" + (decision.left_out.empty() ? "" : " without " + join(decision.left_out, ","));
   return "restart" + (decision.nodes.empty() ? "" : " on " + join(decision.nodes, ",")) +
          (decision.delay.count() == 0 ? "" : " after " + format_duration(decision.delay));
+}
+
+TEST(Policy, ALossThatShowsOnlyAtTheNextLaunchCountsOnce) {
+  History history = history_of({{"node_lost", "b"}, {.cause = "node_lost", .host = "b", .began = false}});
+  history.attempts.front().fault = diagnose::loss_of_process("b", "");
+  history.attempts.back().lost = {"b"};
+  EXPECT_EQ(decide(history, two_nodes(), allocation({"a", "b", "c"})).verdict.reason,
+            "restart 1 of 3, without b");
+}
+
+TEST(History, NamesTheFaultAndNotWhatFailedOnTheWayBackFromIt) {
+  History history = history_of({{"node_lost", "b"}, {"allocation"}});
+  EXPECT_EQ(history.last_troubled()->number, 1);
+  history.attempts.push_back({.number = 2});
+  EXPECT_EQ(history.last_troubled()->number, 0);
 }
 
 TEST(Policy, FollowsTheRecoveryTable) {
