@@ -28,9 +28,9 @@ enum class Outcome : uint8_t { kCompleted, kFailed, kInterrupted };
 enum class State : uint8_t { kPending, kRunning, kCompleted, kFailed, kStopped, kCancelled };
 enum class Action : uint8_t { kEnd, kRestart, kRequeue };
 
-constexpr std::array kOutcomeNames{"completed", "failed", "interrupted"};
-constexpr std::array kStateNames{"pending", "running", "completed", "failed", "stopped", "cancelled"};
-constexpr std::array kActionNames{"end", "restart", "requeue"};
+inline constexpr std::array kOutcomeNames{"completed", "failed", "interrupted"};
+inline constexpr std::array kStateNames{"pending", "running", "completed", "failed", "stopped", "cancelled"};
+inline constexpr std::array kActionNames{"end", "restart", "requeue"};
 
 std::string name_of(Outcome outcome);
 std::string name_of(State state);
