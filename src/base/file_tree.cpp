@@ -69,6 +69,11 @@ std::vector<TreeEntry> list_tree(const fs::path& dir) {
   return entries;
 }
 
+void refresh_tree(const fs::path& path) {
+  refresh(path);
+  for (const TreeEntry& entry : list_tree(path)) refresh(path / entry.name);
+}
+
 std::optional<fs::path> first_file_in(const fs::path& dir) {
   for (const auto& [name, info] : list_tree(dir)) {
     if (!S_ISDIR(info.st_mode)) return name;

@@ -29,6 +29,9 @@ struct TreeEntry {
 // Lists everything below the folder, sorted by name, with each subfolder before its contents.
 std::vector<TreeEntry> list_tree(const fs::path& dir);
 
+// Calls `refresh` for the path, and for everything below it.
+void refresh_tree(const fs::path& path);
+
 // Returns the name of the first entry below the folder that is not itself a folder.
 std::optional<fs::path> first_file_in(const fs::path& dir);
 

@@ -57,7 +57,7 @@ Fd open_file(const fs::path& path, int flags, mode_t mode) {
   return file;
 }
 
-Fd open_for_append(const fs::path& path) { return open_file(path, O_RDWR | O_CREAT | O_APPEND); }
+Fd open_for_append(const fs::path& path) { return open_file(path, O_WRONLY | O_CREAT | O_APPEND); }
 
 std::string read_file(const fs::path& path, size_t limit) {
   return read_rest(open_file(path, O_RDONLY), path, limit);
@@ -131,7 +131,12 @@ void replace_file(const fs::path& path, std::string_view contents, mode_t mode) 
 bool create_file(const fs::path& path, std::string_view contents, mode_t mode) {
   const Draft draft(path, contents, mode);
   if (link(draft.path().c_str(), path.c_str()) == 0) return true;
-  if (errno == EEXIST) return false;
+  if (errno == EEXIST) {
+    // NFS sends a request again if the answer is lost, and then reports the link that it has just made.
+    refresh(path.parent_path());
+    std::error_code error;
+    return fs::equivalent(draft.path(), path, error);
+  }
   // This file system has no hard links, so we claim the name first and then fill the file.
   const Fd claim(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!claim && errno == EEXIST) return false;
@@ -155,6 +160,17 @@ void sync_path(const fs::path& path) {
   // Some network file systems cannot sync a folder, and say EINVAL.
   if (fsync(open_file(path, O_RDONLY).get()) != 0 && errno != EINVAL)
     throw_errno("cannot sync " + path.string());
+}
+
+void refresh(const fs::path& path) {
+  struct statx info{};
+  statx(AT_FDCWD, path.c_str(), AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &info);
+}
+
+void refresh_down_to(const fs::path& path, fs::path from) {
+  const fs::path rest = path.lexically_relative(from);
+  refresh(from);
+  for (const fs::path& part : rest) refresh(from /= part);
 }
 
 Strings list_dir(const fs::path& path) {

@@ -27,6 +27,8 @@ struct ByteRange {
 };
 
 Fd open_file(const fs::path& path, int flags, mode_t mode = kFileMode);
+// Opens the file for writing only. An NFS 4 server may delegate a file to a node that opens it for reading,
+// and if that node is lost, no other can write to the file until the lease has run out.
 Fd open_for_append(const fs::path& path);
 
 // Reads at most `limit` bytes.
@@ -60,6 +62,12 @@ void rename_path(const fs::path& from, const fs::path& to);
 
 // Flushes a file, or a folder's entries, to the disk.
 void sync_path(const fs::path& path);
+
+// Makes a network file system ask its server about the path. NFS otherwise remembers a file's size and time,
+// and which names a folder lacks, for a minute or more, and so hides what another node has written.
+void refresh(const fs::path& path);
+// Refreshes the folder `from`, and each step from there to the path.
+void refresh_down_to(const fs::path& path, fs::path from);
 
 // Returns the sorted names in a folder, or none if it does not exist.
 Strings list_dir(const fs::path& path);

@@ -99,6 +99,7 @@ std::optional<Checkpoint> Committer::commit(const Save& save) {
   late_writes_.set_aside_unfinished();
   if (late_writes_.refuse_if_unfinished(save)) return std::nullopt;
   const fs::path staging = staging_dir(attempt_, save.id);
+  refresh_down_to(staging, dir_);
   check_not_empty(staging, save.id.step);
   // Only run::train writes receipts, and its saves always have `repeat` 0.
   SealedFiles sealed = seal(staging, /*has_receipts=*/save.id.repeat == 0);

@@ -38,6 +38,7 @@ std::vector<fs::path> expand(const fs::path& root, const fs::path& pattern) {
   for (const fs::path& part : pattern) {
     std::vector<fs::path> deeper;
     for (const fs::path& path : paths) {
+      refresh(root / path);
       if (is_literal) check_not_dangling(root / path);
       for (const std::string& name : names_for(root / path, part)) deeper.push_back(path / name);
     }
@@ -50,6 +51,7 @@ std::vector<fs::path> expand(const fs::path& root, const fs::path& pattern) {
 }  // namespace
 
 double last_written(const fs::path& path) {
+  refresh_tree(path);
   const auto info = examine_target(path);
   double time = info ? modification_time(*info) : 0;
   for (const TreeEntry& entry : list_tree(path)) time = std::max(time, modification_time(entry.info));

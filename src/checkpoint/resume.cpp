@@ -75,8 +75,9 @@ std::string describe_failed_load(const store::Attempt& attempt) {
 ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<int64_t> ignored_step,
                               store::CoordinatorLog& log) {
   store::check_may_write(attempt);
-  finish_roll_back(attempt.folder);
   const fs::path dir = attempt.folder.checkpoints();
+  refresh_down_to(dir, attempt.folder.dir);
+  finish_roll_back(attempt.folder);
   const store::History history = store::read_history(attempt);
   std::vector<Checkpoint> all = list_checkpoints(dir);
   std::erase_if(all, [&](const Checkpoint& one) { return one.step == ignored_step; });

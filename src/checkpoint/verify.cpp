@@ -28,6 +28,7 @@ std::optional<std::string> find_write_to_staging(const fs::path& dir, const Mani
 }
 
 std::optional<std::string> find_damage(const fs::path& dir) {
+  refresh_tree(dir);
   const auto manifest = read_manifest(dir);
   if (!manifest) return examine(dir / kManifestName) ? "its manifest is not valid" : "it has no manifest";
   if (auto late = find_write_to_staging(dir, *manifest)) return late;

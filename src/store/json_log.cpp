@@ -7,10 +7,7 @@
 namespace run::store {
 
 JsonLog::JsonLog(fs::path path) : path_(std::move(path)), file_(open_for_append(path_)) {
-  const off_t size = size_of(file_);
-  char last = '\n';
-  if (size > 0) read_at(file_, size - 1, &last, 1);
-  line_is_incomplete_ = last != '\n';
+  line_is_incomplete_ = size_of(file_) > 0 && tail_of(path_, 0, 1) != "\n";
 }
 
 void JsonLog::append(const Json& line) {

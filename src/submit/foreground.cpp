@@ -1,5 +1,7 @@
 #include "submit/foreground.hpp"
 
+#include <fcntl.h>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
@@ -18,7 +20,8 @@ namespace {
 // Copies to stderr what is added to a log from now on.
 class LogFollower {
  public:
-  explicit LogFollower(const fs::path& log) : file_(open_for_append(log)), offset_(size_of(file_)) {}
+  explicit LogFollower(const fs::path& log)
+      : file_(open_file(log, O_RDWR | O_CREAT | O_APPEND)), offset_(size_of(file_)) {}
 
   int fd() const { return file_.get(); }
 
