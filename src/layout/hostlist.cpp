@@ -69,7 +69,49 @@ void expand_pattern(std::string_view pattern, Strings& hosts) {
   }
 }
 
+// The hosts that have the same name but for a rising number at its end, as gpu08, gpu09 and gpu10 have.
+struct HostRange {
+  std::string prefix;
+  std::string first;  // empty for a host without such a number
+  std::string last;
+
+  static HostRange of(const std::string& host) {
+    constexpr size_t kMostDigits = 9;
+    const size_t at = host.find_last_not_of("0123456789") + 1;
+    if (at == 0 || host.size() - at > kMostDigits) return {host};
+    return {host.substr(0, at), host.substr(at), host.substr(at)};
+  }
+  bool shares_brackets_with(const HostRange& other) const {
+    return prefix == other.prefix && !first.empty() && !other.first.empty();
+  }
+  bool is_continued_by(const HostRange& next) const {
+    return shares_brackets_with(next) &&
+           next.first == fmt::format("{:0{}}", parse_count(last).value_or(0) + 1, first.size());
+  }
+};
+
 }  // namespace
+
+std::string compress_hosts(const Strings& hosts) {
+  std::vector<HostRange> ranges;
+  for (const std::string& host : hosts) {
+    const HostRange one = HostRange::of(host);
+    if (ranges.empty() || !ranges.back().is_continued_by(one)) ranges.push_back(one);
+    ranges.back().last = one.last;
+  }
+  Strings patterns;
+  for (auto range = ranges.begin(); range != ranges.end();) {
+    const HostRange& head = *range;
+    Strings numbers;
+    do {
+      numbers.push_back(range->first + (range->last != range->first ? "-" + range->last : ""));
+      ++range;
+    } while (range != ranges.end() && head.shares_brackets_with(*range));
+    const std::string list = join(numbers, ",");
+    patterns.push_back(head.prefix + (list == head.first ? list : "[" + list + "]"));
+  }
+  return join(patterns, ",");
+}
 
 Strings expand_hosts(std::string_view list) {
   Strings hosts;

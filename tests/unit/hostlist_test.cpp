@@ -9,6 +9,12 @@
 namespace run::layout {
 namespace {
 
+TEST(Hosts, AreCompressedInTheirOrder) {
+  for (const char* list : {"", "gpu01", "a,b", "n[8-10,12,3]", "n[098-101],m7,n1", "n[1,01,001,1]",
+                           "n1-ib,n2-ib", "7,8", "r1n[1-2],r2n[1-2]", "nid[000001-010000]"})
+    EXPECT_EQ(compress_hosts(expand_hosts(list)), list);
+}
+
 TEST(Hosts, KeepPrefixPaddingOrderAndRepeats) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {"linux[1,2]", "linux1 linux2"},
