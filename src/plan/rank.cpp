@@ -46,6 +46,18 @@ Env rank_variables(const Layout& place, const Site& node, int max_restarts) {
   };
 }
 
+// JAX and some other programs take their rank only from Slurm's variables. Where one task starts several
+// ranks, each gets the values that it would have as a task of its own.
+void describe_rank_as_task(const Layout& place, Env& env) {
+  const bool shares_task =
+      !place.tasks_per_node.empty() && place.local_world_size > std::ranges::max(place.tasks_per_node);
+  if (place.launcher != Launcher::kSlurm || !shares_task) return;
+  env["SLURM_PROCID"] = std::to_string(place.rank);
+  env["SLURM_LOCALID"] = std::to_string(place.local_rank);
+  env["SLURM_NTASKS"] = env["SLURM_NPROCS"] = std::to_string(place.world_size);
+  env["SLURM_NTASKS_PER_NODE"] = std::to_string(place.local_world_size);
+}
+
 int64_t threads(const Config& config, const Layout& place, const Site& node, const Env& env) {
   // In a job step, the worker may be allowed on all CPUs of the node or only on those of its task. So the
   // node's total comes from Slurm.
@@ -158,6 +170,7 @@ Env environment(const Config& config, const Layout& place, const Site& node, Env
   const Env own =
       rank_variables(place, node, config.resumable() == false ? 0 : config.count("recovery.max_restarts"));
   for (const auto& [name, value] : own) env[name] = value;
+  describe_rank_as_task(place, env);
   const Placeholders placeholders = placeholders_for(config, place, node);
   for (const std::string& name : config.names_in("env")) {
     const std::string key = "env." + name;

@@ -5,6 +5,7 @@
 #include "plan/template.hpp"
 #include "templates/setup-conda.sh.hpp"
 #include "templates/setup-module.sh.hpp"
+#include "templates/setup-timer.sh.hpp"
 #include "templates/setup.sh.hpp"
 
 namespace run::plan {
@@ -29,6 +30,15 @@ std::string tool_stubs(const std::string& lines) {
   return text;
 }
 
+std::string timer_for(const Config& config, const char* key) {
+  const auto limit = config.limit("recovery.setup_timeout");
+  if (!limit) return "";
+  return fill(templates::setup_timer_sh,
+              {{"key", key},
+               {"limit", format_duration(*limit)},
+               {"seconds", std::to_string(std::chrono::ceil<std::chrono::seconds>(*limit).count())}});
+}
+
 std::string render(const Config& config, const char* key, const Placeholders& placeholders,
                    const std::string& on_failure) {
   Strings lines;
@@ -38,8 +48,12 @@ std::string render(const Config& config, const char* key, const Placeholders& pl
   }
   if (lines.empty()) return "";
   const std::string body = join(lines, "\n");
-  return fill(templates::setup_sh,
-              {{"key", key}, {"on_failure", on_failure}, {"lines", tool_stubs(body) + body}});
+  const std::string timer = timer_for(config, key);
+  return fill(templates::setup_sh, {{"key", key},
+                                    {"start_timer", timer},
+                                    {"stop_timer", timer.empty() ? "" : "_run_stop_timer || true; "},
+                                    {"on_failure", on_failure},
+                                    {"lines", tool_stubs(body) + body}});
 }
 
 std::string marker(const char* key) { return fmt::format("run: {} stopped at line ", key); }

@@ -23,13 +23,15 @@ struct Timing {
   Duration heartbeat{};
   Duration stop{};
   HangLimits limits;
+  std::optional<Duration> storage;
 
   static Timing of(const config::Config& config) {
     Timing timing{config.duration("launch.timeout"),
                   config.duration("recovery.heartbeat_timeout"),
                   config.duration("recovery.stop_timeout"),
                   {config.limit("recovery.hang_timeout"), config.limit("recovery.start_timeout"),
-                   config.limit("recovery.silence_timeout")}};
+                   config.limit("recovery.silence_timeout")},
+                  config.limit("recovery.storage_timeout")};
     // If steps are read from logs or event files, a wrong pattern would never find the first step. So a
     // missing first step counts as a hang only if there is also no output for start_timeout.
     if (!timing.limits.silence &&

@@ -114,7 +114,11 @@ class Training:
             )
         if last_step is not None:
             run_client.last_step(self._now.offset + last_step)
-        start = f"resumes after step {self._now.step} from {self.checkpoint}" if self._resumed else "starts from the beginning"
+        start = (
+            f"resumes after step {self._now.step} from {self.checkpoint}"
+            if self._resumed
+            else "starts from the beginning"
+        )
         say(f"attached to {framework}, which {start}")
 
     @property
