@@ -1,12 +1,15 @@
 #include "base/process.hpp"
 
 #include <fcntl.h>
+#include <link.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
+#include <span>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -30,6 +33,15 @@ Exit wait_for(pid_t pid) {
 bool has_ended(pid_t pid) {
   siginfo_t info{};
   return waitid(P_PID, static_cast<id_t>(pid), &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+// A process that is stuck in a device driver or a file system may never end, so the wait is short.
+Exit kill_group(pid_t pid) {
+  kill(-pid, SIGKILL);
+  for (const auto until = Clock::now() + std::chrono::seconds(2); Clock::now() < until; poll(nullptr, 0, 1)) {
+    if (has_ended(pid)) return wait_for(pid);
+  }
+  return {.signal = SIGKILL};
 }
 
 std::vector<char*> pointers_to(Strings& strings) {
@@ -81,9 +93,10 @@ Output collect(pid_t pid, Pipe out, Pipe err, Duration timeout, int cancel_fd) {
   for (Duration pause{}; polled[0].fd >= 0 || polled[1].fd >= 0 || !has_ended(pid);) {
     const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
     output.timed_out = left <= Duration::zero();
-    if (output.timed_out || polled[2].revents != 0) {
-      kill(-pid, SIGKILL);
-      break;
+    output.was_cancelled = polled[2].revents != 0;
+    if (output.timed_out || output.was_cancelled) {
+      output.exit = kill_group(pid);
+      return output;
     }
     const bool has_output = polled[0].fd >= 0 || polled[1].fd >= 0;
     if (!has_output) pause = std::min(pause + Duration(1), Duration(100));
@@ -158,7 +171,7 @@ std::optional<std::string> bash_syntax_error(const std::string& text) {
   return bash.exit.ok() && bash.err.empty() ? std::nullopt : std::optional(split(bash.err, '\n').front());
 }
 
-Output capture_call(const std::function<int()>& function, Duration timeout) {
+Output capture_call(const std::function<int()>& function, Duration timeout, int cancel_fd) {
   Pipe out = make_pipe();
   Pipe err = make_pipe();
   const pid_t pid = fork_child({.out = out.write.get(), .err = err.write.get()});
@@ -169,7 +182,7 @@ Output capture_call(const std::function<int()>& function, Duration timeout) {
       _exit(report(error));
     }
   }
-  return collect(pid, std::move(out), std::move(err), timeout, -1);
+  return collect(pid, std::move(out), std::move(err), timeout, cancel_fd);
 }
 
 std::optional<fs::path> find_program(const std::string& name, const Env& env) {
@@ -181,5 +194,17 @@ std::optional<fs::path> find_program(const std::string& name, const Env& env) {
 }
 
 fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
+
+void keep_own_program_in_memory() {
+  const auto lock_segments = [](dl_phdr_info* program, size_t /*size*/, void* /*data*/) {
+    for (const auto& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      const auto* start = reinterpret_cast<const void*>(program->dlpi_addr + segment.p_vaddr);
+      if (segment.p_type == PT_LOAD) mlock(start, segment.p_filesz);
+    }
+    return 1;  // the program comes first, and its libraries are not wanted
+  };
+  dl_iterate_phdr(lock_segments, nullptr);
+}
 
 }  // namespace run

@@ -56,6 +56,7 @@ struct Output {
   bool timed_out = false;
   std::string out;
   std::string err;
+  bool was_cancelled = false;
 };
 
 // Runs the command to its end, or kills it at the time-out or once `cancel_fd` is readable.
@@ -63,12 +64,16 @@ Output capture(const Strings& argv, const Env& env, Duration timeout, int cancel
 
 // Does the same for a function that might exit, crash or hang. The function runs in a forked child, and its
 // result is the child's exit status.
-Output capture_call(const std::function<int()>& function, Duration timeout);
+Output capture_call(const std::function<int()>& function, Duration timeout, int cancel_fd = -1);
 
 // Returns bash's message if the text has a syntax error. The text is not run.
 std::optional<std::string> bash_syntax_error(const std::string& text);
 
 std::optional<std::filesystem::path> find_program(const std::string& name, const Env& env);
 std::filesystem::path own_program();
+
+// Locks this program's own file in memory, as far as the limits allow. The file is in the run folder, so
+// reading a page of it back would block the whole process while that file system is stalled.
+void keep_own_program_in_memory();
 
 }  // namespace run

@@ -30,6 +30,9 @@ class FindingSink {
     problems_ += finding.severity == Severity::kProblem ? 1 : 0;
     show_(finding);
   }
+  void add_all(const submit::Findings& findings) {
+    for (const Finding& finding : findings) add(finding);
+  }
 
  private:
   ShowFinding show_;
@@ -93,16 +96,24 @@ void check_cluster(const Checked& checked, FindingSink& findings, const Env& env
   const std::string cluster =
       configs.empty() ? "" : plan::own_option(configs.front(), "clusters").value_or("");
   std::vector<slurm::Partition> partitions;
-  const auto ask = [&] {
-    partitions = slurm::Controller(env, -1, std::chrono::seconds(10)).partitions(cluster);
-  };
+  const slurm::Controller controller(env);
+  const auto ask = [&] { partitions = controller.partitions(cluster); };
   if (!passes(findings, "Slurm", ask, "its controller may be down; try again later")) return;
-  findings.add({"Slurm", Severity::kOk, "it answers, with " + count_of(std::ssize(partitions), "partition")});
+  findings.add({"Slurm", Severity::kOk,
+                partitions.empty() ? "it answers, but hides its nodes, so only sbatch can check the request"
+                                   : "it answers, with " + count_of(std::ssize(partitions), "partition")});
   findings.add(check_libslurm(env));
+  const slurm::Accounting accounting = controller.accounting(cluster);
+  if (configs.empty() && !accounting.associations.empty())
+    findings.add({"account", Severity::kOk, join(accounting.accounts(), ", ")});
   for (const config::Config& config : configs) {
     const int before = findings.problems();
-    for (const Finding& finding : submit::check_fit(config, submit::partition_of(config, env), partitions))
-      findings.add(finding);
+    const std::string partition = submit::partition_of(config, env);
+    if (!partitions.empty()) findings.add_all(submit::check_fit(config, partition, partitions));
+    const auto by_default = std::ranges::find_if(partitions, &slurm::Partition::is_default);
+    const bool uses_default = partition.empty() && by_default != partitions.end();
+    findings.add_all(submit::check_limits(
+        config, uses_default ? by_default->name : split(partition, ',').front(), accounting, env));
     // sbatch accepts some jobs that can never start, so its approval is left out after a problem.
     const Finding verdict = check_with_sbatch(config, env);
     if (verdict.severity != Severity::kOk || findings.problems() == before) findings.add(verdict);

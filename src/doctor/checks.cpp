@@ -178,6 +178,8 @@ std::optional<Finding> check_queue_limit(const config::Config& config, int64_t p
 Finding check_with_sbatch(const config::Config& config, const Env& env) {
   const slurm::Answer answer = try_submitting(config, {}, env);
   const std::string said = on_one_line(answer);
+  if (answer.refused && slurm::is_unreachable(answer))
+    return {"sbatch", Severity::kWarning, "it could not check the job: " + said, "try again later"};
   if (answer.refused)
     return {"sbatch", Severity::kProblem, "it would refuse the job: " + said,
             "change [resources] or [slurm]; `run submit --dry-run` shows what it asks for"};

@@ -77,7 +77,7 @@ void Draft::suggest_recovery(const std::string& resume_option, const std::string
          "A Trainer or Lightning script is, and so is a program that uses run_client. Any other is if\n" +
              (output_option.empty() ? "it saves under {run_dir}"
                                     : "you give it " + output_option + " {run_dir}/ckpt") +
-             " and you fill in these two:");
+             " and you fill in checkpoint_glob and resume_args.");
   suggest("recovery.checkpoint_glob", "{run_dir}/ckpt/*.pt");
   suggest("recovery.resume_args", Json::array({resume_option, "{checkpoint}"}),
           "added to the command once there is one");

@@ -16,18 +16,16 @@ Surroundings look_around(const Env& env) {
   const Json own = config::read_unchecked(user_config_dir(env).value_or("/") / "config.toml");
   for (const auto& item : own.items()) here.already_set.push_back(item.key());
   here.own_partition = config::plain_text(own.value("slurm.partition", Json("")));
-  const slurm::Controller controller(env, -1, std::chrono::seconds(10));
+  here.own_account = config::plain_text(own.value("slurm.account", Json("")));
+  here.own_qos = config::plain_text(own.value("slurm.qos", Json("")));
+  const slurm::Controller controller(env);
   try {
     here.partitions = controller.partitions();
+    here.accounting = controller.accounting();
+    if (here.partitions.empty()) warn("the config is not fitted to the nodes, since the cluster hides them");
   } catch (const Error& error) {
     warn("the config is not fitted to a cluster: {}",
          find_program("sinfo", env) ? error.what() : "there is no Slurm here");
-    return here;
-  }
-  try {
-    here.accounts = controller.accounts();
-  } catch (const Error&) {
-    here.accounts.clear();  // the cluster has no accounting
   }
   return here;
 }

@@ -25,7 +25,7 @@ void check_same_run(const store::RunFolder& folder, std::map<fs::path, std::stri
 
 std::optional<Runs> await_end(const std::vector<store::RunFolder>& folders, const Env& env,
                               const Signals& signals, const Observer& observer) {
-  const QueryOptions options{env, signals.fd(), observer.on_tick ? 5s : 60s};
+  const QueryOptions options{env, signals.fd(), observer.on_tick ? Duration(5s) : slurm::kControllerTimeout};
   const auto start = Clock::now();
   auto next_query = start;
   auto next_reading = start;

@@ -31,6 +31,11 @@ int64_t NodeKind::gpu_count(const std::optional<std::string>& type) const {
   return total;
 }
 
+const NodeKind* Partition::gpu_kind(const std::optional<std::string>& type) const {
+  const auto kind = std::ranges::find_if(kinds, [&](const NodeKind& one) { return one.gpu_count(type) > 0; });
+  return kind != kinds.end() ? &*kind : nullptr;
+}
+
 std::string Partition::describe() const {
   Strings parts;
   for (const NodeKind& kind : kinds) {

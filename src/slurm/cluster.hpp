@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -20,6 +21,11 @@ struct NodeKind {
 
   // Counts the GPUs of the given type, or all of them.
   int64_t gpu_count(const std::optional<std::string>& type = std::nullopt) const;
+
+  // One GPU's fair share of the node, which must have a GPU. The memory is in bytes. It leaves out a
+  // twentieth of the node's, since sinfo also counts what is reserved for the system.
+  int64_t cpus_per_gpu() const { return std::max<int64_t>(1, cpus / gpu_count()); }
+  int64_t memory_per_gpu() const { return memory / 20 * 19 / gpu_count(); }
 };
 
 struct Partition {
@@ -30,6 +36,9 @@ struct Partition {
   int64_t min_nodes = 0;  // of one job
   std::optional<int64_t> max_nodes;
   std::vector<NodeKind> kinds;
+
+  // The most common kind of node that has GPUs of the given type, or any; null if there is none.
+  const NodeKind* gpu_kind(const std::optional<std::string>& type = std::nullopt) const;
 
   // "4 nodes with 8 CPUs, 15G and 4 GPUs; up to 2d"
   std::string describe() const;

@@ -17,6 +17,8 @@ std::optional<uint32_t> number_of(const Job& job) {
   return job.cluster.empty() && number <= UINT32_MAX ? number : std::nullopt;
 }
 
+Job for_reading(const Job& job) { return job.task_number.empty() ? job : Job{job.task_number, job.cluster}; }
+
 // In squeue's -O format, the separator follows the field. The last three fields may hold any printable text,
 // so a control character separates them.
 constexpr const char* kJobFields =
@@ -56,7 +58,11 @@ bool JobState::is_alive() const {
 }
 
 Controller::Controller(Env env, int cancel_fd, Duration timeout)
-    : env_(std::move(env)), cancel_fd_(cancel_fd), timeout_(timeout), library_(env_, timeout / 4) {
+    : env_(std::move(env)), cancel_fd_(cancel_fd), timeout_(timeout), library_(env_, timeout / 2, cancel_fd) {
+  // With this variable, squeue fails unless all those clusters know the job, and scontrol refuses a list.
+  const std::string clusters = lookup(env_, "SLURM_CLUSTERS").value_or("");
+  if (clusters != "all") preferred_cluster_ = split(clusters, ',').front();
+  env_.erase("SLURM_CLUSTERS");
   // A user's own filters and formats would hide jobs from us.
   std::erase_if(env_, [](const auto& entry) {
     return entry.first.starts_with("SQUEUE_") || entry.first.starts_with("SCANCEL_") ||
@@ -65,39 +71,47 @@ Controller::Controller(Env env, int cancel_fd, Duration timeout)
   env_["SLURM_TIME_FORMAT"] = "%s";
 }
 
+const std::string& Controller::own_cluster() const {
+  if (own_cluster_) return *own_cluster_;
+  // Reading slurm.conf, if it is there, saves a request to the controller.
+  const std::string file = lookup(env_, "SLURM_CONF").value_or("/etc/slurm/slurm.conf");
+  const std::string name = lower(setting_in(tail_of(file, 0, size_t{1} << 20), "ClusterName"));
+  return own_cluster_.emplace(
+      name.empty() ? setting_in(command({"scontrol", "show", "config"}, ""), "ClusterName") : name);
+}
+
 bool Controller::is_own(const std::string& cluster) const {
-  if (cluster.empty()) return true;
-  if (!own_cluster_) {
-    // Reading slurm.conf, if it is there, saves a request to the controller.
-    const std::string file = lookup(env_, "SLURM_CONF").value_or("/etc/slurm/slurm.conf");
-    if (lower(setting_in(tail_of(file, 0, size_t{1} << 20), "ClusterName")) == cluster)
-      return own_cluster_.emplace(cluster) == cluster;
-    own_cluster_ = setting_in(settings(), "ClusterName");
-  }
-  return *own_cluster_ == cluster;
+  return cluster.empty() || cluster == own_cluster();
 }
 
 std::string Controller::settings(const std::string& cluster) const {
-  return command({"scontrol", "show", "config"}, cluster);
+  return command({"scontrol", "show", "config"}, cluster.empty() ? preferred_cluster_ : cluster);
 }
 
 std::vector<Partition> Controller::partitions(const std::string& cluster) const {
-  return read_partitions(command({"sinfo", "-h", "-e", "-o", kPartitionFormat}, cluster));
+  return read_partitions(
+      sinfo({"-e", "-o", kPartitionFormat}, cluster.empty() ? preferred_cluster_ : cluster));
 }
 
-Strings Controller::accounts() const {
+Accounting Controller::accounting(const std::string& cluster) const try {
   const passwd* user = getpwuid(getuid());
   const std::string name = user != nullptr ? user->pw_name : lookup(env_, "USER").value_or("");
-  Strings accounts;
-  for (const std::string& line : split(command({"sacctmgr", "-nP", "show", "user", "name=" + name,
-                                                "withassoc", "format=DefaultAccount,Account"},
-                                               ""),
-                                       '\n')) {
-    for (const std::string& account : split(line, '|')) {
-      if (!account.empty() && !has(accounts, account)) accounts.push_back(account);
-    }
-  }
-  return accounts;
+  const std::string named = cluster.empty() ? preferred_cluster_ : cluster;
+  const std::string associations =
+      command({"sacctmgr", "-nP", "show", "user", "name=" + name, "withassoc", kAssociationFormat}, "");
+  return read_accounting(associations, command({"sacctmgr", "-nP", "show", "qos", kQosFormat}, ""),
+                         named.empty() ? own_cluster() : named);
+} catch (const Error&) {
+  return {};
+}
+
+// Returns nothing if PrivateData hides the nodes or the partitions.
+std::string Controller::sinfo(Strings options, const std::string& cluster) const try {
+  options.insert(options.begin(), {"sinfo", "-h"});
+  return command(options, cluster);
+} catch (const Error& error) {
+  if (contains(error.what(), "permission denied")) return "";
+  throw;
 }
 
 std::string Controller::command(Strings argv, const std::string& cluster) const {
@@ -107,14 +121,16 @@ std::string Controller::command(Strings argv, const std::string& cluster) const 
   // When Slurm ends a job, its signal may reach our children too.
   if (output.exit.signal == SIGTERM) output = capture(argv, env_, timeout_, cancel_fd_);
   if (output.timed_out) throw Error(argv.front() + " did not answer in " + format_duration(timeout_));
+  if (output.was_cancelled) throw Error(argv.front() + " did not answer in time");
   if (output.exit.ok()) return output.out;
   throw Error(fmt::format("{} {}: {}", argv.front(), output.exit.describe(), trim(output.err)));
 }
 
 JobState Controller::state(const Job& job) const {
   try {
-    const Queue jobs =
-        read_queue(command({"squeue", "-h", "-t", "all", "-j", job.id, "-O", kJobFields}, job.cluster));
+    const Queue jobs = read_queue(
+        command({"squeue", "-h", "-t", "all", "-j", for_reading(job).id, "-O", kJobFields}, job.cluster));
+    if (const auto own = jobs.find(job.id); own != jobs.end()) return own->second;
     return jobs.empty() ? JobState() : jobs.begin()->second;
   } catch (const Error& error) {
     if (contains(error.what(), "Invalid job id")) return {};
@@ -129,7 +145,7 @@ Queue Controller::queue(const std::vector<uid_t>& users, const std::string& clus
 }
 
 std::optional<int64_t> Controller::end_time(const Job& job) const {
-  if (const auto number = number_of(job)) {
+  if (const auto number = number_of(for_reading(job))) {
     // For a job without a limit, the library answers a year after its start.
     constexpr double kNever = 300 * 86400.0;
     if (const auto end = library_.end_time(*number)) {
@@ -146,7 +162,7 @@ Placement Controller::placement(const Job& job) const {
   Strings lists;
   // Node features matter only if the job has a constraint.
   const char* format = rows[0][4] == "(null)" ? "|%N|%G" : "|%N|%G %f";
-  for (const Strings& row : rows_in(command({"sinfo", "-h", "-p", rows[0][3], "-o", format}, job.cluster), 2))
+  for (const Strings& row : rows_in(sinfo({"-p", rows[0][3], "-o", format}, job.cluster), 2))
     lists.push_back(row[0]);
   return {static_cast<int>(parse_count(rows[0][0]).value_or(0)), rows[0][1], rows[0][2], lists};
 }

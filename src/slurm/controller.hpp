@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/files.hpp"
+#include "slurm/accounting.hpp"
 #include "slurm/cluster.hpp"
 #include "slurm/job.hpp"
 #include "slurm/library.hpp"
@@ -39,7 +40,7 @@ struct Placement {
   int nodes = 0;
   std::string required;
   std::string excluded;
-  Strings kinds;  // the partition's nodes, in groups that the job cannot tell apart
+  Strings kinds;  // the partition's nodes, in groups that the job cannot tell apart; none if they are hidden
 };
 
 // Sends requests to Slurm's controller, through libslurm where possible and otherwise through Slurm's
@@ -47,7 +48,7 @@ struct Placement {
 class Controller {
  public:
   // A running command is killed after `timeout`, or once `cancel_fd` is readable.
-  explicit Controller(Env env, int cancel_fd = -1, Duration timeout = std::chrono::seconds(60));
+  explicit Controller(Env env, int cancel_fd = -1, Duration timeout = kControllerTimeout);
 
   JobState state(const Job& job) const;
 
@@ -57,11 +58,13 @@ class Controller {
   // Whether this is the cluster that Slurm's commands use by default.
   bool is_own(const std::string& cluster) const;
 
+  // These three describe the named cluster, or else the one that sbatch would submit to. The list of
+  // partitions is empty if the cluster hides them or its nodes from its users (PrivateData).
   std::vector<Partition> partitions(const std::string& cluster = "") const;
   // The lines of `scontrol show config`.
   std::string settings(const std::string& cluster = "") const;
-  // The user's accounts, with the default one first.
-  Strings accounts() const;
+  // The user's accounts and QOS. It is empty if the cluster has no accounting database, or hides it.
+  Accounting accounting(const std::string& cluster = "") const;
 
   // When the job reaches its time limit, in epoch seconds; nothing if it has no limit.
   std::optional<int64_t> end_time(const Job& job) const;
@@ -82,11 +85,14 @@ class Controller {
 
  private:
   std::string command(Strings argv, const std::string& cluster) const;
+  std::string sinfo(Strings options, const std::string& cluster) const;
+  const std::string& own_cluster() const;
 
   Env env_;
   int cancel_fd_;
   Duration timeout_;
   Library library_;
+  std::string preferred_cluster_;  // the first of SLURM_CLUSTERS
   mutable std::optional<std::string> own_cluster_;
 };
 

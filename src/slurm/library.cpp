@@ -62,33 +62,32 @@ class LoadedLibrary {
   long version_ = 0;
 };
 
-using Call = std::function<std::optional<int64_t>(const LoadedLibrary&)>;
+}  // namespace
 
 // The child prints its result, because the library may exit with any status, including 0.
-std::optional<int64_t> in_child(const Strings& candidates, Duration timeout, const Call& call) {
-  if (candidates.empty()) return std::nullopt;
+template <typename Call>
+std::optional<int64_t> Library::in_child(const Call& call) const {
+  if (candidates_.empty()) return std::nullopt;
   const Output output = capture_call(
       [&] {
-        const auto result = call(LoadedLibrary(candidates));
+        const std::optional<int64_t> result = call(LoadedLibrary(candidates_));
         if (result) write_stdout(fmt::format("\n{}", *result));
         return result ? 0 : kExitFailed;
       },
-      timeout);
+      timeout_, cancel_fd_);
   return output.exit.ok() ? parse_count(split(output.out, '\n').back()) : std::nullopt;
 }
 
 // For a libslurm function that has no result except success or failure.
 template <typename... Args>
-bool succeeds_in_child(const Strings& candidates, Duration timeout, const char* name, Args... args) {
-  const Call call = [&](const LoadedLibrary& slurm) {
+bool Library::succeeds_in_child(const char* name, Args... args) const {
+  const auto call = [&](const LoadedLibrary& slurm) {
     return slurm.call(name, args...) ? std::optional<int64_t>(0) : std::nullopt;
   };
-  return in_child(candidates, timeout, call).has_value();
+  return in_child(call).has_value();
 }
 
-}  // namespace
-
-Library::Library(const Env& env, Duration timeout) : timeout_(timeout) {
+Library::Library(const Env& env, Duration timeout, int cancel_fd) : timeout_(timeout), cancel_fd_(cancel_fd) {
   if (const auto named = lookup(env, "RUN_LIBSLURM")) {
     if (*named != "none") candidates_ = {*named};
     return;
@@ -106,12 +105,11 @@ Library::Library(const Env& env, Duration timeout) : timeout_(timeout) {
 }
 
 std::optional<int64_t> Library::version() const {
-  return in_child(candidates_, timeout_,
-                  [](const LoadedLibrary& slurm) { return std::optional<int64_t>(slurm.version()); });
+  return in_child([](const LoadedLibrary& slurm) { return slurm.version(); });
 }
 
 std::optional<int64_t> Library::end_time(uint32_t job) const {
-  return in_child(candidates_, timeout_, [&](const LoadedLibrary& slurm) -> std::optional<int64_t> {
+  return in_child([&](const LoadedLibrary& slurm) -> std::optional<int64_t> {
     time_t end = 0;
     if (!slurm.call("slurm_get_end_time", job, &end) || end <= 0) return std::nullopt;
     return end;
@@ -120,12 +118,11 @@ std::optional<int64_t> Library::end_time(uint32_t job) const {
 
 bool Library::requeue(uint32_t job, bool only_if_running) const {
   constexpr uint32_t kJobRunning = 1;
-  return succeeds_in_child(candidates_, timeout_, "slurm_requeue", job, only_if_running ? kJobRunning : 0);
+  return succeeds_in_child("slurm_requeue", job, only_if_running ? kJobRunning : 0);
 }
 
 bool Library::kill(uint32_t job, int signal) const {
-  return succeeds_in_child(candidates_, timeout_, "slurm_kill_job", job, static_cast<uint16_t>(signal),
-                           uint16_t{0});
+  return succeeds_in_child("slurm_kill_job", job, static_cast<uint16_t>(signal), uint16_t{0});
 }
 
 }  // namespace run::slurm

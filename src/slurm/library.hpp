@@ -17,7 +17,7 @@ class Library {
  public:
   // RUN_LIBSLURM names the file to load, or is "none". If it is not set, the library is searched for next to
   // sbatch, and then on the system's library path.
-  explicit Library(const Env& env, Duration timeout = std::chrono::seconds(15));
+  explicit Library(const Env& env, Duration timeout = std::chrono::seconds(15), int cancel_fd = -1);
 
   const Strings& candidates() const { return candidates_; }
 
@@ -27,8 +27,14 @@ class Library {
   bool kill(uint32_t job, int signal) const;  // SIGKILL cancels
 
  private:
+  template <typename Call>
+  std::optional<int64_t> in_child(const Call& call) const;
+  template <typename... Args>
+  bool succeeds_in_child(const char* name, Args... args) const;
+
   Strings candidates_;
   Duration timeout_;
+  int cancel_fd_;
 };
 
 }  // namespace run::slurm

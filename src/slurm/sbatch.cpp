@@ -73,7 +73,8 @@ Answer read_answer(const Output& sbatch) {
 }
 
 bool is_unreachable(const Answer& answer) {
-  return contains_any(answer.message, {"Unable to contact", "configuration source", "slurm.conf"});
+  return lost_in_transit(answer.message) ||
+         contains_any(answer.message, {"Unable to contact", "configuration source", "slurm.conf"});
 }
 
 Env submission_env(Env env, const Strings& options) {
@@ -82,8 +83,8 @@ Env submission_env(Env env, const Strings& options) {
   if (env.contains("SLURM_JOB_ID") || env.contains("SLURM_JOBID")) {
     std::erase_if(env, [&](const auto& entry) {
       const std::string& name = entry.first;
-      const bool slurm =
-          name.starts_with("SLURM_") || name.starts_with("SRUN_") || name.starts_with("SLURMD_");
+      const bool slurm = name.starts_with("SLURM_") || name.starts_with("SRUN_") ||
+                         name.starts_with("SLURMD_") || name.starts_with("PMI_") || name.starts_with("PMIX_");
       return slurm && !has(kept, name);
     });
     for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"})
@@ -113,9 +114,14 @@ Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings opt
 Answer test_submit(const fs::path& script, const Env& env, Strings options) {
   options.insert(options.begin(), {"sbatch", "--test-only"});
   options.push_back(script);
-  const Output output = capture(options, env, std::chrono::seconds(30));
+  const Output output = capture(options, env, kControllerTimeout);
   return {.refused = !output.exit.ok(),
-          .message = output.timed_out ? "sbatch did not answer" : std::string(trim(output.err))};
+          .message = output.timed_out ? "sbatch timed out" : std::string(trim(output.err))};
+}
+
+bool finds_no_nodes(const Answer& test) {
+  return contains_any(test.message,
+                      {"node configuration is not available", "Node count specification invalid"});
 }
 
 }  // namespace run::slurm

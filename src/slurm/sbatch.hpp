@@ -31,4 +31,7 @@ Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings opt
 // Asks whether Slurm would accept the job, without submitting it.
 Answer test_submit(const fs::path& script, const Env& env, Strings options = {});
 
+// Whether the answer of `test_submit` says that the cluster has no nodes for the job, however long it waits.
+bool finds_no_nodes(const Answer& test);
+
 }  // namespace run::slurm

@@ -42,8 +42,7 @@ void record_answers(std::vector<ReadyRun>& runs, const Submission& submission) {
 int64_t array_limit(const config::Config& config, const Env& env, const Signals& signals) {
   try {
     const std::string cluster = plan::own_option(config, "clusters").value_or("");
-    return slurm::read_array_limit(
-        slurm::Controller(env, signals.fd(), std::chrono::seconds(20)).settings(cluster));
+    return slurm::read_array_limit(slurm::Controller(env, signals.fd()).settings(cluster));
   } catch (const Error&) {
     return slurm::read_array_limit("");  // assume Slurm's default; sbatch will report the real problem
   }

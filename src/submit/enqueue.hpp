@@ -17,7 +17,7 @@ struct Submission {
 // remaining runs count as refused.
 std::vector<Submission> enqueue(LaunchRequest& request, const Env& env, const Signals& signals);
 
-// Warns if Slurm has accepted a job that it can never start.
+// Warns if Slurm has accepted a job that it can never start, or that gets too few CPUs for its GPUs.
 void warn_if_unschedulable(const std::vector<ReadyRun>& runs, const std::vector<Submission>& submissions,
                            const Env& env, const Signals& signals);
 

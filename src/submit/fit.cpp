@@ -64,6 +64,22 @@ std::vector<Need> needs_of(const Config& config, const Partition& partition) {
        "ask for less memory in [resources], "}};
 }
 
+std::optional<Finding> find_too_few_cpus(const Config& config, const Partition& partition) {
+  const NodeKind* kind = partition.gpu_kind(config.find<std::string>("resources.gpu_type"));
+  if (kind == nullptr || !leaves_cpus_to_slurm(config)) return std::nullopt;
+  const int64_t gpus = std::min(config.integer("resources.gpus_per_node"), kind->gpu_count());
+  const int64_t share = kind->cpus_per_gpu() * gpus / config.ranks_per_node();
+  if (share * config.ranks_per_node() <= config.tasks_per_node()) return std::nullopt;
+  return Finding{
+      "CPUs", Severity::kWarning,
+      fmt::format("resources.cpus_per_rank is not set, so unless the cluster has another default, {}",
+                  config.tasks_per_node() < config.ranks_per_node()
+                      ? "a node's ranks and their data loaders share one CPU"
+                      : "each rank and its data loaders get one CPU"),
+      fmt::format("set resources.cpus_per_rank = {}, a rank's fair share of a node of {}", share,
+                  partition.name)};
+}
+
 Findings fit_of(const Config& config, const Partition& partition) {
   Findings findings{{"partition", Severity::kOk, partition.name + ": " + partition.describe()},
                     time_fit(config, partition)};
@@ -80,6 +96,11 @@ Findings fit_of(const Config& config, const Partition& partition) {
                                     partition.name, need.describe(most)),
                         fits ? "" : need.remedy + "or change slurm.partition"});
     if (fits) std::erase_if(kinds, [&](const NodeKind& kind) { return need.available(kind) < need.amount; });
+  }
+  if (const auto finding = find_too_few_cpus(config, partition)) {
+    std::erase_if(findings,
+                  [](const Finding& one) { return one.check == "CPUs" && one.severity == Severity::kOk; });
+    findings.push_back(*finding);
   }
   int64_t fitting = 0;
   for (const NodeKind& kind : kinds) fitting += kind.count;
@@ -101,11 +122,19 @@ int64_t cpus_per_node(const Config& config) {
   return per_rank ? *per_rank * config.ranks_per_node() : config.tasks_per_node();
 }
 
-std::string partition_of(const Config& config, const Env& env) {
-  const plan::Options request = plan::plan_job(config, {}).sbatch;
-  const auto named = std::ranges::find(request, "partition", &plan::Option::name);
-  return (named != request.end() ? named->value : lookup(env, "SBATCH_PARTITION")).value_or("");
+bool leaves_cpus_to_slurm(const Config& config) {
+  return config.count("resources.gpus_per_node") > 0 && config.text("slurm.gpu_request") != "none" &&
+         !config.has("resources.cpus_per_rank") && !plan::has_own_option(config, "exclusive") &&
+         !plan::has_own_option(config, "cpus-per-gpu");
 }
+
+std::string requested(const std::string& option, const Config& config, const Env& env) {
+  const plan::Options request = plan::plan_job(config, {}).sbatch;
+  const auto named = std::ranges::find(request, option, &plan::Option::name);
+  return (named != request.end() ? named->value : lookup(env, "SBATCH_" + upper(option))).value_or("");
+}
+
+std::string partition_of(const Config& config, const Env& env) { return requested("partition", config, env); }
 
 Findings check_fit(const Config& config, const std::string& partition,
                    const std::vector<Partition>& partitions) {

@@ -4,6 +4,7 @@
 
 #include "base/env.hpp"
 #include "config/config.hpp"
+#include "slurm/accounting.hpp"
 #include "slurm/cluster.hpp"
 
 namespace run::submit {
@@ -22,6 +23,12 @@ using Findings = std::vector<Finding>;
 // The number of CPUs that the job needs on each node.
 int64_t cpus_per_node(const config::Config& config);
 
+// Whether the job asks for GPUs, and leaves the number of CPUs to Slurm, which gives a task one by default.
+bool leaves_cpus_to_slurm(const config::Config& config);
+
+// The value of an sbatch option such as "account", from the config or else the environment; empty if unset.
+std::string requested(const std::string& option, const config::Config& config, const Env& env);
+
 // The partitions that the job would ask for, separated by commas; empty for the default partition.
 std::string partition_of(const config::Config& config, const Env& env);
 
@@ -29,5 +36,10 @@ std::string partition_of(const config::Config& config, const Env& env);
 // may list several, and is empty for the default one.
 Findings check_fit(const config::Config& config, const std::string& partition,
                    const std::vector<slurm::Partition>& partitions);
+
+// Checks the job's account and QOS, and their limits. These are only warnings, since a partition's own QOS or
+// the site's submit filter may override them.
+Findings check_limits(const config::Config& config, const std::string& partition,
+                      const slurm::Accounting& accounting, const Env& env);
 
 }  // namespace run::submit

@@ -132,7 +132,7 @@ std::optional<Dependencies> find_dependencies(const LaunchOptions& options, cons
   const std::vector<store::Target> targets = store::find_targets(options.after, env);
   const std::vector<store::RunFolder> folders = store::runs_of(targets);
   const supervisor::Wait wait =
-      supervisor::wait_for(runs::query_status(folders, {env, -1, std::chrono::minutes(1)}));
+      supervisor::wait_for(runs::query_status(folders, {env, -1, slurm::kControllerTimeout}));
   if (!wait.obstacle.empty())
     throw UsageError(
         "--after would wait for ever: " + wait.obstacle,

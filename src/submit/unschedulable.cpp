@@ -1,4 +1,4 @@
-// Warns right after a submit if Slurm has accepted a job that it can never start.
+// Warns right after a submit if Slurm has accepted a job that it can never start, or that gets too few CPUs.
 
 #include <unistd.h>
 
@@ -43,14 +43,22 @@ std::optional<slurm::Explanation> why_unschedulable(const std::string& reason, c
   return said.is_unschedulable ? std::optional(said) : std::nullopt;
 }
 
+void warn_of_cpus(const config::Config& config, const Partitions& partitions, const Env& env) {
+  for (const Finding& finding : check_fit(config, partition_of(config, env), partitions.get())) {
+    if (finding.check == "CPUs" && finding.severity == Severity::kWarning)
+      warn("{}\n  hint: {}", finding.detail, finding.remedy);
+  }
+}
+
 }  // namespace
 
 void warn_if_unschedulable(const std::vector<ReadyRun>& runs, const std::vector<Submission>& submissions,
                            const Env& env, const Signals& signals) {
   const slurm::Job job = submissions.front().answer.job.value_or(slurm::Job{});
   const slurm::Controller controller(env, signals.fd(), std::chrono::seconds(2));
-  const Partitions partitions =
-      ask_for_partitions(controller, job.cluster, /*likely=*/runs.front().config.has("resources.time"));
+  const config::Config& config = runs.front().config;
+  const Partitions partitions = ask_for_partitions(
+      controller, job.cluster, /*likely=*/config.has("resources.time") || leaves_cpus_to_slurm(config));
   slurm::Queue queue;
   try {
     const slurm::Job first{submissions.front().job_ids.front(), job.cluster};
@@ -59,6 +67,7 @@ void warn_if_unschedulable(const std::vector<ReadyRun>& runs, const std::vector<
   } catch (const Error&) {
     return;  // `run status` will show the reason later
   }
+  if (leaves_cpus_to_slurm(config)) warn_of_cpus(config, partitions, env);
   for (const Submission& submission : submissions) {
     if (!submission.answer.job) continue;
     const slurm::JobState& state = queue[submission.job_ids.front()];

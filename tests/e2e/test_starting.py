@@ -35,14 +35,21 @@ def findings(project, *args, status=1, **options):
 
 def test_init_fits_the_cluster_and_its_config_runs(lab):
     lab.write("print('trained')", "main.py")
-    env = lab.wrap("sacctmgr", "printf 'vision|speech\\nvision|vision\\n'")
+    rows = [f"'|||{lab.cluster['LAB']}|vision|{account}|||normal'" for account in ("speech", "vision")]
+    env = lab.wrap("sacctmgr", f"printf '%s\\n' {' '.join(rows)}")
     assert lab.run("init", env=env).stdout == f"{lab.dir}/config.toml\n"
     text = (lab.dir / "config.toml").read_text()
     config = tomllib.loads(text)
     assert config["run"]["framework"] == "auto"
     assert config["slurm"] == {"partition": "train", "account": "vision"}
-    assert config["resources"] == {"nodes": 1, "gpus_per_node": 1, "cpus_per_rank": 2, "time": "4h"}
-    assert "urgent: 4 nodes with 8 CPUs, 15G, 4 GPUs; up to 1h" in text and len(text.splitlines()) < 35
+    assert config["resources"] == {
+        "nodes": 1,
+        "gpus_per_node": 1,
+        "cpus_per_rank": 2,
+        "memory_per_gpu": "3800M",
+        "time": "4h",
+    }
+    assert "urgent: 4 nodes with 8 CPUs, 15G, 4 GPUs; up to 1h" in text and len(text.splitlines()) < 38
     assert findings(lab, status=0)["sbatch"]["status"] == "ok"
     assert rank_log(lab.submit("config.toml", "--wait")) == "trained\n"
     assert "exists already" in lab.run("init", status=2).stderr

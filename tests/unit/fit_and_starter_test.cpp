@@ -17,6 +17,40 @@ constexpr const char* kSinfo = R"(|cpu*|up|30:00|1-infinite|100|128|250000|(null
 |old|down|infinite|2|9|16|60000|gpu:2
 )";
 
+slurm::Accounting accounting() {
+  return slurm::read_accounting(
+      "|||here|one|two|||normal\n"
+      "08:00:00|5|node=4|here|one|one||short|normal,short\n"
+      "|||there|one|three|||normal\n",
+      "|||gres/gpu=16|normal|00:00:00|short\n"
+      "02:00:00||cpu=64,gres/gpu=8,mem=1T|gres/gpu=4|short|00:01:00|\n",
+      "here");
+}
+
+TEST(Accounting, ALimitOfTheQosReplacesTheAccounts) {
+  const slurm::Accounting all = accounting();
+  EXPECT_THAT(all.accounts(), ElementsAre("one", "two"));
+  EXPECT_EQ(
+      all.describe(*all.find("", "gpu"), "short"),
+      "up to 2h, 64 CPUs, 4 GPUs, 4 nodes, 5 jobs in the queue; preempted by normal, with 1m of grace time");
+  EXPECT_EQ(all.describe(*all.find("two", "gpu"), "normal"), "up to 16 GPUs");
+}
+
+TEST(Accounting, DoctorWarnsOfWhatItDoesNotAllow) {
+  const auto warnings = [](const std::string& text) {
+    Strings details;
+    for (const Finding& finding : submit::check_limits(config_of(text), "gpu", accounting(), {})) {
+      if (finding.severity != Severity::kOk) details.push_back(finding.detail);
+    }
+    return details;
+  };
+  EXPECT_THAT(warnings("resources = {gpus_per_node = 4, time = '2h'}"), ElementsAre());
+  EXPECT_THAT(warnings("resources = {nodes = 2, gpus_per_node = 4, time = '3h'}"),
+              ElementsAre(HasSubstr("allows 2h"), HasSubstr("8 GPUs asked for")));
+  EXPECT_THAT(warnings("slurm.account = 'three'"), ElementsAre(HasSubstr("the account three")));
+  EXPECT_THAT(warnings("slurm = {account = 'two', qos = 'short'}"), ElementsAre(HasSubstr("no QOS short")));
+}
+
 TEST(Cluster, IsReadFromSinfoAndItsSettings) {
   const auto partitions = slurm::read_partitions(kSinfo);
   ASSERT_EQ(partitions.size(), 3);
@@ -58,13 +92,14 @@ TEST(Fit, CountsOnlyTheNodesThatHaveEverything) {
 }
 
 TEST(Starter, PicksAPartitionWithGpusAndKeepsToTheUsersOwnConfig) {
-  Surroundings here{"my project", slurm::read_partitions(kSinfo), {"one", "two"}};
+  Surroundings here{"my project", slurm::read_partitions(kSinfo), accounting()};
   const config::Config config = config_of(starter_config(here));
-  EXPECT_THAT(plan::render_script(plan::plan_job(config, {})),
-              AllOf(HasSubstr("--job-name=my_project"), HasSubstr("--partition=gpu"),
-                    HasSubstr("--account=one"), HasSubstr("--cpus-per-task=8")));
+  EXPECT_THAT(
+      plan::render_script(plan::plan_job(config, {})),
+      AllOf(HasSubstr("--job-name=my_project"), HasSubstr("--partition=gpu"), HasSubstr("--account=one"),
+            HasSubstr("--cpus-per-task=16"), HasSubstr("--mem-per-gpu=115G"), HasSubstr("--time=02:00:00")));
   EXPECT_EQ(config.text("run.framework"), "auto");
-  here.already_set = {"slurm.account"};
+  here.own_account = "two";
   here.own_partition = "cpu";
   EXPECT_FALSE(config_of(starter_config(here)).has("slurm.account"));
   EXPECT_EQ(config_of(starter_config(here)).text("resources.time"), "30m");
