@@ -15,6 +15,9 @@ foreach(version 45 46)
   target_compile_definitions(fake-slurm-${version} PRIVATE API_VERSION=${version})
 endforeach()
 
+add_library(fake-cuda MODULE tools/fake_libcuda.cpp)
+set_target_properties(fake-cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fake-cuda)
+
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 run_expose_headers(unit-tests train PRIVATE) # for the headers that need no LibTorch

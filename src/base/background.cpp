@@ -1,5 +1,6 @@
 #include "base/background.hpp"
 
+#include <pthread.h>
 #include <sys/eventfd.h>
 
 namespace run {
@@ -30,6 +31,13 @@ void Background::post(Work work, Then then) {
 size_t Background::waiting() {
   const std::scoped_lock lock(mutex_);
   return waiting_.size();
+}
+
+std::chrono::nanoseconds Background::cpu_time() {
+  clockid_t clock = 0;
+  timespec time{};
+  if (pthread_getcpuclockid(thread_.native_handle(), &clock) == 0) clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 void Background::work_off() {

@@ -41,6 +41,8 @@ class Background {
   // Returns how many pieces of work have not yet begun.
   size_t waiting();
 
+  std::chrono::nanoseconds cpu_time();
+
  private:
   struct Task {
     Work work;

@@ -51,7 +51,8 @@ FileSettings FileSettings::of(const config::Config& config, const layout::Layout
   if (full.flag("checkpoint.keep_best"))
     retention.best = {metric, config::higher_is_better(metric, full.text("train.monitor_goal"))};
   return {retention, plan::checkpoint_glob(config, run.run_id), full.flag("train.tensorboard"),
-          MetricSources::of(config, run, job_step.world_size * plan::ranks_per_task(config, job_step))};
+          MetricSources::of(config, run, job_step.world_size * plan::ranks_per_task(config, job_step)),
+          config.count("resources.gpus_per_node") > 0};
 }
 
 AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::AttemptRef attempt, Answer answer)
@@ -166,8 +167,16 @@ void AttemptFiles::answer_with(const std::string& what, int retries, std::functi
 }
 
 void AttemptFiles::perform(const PrepareAttempt& /*request*/) {
-  answer_with("look for checkpoints", kReadRetries,
-              [this, tries = std::make_shared<int>()] { return Prepared{prepare((*tries)++)}; });
+  answer_with("look for checkpoints", kReadRetries, [this, tries = std::make_shared<int>()] {
+    return Prepared{prepare((*tries)++), has_failed_gpu_check()};
+  });
+}
+
+bool AttemptFiles::has_failed_gpu_check() const {
+  if (!settings_.has_gpus || attempt_.number == 0) return false;
+  return std::ranges::any_of(store::read_history(attempt_).attempts, [&](const store::Attempt& one) {
+    return one.number == attempt_.number - 1 && one.failed_gpu_check;
+  });
 }
 
 protocol::Prepare AttemptFiles::prepare(int tries) {
@@ -207,6 +216,12 @@ void AttemptFiles::perform(const MeasureSaves& /*request*/) {
         is_measuring_ = false;
         if (*has_grown) answer_(SaveHasGrown{});
       });
+}
+
+// Hashing a large checkpoint may take hours, but unlike a blocked call it uses the CPU.
+void AttemptFiles::perform(const MeasureDiskWork& /*request*/) {
+  const auto before = std::exchange(cpu_time_, checkpoint_thread_.cpu_time());
+  if (cpu_time_ != before) answer_(DiskWorkHasMoved{});
 }
 
 // Decides whether a save may only have rewritten the checkpoint that the program had loaded. If the program

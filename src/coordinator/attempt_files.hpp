@@ -17,6 +17,7 @@ struct FileSettings {
   std::optional<std::string> checkpoint_glob;
   bool writes_tensorboard = false;
   MetricSources sources;
+  bool has_gpus = false;
 
   static FileSettings of(const config::Config& config, const layout::Layout& job_step,
                          const store::AttemptRef& run);
@@ -37,6 +38,7 @@ class AttemptFiles {
   void perform(const FindLatest& request);
   void perform(const Commit& commit);
   void perform(const MeasureSaves& request);
+  void perform(const MeasureDiskWork& request);
   void perform(const NoteFailure& failure);
   void perform(const CloseAttempt& close);
 
@@ -44,6 +46,7 @@ class AttemptFiles {
   // Runs `work` on the checkpoint thread, and answers with its result, or with Failed.
   void answer_with(const std::string& what, int retries, std::function<Machine::Event()> work);
   protocol::Prepare prepare(int tries);
+  bool has_failed_gpu_check() const;
   void label_checkpoints(int64_t step, const WriteMetrics& metrics);
   void watch_folder();
 
@@ -56,6 +59,7 @@ class AttemptFiles {
   RewriteWatch* rewrites_ = nullptr;  // the event loop's pointer to `new_rewrites_`, once that is set
   bool suspects_rewrite_ = false;
   bool is_measuring_ = false;
+  std::chrono::nanoseconds cpu_time_{};  // of the checkpoint thread, when it was last measured
   bool has_metrics_ = false;
   std::optional<bool> loss_is_finite_;  // the value that the committer was last given
   bool has_dropped_metrics_ = false;

@@ -5,14 +5,18 @@
 namespace run::coordinator {
 namespace {
 
-Settings settings_of(const config::Config& config, const layout::Layout& job_step, bool is_supervised) {
+Settings settings_of(const config::Config& config, const layout::Layout& job_step,
+                     const store::RunFolder& folder, bool is_supervised) {
   return {job_step,
           layout::host_of(job_step),
           plan::Timing::of(config),
           config::checkpoint_interval(config).time,
           config.resumable(),
           config.text("recovery.on_nan") == "fail",
-          is_supervised};
+          is_supervised,
+          is_supervised && job_step.launcher == layout::Launcher::kSlurm && config.resumable() != false &&
+              config.count("recovery.max_restarts") > 0,
+          folder.dir};
 }
 
 }  // namespace
@@ -23,8 +27,10 @@ Driver::Driver(Loop& loop, const config::Config& config, const layout::Layout& j
     : loop_(loop),
       file_settings_(FileSettings::of(config, job_step, first_attempt)),
       attempt_(std::move(first_attempt)),
-      runner_(loop, Machine(settings_of(config, job_step, supervisor.has_value()), attempt_.number),
-              [this](const Machine::Effect& effect) { perform(effect); }),
+      runner_(
+          loop,
+          Machine(settings_of(config, job_step, attempt_.folder, supervisor.has_value()), attempt_.number),
+          [this](const Machine::Effect& effect) { perform(effect); }),
       connections_(loop, job_step.world_size, plan::Timing::of(config).tick(), std::move(credentials),
                    {[this](ConnectionId id, const protocol::Message& message) {
                       runner_.dispatch(FromWorker{id, message});

@@ -10,13 +10,15 @@ namespace run::coordinator {
 void Machine::fail(Fault fault) {
   if (attempt_.was_aborted || attempt_.has_failed || is<DumpingStacks, Idle>()) return;
   attempt_.has_failed = true;
+  fault = blame_storage_if_stalled(std::move(fault));
   if (!fault.step) fault.step = attempt_.seen.step;
   emit(NoteFailure{fault});
   record(store::event::fault(fault));
   emit(Note{fault.detail});
   tell_supervisor(fault);
   // This node may be the one that is cut off, and another attempt may then start elsewhere without notice.
-  abort(/*at_once=*/has({cause::kHang, cause::kNodeLost, cause::kMoved}, fault.cause));
+  abort(/*at_once=*/has({cause::kHang, cause::kNodeLost, cause::kMoved}, fault.cause) ||
+        attempt_.storage.has_given_up || !silent_hosts_.empty());
 }
 
 void Machine::abort(bool at_once) {
@@ -71,12 +73,18 @@ void Machine::close() {
 }
 
 void Machine::on(const AttemptClosed& /*event*/) {
+  if (is<Closing>()) finish_closing();  // otherwise the wait for this has timed out
+}
+
+void Machine::finish_closing() {
+  end_stall();
   const int if_not_failed = attempt_.was_cut_short ? kExitInterrupted : 0;
   const int status = attempt_.has_failed ? kExitFailed : if_not_failed;
   const bool is_intact =
       members_.size() == members_.expected() && !members_.any_in_attempt() && members_.signalled() == 0;
   const bool has_supervisor = supervisor_host_ && !has_lost_supervisor_;
-  const bool can_restart = attempt_.has_failed && is_intact && has_supervisor;
+  const bool can_restart =
+      attempt_.has_failed && is_intact && has_supervisor && !attempt_.storage.has_given_up;
   tell_supervisor(protocol::Ended{status, can_restart});
   if (has_supervisor) {
     // If a restart is possible, the supervisor may need any time to decide. Otherwise it answers at once.
@@ -98,7 +106,7 @@ void Machine::give_up_job_step() {
 
 void Machine::release_workers(const protocol::Finish& finish) {
   enter(Done{});
-  next_tick_ = kNever;
+  next_tick_ = next_loss_ = kNever;
   emit(Broadcast{finish});
 }
 

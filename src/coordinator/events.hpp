@@ -40,6 +40,7 @@ struct Followed {
 // These answer the effects below.
 struct Prepared {
   protocol::Prepare attempt;
+  bool has_failed_gpu_check = false;  // in the previous attempt
 };
 struct LatestFound {
   protocol::Latest latest;
@@ -49,6 +50,7 @@ struct CommitDone {
   protocol::Latest latest;  // empty if the save was refused
 };
 struct SaveHasGrown {};
+struct DiskWorkHasMoved {};
 struct Failed {
   Fault fault;  // of the run folder or a checkpoint
 };
@@ -87,7 +89,8 @@ struct FindLatest {};      // answered by LatestFound or Failed
 struct Commit {            // answered by CommitDone or Failed
   checkpoint::Save save;
 };
-struct MeasureSaves {};  // answered by SaveHasGrown, but only if a save has grown
+struct MeasureSaves {};     // answered by SaveHasGrown, but only if a save has grown
+struct MeasureDiskWork {};  // answered by DiskWorkHasMoved, unless the work on checkpoints is blocked
 // Reports that the attempt has failed, so that later saves of the program may not come from training.
 struct NoteFailure {
   Fault fault;

@@ -16,6 +16,17 @@ void Machine::on(Member& member, const protocol::LeaseExpired& /*notice*/) {
        /*was_silent=*/true);
 }
 
+// The time-out is kept exactly, and not only to the next tick: if this node is the one that is cut off, the
+// others start the run elsewhere as soon as it has passed.
+void Machine::lose_silent_workers() {
+  const Duration timeout = settings_.timing.worker_timeout();
+  for (const ConnectionId id : members_.silent_since(now_ - timeout))
+    lose(id, "it has not answered for " + format_duration(timeout), /*was_silent=*/true);
+  next_loss_ = kNever;
+  for (const ConnectionId id : members_.silent_since(next_tick_ - timeout))
+    next_loss_ = std::min(next_loss_, members_.at(id).contact.heard_at() + timeout + Duration(1));
+}
+
 void Machine::lose(ConnectionId id, const std::string& reason, bool was_silent) {
   if (members_.find(id) == nullptr) return;
   const Member member = members_.at(id);
@@ -33,6 +44,7 @@ void Machine::lose(ConnectionId id, const std::string& reason, bool was_silent) 
   if (was_silent && !(has_finished_its_part && is_before_abort())) record_lost(fault.host);
   if (!has_finished_its_part && is_before_abort()) fail(fault);
   stop_waiting_for(id);
+  if (was_silent && is<Aborting>()) abort(/*at_once=*/true);  // this node may be the one that is cut off
 }
 
 // Either end may have caused the silence, so this also checks whether our own node stalled or was cut off.

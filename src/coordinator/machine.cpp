@@ -32,6 +32,7 @@ std::vector<Machine::Effect> Machine::handle(Time now, const Event& event) {
 }
 
 void Machine::enter(Phase phase, std::optional<Duration> timeout) {
+  if (phase.index() != phase_.index()) entered_at_ = now_;
   phase_ = std::move(phase);
   deadline_ = timeout ? now_ + *timeout : kNever;
 }
@@ -43,12 +44,12 @@ void Machine::tell_supervisor(protocol::Message message) {
 void Machine::on(const Tick& tick) {
   const plan::Timing& timing = settings_.timing;
   if (tick.late > timing.worker_lease() / 2) stalled_at_ = now_;
-  if (now_ < next_tick_) return;
+  if (now_ < next_tick_) return now_ >= next_loss_ ? lose_silent_workers() : void();
   next_tick_ = now_ + timing.tick();
   tell_supervisor(attempt_.seen);
-  for (const ConnectionId id : members_.silent_since(now_ - timing.worker_timeout()))
-    lose(id, "it has not answered for " + format_duration(timing.worker_timeout()), /*was_silent=*/true);
+  lose_silent_workers();
   if (is<Running, Stopping, WaitingForCause>()) note_progress();
+  if (!is<GatheringWorkers, Idle, Done>()) watch_storage();
   // Time spent saving does not count against recovery.stop_timeout: an earlier save may hold up the last one.
   if (is<Stopping>() && is_saving()) deadline_ += timing.tick();
   if (const auto* waiting = std::get_if<WaitingForCause>(&phase_)) {
@@ -73,8 +74,10 @@ void Machine::on_deadline() {
     record(store::event::overdue());
     abort(/*at_once=*/true);
   } else if (is<Aborting>()) {
-    // These workers could not kill their ranks, as when a GPU or a file system is stuck.
-    for (const ConnectionId id : members_.in_attempt()) record_lost(members_.at(id).arrival.host);
+    // These workers could not kill their ranks, as when a GPU is stuck.
+    for (const ConnectionId id : members_.in_attempt()) {
+      if (members_.at(id).heartbeat.stalled_on.empty()) record_lost(members_.at(id).arrival.host);
+    }
     close();
   }
 }
@@ -122,11 +125,11 @@ void Machine::on(const SupervisorClosed& event) {
   if (event.timed_out) abort(/*at_once=*/true);
 }
 
-// Gathering workers and checking nodes
+// Gathering workers
 
 void Machine::open_attempt() {
   emit(OpenAttempt{attempt_.number});
-  if (settings_.job_step.step) record(store::event::leading(*settings_.job_step.step));
+  if (settings_.job_step.step) record(store::event::leading(*settings_.job_step.step, settings_.host));
 }
 
 void Machine::admit(ConnectionId id, const protocol::Arrive& arrival) {
@@ -153,31 +156,6 @@ void Machine::admit(ConnectionId id, const protocol::Arrive& arrival) {
                           rank_zero_.master_addr, rank_zero_.master_port)});
   }
   prepare();
-}
-
-void Machine::prepare() {
-  enter(CheckingNodes{});
-  record(store::event::arrived(members_.size(), rank_zero_.master_addr, rank_zero_.master_port));
-  emit(PrepareAttempt{});
-}
-
-void Machine::on(const Prepared& event) {
-  if (!is<CheckingNodes>()) return;
-  protocol::Prepare attempt = event.attempt;
-  attempt.master_addr = rank_zero_.master_addr;
-  attempt.master_port = rank_zero_.master_port;
-  members_.begin_attempt();
-  emit(Broadcast{attempt});
-}
-
-void Machine::on(Member& /*member*/, const protocol::Ready& /*ready*/) {
-  auto* checking = std::get_if<CheckingNodes>(&phase_);
-  if (checking == nullptr || ++checking->ready < members_.expected()) return;
-  enter(Running{});
-  attempt_.started_at = now_;
-  record(store::event::began());
-  emit(Broadcast{protocol::Start{}});
-  tell_supervisor(protocol::Start{});
 }
 
 // Running
@@ -260,7 +238,9 @@ void Machine::watch_ranks() {
   if (attempt_.disk_calls > 0) attempt_.watchdog.reset_timers();
   if (all.saving_step && Duration(all.quiet_ms.value_or(0)) > timing.limits.hang.value_or(kNever) / 3)
     emit(MeasureSaves{});
-  if (const auto overdue = attempt_.watchdog.tick(timing.tick(), all)) dump_stacks(*overdue);
+  const bool is_stalled = attempt_.storage.stalled_for > Duration::zero();
+  if (const auto overdue = attempt_.watchdog.tick(is_stalled ? Duration::zero() : timing.tick(), all))
+    dump_stacks(*overdue);
 }
 
 // Checkpoints

@@ -12,7 +12,9 @@
 // The coordinator as a state machine. In each attempt of a job step it starts the ranks together, makes them
 // checkpoint and stop together, ends all of them if one fails or hangs, and records why.
 //
-//   machine.cpp       gathering workers, checking nodes, running and stopping
+//   machine.cpp       gathering workers, running and stopping
+//   check_nodes.cpp   whether the ranks may start, and which node has a faulty GPU
+//   storage.cpp       waiting for a stalled file system
 //   find_cause.cpp    which failure came first, and which rank hangs
 //   lost_worker.cpp   which node is to blame for a worker that is lost
 //   ending.cpp        aborting, closing, and waiting for the next attempt
@@ -26,22 +28,24 @@ struct Settings {
   std::optional<bool> resumable;             // if unset, a program is resumable if it uses the client
   bool fails_on_nan = false;
   bool is_supervised = false;
+  bool can_change_nodes = false;  // a failed attempt can be followed by one on other nodes
+  std::string run_dir;
 };
 
 class Machine {
  public:
-  using Event =
-      std::variant<Tick, FromWorker, WorkerClosed, WrongKey, FromSupervisor, SupervisorClosed, Logged,
-                   Followed, Prepared, LatestFound, CommitDone, SaveHasGrown, Failed, AttemptClosed>;
-  using Effect =
-      std::variant<Send, Broadcast, Disconnect, StopListening, ToSupervisor, Note, OpenAttempt, Record,
-                   WriteMetrics, PrepareAttempt, FindLatest, Commit, MeasureSaves, NoteFailure, CloseAttempt>;
+  using Event = std::variant<Tick, FromWorker, WorkerClosed, WrongKey, FromSupervisor, SupervisorClosed,
+                             Logged, Followed, Prepared, LatestFound, CommitDone, SaveHasGrown,
+                             DiskWorkHasMoved, Failed, AttemptClosed>;
+  using Effect = std::variant<Send, Broadcast, Disconnect, StopListening, ToSupervisor, Note, OpenAttempt,
+                              Record, WriteMetrics, PrepareAttempt, FindLatest, Commit, MeasureSaves,
+                              MeasureDiskWork, NoteFailure, CloseAttempt>;
 
   // The first attempt opens with the first event.
   Machine(Settings settings, int attempt);
 
   std::vector<Effect> handle(Time now, const Event& event);
-  Time next_wake() const { return std::min({next_tick_, deadline_, attempt_.barrier.due()}); }
+  Time next_wake() const { return std::min({next_tick_, next_loss_, deadline_, attempt_.barrier.due()}); }
 
   int attempt() const { return attempt_.number; }
   bool has_lost_supervisor() const { return has_lost_supervisor_; }
@@ -51,6 +55,8 @@ class Machine {
   struct GatheringWorkers {};
   struct CheckingNodes {
     int ready = 0;
+    std::map<std::string, std::string> gpu_errors;  // by host
+    bool has_failed_before = false;                 // the GPU check failed in the last attempt too
   };
   struct Running {};
   struct Stopping {};
@@ -79,6 +85,17 @@ class Machine {
   using Phase = std::variant<GatheringWorkers, CheckingNodes, Running, Stopping, WaitingForCause,
                              DumpingStacks, Aborting, WaitingForSignals, Closing, Idle, Done>;
 
+  struct Storage {
+    Time next_check{};
+    bool awaits_own_work = false;  // no DiskWorkHasMoved has come since the last tick
+    Duration stalled_for{};
+    Duration of_one_node{};                   // for how long only one node has been stalled
+    std::optional<std::string> reported_dir;  // while a stall lasts that was long enough to report
+    std::optional<Fault> last_stall;          // the latest that was reported
+    Time last_stall_ended_at{};
+    bool has_given_up = false;
+  };
+
   struct Attempt {
     int number = 0;
     StepBarrier barrier;
@@ -88,7 +105,9 @@ class Machine {
     std::optional<Time> started_at;  // when the ranks were started
     protocol::Heartbeat seen;        // the progress so far, including that of lost workers
     Followed followed;
-    int disk_calls = 0;  // file operations under way that ranks are waiting for
+    Storage storage;
+    bool is_preparing = false;  // the coordinator is reading the run folder
+    int disk_calls = 0;         // file operations under way that ranks are waiting for
     bool has_asked_for_latest = false;
     std::optional<protocol::Latest> latest;
     bool has_warned_of_nan = false;
@@ -118,14 +137,12 @@ class Machine {
   void on(const SupervisorClosed& event);
   void on(const Logged& event);
   void on(const Followed& event);
-  void on(const Prepared& event);
   void on(const LatestFound& event);
   void on(const CommitDone& event);
   void on(const SaveHasGrown& /*event*/) { attempt_.watchdog.reset_timers(); }
   void on(const Failed& event) { fail(event.fault); }
   void on_deadline();
 
-  void on(Member& member, const protocol::Ready& ready);
   void on(Member& member, const protocol::Heartbeat& heartbeat);
   void on(Member& member, const protocol::Metrics& metrics);
   void on(Member& member, const protocol::LastStep& last);
@@ -140,7 +157,6 @@ class Machine {
   Attempt new_attempt(int number) const;
   void open_attempt();
   void admit(ConnectionId id, const protocol::Arrive& arrival);
-  void prepare();
   void watch_ranks();
   void advance_barrier();
   void take_barrier_answer(ConnectionId id, const protocol::Passed& passed);
@@ -149,6 +165,24 @@ class Machine {
   protocol::Heartbeat sum_of_heartbeats() const;
   bool is_saving() const { return attempt_.disk_calls > 0 || sum_of_heartbeats().saving; }
   protocol::Heartbeat with_followed_steps(protocol::Heartbeat heartbeat) const;
+
+  // check_nodes.cpp
+  void prepare();
+  void on(const Prepared& event);
+  void on(Member& member, const protocol::Ready& ready);
+  bool may_start_despite(const CheckingNodes& checks);
+
+  // storage.cpp
+  void on(const DiskWorkHasMoved& /*event*/) { attempt_.storage.awaits_own_work = false; }
+  std::optional<Duration> long_wait() const;
+  using StalledHosts = std::map<std::string, std::string>;
+  StalledHosts check_workers_storage();
+  bool is_own_work_blocked();
+  Fault describe_stall(const StalledHosts& stalled) const;
+  void watch_storage();
+  void report_stall(const Fault& stall, const std::string& dir);
+  void end_stall();
+  Fault blame_storage_if_stalled(Fault fault) const;
 
   // find_cause.cpp
   void on(Member& member, const Fault& fault);
@@ -161,6 +195,7 @@ class Machine {
   // lost_worker.cpp
   void on(const WorkerClosed& event) { lose(event.id, event.reason, /*was_silent=*/false); }
   void on(Member& member, const protocol::LeaseExpired& notice);
+  void lose_silent_workers();
   void lose(ConnectionId id, const std::string& reason, bool was_silent);
   Fault explain_silence(const Member& member, const std::string& detail) const;
   void fail_to_gather();
@@ -174,6 +209,7 @@ class Machine {
   void stop_waiting_for(ConnectionId id);
   void close_if_done();
   void close();
+  void finish_closing();
   void give_up_job_step();
   void release_workers(const protocol::Finish& finish);
 
@@ -193,6 +229,8 @@ class Machine {
   bool is_open_ = false;
   Time now_{};
   Time next_tick_{};
+  Time next_loss_ = kNever;  // when a silent worker's time-out ends, if that is before the next tick
+  Time entered_at_{};        // when the phase began
   Time deadline_ = kNever;
   std::optional<Time> stalled_at_;  // when this process last woke up far too late
   std::vector<Effect> effects_;

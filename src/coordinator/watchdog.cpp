@@ -6,25 +6,22 @@
 namespace run::coordinator {
 
 std::optional<std::string> Watchdog::tick(Duration elapsed, const protocol::Heartbeat& all) {
-  since_reset_ = all.busy ? Duration::zero() : since_reset_ + elapsed;
+  waited_ = all.busy ? Duration::zero() : waited_ + elapsed;
   silent_ = std::exchange(output_, all.output) != all.output ? Duration::zero() : silent_ + elapsed;
-  const auto has_expired = [&](const std::optional<Duration>& limit, Duration waited) {
-    return limit && std::min(waited, since_reset_) >= *limit;
+  const auto check = [&](const char* what, const std::optional<Duration>& limit, Duration since_progress) {
+    limit_ = limit;
+    waited_ = std::min(waited_, since_progress);
+    const bool has_expired = limit && waited_ >= *limit;
+    return has_expired ? std::optional(fmt::format("{} for {}", what, format_duration(*limit)))
+                       : std::nullopt;
   };
-  const auto describe = [](const char* what, const std::optional<Duration>& limit) {
-    return fmt::format("{} for {}", what, format_duration(limit.value_or(Duration())));
-  };
-  if (all.quiet_ms) {
-    if (has_expired(limits_.hang, Duration(*all.quiet_ms))) return describe("no step", limits_.hang);
-  } else if (!all.step && all.client) {
-    if (has_expired(limits_.start, since_reset_)) return describe("no first step", limits_.start);
-  } else if (all.step_process_died && has_expired(limits_.hang, silent_)) {
-    return describe("the process that ran its training steps has died, and there was no output",
-                    limits_.hang);
-  } else if (has_expired(limits_.silence, silent_)) {
-    return describe("no output", limits_.silence);
-  }
-  return std::nullopt;
+  if (all.quiet_ms) return check("no step", limits_.hang, Duration(*all.quiet_ms));
+  if (!all.step && all.client) return check("no first step", limits_.start, waited_);
+  if (all.step_process_died &&
+      limits_.hang.value_or(Duration::max()) <= limits_.silence.value_or(Duration::max()))
+    return check("the process that ran its training steps has died, and there was no output", limits_.hang,
+                 silent_);
+  return check("no output", limits_.silence, silent_);
 }
 
 void add_heartbeat(protocol::Heartbeat& all, const protocol::Heartbeat& one) {

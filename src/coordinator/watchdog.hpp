@@ -10,15 +10,22 @@ class Watchdog {
  public:
   explicit Watchdog(const plan::HangLimits& limits) : limits_(limits) {}
 
-  // Returns which time-out has expired, if any. `all` is the sum of the workers' heartbeats.
+  // Returns which time-out has expired, if any. `all` is the sum of the workers' heartbeats. Time that
+  // is left out of `elapsed` does not count, even if the heartbeats show it.
   std::optional<std::string> tick(Duration elapsed, const protocol::Heartbeat& all);
 
   // Restarts all time-outs. Call it while there is work that does not show as steps, such as a commit.
-  void reset_timers() { since_reset_ = Duration::zero(); }
+  void reset_timers() { waited_ = Duration::zero(); }
+
+  // How long the ranks have made no progress, once that is a quarter of the time-out that applies.
+  std::optional<Duration> long_wait() const {
+    return limit_ && waited_ >= *limit_ / 4 ? std::optional(waited_) : std::nullopt;
+  }
 
  private:
   plan::HangLimits limits_;
-  Duration since_reset_{};
+  std::optional<Duration> limit_;  // the one that applied at the last tick
+  Duration waited_{};
   Duration silent_{};
   int64_t output_ = 0;
 };

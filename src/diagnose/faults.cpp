@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "diagnose/log_patterns.hpp"
 #include "store/run_folder.hpp"
 
 namespace run::diagnose {
@@ -28,6 +29,14 @@ bool are_of_one_kind(const Fault& one, const Fault& other) {
   return kind(one) == kind(other);
 }
 
+Fault with_full_quota(Fault fault, const std::string& dir) {
+  fault.cause = cause::kStorage;
+  fault.detail += fmt::format("; the disk quota of {} is full", dir);
+  fault.hint = kQuotaHint;
+  fault.blame = Blame::kNone;
+  return fault;
+}
+
 Fault divergence_at(int64_t step) {
   return {.cause = cause::kDiverged,
           .detail = fmt::format("the loss diverged: it stopped being finite at step {}", step),
@@ -35,6 +44,17 @@ Fault divergence_at(int64_t step) {
               "try a lower learning rate; if the run had a checkpoint before that step, `run resume --from "
               "before-nan` goes back to it",
           .step = step};
+}
+
+Fault failed_save(int rank, const std::string& host, int64_t step, const std::string& error,
+                  const std::string& trace) {
+  return explain({.cause = cause::kCheckpoint,
+                  .rank = rank,
+                  .host = host,
+                  .detail = fmt::format("rank {} on {} could not save step {}: {}", rank, host, step, error),
+                  .log = store::RunFolder{}.rank_log(rank).filename(),
+                  .step = step},
+                 trace);
 }
 
 Fault loss_of_node(const std::string& host, const std::string& detail) {
@@ -49,7 +69,9 @@ Fault loss_of_process(const std::string& host, const std::string& detail) {
   return {.cause = cause::kNodeLost,
           .host = host,
           .detail = detail,
-          .hint = "the worker or its srun was killed; if no one did that, the job ran out of memory"};
+          .hint =
+              "the worker or its srun was killed; if no one did that, the job ran out of memory or a node "
+              "went down"};
 }
 
 Fault loss_of_supervisor(const std::string& host, const std::string& how) {

@@ -21,7 +21,17 @@ bool have_same_exception(const Fault& one, const Fault& other);
 // Whether both ended in the same way and with the same type of exception, on whatever rank, host and step.
 bool are_of_one_kind(const Fault& one, const Fault& other);
 
+constexpr const char* kQuotaHint =
+    "your disk quota is full: free some space or lower checkpoint.keep, then resume; the older checkpoints "
+    "are "
+    "intact";
+
+// Explains a rank's exit by a quota that was found to be full, and that may have kept the error from its log.
+Fault with_full_quota(Fault fault, const std::string& dir);
+
 Fault divergence_at(int64_t step);
+Fault failed_save(int rank, const std::string& host, int64_t step, const std::string& error,
+                  const std::string& trace);
 // The node is silent, or Slurm has given it up.
 Fault loss_of_node(const std::string& host, const std::string& detail);
 // A worker has ended, which does not mean that its node is bad.

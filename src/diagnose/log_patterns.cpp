@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "base/text.hpp"
+#include "diagnose/faults.hpp"
 
 namespace run::diagnose {
 namespace {
@@ -19,6 +20,7 @@ struct Pattern {
   Blame blame;
   std::string_view hint;
   Symptom symptom = Symptom::kKnownCause;
+  const char* cause = nullptr;  // if it replaces the fault's own
 };
 
 // The first pattern that matches is used.
@@ -36,7 +38,8 @@ constexpr auto kPatterns = std::to_array<Pattern>({
      kNone,
      "the data loaders ran out of shared memory: use fewer workers or a lower prefetch_factor, or give a "
      "container the node's /dev/shm"},
-    {"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing|unexpected pos ", kNone,
+    {"disk quota exceeded", kNone, kQuotaHint, Symptom::kKnownCause, cause::kStorage},
+    {"no space left on device|pytorchstreamwriter failed writing|unexpected pos ", kNone,
      "the disk or your quota is full: free some space or lower checkpoint.keep, then resume; the older "
      "checkpoints are intact"},
     {"too many open files|received 0 items of ancdata", kNone,
@@ -92,6 +95,8 @@ constexpr auto kPatterns = std::to_array<Pattern>({
      "NCCL could not use the network: NCCL_DEBUG = \"INFO\" in [env] shows why, and launch.interface chooses "
      "the interface"},
     {"cuda error|hip error|cudnn_status_|cublas_status_", kMaybe, "", Symptom::kNone},
+    {"has taken longer than recovery.setup_timeout", kNone,
+     "it took longer than recovery.setup_timeout: find out what it waits for, or raise that"},
     {"input/output error|stale file handle|transport endpoint is not connected", kMaybe,
      "this node could not reach a file system; if it stays so, tell the cluster's staff", Symptom::kNone},
     {"modulenotfounderror|no module named", kNone,
@@ -139,6 +144,16 @@ std::string exception_in(const Strings& lines) {
   return "";
 }
 
+// NCCL's watchdog aborts the process with a C++ exception. Its frames and the stacks of all Python threads
+// follow the message, which may thus be far from the end.
+std::string exception_at_end_of(std::string_view output, const Evidence& evidence) {
+  constexpr size_t kNearTheEnd = 8192;
+  const bool has_aborted = evidence.signal == SIGABRT || evidence.status == 128 + SIGABRT;
+  const size_t near = output.size() - std::min(output.size(), kNearTheEnd);
+  const size_t start = has_aborted ? std::min(near, output.rfind("  what():  ")) : near;
+  return exception_in(split(output.substr(start), '\n'));
+}
+
 }  // namespace
 
 Fault explain(Fault fault, std::string_view output) {
@@ -147,7 +162,7 @@ Fault explain(Fault fault, std::string_view output) {
   // A rank that was killed from outside printed no error, so an exception in its log is not the cause.
   const bool may_have_printed_error = fault.cause == cause::kExit || fault.evidence.signal == SIGABRT;
   const std::string exception = fault.evidence.exception =
-      may_have_printed_error ? exception_in(split(output, '\n')) : "";
+      may_have_printed_error ? exception_at_end_of(output, fault.evidence) : "";
   if (!exception.empty()) {
     fault.detail += ": " + exception;
     fault.blame = kNone;  // it would happen on any node, unless the table says otherwise
@@ -161,8 +176,10 @@ Fault explain(Fault fault, std::string_view output) {
       named == nullptr && fault.cause != cause::kSignal && !has_any(lower(exception), kProgramBugs);
   const Pattern* pattern = looks_further ? pattern_in(fault.log_tail) : named;
   if (pattern == nullptr) return fault;
-  if (fault.hint.empty()) fault.hint = pattern->hint;
+  const bool gives_cause = named != nullptr && pattern->cause != nullptr;
+  if (fault.hint.empty() || gives_cause) fault.hint = pattern->hint;
   fault.blame = pattern->blame;
+  if (gives_cause) fault.cause = pattern->cause;
   if (pattern->symptom == Symptom::kKnownCause ? named != nullptr : is_by_process)
     fault.evidence.symptom = pattern->symptom;
   return fault;

@@ -1,6 +1,5 @@
 #include "protocol/messages.hpp"
 
-#include <cstring>
 #include <tuple>
 
 #include "base/error.hpp"
@@ -20,8 +19,10 @@ auto members(Prepare& m) {
 }
 auto members(Heartbeat& m) {
   return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,
-                  m.finished, m.step_process_died, m.missed_reply);
+                  m.finished, m.step_process_died, m.missed_reply, m.stalled_on);
 }
+auto members(Ready& m) { return std::tie(m.gpu_error); }
+auto members(Stalled& m) { return std::tie(m.dir); }
 auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite); }
 auto members(LastStep& m) { return std::tie(m.step); }
 auto members(Fence& m) { return std::tie(m.stop); }
@@ -92,7 +93,7 @@ struct Reader {
   template <typename T>
   void read(T& value) {
     if constexpr (std::is_arithmetic_v<T>) {
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     } else {
       std::apply([&](auto&... member) { (read(member), ...); }, members(value));
     }

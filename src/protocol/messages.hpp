@@ -38,7 +38,9 @@ struct Prepare {
   std::string run_id;
 };
 
-struct Ready {};
+struct Ready {
+  std::string gpu_error;  // why CUDA does not start on one of the worker's GPUs
+};
 struct Start {};
 
 // Running: each worker sends a Heartbeat at intervals from its arrival on, and the coordinator sends the sum
@@ -57,6 +59,7 @@ struct Heartbeat {
   std::optional<int> finished;         // a rank that has exited
   bool step_process_died = false;      // a rank still runs, but its child that called step has died
   bool missed_reply = false;           // the worker got no reply to its last heartbeat
+  std::string stalled_on;              // the folder whose file system has not yet answered a CheckStorage
 };
 
 struct HeartbeatReply {};
@@ -120,6 +123,15 @@ struct Committed {
   int repeat = 0;
 };
 
+// A long wait: all get CheckStorage, and their heartbeats show whether a file system is stalled. If so, the
+// supervisor gets Stalled, and gets it again with no folder when that is over.
+
+struct CheckStorage {};
+
+struct Stalled {
+  std::string dir;
+};
+
 // A hang: all get DumpStacks, and answer with a Report.
 
 struct DumpStacks {};
@@ -171,9 +183,10 @@ struct Finish {
   bool keep_local = false;  // another attempt may use the node's folder
 };
 
-using Message = std::variant<Arrive, Prepare, Ready, Start, Heartbeat, HeartbeatReply, Metrics, Fence, Passed,
-                             Decision, AskLatest, Latest, Saved, Committed, DumpStacks, Report, Stop, Fault,
-                             Abort, Done, Finish, LastStep, LeaseExpired, Ended, Begin>;
+using Message =
+    std::variant<Arrive, Prepare, Ready, Start, Heartbeat, HeartbeatReply, Metrics, Fence, Passed, Decision,
+                 AskLatest, Latest, Saved, Committed, DumpStacks, Report, Stop, Fault, Abort, Done, Finish,
+                 LastStep, LeaseExpired, Ended, Begin, CheckStorage, Stalled>;
 
 std::string encode(const Message& message);
 

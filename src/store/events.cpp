@@ -146,7 +146,9 @@ Event decided(const Verdict& verdict) {
       verdict.action != Action::kRestart};
 }
 
-Event leading(uint32_t job_step) { return {"leading", {{"step", job_step}}}; }
+Event leading(uint32_t job_step, const std::string& host) {
+  return {"leading", {{"step", job_step}, {"host", host}}};
+}
 
 Event arrived(int workers, const std::string& master_addr, int master_port) {
   return {"arrived",
@@ -167,6 +169,12 @@ Event last_step(int64_t step) { return {"last_step", {{"last_step", step}}, kNot
 Event rewrote_once() { return {"rewrote_once"}; }
 
 Event overdue() { return {"overdue"}; }
+
+Event stalled(const Fault& stall) { return {"stalled", stall}; }
+
+Event stall_ended(const Fault& stall) { return {"stall_ended", stall}; }
+
+Event gpu_check_failed(const std::string& detail) { return {"gpu_check_failed", {{"detail", detail}}}; }
 
 Event fault(const Fault& fault) { return {"fault", fault}; }
 

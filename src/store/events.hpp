@@ -60,7 +60,7 @@ Event needs_new_job_step();
 Event ended(Outcome outcome, const std::string& detail);
 Event decided(const Verdict& verdict);
 // Written by the coordinator.
-Event leading(uint32_t job_step);
+Event leading(uint32_t job_step, const std::string& host);
 Event arrived(int workers, const std::string& master_addr, int master_port);
 Event began();
 Event client();
@@ -68,6 +68,9 @@ Event progress(int64_t first, int64_t step);
 Event last_step(int64_t step);
 Event rewrote_once();
 Event overdue();
+Event stalled(const Fault& stall);
+Event stall_ended(const Fault& stall);
+Event gpu_check_failed(const std::string& detail);
 // Written by both.
 Event fault(const Fault& fault);
 Event lost(const std::string& host);

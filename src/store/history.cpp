@@ -55,7 +55,7 @@ std::optional<int64_t> Attempt::start_step() const {
 }
 
 double History::launch_time() const {
-  if (const Launch* launch = current_launch()) return launch->time;
+  if (const Launch* launch = users_launch()) return launch->time;
   if (!attempts.empty()) return attempts.back().time;  // under a launcher of the user's own
   return launches.empty() ? 0 : launches.back().time;
 }
@@ -63,6 +63,13 @@ double History::launch_time() const {
 const Launch* History::current_launch() const {
   for (const Launch& launch : launches | std::views::reverse) {
     if (!launch.refused) return &launch;
+  }
+  return nullptr;
+}
+
+const Launch* History::users_launch() const {
+  for (const Launch& launch : launches | std::views::reverse) {
+    if (!launch.refused && !launch.follows) return &launch;
   }
   return nullptr;
 }
@@ -86,10 +93,7 @@ const Attempt* History::last_troubled() const {
 }
 
 std::span<const Attempt> History::attempts_since_resume() const {
-  int first_launch = 0;
-  for (const Launch& launch : launches) {
-    if (!launch.refused && !launch.follows) first_launch = launch.number;
-  }
+  const int first_launch = users_launch() != nullptr ? users_launch()->number : 0;
   size_t first = attempts.size();
   while (first > 0 && attempts[first - 1].launch >= first_launch &&
          (first == attempts.size() || !attempts[first - 1].final_state())) {

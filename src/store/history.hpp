@@ -106,6 +106,7 @@ struct Attempt {
 
   std::optional<int64_t> job_start;  // by the controller's clock
   std::optional<uint32_t> step;      // the id of the job step
+  std::string coordinator;           // its host in that job step
   bool began = false;                // the ranks were started
   bool uses_client = false;
   bool asked_for_checkpoint = false;
@@ -129,7 +130,10 @@ struct Attempt {
 
   std::optional<Fault> fault;  // the first fault
   std::optional<Fault> stop;   // why it was told to end
-  bool overdue = false;        // it did not stop in time, and was killed
+  std::optional<Fault> stall;  // its latest wait for a file system, which need not have ended it
+  bool is_stalled = false;     // that wait is not over
+  bool failed_gpu_check = false;
+  bool overdue = false;  // it did not stop in time, and was killed
   // It was restarted in place and failed before its first training step. A new job step may fix that.
   bool needs_new_job_step = false;
   bool was_taken_over = false;  // another process took over from its lost supervisor
@@ -178,7 +182,10 @@ struct History {
   const Attempt* current_attempt() const;
   int launch_number() const { return current_launch() != nullptr ? current_launch()->number : 0; }
 
-  // When the run was last started; 0 if never.
+  // The newest submit or resume, which any follow-up jobs continue; null if there is none.
+  const Launch* users_launch() const;
+
+  // When the user last submitted or resumed the run; 0 if never.
   double launch_time() const;
 
   // The newest attempt that ended early, or null. One that the user stopped, or that failed only on the way

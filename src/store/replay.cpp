@@ -55,6 +55,11 @@ void apply(Request& request, const std::string& name, const Json& line) {
 void apply_progress(Attempt& attempt, const std::string& name, const Json& line) {
   attempt.needs_new_job_step |= name == "needs_new_job_step";
   attempt.overdue |= name == "overdue";
+  attempt.failed_gpu_check |= name == "gpu_check_failed";
+  if (name == "stalled" || name == "stall_ended") {
+    attempt.stall = line.get<Fault>();
+    attempt.is_stalled = name == "stalled";
+  }
   attempt.began |= name == "began";
   if (name == "began") attempt.began_time = line.at("time").get<double>();
   attempt.uses_client |= name == "client";
@@ -113,6 +118,7 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
     attempt.job_start = find_field<int64_t>(line, "start_time");
   } else if (name == "leading") {
     attempt.step = line.at("step").get<uint32_t>();
+    attempt.coordinator = line.value("host", "");
   } else if (name == "ended") {
     attempt.outcome = enum_named<Outcome>(kOutcomeNames, line.at("outcome")).value_or(Outcome::kFailed);
     attempt.detail = line.at("detail");

@@ -1,6 +1,7 @@
 #include "view/latest_fault.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "diagnose/faults.hpp"
 #include "view/checkpoints.hpp"
@@ -27,14 +28,25 @@ std::optional<LatestFault> latest_fault(const store::History& history, const run
   return finding;
 }
 
+// The latest wait for a file system, unless a failure has come after it.
+std::optional<LatestFault> latest_stall(const store::History& history) {
+  for (const store::Attempt& attempt : history.attempts | std::views::reverse) {
+    if (attempt.first_cause() != nullptr && !attempt.ended_by_user()) break;
+    if (attempt.stall) return LatestFault{*attempt.stall, &attempt};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-// A run can go wrong without any fault: its loss diverges, or it has to pass over a checkpoint.
+// A run can go wrong without any fault: its loss diverges, it waits for a file system, or it has to pass over
+// a checkpoint.
 std::optional<LatestFault> latest_problem(const runs::Run& run) {
   const auto& [folder, history, status] = run;
   auto finding = latest_fault(history, status);
   if (finding && status.state == store::State::kFailed) return finding;
   if (const auto step = diverged_step(history)) return LatestFault{diagnose::divergence_at(*step)};
+  if (auto stall = latest_stall(history)) return stall;
   if (finding &&
       (finding->attempt == nullptr || !finding->attempt->ended_by_user() || finding->attempt->overdue))
     return finding;

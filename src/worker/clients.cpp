@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "base/socket.hpp"
-#include "diagnose/log_patterns.hpp"
+#include "diagnose/faults.hpp"
 
 namespace run::worker {
 namespace {
@@ -184,15 +184,10 @@ void Clients::on_saved(Client& client, int64_t step, const Json& message) {
 }
 
 void Clients::on_failed_save(const Client& client, const Json& message) {
-  handlers_.to_coordinator(
-      diagnose::explain({.cause = message.value("diverged", false) ? cause::kDiverged : cause::kCheckpoint,
-                         .rank = client.rank,
-                         .host = host_,
-                         .detail = fmt::format("rank {} on {} could not save step {}: {}", client.rank, host_,
-                                               client.saving.value_or(0), message.value("error", "")),
-                         .log = options_.attempt.folder.rank_log(client.rank).filename(),
-                         .step = client.saving},
-                        message.value("trace", "")));
+  Fault fault = diagnose::failed_save(client.rank, host_, client.saving.value_or(0),
+                                      message.value("error", ""), message.value("trace", ""));
+  if (message.value("diverged", false)) fault.cause = cause::kDiverged;
+  handlers_.to_coordinator(fault);
 }
 
 void Clients::mark_active(int rank) {

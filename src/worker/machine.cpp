@@ -42,7 +42,7 @@ void Machine::on(const Tick& tick) {
     return give_up("it has not answered for " + format_duration(timing.worker_lease()));
   }
   next_heartbeat_ = now_ + timing.tick();
-  if (is<Running, EndingRanks>()) {
+  if (is_in_attempt()) {
     effects_.emplace_back(TakeHeartbeat{timing.tick()});
   } else {
     send_heartbeat({});

@@ -1,18 +1,17 @@
 #include "worker/node.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/random.hpp"
 #include "base/socket.hpp"
 #include "config/rules.hpp"
 #include "layout/devices.hpp"
 #include "plan/setup.hpp"
 #include "protocol/supervisor_address.hpp"
+#include "worker/storage.hpp"
 
 namespace run::worker {
 namespace {
@@ -61,16 +60,18 @@ std::optional<int> installed_gpus() {
   return count == 0 && other_kind ? std::nullopt : std::optional(static_cast<int>(count));
 }
 
-// Tells the rank its GPU, or throws if it has none. Whether the device works is for the program to find out.
-void assign_gpu(const Config& config, const Layout& place, Env& env) {
+// Tells the rank its GPU, or throws if it has none. It adds the GPUs that the rank may use to `gpus`, which
+// are several if the node has more GPUs than ranks.
+void assign_gpu(const Config& config, const Layout& place, Env& env, std::set<int>& gpus) {
   const int asked = config.count("resources.gpus_per_node");
   if (asked == 0 || config.find<std::string>("train.device") == "cpu") return;
   auto visible = layout::visible_gpus(env);
   if (!visible) visible = installed_gpus();
   if (!visible) return;
   layout::check_gpu_count(asked, *visible, env);
-  env["RUN_DEVICE"] =
-      std::to_string(layout::pick_gpu(place, *visible, env, config.flag("launch.share_gpus")));
+  const int own = layout::pick_gpu(place, *visible, env, config.flag("launch.share_gpus"));
+  env["RUN_DEVICE"] = std::to_string(own);
+  for (int gpu = own; gpu < std::min(asked, *visible); gpu += place.local_world_size) gpus.insert(gpu);
 }
 
 // `uv run` installs the project that it finds into the project's environment. In a snapshot, that would point
@@ -99,13 +100,11 @@ Env with_real_python_path(Env env, const fs::path& source) {
 }
 
 void check_folder(const store::RunFolder& folder) {
-  const fs::path probe = folder.logs() / (".probe-" + random_hex(6));
-  const Fd file(open(probe.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kFileMode));
-  const bool written = file && write_all(file.get(), "x");
-  const std::string reason = errno_text();
-  unlink(probe.c_str());
-  if (written) return;
-  if (is_dir(folder.dir)) throw NodeError("it cannot write to " + folder.dir.string() + ": " + reason);
+  const int error = try_writing_to(folder);
+  if (error == 0) return;
+  const std::string action = "it cannot write to " + folder.dir.string();
+  if (error == EDQUOT || error == ENOSPC) throw_errno(action, error);  // another node would have no more room
+  if (is_dir(folder.dir)) throw NodeError(action + ": " + errno_text(error));
   throw NodeError("it cannot see " + folder.dir.string(),
                   "put run.root on a file system that every node has");
 }
@@ -125,6 +124,7 @@ Node plan_node(const Config& config, const Layout& task, const protocol::Prepare
   Node node{.cwd = attempt.work_dir};
   const store::RunFolder folder{attempt.run_dir};
   if (task.local_rank == 0) check_folder(folder);
+  if (!attempt.checkpoint.empty()) refresh_down_to(attempt.checkpoint, folder.dir);
   const bool in_snapshot = !attempt.snapshot_of.empty();
   plan::Site site{.run_dir = folder.dir,
                   .config_file = folder.config(),
@@ -159,7 +159,7 @@ Node plan_node(const Config& config, const Layout& task, const protocol::Prepare
     std::tie(place.master_addr, place.master_port) = std::tie(attempt.master_addr, attempt.master_port);
     node.ranks.push_back(
         {place.rank, plan::plan_rank(config, place, site, inherited), folder.rank_log(place.rank)});
-    assign_gpu(config, place, node.ranks.back().plan.env);
+    assign_gpu(config, place, node.ranks.back().plan.env, node.gpus);
     unlink(node.ranks.back().plan.env.at("TORCHELASTIC_ERROR_FILE").c_str());  // left by an earlier attempt
     if (place.local_rank == 0 && !config.list(plan::kNodeSetup).empty()) {
       node.setup = {place.rank, plan::plan_node_setup(config, place, site, inherited),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "base/error.hpp"
@@ -26,6 +27,7 @@ struct Node {
   fs::path cwd;
   std::optional<Program> setup;  // only the node's first worker has one
   std::vector<Program> ranks;
+  std::set<int> gpus;  // that those ranks use, by CUDA's index
 };
 
 // Throws an Error if the node cannot run the ranks. `socket` is where they will reach their worker.

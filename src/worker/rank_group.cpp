@@ -7,6 +7,7 @@
 #include "diagnose/faults.hpp"
 #include "diagnose/log_patterns.hpp"
 #include "plan/setup.hpp"
+#include "worker/gpu_check.hpp"
 #include "worker/rendezvous.hpp"
 
 namespace run::worker {
@@ -29,13 +30,18 @@ RankGroup::RankGroup(Loop& loop, const Assignment& job, std::optional<LocalDir>&
       host_(layout::host_of(job.task)),
       limits_(plan::Timing::of(job.config).limits),
       stop_signal_(signal_named(job.config.text("recovery.stop_signal"))),
-      clients_(loop, host_, {report_, [this] { send_heartbeat(clients_.heartbeat()); }}),
+      clients_(loop, host_,
+               {[this](const protocol::Message& message) { forward(message); },
+                [this] { send_heartbeat(clients_.heartbeat()); }}),
       guard_(loop, [this] { return saves_under_way(); }),
       ranks_(loop, host_,
              {[this](const Fault& fault) { on_failure(fault); }, [this] { on_node_set_up(); },
               [this] { on_ranks_gone(); }}) {}
 
 void RankGroup::take(const protocol::Message& message) {
+  // This cannot wait for blocking work, which may be what the file system is holding up.
+  if (std::holds_alternative<protocol::CheckStorage>(message))
+    return storage_.start(attempt_.folder, /*is_first_on_node=*/job_.task.local_rank == 0);
   if (is_busy_ && !std::holds_alternative<protocol::Abort>(message)) return held_.push_back(message);
   std::visit([this](const auto& one) { on(one); }, message);
 }
@@ -64,12 +70,11 @@ void RankGroup::run_blocking(Background::Work work, Loop::Callback then) {
 // Starting
 
 void RankGroup::on(const protocol::Prepare& attempt) try {
-  clients_.open({{{attempt.run_dir}, attempt.run_id, attempt.attempt},
-                 config::checkpoint_interval(job_.config).steps,
-                 job_.config.uses_recipe()});
+  attempt_ = {{attempt.run_dir}, attempt.run_id, attempt.attempt};
+  clients_.open({attempt_, config::checkpoint_interval(job_.config).steps, job_.config.uses_recipe()});
   run_blocking([this, attempt] { check_node(attempt); },
                [this] {
-                 if (!needs_set_up_ || !node_ || !node_->setup) return report_(protocol::Ready{});
+                 if (!needs_set_up_ || !node_ || !node_->setup) return check_gpus_and_report();
                  start({*node_->setup}, /*are_ranks=*/false);
                });
 } catch (const Error& error) {
@@ -98,7 +103,16 @@ void RankGroup::on_node_set_up() {
       [this] {
         if (local_dir_ && !has_children()) local_dir_->mark_set_up();
       },
-      [this] { report_(protocol::Ready{}); });
+      [this] { check_gpus_and_report(); });
+}
+
+// This comes after setup.node, which may be what makes the GPUs usable.
+void RankGroup::check_gpus_and_report() {
+  if (!node_ || node_->gpus.empty()) return report_(protocol::Ready{});
+  const auto ready = std::make_shared<protocol::Ready>();
+  run_blocking(
+      [ready, &node = *node_] { ready->gpu_error = check_gpus(node.gpus, node.ranks.front().plan.env); },
+      [this, ready] { report_(*ready); });
 }
 
 void RankGroup::on(const protocol::Start& /*start*/) {
@@ -118,8 +132,37 @@ void RankGroup::start(const std::vector<Node::Program>& programs, bool are_ranks
 
 // Running
 
+// Another node may have written the checkpoint, after this one has last looked.
+void RankGroup::on(const protocol::Latest& latest) {
+  if (!latest.step) return clients_.answer(latest);
+  run_blocking([latest, dir = attempt_.folder.dir] { refresh_down_to(latest.path, dir); },
+               [this, latest] { clients_.answer(latest); });
+}
+
+// The coordinator syncs a checkpoint's files, but that does not reach what other nodes still hold in memory.
+void RankGroup::forward(const protocol::Message& from_rank) {
+  const auto* saved = std::get_if<protocol::Saved>(&from_rank);
+  if (saved == nullptr || job_.task.on_one_node() || ranks_.are_gone()) return report_(from_rank);
+  ++flushes_;
+  const auto result = std::make_shared<protocol::Message>(*saved);
+  ranks_.in_background(
+      [this, result, part = *saved] {
+        try {
+          flush_open_files(checkpoint::staging_dir(attempt_, {part.step, part.repeat}));
+        } catch (const Error& error) {
+          *result = diagnose::failed_save(part.rank, host_, part.step, error.what(), "");
+        }
+      },
+      [this, result] {
+        --flushes_;
+        report_(*result);
+      });
+}
+
 void RankGroup::send_heartbeat(protocol::Heartbeat heartbeat) {
   heartbeat.finished = ranks_.one_that_finished();
+  heartbeat.saving |= flushes_ > 0;
+  heartbeat.stalled_on = storage_.waiting_for();
   heartbeat.step_process_died &= !heartbeat.finished;
   if (limits_.silence || heartbeat.step_process_died) heartbeat.output = ranks_.output_bytes();
   if (stopping_since_ && open_saves_)

@@ -9,6 +9,7 @@
 #include "worker/ranks.hpp"
 #include "worker/save_guard.hpp"
 #include "worker/stack_dump.hpp"
+#include "worker/storage.hpp"
 
 namespace run::worker {
 
@@ -34,7 +35,7 @@ class RankGroup {
   void on(const protocol::Start& start);
   void on(const protocol::Fence& fence);
   void on(const protocol::Decision& decision);
-  void on(const protocol::Latest& latest) { clients_.answer(latest); }
+  void on(const protocol::Latest& latest);
   void on(const protocol::Committed& committed) { clients_.answer(committed); }
   void on(const protocol::DumpStacks& request);
   void on(const protocol::Abort& abort);
@@ -44,6 +45,8 @@ class RankGroup {
   void check_node(const protocol::Prepare& attempt);
   void start(const std::vector<Node::Program>& programs, bool are_ranks);
   void on_node_set_up();
+  void check_gpus_and_report();
+  void forward(const protocol::Message& from_rank);
   void on_failure(Fault fault);
   void on_ranks_gone();
   void send_heartbeat(protocol::Heartbeat heartbeat);
@@ -74,6 +77,9 @@ class RankGroup {
   std::optional<std::string> unfinished_folder_;
   bool is_looking_at_folder_ = false;
 
+  store::AttemptRef attempt_;
+  StorageCheck storage_;
+  int flushes_ = 0;  // of saves that are not yet reported
   std::optional<Node> node_;
   bool needs_set_up_ = false;
   std::optional<OpenSaves> open_saves_;

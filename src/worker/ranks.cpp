@@ -8,8 +8,10 @@
 
 #include "base/error.hpp"
 #include "base/process_tree.hpp"
+#include "diagnose/faults.hpp"
 #include "diagnose/log_patterns.hpp"
 #include "worker/program.hpp"
+#include "worker/storage.hpp"
 
 namespace run::worker {
 namespace {
@@ -177,7 +179,7 @@ std::vector<ProcessInfo> Ranks::not_ready_for(int signal) const {
 }
 
 Fault Ranks::describe(const Process& process, const Exit& exit) const {
-  const std::string output = tail_of(process.log, process.log_start);
+  const std::string output = tail_of(process.log, process.log_start, size_t{256} << 10);
   const std::string who = process.rank ? fmt::format("rank {}", *process.rank) : "setup.node";
   Fault fault{.cause = exit.signal != 0 ? cause::kSignal : cause::kExit,
               .rank = process.rank,
@@ -187,8 +189,8 @@ Fault Ranks::describe(const Process& process, const Exit& exit) const {
               .blame = Blame::kMaybe,
               .evidence = {exit.status, exit.signal}};
   // The OOM killer may have killed a child of the rank, such as a shell's command or a data loader.
-  const bool killed =
-      exit.signal == SIGKILL || exit.status == 128 + SIGKILL || contains(output, "killed by signal: Killed");
+  const bool killed = exit.signal == SIGKILL || exit.status == 128 + SIGKILL ||
+                      contains(last_lines(output, 100), "killed by signal: Killed");
   if (killed && oom_kills() > oom_kills_) {
     fault.cause = cause::kOom;
     fault.detail = fmt::format("{} on {} ran out of memory (killed by the kernel's OOM killer)", who, host_);
@@ -198,6 +200,9 @@ Fault Ranks::describe(const Process& process, const Exit& exit) const {
     fault.hint = "if no one killed it, the node or the job ran out of memory";
   }
   fault = diagnose::explain(std::move(fault), output);
+  const store::RunFolder folder{process.log.parent_path().parent_path()};
+  if (fault.cause == cause::kExit && !diagnose::is_secondary(fault) && try_writing_to(folder) == EDQUOT)
+    return diagnose::with_full_quota(fault, folder.dir);
   if (!process.rank) fault.cause = cause::kSetup;
   return fault;
 }

@@ -65,6 +65,7 @@ class Ranks {
   std::optional<int> one_that_finished() const { return finished_; }  // by itself, with status 0
   bool were_cut_short() const { return cut_short_; }
   bool have_started() const { return started_; }
+  bool are_gone() const { return phase_ == Phase::kGone; }
   int64_t output_bytes() const;
   // The ranks' programs that the signal would end before they could finish a save.
   std::vector<ProcessInfo> not_ready_for(int signal) const;

@@ -1,4 +1,4 @@
-"""The two checks that matter most, for a machine that may have time for no others."""
+"""The checks that matter most, for a machine that may have time for no others."""
 
 import os
 import signal
@@ -41,3 +41,13 @@ class First(GptCase):
             for run in (folder, self.submit(*settings))
         )
         self.assertEqual(resumed, undisturbed)
+
+    def test_3_the_worker_starts_cuda_on_the_gpu_before_the_ranks(self):
+        def failures(**variables):
+            process = self.start("submit", *self.config, GPU, "run.command=true", "--local", **variables)
+            folder = Path(process.stdout.readline().strip())
+            self.finish(process)
+            return (folder / "events/lead-0.jsonl").read_text().count("gpu_check_failed")
+
+        self.assertEqual(failures(), 0)
+        self.assertEqual(failures(CUDA_VISIBLE_DEVICES="99"), 1)

@@ -1,0 +1,68 @@
+// Before the ranks start, the coordinator reads the run folder, and each worker checks and sets up its node.
+// A node on which CUDA does not start is replaced, unless it starts on none.
+
+#include <fmt/format.h>
+
+#include "coordinator/machine.hpp"
+
+namespace run::coordinator {
+
+void Machine::prepare() {
+  enter(CheckingNodes{});
+  record(store::event::arrived(members_.size(), rank_zero_.master_addr, rank_zero_.master_port));
+  attempt_.is_preparing = true;
+  emit(PrepareAttempt{});
+}
+
+void Machine::on(const Prepared& event) {
+  attempt_.is_preparing = false;
+  auto* checking = std::get_if<CheckingNodes>(&phase_);
+  if (checking == nullptr) return;
+  checking->has_failed_before = event.has_failed_gpu_check;
+  protocol::Prepare attempt = event.attempt;
+  attempt.master_addr = rank_zero_.master_addr;
+  attempt.master_port = rank_zero_.master_port;
+  members_.begin_attempt();
+  emit(Broadcast{attempt});
+}
+
+void Machine::on(Member& member, const protocol::Ready& ready) {
+  auto* checking = std::get_if<CheckingNodes>(&phase_);
+  if (checking == nullptr) return;
+  if (!ready.gpu_error.empty()) checking->gpu_errors.emplace(member.arrival.host, ready.gpu_error);
+  if (++checking->ready < members_.expected()) return;
+  if (!checking->gpu_errors.empty() && !may_start_despite(CheckingNodes(*checking))) return;
+  enter(Running{});
+  attempt_.started_at = now_;
+  record(store::event::began());
+  emit(Broadcast{protocol::Start{}});
+  tell_supervisor(protocol::Start{});
+}
+
+// If CUDA starts on no node, the cause is in the cluster or the job, and the program may not even be
+// affected, as in a container with its own driver library. A job on one node can find that out only by trying
+// another.
+bool Machine::may_start_despite(const CheckingNodes& checks) {
+  const auto& [host, error] = *checks.gpu_errors.begin();
+  const std::string detail = fmt::format("on {}: {}", host, error);
+  record(store::event::gpu_check_failed(detail));
+  std::set<std::string> hosts;
+  for (const Member& member : members_.all()) hosts.insert(member.arrival.host);
+  const bool can_try_another = settings_.can_change_nodes && hosts.size() == 1 && !checks.has_failed_before;
+  if (checks.gpu_errors.size() == hosts.size() && !can_try_another) {
+    emit(Note{detail + "; it fails on every node that was tried, so the ranks start anyway",
+              /*is_warning=*/true});
+    return true;
+  }
+  for (const std::string& other : std::views::keys(checks.gpu_errors) | std::views::drop(1))
+    record_lost(other);
+  fail({.cause = cause::kGpu,
+        .host = host,
+        .detail = detail,
+        .hint = "a GPU or the driver of this node may be faulty; if CUDA starts elsewhere, tell the "
+                "cluster's staff",
+        .blame = Blame::kNode});
+  return false;
+}
+
+}  // namespace run::coordinator

@@ -1,0 +1,44 @@
+// A stand-in for NVIDIA's driver library. On the hosts that FAULTY_HOSTS names, no context can be made on
+// GPU 1.
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+constexpr int kEccUncorrectable = 214;
+
+bool is_faulty() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const char* hosts = std::getenv("FAULTY_HOSTS");  // NOLINT(concurrency-mt-unsafe)
+  return hosts != nullptr && std::strstr(hosts, host.data()) != nullptr;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+int cuInit(unsigned /*flags*/) { return 0; }
+
+int cuDeviceGet(int* device, int index) {
+  *device = index;
+  return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void** /*context*/, int device) {
+  return device == 1 && is_faulty() ? kEccUncorrectable : 0;
+}
+
+int cuDevicePrimaryCtxRelease(int /*device*/) { return 0; }
+
+int cuGetErrorName(int /*error*/, const char** name) {
+  *name = "CUDA_ERROR_ECC_UNCORRECTABLE";
+  return 0;
+}
+}
+// NOLINTEND(readability-identifier-naming)
