@@ -57,7 +57,7 @@ bool is_script_of(const slurm::JobState& job, const store::RunFolder& folder) {
 }  // namespace
 
 bool is_job_of(const slurm::JobState& job, const store::RunFolder& folder, const store::History& history) {
-  const store::Launch* launch = history.current_launch();
+  const store::Launch* launch = history.users_launch();
   const store::Attempt* attempt = history.current_attempt();
   if (attempt != nullptr && !attempt->batch) return is_same_allocation(job, *attempt);
   if (attempt == nullptr && (launch == nullptr || launch->local)) return true;

@@ -39,8 +39,14 @@ bool check_alive(const store::History& history, const Probes& probes, Status& st
   const store::Launch* launch = history.current_launch();
   const store::Attempt* attempt = history.current_attempt();
   if (status.batch && !status.job) {
-    if (launch != nullptr && !launch->answered && probes.is_running(launch->process)) return true;
-    status.job = probes.find_job();
+    // A follow-up is submitted from a node that may be lost too. Until it is known, the job before stands for
+    // it.
+    const bool follows = launch != nullptr && launch->follows && !history.attempts.empty();
+    const store::Attempt* last = follows ? &history.attempts.back() : nullptr;
+    if (launch != nullptr && !launch->answered && !follows && probes.is_running(launch->process)) return true;
+    if (last != nullptr && last->job_id && probes.job_state({*last->job_id, last->cluster}).is_alive())
+      status.job = {*last->job_id, last->cluster};
+    if (!status.job) status.job = probes.find_job();
     if (!status.job) return false;
   }
   if (status.job) {
@@ -102,13 +108,16 @@ std::optional<Status> recorded_end(const store::History& history) {
 Status status_of(const store::History& history, const Probes& probes) {
   if (auto ended = recorded_end(history)) return *ended;
   Status status = whereabouts(history);
+  const store::Attempt* attempt = history.current_attempt();
   try {
     if (!check_alive(history, probes, status)) explain_absence(history, status);
   } catch (const Error& error) {
-    const store::Attempt* attempt = history.current_attempt();
     status.check_error = error.what();
     if (attempt != nullptr) status.state = attempt->verdict ? attempt->verdict->state : State::kRunning;
   }
+  if (status.state == State::kRunning && attempt != nullptr && attempt->is_stalled && attempt->stall &&
+      !attempt->outcome)
+    status.reason = attempt->stall->detail;
   return status;
 }
 

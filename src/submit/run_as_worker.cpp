@@ -100,6 +100,7 @@ int coordinate_without_supervisor(worker::Assignment& job, const store::RunFolde
 }
 
 int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folder, int attempt) {
+  if (job.task.launcher == Launcher::kSlurm) keep_own_program_in_memory();
   const auto given_id = lookup(job.env, protocol::kRunIdVariable);
   const std::string run_id = given_id ? *given_id : store::read_info(find_on_this_node(folder.dir)).run_id;
   if (worker::hosts_coordinator(job.task)) {
@@ -110,11 +111,13 @@ int work_under_supervisor(worker::Assignment& job, const store::RunFolder& folde
   const auto supervisor = job.supervisor();
   const bool is_backup = job.task.local_rank == 0 && job.task.node_rank <= supervisor::kBackups;
   if (supervisor && job.task.launcher == Launcher::kSlurm &&
-      (lost_supervisor || (result.lost_coordinator && is_backup)))
+      (lost_supervisor || (result.lost_coordinator && is_backup))) {
+    supervisor::Takeover takeover;
     supervisor::fail_over(
         {folder, job.config, supervisor::allocation_of(job.task.job_id, /*batch=*/true, job.env), job.env,
          run_id},
-        result.attempt, *supervisor);
+        result.attempt, *supervisor, takeover);
+  }
   return result.status;
 }
 

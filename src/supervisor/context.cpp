@@ -22,6 +22,7 @@ Context read_context(const fs::path& dir, const std::optional<std::string>& expe
   const bool here = launch != nullptr && launch->local && launch->job_id == job_id;
   Context run{folder, config::load_frozen(folder.config(), {}, env), allocation_of(job_id, !here, env), env,
               run_id};
+  if (job_id) run.env.erase("SLURM_CLUSTERS");  // the job is on this cluster, and so are its job steps
   const int64_t nodes =
       run.config.integer("resources.nodes") + (here ? 0 : run.config.integer("resources.spare_nodes"));
   run.allocation.gpus = (job_id ? nodes : 1) * run.config.integer("resources.gpus_per_node");

@@ -38,6 +38,26 @@ bool Machine::is_still_ours(const Answer& answer) const {
          history.launch_number() == settings_.stop.launch && !history.attempts.back().was_taken_over;
 }
 
+// A supervisor that was cut off for a while may find that another node is moving the run out of this job.
+// Exiting would end the job, and that node's work with it. So it waits, and requeues if that node has failed.
+void Machine::step_aside(const Answer& answer) {
+  constexpr int kWaits = 10;
+  const store::History& history = answer.history;
+  const bool is_being_moved =
+      history.next_attempt() == attempt_.number + 1 && history.attempts.back().was_taken_over &&
+      !history.attempts.back().final_state() && job() && !stop_.evidence().is_requeued() &&
+      !stop_.is_told_to_end() && stop_.reason().value_or(Fault{}).cause != cause::kCancelled;
+  const bool may_wait = is_being_moved && job()->is_running() && stop_.evidence().signal == 0;
+  if (may_wait && (!answer.error.empty() || attempt_.waits_for_takeover++ < kWaits)) {
+    phase_ = BackingOff{now_ + std::chrono::seconds(2)};
+    return;
+  }
+  if (is_being_moved && history.current_attempt() != nullptr)
+    return leave(
+        {.verdict = {Action::kRequeue, store::State::kPending, "it cannot go on in this allocation"}});
+  phase_ = Done{kExitFailed};
+}
+
 void Machine::decide_next(Answer answer) {
   if (!answer.folder_error.empty()) {
     // A shared file system may fail for a while. The last of these tries comes after about eight minutes.
@@ -52,10 +72,7 @@ void Machine::decide_next(Answer answer) {
     record(store::event::ended(Outcome::kFailed, fault.detail));
     record(store::event::decided({.reason = fault.detail}));
   }
-  if (!is_still_ours(answer)) {
-    phase_ = Done{kExitFailed};
-    return;
-  }
+  if (!is_still_ours(answer)) return step_aside(answer);
   if (!step_.is_idle() && !step_.is_over() && attempt_.known.outcome) {
     phase_ = EndingJobStep{};
     return;
@@ -76,7 +93,10 @@ void Machine::decide_next(Answer answer) {
   }
   // While the controller does not answer, no job step can start, and this node may be the one that is cut
   // off.
-  if (allocation().job_id && !answer.job && !is_completed && !stop_.is_told_to_end())
+  // A set-up that has failed for good needs no answer, and may be what took Slurm's commands off PATH.
+  const bool ends_in_set_up = decision.verdict.action == Action::kEnd &&
+                              answer.history.attempts.back().fault.value_or(Fault{}).cause == cause::kSetup;
+  if (allocation().job_id && !answer.job && !is_completed && !ends_in_set_up && !stop_.is_told_to_end())
     return answer.error.empty() ? begin_deciding() : decide_again_later();
   decision.verdict.action == Action::kRestart ? restart(decision, std::move(answer)) : leave(decision);
 }
@@ -171,16 +191,22 @@ void Machine::restart(const Decision& decision, Answer answer) {
   emit(ClaimAttempt{std::move(answer.history), answer.progress});
 }
 
-void Machine::leave(const Decision& decision) {
+void Machine::tidy_nodes(const Strings& lost) {
   const bool has_nodes = !allocation().job_id || (job() && job()->is_running());
-  if (std::exchange(has_kept_local_dirs_, false) && is_resumable_ && has_nodes) {
-    Strings nodes = job() ? hosts_in(job()->nodes) : Strings();
-    std::erase_if(nodes, [&](const std::string& host) { return has(decision.lost, host); });
-    emit(TidyNodes{attempt_.number, nodes});
-  }
-  if (decision.verdict.action == Action::kRequeue && job()) {
+  if (!std::exchange(has_kept_local_dirs_, false) || !is_resumable_ || !has_nodes) return;
+  Strings nodes = job() ? hosts_in(job()->nodes) : Strings();
+  std::erase_if(nodes, [&](const std::string& host) { return has(lost, host); });
+  emit(TidyNodes{attempt_.number, nodes});
+}
+
+void Machine::leave(const Decision& decision) {
+  const bool is_requeued = decision.verdict.action == Action::kRequeue && job();
+  // A requeue ends this job at once. After a lost node a new job is submitted instead, and that comes first.
+  if (!is_requeued || !is_held_by_lost_node(*job(), decision.lost)) tidy_nodes(decision.lost);
+  if (is_requeued) {
     phase_ = Leaving{kExitInterrupted};
-    return emit(Requeue{*job(), decision});
+    emit(Requeue{*job(), decision});
+    return tidy_nodes(decision.lost);
   }
   phase_ = Leaving{exit_status_of(decision.verdict.state)};
   emit(EndRun{decision.verdict, /*cancels_job=*/stop_.evidence().is_requeued()});

@@ -23,7 +23,7 @@ Wait check_earlier_runs(const Context& run, const Strings& dirs) {
   constexpr Duration kLongestPause = std::chrono::minutes(10);  // the nodes are idle meanwhile
   for (int failures = 1;; ++failures) {
     const Duration pause = back_off(failures, Duration::max());
-    Wait wait = wait_for(runs::query_status(folders, {run.env, -1, std::chrono::minutes(1)}));
+    Wait wait = wait_for(runs::query_status(folders, {run.env, -1, slurm::kControllerTimeout}));
     if (!wait.elsewhere.empty()) wait.obstacle = wait.elsewhere + " has been resumed outside the queue";
     if (!wait.check_error.empty() && pause > kLongestPause)
       wait.obstacle = "the runs in --after cannot be checked: " + wait.check_error;
@@ -74,8 +74,10 @@ int check_dependencies(const Context& run) {
   if (wait.obstacle.empty()) {
     note("the runs in --after continue as job {}", join(wait.jobs, ", "));
     wait.jobs.push_back(access.job().id);
-    const auto refusal =
-        access.submit_again({"--dependency=afterany:" + join(wait.jobs, ":")}, launch->after).refusal;
+    constexpr int kRetries = 8;  // with back-off, about four minutes in all
+    const auto refusal = with_retries(kRetries, /*give_up=*/false, [&] {
+      return access.submit_again({"--dependency=afterany:" + join(wait.jobs, ":")}, launch->after).refusal;
+    });
     if (!refusal) return kExitInterrupted;
     wait.obstacle = "Slurm refused a new job that would wait for the runs in --after: " + *refusal;
   }

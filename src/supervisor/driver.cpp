@@ -48,6 +48,14 @@ Settings settings_of(const Context& run, int launch, const std::optional<Fault>&
       first_nodes_of(run)};
 }
 
+void wait_for_earlier_job(JobAccess& access, const store::History& history) {
+  const auto until = Clock::now() + kLongestWaitForEarlierJob;
+  for (int tries = 1;
+       Clock::now() < until && !Signals::ending_is_pending() && earlier_job_may_have_ranks(access, history);
+       ++tries)
+    std::this_thread::sleep_for(back_off(tries, std::chrono::seconds(4)));
+}
+
 // Connects the supervisor's state machine to srun, the coordinator, the signals, Slurm and the run folder.
 class Driver {
  public:
@@ -62,6 +70,7 @@ class Driver {
                   std::visit([this](const auto& one) { perform(one); }, effect);
                 }),
         acceptor_(loop_, command.listener(), [this](Fd socket) { admit(std::move(socket)); }),
+        comment_thread_(loop_),
         background_(loop_) {
     if (has_children()) helpers_ = ProcessTree::scan().descendants(getpid());
   }
@@ -140,10 +149,22 @@ class Driver {
   }
 
   void perform(const Query& query) {
-    answer_with([this, query] {
+    abandon_ = std::make_shared<Pipe>(make_pipe());
+    answer_with([this, query, abandon = abandon_] {
+      access_.set_cancel_fd(abandon->read.get());
       Answer answer = answer_query(access_, query, rules_);
+      access_.set_cancel_fd(-1);
       if (!answer.history.attempts.empty()) answer.srun_output = command_.output();
       return answer;
+    });
+  }
+
+  void perform(const AbandonQuery& /*effect*/) const { write_all(abandon_->write.get(), "x"); }
+
+  // The other thread may be blocked on the file system. If this fails, there is nowhere left to say so.
+  void perform(const SetComment& comment) {
+    comment_thread_.post([env = command_.env(), job = access_.job(), comment] {
+      slurm::Controller(env).update(job, "Comment=" + comment.text);
     });
   }
 
@@ -159,17 +180,14 @@ class Driver {
   void perform(const SignalWorkers& effect) {
     const slurm::Job job_step{fmt::format("{}.{}", access_.job().id, effect.job_step)};
     background_.post(
-        [this, job_step] { access_.controller(kBriefTimeout).signal_steps(job_step, SIGTERM); },
+        [this, job_step] {
+          slurm::Controller(command_.env(), -1, kBriefTimeout).signal_steps(job_step, SIGTERM);
+        },
         [this](const std::optional<Error>& error) {
           if (!error) return;
           perform(Note{std::string("cannot tell the workers to end: ") + error->what(), /*is_warning=*/true});
           perform(SignalJobStep{SIGTERM});
         });
-  }
-
-  void perform(const AllowRequeue& /*effect*/) {
-    try_or_warn("cannot allow Slurm to requeue the job, so a follow-up job will be used if needed",
-                [this] { access_.update("Requeue=1", kBriefTimeout); });
   }
 
   void perform(const KillLeftovers& /*effect*/) {
@@ -222,6 +240,8 @@ class Driver {
   uint64_t next_link_ = 1;
   std::optional<uint64_t> coordinator_;
   Acceptor acceptor_;
+  std::shared_ptr<Pipe> abandon_;  // of the latest query
+  Background comment_thread_;
   Background background_;  // declared last, so that its work ends before the other members are destroyed
 };
 
@@ -236,7 +256,9 @@ int supervise(const Context& run, const Strings& command, const std::optional<Fa
   const DescendantKiller killer;
   RealJobAccess access(run);
   if (const auto status = refuse_to_start(access, Rules::of(run.config))) return *status;
+  if (run.allocation.job_id) keep_own_program_in_memory();
   const store::History history = access.history();
+  if (run.allocation.batch) wait_for_earlier_job(access, history);
   const int attempt = access.begin_attempt();
   store::reserve_space(run.folder);
   if (run.allocation.batch && !set_up_fault) start_backups(run, job_step.env());

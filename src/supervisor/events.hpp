@@ -34,7 +34,7 @@ struct LeaveFinished {
   std::string error;  // if it did not work
 };
 
-// Effects. All but the first three may block, so they run in order on a background thread.
+// Effects. All but the first five may block, so they run in order on a background thread.
 
 struct StartJobStep {
   int attempt = 0;
@@ -48,6 +48,13 @@ struct ToCoordinator {
   protocol::Message message;
 };
 
+// Makes the query under way stop waiting for the controller. It is still answered.
+struct AbandonQuery {};
+// Sets the job's comment, which squeue can show when the run folder cannot be read.
+struct SetComment {
+  std::string text;
+};
+
 struct ClaimAttempt {
   store::History history;
   store::CheckpointProgress progress;
@@ -59,7 +66,6 @@ struct Record {
 struct SignalWorkers {
   uint32_t job_step = 0;
 };
-struct AllowRequeue {};
 // Kills what an ended job step has left behind on this node.
 struct KillLeftovers {};
 // Removes the folders that failed attempts have kept on these nodes.

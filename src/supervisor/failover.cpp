@@ -7,6 +7,7 @@
 #include "base/process.hpp"
 #include "base/socket.hpp"
 #include "diagnose/faults.hpp"
+#include "supervisor/job_step_command.hpp"
 #include "supervisor/query.hpp"
 #include "supervisor/real_job_access.hpp"
 #include "supervisor/requeue.hpp"
@@ -16,6 +17,11 @@ namespace run::supervisor {
 namespace {
 
 using namespace std::chrono_literals;
+
+// The process that takes over may itself be killed, as when Slurm marks the lost node as down. After this
+// many checks, a backup assumes so, and does the work. Checks count, and not seconds, since the controller
+// may be slow.
+constexpr int kWaitsForAnother = 10;
 
 bool is_reachable(const protocol::SupervisorAddress& supervisor, Duration timeout) {
   return can_connect(resolve(supervisor.host).front().with_port(supervisor.port), timeout);
@@ -39,16 +45,27 @@ void record_killed_supervisor(const Context& run, pid_t pid, const Exit& exit) {
 }  // namespace
 
 void take_over(JobAccess& access, const Rules& rules, int attempt, const std::string& own_host,
-               bool& has_claimed) {
-  const slurm::JobState job = access.job_state(15s);
+               Takeover& state) {
+  bool& has_claimed = state.has_claimed;
+  const slurm::JobState job = access.job_state();
   const store::History history = access.history();
   if (history.attempts.empty()) return;
   const store::Attempt& last = history.attempts.back();
+  const bool is_own_job = last.job_id == access.allocation.job_id;
+  const bool still_runs = job.is_running() && job.restarts == access.allocation.life;
+  if (still_runs && is_own_job && last.was_taken_over && !last.final_state() && !has_claimed) {
+    if (++state.waits < kWaitsForAnother) return;
+    access.reopen_takeover(last.number);
+    has_claimed = true;
+  }
+  // If the run goes on in a follow-up job, this one must end, unless it is an allocation of the user's.
+  const bool is_batch_job = std::ranges::any_of(history.attempts, [&](const store::Attempt& one) {
+    return one.batch && one.job_id == access.allocation.job_id;
+  });
+  if (!is_own_job || (history.current_attempt() == nullptr && history.current_launch()->job_id))
+    return still_runs && is_batch_job ? access.cancel(access.job()) : void();
   // A node that was cut off may come back when the run is in a later allocation.
-  if (last.job_id != access.allocation.job_id || last.life != access.allocation.life) return;
-  // The supervisor has submitted a follow-up job, which waits for this one to end.
-  if (history.current_attempt() == nullptr)
-    return job.is_running() && job.restarts == last.life ? access.cancel(access.job()) : void();
+  if (last.life != access.allocation.life) return;
   // The workers learn the number of a restart in place only after its checkpoint has been found.
   const bool is_restarting = last.number == attempt + 1 && !last.began;
   if (last.number != attempt && !is_restarting) return;
@@ -75,17 +92,20 @@ void take_over(JobAccess& access, const Rules& rules, int attempt, const std::st
   const bool goes_on = decision.verdict.action == store::Action::kRequeue;
   goes_on ? requeue_run(access, job, decision) : access.end_run(decision.verdict);
   // The batch script is gone, so a job that was not requeued would hold its nodes until its time limit.
-  if (!goes_on || access.job_state(15s).is_running()) access.cancel(access.job());
+  if (!goes_on || access.job_state().is_running()) access.cancel(access.job());
 }
 
-void fail_over(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor) {
+void fail_over(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor,
+               Takeover& state) {
   if (!find_program("squeue", run.env)) return;  // as in a container
+  // A worker's lease and this time together make recovery.heartbeat_timeout.
+  const Duration timeout = std::max<Duration>(1s, run.config.duration("recovery.heartbeat_timeout") / 5);
   RealJobAccess access(run);
-  bool has_claimed = false;
+  state.has_claimed = false;  // a new `access` has no file open
   for (int failures = 1; run.holds_run() && !store::is_superseded(run.folder, attempt + 1); ++failures) {
     try {
-      if (!has_claimed && is_reachable(supervisor, 3s)) return;
-      return take_over(access, Rules::of(run.config), attempt, host_name(), has_claimed);
+      if (!state.has_claimed && is_reachable(supervisor, timeout)) return;
+      return take_over(access, Rules::of(run.config), attempt, host_name(), state);
     } catch (const Error&) {
       // Nothing is printed, since this node may be the one that is cut off.
       std::this_thread::sleep_for(back_off(failures, 30s));
@@ -98,12 +118,12 @@ void start_backups(const Context& run, const Env& env) {
   if (spares == 0) return;
   const int count = std::min(run.config.count("resources.nodes") + spares - 1, kBackups);
   try {
-    spawn(
-        {.argv = {"srun", fmt::format("--nodes={}", count), fmt::format("--ntasks={}", count),
-                  "--ntasks-per-node=1", "--exclude=" + run.allocation.node, "--overlap", "--mem=0",
-                  "--no-kill", "--export=ALL", "--job-name=run-deputy", "--quiet", run.folder.program("run"),
-                  "supervise", run.folder.dir, "--run-id=" + run.run_id, "--deputy"},
-         .env = env});
+    Strings argv = helper_step_options(static_cast<size_t>(count), env);
+    argv.insert(argv.begin(), "srun");
+    argv.insert(argv.end(), {"--exclude=" + run.allocation.node, "--no-kill", "--export=ALL",
+                             "--job-name=run-deputy", "--quiet", run.folder.program("run"), "supervise",
+                             run.folder.dir, "--run-id=" + run.run_id, "--deputy"});
+    spawn({.argv = argv, .env = env});
   } catch (const Error& error) {
     warn("cannot start the backup supervisors: {}", error.what());
   }
@@ -117,12 +137,14 @@ int run_as_backup(const Context& run) {
   const Duration pause = run.config.duration("recovery.heartbeat_timeout") / kChecksPerTimeout;
   // A supervisor that was never reachable may only be behind a firewall, so it does not count as lost.
   std::optional<Clock::time_point> seen_at;
+  // The second backup waits twice as long, so that only one of them steps in.
+  Takeover takeover{.waits = lookup(run.env, "SLURM_PROCID") == "0" ? 0 : -kWaitsForAnother};
   for (int misses = 0;;) {
     if (is_reachable(*supervisor, pause)) {
       seen_at = Clock::now();
       misses = 0;
     } else if (seen_at && ++misses >= 2 && Clock::now() - *seen_at > kChecksPerTimeout * pause) {
-      fail_over(run, store::read_history(run.folder).next_attempt() - 1, *supervisor);
+      fail_over(run, store::read_history(run.folder).next_attempt() - 1, *supervisor, takeover);
     }
     if (const auto signal = signals.next(pause);
         signal && *signal != SIGCHLD && !Signals::is_warning(*signal))

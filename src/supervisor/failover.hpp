@@ -12,16 +12,23 @@ namespace run::supervisor {
 // The number of nodes that may take over. It is small, since each of them calls the controller.
 constexpr int kBackups = 2;
 
+// What one process knows from its earlier calls of `take_over`.
+struct Takeover {
+  bool has_claimed = false;
+  int waits = 0;  // how often it has found that another process has the claim, and the job still runs
+};
+
 // Applies the policy to an attempt whose supervisor's node is unreachable, and requeues or ends the run. It
 // asks the controller first, so a node that is itself cut off never writes anything. It throws an Error if it
-// should be called again, with the same `has_claimed`.
+// should be called again, with the same `state`.
 void take_over(JobAccess& access, const Rules& rules, int attempt, const std::string& own_host,
-               bool& has_claimed);
+               Takeover& state);
 
 // Called when a worker has lost its coordinator, or a coordinator its supervisor. If the supervisor's node is
 // gone, this process takes over: with --no-kill Slurm would leave the job running with no script, and without
 // it Slurm takes minutes to notice. It returns once this or another process has dealt with the run.
-void fail_over(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor);
+void fail_over(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor,
+               Takeover& state);
 
 // A job with spare nodes has --no-kill, and cannot rely on its workers to take over: they may be killed
 // together with the supervisor, or none may be running. So backup supervisors watch from other nodes, in a

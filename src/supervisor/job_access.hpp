@@ -10,6 +10,8 @@ struct FollowUp {
   std::optional<std::string> refusal;
 };
 
+enum class Start : uint8_t { kAfterThisJob, kAtOnce };
+
 // All that recovery needs of Slurm's controller and of the run folder. Every call may block, and throws an
 // Error if it fails. RealJobAccess is the one that `run` uses, and the simulator has its own.
 class JobAccess {
@@ -21,15 +23,18 @@ class JobAccess {
 
   slurm::Job job() const { return {allocation.job_id.value_or("")}; }
 
-  virtual slurm::JobState job_state(Duration timeout) = 0;
-  virtual std::optional<int64_t> end_time(Duration timeout) = 0;
+  slurm::JobState job_state() { return state_of(job()); }
+  virtual slurm::JobState state_of(const slurm::Job& which) = 0;
+  virtual std::optional<int64_t> end_time() = 0;
   virtual slurm::Placement placement() = 0;
+  // Asks sbatch whether the cluster has enough other nodes for the job.
+  virtual bool can_run_without(const Strings& nodes) = 0;
   // With `only_if_running`, a job that has been cancelled in the meantime stays cancelled.
   virtual void requeue(bool only_if_running) = 0;
-  virtual void update(const std::string& setting, Duration timeout) = 0;
+  virtual void update(const std::string& setting) = 0;
   virtual void cancel(const slurm::Job& which) = 0;
-  // Submits the run's script again, to start once this job has ended.
-  virtual FollowUp submit_follow_up(const Strings& excluded_nodes) = 0;
+  // Submits the run's script again.
+  virtual FollowUp submit_follow_up(const Strings& excluded_nodes, Start start) = 0;
 
   // False if the folder is gone, or holds another run.
   virtual bool holds_run() = 0;

@@ -5,8 +5,19 @@
 #include "base/random.hpp"
 #include "base/socket.hpp"
 #include "config/toml.hpp"
+#include "layout/hostlist.hpp"
 
 namespace run::supervisor {
+
+Strings helper_step_options(size_t nodes, const Env& env) {
+  Strings options{fmt::format("--nodes={}", nodes), fmt::format("--ntasks={}", nodes), "--ntasks-per-node=1",
+                  "--overlap", "--mem=0"};
+  // On Slingshot, a job step on several nodes reserves a share of each network card, which the ranks then
+  // lack. Other networks ignore this option, but Slurm 22.05 refuses it on Slingshot.
+  if (nodes > 1 && !contains(capture({"srun", "--version"}, env, slurm::kControllerTimeout).out, " 22.05"))
+    options.emplace_back("--network=no_vni");
+  return options;
+}
 
 JobStepCommand::JobStepCommand(const Context& run, Strings command)
     : run_(run),
@@ -17,6 +28,8 @@ JobStepCommand::JobStepCommand(const Context& run, Strings command)
       env_(run.env) {
   env_[protocol::SupervisorAddress::kVariable] = address_.value();
   env_[protocol::kRunIdVariable] = run.run_id;
+  // With OOMKillStep, a rank that runs out of memory would take its worker along, which could not say why.
+  if (run.allocation.job_id) env_["SLURM_OOM_KILL_STEP"] = "0";
   constexpr size_t kLongestVariable = size_t{64} << 10;  // half of what Linux allows
   const std::string text = config::to_toml(run.config);
   env_[protocol::kConfigVariable] = text.size() <= kLongestVariable ? text : "";
@@ -35,7 +48,7 @@ Strings JobStepCommand::with_options(const Strings& options, int attempt) const 
 
 Command JobStepCommand::for_attempt(int attempt, const Strings& nodes, bool overlaps) const {
   Strings options;
-  if (!nodes.empty()) options.push_back("--nodelist=" + join(nodes, ","));
+  if (!nodes.empty()) options.push_back("--nodelist=" + layout::compress_hosts(nodes));
   if (overlaps) options.insert(options.end(), {"--overlap", "--mem=0"});
   return {.argv = with_options(options, attempt), .env = env_, .death_signal = SIGTERM};
 }
@@ -47,10 +60,9 @@ void JobStepCommand::mark_log() {
 }
 
 void JobStepCommand::tidy(int attempt, const Strings& nodes) const {
-  Strings command =
-      with_options({"--nodelist=" + join(nodes, ","), fmt::format("--nodes={}", nodes.size()),
-                    fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1", "--overlap", "--mem=0"},
-                   attempt);
+  Strings options = helper_step_options(nodes.size(), env_);
+  options.push_back("--nodelist=" + layout::compress_hosts(nodes));
+  Strings command = with_options(options, attempt);
   command.emplace_back("--tidy");
   capture(command, env_, std::chrono::seconds(10));
 }

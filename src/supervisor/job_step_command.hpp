@@ -6,6 +6,9 @@
 
 namespace run::supervisor {
 
+// srun's options for a job step of run's own, with one task on each node, that takes nothing from the ranks.
+Strings helper_step_options(size_t nodes, const Env& env);
+
 // The command that starts a job step of workers, with or without srun, and the port on which they reach the
 // supervisor.
 class JobStepCommand {

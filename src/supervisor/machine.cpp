@@ -18,7 +18,8 @@ Time Machine::next_wake() const {
   if (is<Done>()) return kNever;
   const auto* monitoring = std::get_if<Monitoring>(&phase_);
   const auto* backing_off = std::get_if<BackingOff>(&phase_);
-  return std::min({next_tick_, step_.deadline, monitoring != nullptr ? monitoring->next_query : kNever,
+  return std::min({next_tick_, step_.deadline, abandon_query_at_,
+                   monitoring != nullptr ? monitoring->next_query : kNever,
                    backing_off != nullptr ? backing_off->until : kNever});
 }
 
@@ -38,13 +39,20 @@ void Machine::on(const Tick& /*tick*/) {
     lose_coordinator("it has not answered for " + format_duration(timing.coordinator_timeout()),
                      /*was_silent=*/true);
   if (now_ >= step_.deadline) on_job_step_deadline();
+  if (now_ >= abandon_query_at_) {
+    abandon_query_at_ = kNever;
+    emit(AbandonQuery{});
+  }
   if (const auto* backing_off = std::get_if<BackingOff>(&phase_);
       backing_off != nullptr && now_ >= backing_off->until)
     begin_deciding();
   auto* monitoring = std::get_if<Monitoring>(&phase_);
   if (monitoring == nullptr || now_ < monitoring->next_query) return;
-  monitoring->next_query = kNever;
-  ask(job() ? Query{AskSlurm::kIfEndTimeChanged, false, job()->end_time} : Query{AskSlurm::kBriefly});
+  // When it is time to stop, only a limit that has just been extended can change that.
+  const Duration until_next = stop_.until_next_query(wall_time());
+  const bool is_time_to_stop = until_next == Duration::zero();
+  monitoring->next_query = is_time_to_stop ? kNever : now_ + until_next;
+  is_time_to_stop ? ask({AskSlurm::kBriefly}) : poll();
   // These events tell to within 5 % how long an attempt ran, even if it dies without recording its end.
   if (now_ - attempt_.alive_at < (now_ - attempt_.began_at) / 20) return;
   attempt_.alive_at = now_;
@@ -78,14 +86,15 @@ void Machine::on(const AttemptClaimed& event) {
     emit(ToCoordinator{protocol::Begin{attempt_.number}});
   }
   const bool has_news = std::exchange(has_unexplained_signal_, false);
-  if (!job() || has_news) return ask({AskSlurm::kBriefly});
+  if (has_news) return ask({AskSlurm::kBriefly});
+  if (!job()) return poll();
   monitor({.wall_time = wall_time()});
 }
 
 void Machine::on_resumable() {
   is_resumable_ = true;
   stop_.set_resumable();
-  if (std::exchange(settings_.must_allow_requeue, false)) emit(AllowRequeue{});
+  if (settings_.must_allow_requeue && is<Monitoring>()) ask({.allows_requeue = true});
   if (auto* monitoring = std::get_if<Monitoring>(&phase_);
       monitoring != nullptr && monitoring->next_query != kNever)
     monitoring->next_query = std::min(monitoring->next_query, now_ + stop_.until_next_query(wall_time()));
@@ -104,25 +113,56 @@ void Machine::on_signal() {
   has_unexplained_signal_ |= is<Starting>();
 }
 
+void Machine::poll() {
+  ask({job() ? AskSlurm::kIfEndTimeChanged : AskSlurm::kRoutinely, /*wants_history=*/false,
+       job() ? job()->end_time : std::nullopt, /*allows_requeue=*/is_resumable_});
+}
+
 void Machine::ask(Query query) {
-  if (!std::exchange(is_asking_, true)) return emit(query);
+  if (!asked_at_) {
+    asked_at_ = now_;
+    if (query.slurm == AskSlurm::kBriefly) abandon_query_at_ = now_ + kBriefTimeout;
+    query.allows_requeue &= settings_.must_allow_requeue;
+    return emit(query);
+  }
+  if (query.wants_history || query.slurm == AskSlurm::kBriefly)
+    abandon_query_at_ = *asked_at_ + kBriefTimeout;
   if (next_query_) {
     query.slurm = std::max(query.slurm, next_query_->slurm);
     query.wants_history |= next_query_->wants_history;
+    query.allows_requeue |= next_query_->allows_requeue;
   }
   next_query_ = query;
 }
 
-void Machine::on(const Answer& answer) {
-  wall_time_at_ = {now_, answer.wall_time};
-  stop_.take_answer(answer);
+void Machine::note_failures(const Answer& answer) {
   const bool is_silent = !answer.error.empty();
   if (answer.query.slurm != AskSlurm::kNo && std::exchange(is_controller_silent_, is_silent) != is_silent) {
     emit(is_silent ? Note{"Slurm's controller does not answer: " + answer.error, /*is_warning=*/true}
                    : Note{"Slurm's controller answers again"});
   }
+  const bool is_refused = !answer.requeue_error.empty();
+  // If the controller answers other requests and still fails this one again and again, the site forbids it.
+  constexpr int kMostRefusals = 5;
+  if (is_refused && !is_silent && answer.query.slurm != AskSlurm::kNo) ++requeue_refusals_;
+  if (answer.query.allows_requeue && (!is_refused || requeue_refusals_ >= kMostRefusals))
+    settings_.must_allow_requeue = false;
+  if (is_refused && !std::exchange(has_warned_of_requeue_, true)) {
+    emit(Note{"cannot yet allow Slurm to requeue the job; until then, a follow-up job would be used: " +
+                  answer.requeue_error,
+              /*is_warning=*/true});
+  }
+  if (answer.query.slurm != AskSlurm::kNo || answer.query.allows_requeue)
+    failed_queries_ = is_silent || (is_resumable_ && settings_.must_allow_requeue) ? failed_queries_ + 1 : 0;
+}
+
+void Machine::on(const Answer& answer) {
+  wall_time_at_ = {now_, answer.wall_time};
+  stop_.take_answer(answer);
+  note_failures(answer);
   if (is<Monitoring>()) monitor(answer);  // first, so that its events do not wait behind the next query
-  is_asking_ = false;
+  asked_at_.reset();
+  abandon_query_at_ = kNever;
   if (const auto next = std::exchange(next_query_, std::nullopt)) return ask(*next);
   if (is<Deciding>()) decide_next(answer);
 }

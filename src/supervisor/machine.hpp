@@ -30,8 +30,9 @@ class Machine {
  public:
   using Event = std::variant<Tick, Signalled, AttemptClaimed, Answer, FromCoordinator, CoordinatorClosed,
                              JobStepExited, LeaveFinished>;
-  using Effect = std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
-                              SignalWorkers, AllowRequeue, KillLeftovers, TidyNodes, Requeue, EndRun>;
+  using Effect =
+      std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
+                   SignalWorkers, AbandonQuery, SetComment, KillLeftovers, TidyNodes, Requeue, EndRun>;
 
   explicit Machine(Settings settings) : settings_(std::move(settings)), stop_(settings_.stop) {
     std::get<Starting>(phase_).plan.nodes = settings_.first_nodes;
@@ -94,6 +95,7 @@ class Machine {
     bool has_checked_nodes = false;
     bool has_announced_restart = false;
     bool has_backed_off = false;
+    int waits_for_takeover = 0;
     int failed_decisions = 0;  // tries that failed, as when the controller did not answer
     store::Attempt known;      // a copy in memory, in case its events could not be written
   };
@@ -113,6 +115,8 @@ class Machine {
   void on(const AttemptClaimed& event);
   void on(const Answer& answer);
   void ask(Query query);
+  void poll();
+  void note_failures(const Answer& answer);
   void on_signal();
   void on_resumable();
 
@@ -120,6 +124,7 @@ class Machine {
   void on(const FromCoordinator& event);
   void on(const CoordinatorClosed& event);
   void on(const JobStepExited& event);
+  void show_stall(const std::string& dir);
   void on_ended(const protocol::Ended& ended);
   void monitor(const Answer& answer);
   void order_stop(bool at_once);
@@ -136,10 +141,12 @@ class Machine {
   void begin_deciding();
   void decide_next(Answer answer);
   bool is_still_ours(const Answer& answer) const;
+  void step_aside(const Answer& answer);
   void check_nodes(const Answer& answer, store::Attempt& attempt);
   void record_end(Answer& answer);
   Decision apply_policy(Answer& answer);
   void restart(const Decision& decision, Answer answer);
+  void tidy_nodes(const Strings& lost);
   void leave(const Decision& decision);
   void decide_again_later();
 
@@ -149,10 +156,15 @@ class Machine {
   JobStep step_;
   Attempt attempt_;
 
-  bool is_asking_ = false;
+  std::optional<Time> asked_at_;  // while a query is under way
+  Time abandon_query_at_ = kNever;
   std::optional<Query> next_query_;  // sent after the query under way, whose answer it replaces
   bool is_controller_silent_ = false;
-  bool has_unexplained_signal_ = false;  // a signal came while an attempt was being claimed
+  bool has_warned_of_requeue_ = false;
+  int requeue_refusals_ = 0;
+  int failed_queries_ = 0;                  // in a row
+  std::optional<std::string> own_comment_;  // the job's, while it shows a stall
+  bool has_unexplained_signal_ = false;     // a signal came while an attempt was being claimed
 
   bool is_first_attempt_ = true;
   bool is_resumable_ = false;

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "base/back_off.hpp"
 #include "base/error.hpp"
 #include "diagnose/faults.hpp"
 #include "supervisor/machine.hpp"
@@ -43,8 +44,18 @@ void Machine::on(const FromCoordinator& event) {
                             record(store::event::lost(fault.host));
                           step_.fault = fault;
                         },
+                        [&](const protocol::Stalled& stall) { show_stall(stall.dir); },
                         [&](const protocol::Ended& ended) { on_ended(ended); }, [](const auto&) {}},
              event.message);
+}
+
+void Machine::show_stall(const std::string& dir) {
+  if (dir.empty() && own_comment_) emit(SetComment{*std::exchange(own_comment_, std::nullopt)});
+  if (dir.empty() || !job() || !allocation().batch) return;
+  // An earlier allocation may have ended during a stall.
+  constexpr std::string_view kMark = " (waits for the file system of ";
+  own_comment_ = job()->comment.substr(0, job()->comment.find(kMark));
+  emit(SetComment{fmt::format("{}{}{})", *own_comment_, kMark, dir)});
 }
 
 void Machine::on_ended(const protocol::Ended& ended) {
@@ -62,6 +73,7 @@ void Machine::release_workers(bool keep_local) {
   // connection has closed may not know it, and then kills its ranks only when its lease expires.
   const bool has_lost_worker = step_.fault && step_.fault->cause == cause::kNodeLost;
   if (has_lost_worker && step_.fault->blame != Blame::kNode) return abandon_after(settings_.timing.heartbeat);
+  if (has_lost_worker && keep_local) return abandon_after(0s);  // srun would wait for the lost node
   abandon_after(keep_local || has_lost_worker ? 1s : 60s);
 }
 
@@ -106,8 +118,9 @@ void Machine::on_job_step_deadline() {
 
 void Machine::monitor(const Answer& answer) {
   const bool awaits_arrival = step_.coordinator.empty() && now_ < step_.arrival_deadline;
-  std::get<Monitoring>(phase_).next_query = std::min(now_ + stop_.until_next_query(answer.wall_time),
-                                                     awaits_arrival ? step_.arrival_deadline : kNever);
+  std::get<Monitoring>(phase_).next_query = std::min(
+      {now_ + stop_.until_next_query(answer.wall_time), awaits_arrival ? step_.arrival_deadline : kNever,
+       failed_queries_ > 0 ? now_ + back_off(failed_queries_ + 2, 1min) : kNever});
   const bool is_running = job() && job()->is_running();
   if (is_running && step_.allocated_nodes.empty()) step_.allocated_nodes = hosts_in(job()->nodes);
   if (is_running && job()->end_time && std::exchange(attempt_.end_time, job()->end_time) != job()->end_time) {

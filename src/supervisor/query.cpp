@@ -9,9 +9,9 @@ namespace {
 
 std::optional<slurm::JobState> ask_slurm(JobAccess& access, const Query& query) {
   if (!access.allocation.job_id || query.slurm == AskSlurm::kNo) return std::nullopt;
-  if (query.slurm == AskSlurm::kIfEndTimeChanged && access.end_time(kBriefTimeout) == query.known_end_time)
+  if (query.slurm == AskSlurm::kIfEndTimeChanged && access.end_time() == query.known_end_time)
     return std::nullopt;
-  return access.job_state(query.slurm == AskSlurm::kPatiently ? std::chrono::seconds(20) : kBriefTimeout);
+  return access.job_state();
 }
 
 bool can_replace(JobAccess& access, const store::History& history) {
@@ -35,6 +35,11 @@ void read_folder(JobAccess& access, const Rules& rules, Answer& answer) {
 
 Answer answer_query(JobAccess& access, const Query& query, const Rules& rules) {
   Answer answer{query};
+  try {
+    if (query.allows_requeue) access.update("Requeue=1");
+  } catch (const Error& error) {
+    answer.requeue_error = error.what();
+  }
   try {
     if (!query.wants_history) answer.requests = access.requests();
     answer.job = ask_slurm(access, query);

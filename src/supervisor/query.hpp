@@ -6,20 +6,22 @@
 // The supervisor reads the run folder and asks Slurm's controller only through these queries.
 namespace run::supervisor {
 
-// A query during an attempt must not delay a stop for long.
+// A query may wait long for a busy controller, but it delays a stop or a restart for at most this time.
 constexpr Duration kBriefTimeout = std::chrono::seconds(4);
 
 enum class AskSlurm : uint8_t {
   kNo,
   kIfEndTimeChanged,  // cheaper for the controller; a preemption also changes the end time
-  kBriefly,
-  kPatiently,
+  kRoutinely,
+  kBriefly,    // a stop waits for the answer
+  kPatiently,  // nothing can be decided without the answer
 };
 
 struct Query {
   AskSlurm slurm = AskSlurm::kNo;
   bool wants_history = false;
   std::optional<int64_t> known_end_time;
+  bool allows_requeue = false;  // it first lifts the job's --no-requeue
 };
 
 struct Answer {
@@ -28,6 +30,7 @@ struct Answer {
   std::vector<store::Request> requests;
   std::optional<slurm::JobState> job;  // if the controller was asked for it, and answered
   std::string error;                   // why it did not answer
+  std::string requeue_error;           // why --no-requeue could not be lifted
 
   // The rest is filled in only if the query wants the history.
   std::string folder_error;  // why it could not be read

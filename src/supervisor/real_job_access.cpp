@@ -1,11 +1,15 @@
 #include "supervisor/real_job_access.hpp"
 
+#include <unistd.h>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "checkpoint/read_progress.hpp"
+#include "layout/hostlist.hpp"
 #include "plan/program.hpp"
 #include "plan/rank.hpp"
 #include "runs/in_use.hpp"
+#include "runs/job_identity.hpp"
 #include "runs/notify.hpp"
 #include "store/run_info.hpp"
 #include "supervisor/program_source.hpp"
@@ -33,26 +37,67 @@ slurm::Placement RealJobAccess::placement() {
   return placement;
 }
 
-FollowUp RealJobAccess::submit_follow_up(const Strings& excluded_nodes) {
-  Strings options{"--dependency=afterany:" + job().id};
-  if (!excluded_nodes.empty()) options.push_back("--exclude=" + join(excluded_nodes, ","));
+slurm::Job RealJobAccess::job_to_read() const {
+  slurm::Job own = job();
+  if (contains(own.id, "_")) own.task_number = lookup(run_.env, "SLURM_JOB_ID").value_or("");
+  return own;
+}
+
+Env RealJobAccess::sbatch_env() const {
+  return slurm::submission_env(plan::without_outer_rank(run_.env, /*new_job=*/true), {});
+}
+
+bool RealJobAccess::can_run_without(const Strings& nodes) {
+  return !slurm::finds_no_nodes(
+      slurm::test_submit(run_.folder.script(), sbatch_env(), {"--exclude=" + layout::compress_hosts(nodes)}));
+}
+
+// Slurm's `after` dependency is met once this job has started, so that new job may start at once. Either
+// option replaces a dependency in the script, whose job Slurm may have forgotten.
+FollowUp RealJobAccess::submit_follow_up(const Strings& excluded_nodes, Start start) {
+  Strings options{(start == Start::kAtOnce ? "--dependency=after:" : "--dependency=afterany:") + job().id};
+  if (!excluded_nodes.empty()) options.push_back("--exclude=" + layout::compress_hosts(excluded_nodes));
   return submit_again(options, {});
 }
 
+// A busy controller may take a job, and answer too late for sbatch.
+std::optional<slurm::Job> RealJobAccess::find_follow_up() const try {
+  slurm::Queue queue = controller().queue({getuid()});
+  std::erase_if(queue, [&](const auto& job) {
+    return job.first == allocation.job_id || job.second.name == "COMPLETING";
+  });
+  const auto id = runs::find_job_running(queue, run_.folder.script(), run_.run_id);
+  return id ? std::optional(slurm::Job{*id}) : std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+// A `run stop` or `run cancel` that came while sbatch ran could not know which job would go on.
+void RealJobAccess::pass_on_requests(int since_launch, const std::string& job_id) {
+  const store::History now = history();
+  for (const store::Request& request : now.requests) {
+    if (request.launch >= since_launch)
+      store::record_request(run_.folder, {request.cancel, now.launch_number(), job_id});
+  }
+}
+
 FollowUp RealJobAccess::submit_again(const Strings& options, const Strings& after) {
+  const int own_launch = history().launch_number();
   auto log =
       store::LaunchLog::claim(run_.folder, history().next_launch(), /*local=*/false, {}, /*follows=*/true);
   if (!log) return {};  // someone has resumed the run
   if (!after.empty()) log->waiting(after);
-  const Env env = slurm::submission_env(plan::without_outer_rank(run_.env, /*new_job=*/true), {});
-  const slurm::Answer answer = slurm::submit(run_.folder.script(), env, -1, options);
+  slurm::Answer answer = slurm::submit(run_.folder.script(), sbatch_env(), -1, options);
+  const bool is_unclear = !answer.job && !answer.refused;
+  if (is_unclear) answer.job = find_follow_up();
+  // Trying again may give the run a second job, which then exits at once. Not trying may leave it
+  // none.
+  answer.refused = !answer.job;
   record_answer(*log, answer);
-  if (answer.refused) {
-    if (slurm::is_unreachable(answer)) throw Error(answer.message);
-    return {.refusal = answer.message};
-  }
-  if (!answer.job) warn("it is unclear whether Slurm took the follow-up job: {}", answer.message);
-  return {answer.job};
+  pass_on_requests(own_launch, answer.job ? answer.job->id : job().id);
+  if (answer.job) return {answer.job};
+  if (is_unclear || slurm::is_unreachable(answer)) throw Error(answer.message);
+  return {.refusal = answer.message};
 }
 
 store::CheckpointProgress RealJobAccess::progress(const store::History& history) {

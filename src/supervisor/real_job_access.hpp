@@ -10,15 +10,16 @@ class RealJobAccess final : public JobAccess {
  public:
   explicit RealJobAccess(const Context& run) : JobAccess(run.allocation), run_(run) {}
 
-  slurm::JobState job_state(Duration timeout) override { return controller(timeout).state(job()); }
-  std::optional<int64_t> end_time(Duration timeout) override { return controller(timeout).end_time(job()); }
-  slurm::Placement placement() override;
-  void requeue(bool only_if_running) override { controller().requeue(job(), only_if_running); }
-  void update(const std::string& setting, Duration timeout) override {
-    controller(timeout).update(job(), setting);
+  slurm::JobState state_of(const slurm::Job& which) override {
+    return controller().state(which == job() ? job_to_read() : which);
   }
+  std::optional<int64_t> end_time() override { return controller().end_time(job_to_read()); }
+  slurm::Placement placement() override;
+  bool can_run_without(const Strings& nodes) override;
+  void requeue(bool only_if_running) override { controller().requeue(job(), only_if_running); }
+  void update(const std::string& setting) override { controller().update(job(), setting); }
   void cancel(const slurm::Job& which) override { controller().cancel(which); }
-  FollowUp submit_follow_up(const Strings& excluded_nodes) override;
+  FollowUp submit_follow_up(const Strings& excluded_nodes, Start start) override;
 
   bool holds_run() override { return run_.holds_run(); }
   store::History history() override { return history_.read(run_.folder); }
@@ -41,11 +42,17 @@ class RealJobAccess final : public JobAccess {
   // Submits the run's script again, as a launch that keeps its budgets and waits for the runs in `after`.
   FollowUp submit_again(const Strings& options, const Strings& after);
 
-  slurm::Controller controller(Duration timeout = std::chrono::minutes(1)) const {
-    return slurm::Controller(run_.env, -1, timeout);
-  }
+  // Calls to the controller fail at once while this descriptor is readable. Pass -1 to turn that off.
+  void set_cancel_fd(int fd) { cancel_fd_ = fd; }
 
  private:
+  slurm::Controller controller() const { return slurm::Controller(run_.env, cancel_fd_); }
+  slurm::Job job_to_read() const;
+  Env sbatch_env() const;
+  void pass_on_requests(int since_launch, const std::string& job_id);
+  std::optional<slurm::Job> find_follow_up() const;
+
+  int cancel_fd_ = -1;
   const Context& run_;
   store::HistoryCache history_;
   std::optional<store::AttemptLog> log_;

@@ -11,24 +11,47 @@
 namespace run::supervisor {
 namespace {
 
-constexpr Duration kCallTimeout = std::chrono::minutes(1);
-
 bool is_cancellation(const StopEvidence& evidence) {
   return reason_to_stop(evidence).value_or(Fault{}).cause == cause::kCancelled;
 }
 
-void follow_up(JobAccess& access, const slurm::JobState& job, const Strings& excluded) {
-  const FollowUp answer = access.submit_follow_up(excluded);
-  if (answer.refusal)
-    access.end_run({.reason = "Slurm would neither requeue the job nor take another: " + *answer.refusal});
-  if (!answer.job) return;
-  note("job {} may not be requeued, so job {} follows it", access.job().id, answer.job->id);
+// Returns why Slurm has refused the new job, if it has.
+std::optional<std::string> follow_up(JobAccess& access, const slurm::JobState& job, const Strings& excluded,
+                                     Start start) {
+  const FollowUp answer = access.submit_follow_up(excluded, start);
+  if (!answer.job) return answer.refusal;
+  note("job {} {}, so job {} follows it", access.job().id,
+       start == Start::kAtOnce ? "has lost a node" : "may not be requeued", answer.job->id);
+  if (!job.is_running()) return std::nullopt;
   try {
-    if (job.is_running() && is_cancellation({.job = access.job_state(kCallTimeout), .life = job.restarts}))
-      access.cancel(*answer.job);
+    // The user or Slurm may have acted on this job since its state was read.
+    const slurm::JobState now = access.job_state();
+    if (is_cancellation({.job = now, .life = job.restarts})) access.cancel(*answer.job);
+    if (now.restarts > job.restarts) access.cancel(access.job());
   } catch (const Error& error) {
     warn("{}", error.what());
   }
+  return std::nullopt;
+}
+
+// Whether the run has gone on in another job. Slurm may requeue a job that already has a follow-up, and may
+// start a follow-up whose sbatch had seemed to fail.
+bool has_been_replaced(const store::History& history, const store::Allocation& own) {
+  const store::Launch* launch = history.current_launch();
+  const store::Attempt* attempt = history.current_attempt();
+  const auto current_job = attempt != nullptr  ? attempt->job_id
+                           : launch != nullptr ? launch->job_id
+                                               : std::nullopt;
+  if (!own.batch || !current_job || current_job == own.job_id) return false;
+  const bool was_requeued =
+      own.life > 0 && std::ranges::any_of(history.attempts, [&](const store::Attempt& one) {
+        return one.job_id == own.job_id && one.launch < history.launch_number();
+      });
+  const bool may_be_stray = launch != nullptr && launch->job_id != own.job_id &&
+                            std::ranges::any_of(history.launches, [&](const store::Launch& one) {
+                              return one.follows && !one.job_id && one.time >= history.launch_time();
+                            });
+  return was_requeued || may_be_stray;
 }
 
 // Returns false if Slurm does not allow it.
@@ -40,7 +63,7 @@ bool try_requeue(JobAccess& access, const slurm::JobState& job) {
   } catch (const Error&) {
     refused = true;  // or Slurm did requeue the job, and its answer was lost
   }
-  const slurm::JobState after = access.job_state(kCallTimeout);
+  const slurm::JobState after = access.job_state();
   if (after.restarts > job.restarts) return true;
   if (refused && after.name == job.name) return false;
   throw Error(fmt::format("job {} was not requeued, and is {}", access.job().id, after.name));
@@ -72,11 +95,22 @@ Strings exclusions(const slurm::Placement& placement, const Strings& unwanted) {
 // If Slurm cannot say where else the job could run, the job is still requeued, with no nodes added.
 Strings exclusions_for(JobAccess& access, const Strings& unwanted) {
   try {
-    return exclusions(access.placement(), unwanted);
+    slurm::Placement placement = access.placement();
+    if (!placement.kinds.empty()) return exclusions(placement, unwanted);
+    // The cluster hides its nodes, so only sbatch can tell whether enough are left.
+    placement.kinds = unwanted;
+    placement.nodes = 0;
+    const Strings excluded = exclusions(placement, unwanted);
+    return access.can_run_without(excluded) ? excluded : hosts_in(placement.excluded);
   } catch (const Error& error) {
     warn("cannot tell which nodes can be excluded from the job: {}", error.what());
     return {};
   }
+}
+
+bool is_held_by_lost_node(const slurm::JobState& job, const Strings& lost) {
+  const Strings nodes = job.is_running() && !lost.empty() ? hosts_in(job.nodes) : Strings();
+  return std::ranges::any_of(lost, [&](const std::string& host) { return has(nodes, host); });
 }
 
 void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& decision) {
@@ -87,13 +121,37 @@ void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& 
   const Strings excluded = moves ? exclusions_for(access, decision.left_out) : Strings();
   access.record(store::event::decided(decision.verdict));
   note("back to the queue: {}", decision.verdict.reason);
-  if (job.restarts == life && !try_requeue(access, job)) return follow_up(access, job, excluded);
+  if (job.restarts == life && is_held_by_lost_node(job, decision.lost)) {
+    const auto refusal = follow_up(access, job, excluded, Start::kAtOnce);
+    if (!refusal) return;
+    warn("Slurm has refused a new job, so this one is requeued, and waits until Slurm gives the node up: {}",
+         *refusal);
+  }
+  if (job.restarts == life && !try_requeue(access, job)) {
+    if (const auto refusal = follow_up(access, job, excluded, Start::kAfterThisJob))
+      access.end_run({.reason = "Slurm would neither requeue the job nor take another: " + *refusal});
+    return;
+  }
   try {
     // Slurm accepts this setting only for a pending job.
-    if (!excluded.empty()) access.update("ExcNodeList=" + join(excluded, ","), kCallTimeout);
+    if (!excluded.empty()) access.update("ExcNodeList=" + layout::compress_hosts(excluded));
   } catch (const Error& error) {
     warn("cannot keep the job off {}: {}", join(decision.left_out, ", "), error.what());
   }
+}
+
+bool earlier_job_may_have_ranks(JobAccess& access, const store::History& history) try {
+  if (history.attempts.empty() || history.current_attempt() != nullptr) return false;
+  const store::Attempt& last = history.attempts.back();
+  if (!last.was_taken_over || !last.job_id || !history.current_launch()->follows) return false;
+  if (last.coordinator == last.node) return false;  // its workers have lost it too, and killed their ranks
+  // Of a job that is ending, Slurm lists only the nodes on which it has not yet ended.
+  const slurm::JobState job = access.state_of({*last.job_id});
+  return job.is_alive() && std::ranges::any_of(hosts_in(job.nodes), [&](const std::string& host) {
+           return !has(last.lost, host);
+         });
+} catch (const Error&) {
+  return true;
 }
 
 int exit_status_of(store::State state) {
@@ -105,6 +163,10 @@ std::optional<int> refuse_to_start(JobAccess& access, const Rules& rules) {
   store::History history = access.history();
   const auto& job_id = access.allocation.job_id;
   if (store::request_for(history.requests, history.launch_number(), job_id)) return kExitInterrupted;
+  if (has_been_replaced(history, access.allocation)) {
+    note("the run has gone on in another job; if that has ended, `run resume` continues it");
+    return kExitInterrupted;
+  }
   if (history.current_attempt() == nullptr) return std::nullopt;
   const store::Attempt last = history.attempts.back();
   if (!last.batch || !last.supervised || last.job_id != job_id) return std::nullopt;

@@ -108,7 +108,7 @@ def test_a_job_that_has_shrunk_is_not_kept_off_a_node_that_it_needs_after_a_requ
 
 def test_slurm_is_not_left_to_choose_which_nodes_are_the_spares(lab):
     folder = start(lab, "resources.spare_nodes=2")
-    assert find_processes(lab, "srun", "--attempt=0", "--nodelist=gpu01,gpu02")
+    assert find_processes(lab, "srun", "--attempt=0", "--nodelist=gpu[01-02]")
     lab.complete(folder)
 
 

@@ -22,8 +22,8 @@ TWO_BY_TWO = "resources = {nodes = 2, ranks_per_node = 2}"
 QUICK = "recovery.heartbeat_timeout=4s"
 
 
-def start(lab, *settings):
-    folder = lab.submit(lab.toy(more=TWO_BY_TWO), *settings)
+def start(lab, *settings, env=None):
+    folder = lab.submit(lab.toy(more=TWO_BY_TWO), *settings, env=env)
     wait_for_steps(folder, attempt=0, count=15)
     return folder
 
@@ -34,12 +34,13 @@ def hosts_of(folder, attempt):
 
 
 def check_recovered(lab, folder, cause, rank, host, requeues):
+    """A new job counts as a requeue."""
     wait_for_steps(folder, attempt=1)
     status = lab.complete(folder)
     assert (status["state"], status["attempts"]) == ("completed", 2)
     assert status["lost_steps"] <= 10
     assert lab.why(folder, "cause", "rank", "host", "attempt") == (cause, rank, host, 0)
-    assert [event["life"] for event in events(folder, "started")] == [0, requeues]
+    assert len({(event["job_id"], event["life"]) for event in events(folder, "started")}) == 1 + requeues
 
 
 @pytest.mark.parametrize("tasks", ["per-rank", "per-node"])
@@ -76,29 +77,30 @@ def test_a_hung_rank_is_named_and_all_stacks_are_in_the_logs(lab):
 @pytest.mark.parametrize("node", ["gpu01", "gpu02"])
 def test_a_node_crashes(own_lab, node, spares):
     in_place = spares == 1 and node == "gpu02"
-    gpus = 2 if in_place else 0  # the next test requeues a job that has some
     folder = start(
         own_lab,
         QUICK,
         f"resources.spare_nodes={spares}",
         "resources.cpus_per_rank=2",
-        f"resources.gpus_per_node={gpus}",
+        "resources.gpus_per_node=2",
     )
     own_lab.operate("cut", node)  # first, so that no connection is closed in good order
     own_lab.operate("crash", node)
-    # Heartbeats are quicker than Slurm.
-    wait_until(lambda: events(folder, "decided"), "the run has a verdict")
+    # The run does not wait until Slurm has given the node up.
+    wait_for_steps(folder, attempt=1)
     assert "down" not in own_lab.call("sinfo", "-h", "-n", node, "-o", "%T").stdout
-    if not in_place:
-        own_lab.call("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=crashed")
     check_recovered(own_lab, folder, "node_lost", None, node, requeues=0 if in_place else 1)
     assert node not in hosts_of(folder, 1)
 
 
 @pytest.mark.parametrize("node", ["gpu01", "gpu02"])
-def test_a_job_with_gpus_goes_on_when_slurm_gives_up_its_dead_node_last(own_lab, node):
+def test_a_job_with_a_dead_node_is_requeued_if_slurm_takes_no_new_job(own_lab, node):
     """Slurm 22.05 then starts the job again without GPUs, until it is requeued once more."""
-    folder = start(own_lab, QUICK, "resources.gpus_per_node=2", "recovery.max_restarts=1")
+    at_limit = own_lab.wrap(
+        "sbatch", '[ -z "$IN_JOB" ] || { echo MaxSubmitJobs >&2; exit 1; }; exec $REAL "$@"'
+    )
+    settings = ["resources.gpus_per_node=2", "recovery.max_restarts=1", 'setup.job=["export IN_JOB=1"]']
+    folder = start(own_lab, QUICK, *settings, env=at_limit)
     job = own_lab.job_of(folder)
     own_lab.operate("cut", node)
     own_lab.operate("crash", node)
@@ -177,7 +179,6 @@ def test_a_frozen_coordinator_is_lost_and_so_is_the_supervisor_later(own_lab):
     assert own_lab.why(folder, "cause", "host") == ("node_lost", "gpu01")
     own_lab.operate("crash", "gpu01")
     wait_until((folder / "events/rescue-1.jsonl").exists, "the coordinator stands in")
-    wait_until(lambda: own_lab.state(own_lab.job_of(folder)) != "RUNNING", "the job is requeued")
     own_lab.call("scontrol", "update", "NodeName=gpu01", "State=DOWN", "Reason=crashed")
     wait_for_steps(folder, attempt=2)
     own_lab.complete(folder)

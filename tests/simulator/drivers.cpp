@@ -10,14 +10,19 @@ namespace {
 // What supervisor::fail_over does, in simulated time.
 class Failover {
  public:
-  Failover(World& world, Process& process, Supervisor& supervisor, int attempt, Action then)
+  Failover(World& world, Process& process, Supervisor& supervisor, int attempt, supervisor::Takeover& state,
+           Action then)
       : world_(world),
         process_(process),
         supervisor_(supervisor),
         attempt_(attempt),
+        state_(state),
         then_(std::move(then)),
         thread_(world, process),
         access_(world, process.node, thread_, supervisor.allocation()) {
+    state.has_claimed = false;
+    access_.is_killed_before_requeue =
+        dynamic_cast<Worker*>(&process) != nullptr && supervisor.has_living_backup() && world.one_in(4);
     try_once(1);
   }
 
@@ -27,14 +32,18 @@ class Failover {
 
  private:
   void try_once(int failures) {
-    if (!has_claimed_ && can_reach(process_, supervisor_)) return process_.after(0ms, then_);
+    if (!state_.has_claimed && can_reach(process_, supervisor_)) return process_.after(0ms, then_);
     process_.after(3s, [this, failures] {
       thread_.post([this, failures]() -> Action {
-        if (world_.folder.attempts() > attempt_ + 2 || (!has_claimed_ && can_reach(process_, supervisor_)))
+        if (world_.folder.attempts() > attempt_ + 2 ||
+            (!state_.has_claimed && can_reach(process_, supervisor_)))
           return then_;
         try {
-          supervisor::take_over(access_, world_.scenario.rules, attempt_, process_.node.name, has_claimed_);
+          supervisor::take_over(access_, world_.scenario.rules, attempt_, process_.node.name, state_);
           return then_;
+        } catch (const Killed&) {
+          world_.disturb();
+          return [this] { process_.kill(); };
         } catch (const Error&) {
           return [this, failures] {
             process_.after(back_off(failures, 30s), [this, failures] { try_once(failures + 1); });
@@ -48,10 +57,10 @@ class Failover {
   Process& process_;
   Supervisor& supervisor_;
   int attempt_;
+  supervisor::Takeover& state_;
   Action then_;
   Thread thread_;
   SimulatedAccess access_;
-  bool has_claimed_ = false;
 };
 
 // What supervisor::run_as_backup does.
@@ -71,13 +80,14 @@ class Backup final : public Process {
     after(4s, [this, misses] {
       if (Failover::can_reach(*this, supervisor_)) return look(0);
       if (misses < 3) return look(misses + 1);
-      world_.make<Failover>(world_, *this, supervisor_, world_.folder.attempts() - 1,
+      world_.make<Failover>(world_, *this, supervisor_, world_.folder.attempts() - 1, takeover_,
                             [this, misses] { look(misses); });
     });
   }
 
   World& world_;
   Supervisor& supervisor_;
+  supervisor::Takeover takeover_;
 };
 
 }  // namespace
@@ -90,7 +100,14 @@ Supervisor::Supervisor(World& world, const store::Allocation& allocation)
       thread_(world, *this),
       access_(world, node, thread_, allocation) {
   world.slurm->all_processes.push_back(this);
-  thread_.post([this] {
+  start(world.now() + supervisor::kLongestWaitForEarlierJob);
+}
+
+void Supervisor::start(Time give_up_at) {
+  thread_.post([this, give_up_at]() -> Action {
+    if (world_.now() < give_up_at && early_signals_.empty() &&
+        supervisor::earlier_job_may_have_ranks(access_, access_.history()))
+      return [this, give_up_at] { after(2s, [this, give_up_at] { start(give_up_at); }); };
     begin();
     return nullptr;
   });
@@ -117,7 +134,7 @@ void Supervisor::begin() {
   Slurm& slurm = *world_.slurm;
   for (size_t i = 1;
        scenario.spares > 0 && i < std::min<size_t>(slurm.nodes.size(), 1 + supervisor::kBackups); ++i) {
-    if (!slurm.answers(node) || !world_.node(slurm.nodes[i]).is_reachable()) continue;
+    if (!slurm.is_running() || !slurm.answers(node) || !world_.node(slurm.nodes[i]).is_reachable()) continue;
     Process* backup = backups_.emplace_back(&world_.make<Backup>(world_, world_.node(slurm.nodes[i]), *this));
     slurm.tasks.push_back(backup);
     slurm.all_processes.push_back(backup);
@@ -166,6 +183,22 @@ void Supervisor::in_background(std::function<std::optional<supervisor::Machine::
   });
 }
 
+void Supervisor::ask(const supervisor::Query& query) {
+  std::tie(has_query_begun_, is_query_abandoned_) = std::pair(false, false);
+  thread_.post([this, query]() -> Action {
+    has_query_begun_ = true;
+    supervisor::Answer answer = answer_query(access_, query, world_.scenario.rules);
+    if (is_query_abandoned_) thread_.take_no_time();
+    return [this, answer]() mutable {
+      has_query_begun_ = false;
+      if (is_query_abandoned_ && answer.query.slurm != supervisor::AskSlurm::kNo)
+        std::tie(answer.job, answer.error) = std::pair(std::nullopt, "the query was abandoned");
+      std::tie(answer.srun_output, answer.wall_time) = std::pair(log, access_.wall_time());
+      runner_->dispatch(answer);
+    };
+  });
+}
+
 void Supervisor::perform(const supervisor::Machine::Effect& effect) {
   using namespace supervisor;
   const auto leave = [this](const Action& work) {
@@ -188,12 +221,10 @@ void Supervisor::perform(const supervisor::Machine::Effect& effect) {
                           coordinator_->send(Connection::kListener, one.message);
                         },
                         [&](const Note& note) { world_.trace("supervisor: {}", note.text); },
-                        [&](const Query& query) {
-                          in_background([this, query] {
-                            Answer answer = answer_query(access_, query, world_.scenario.rules);
-                            answer.srun_output = log;
-                            return answer;
-                          });
+                        [&](const Query& query) { ask(query); },
+                        [&](const AbandonQuery&) {
+                          is_query_abandoned_ = true;
+                          if (has_query_begun_) thread_.interrupt();
                         },
                         [&](const ClaimAttempt& one) {
                           in_background([this, one] { return claim(one.history, one.progress); });
@@ -346,7 +377,8 @@ Coordinator::Coordinator(World& world, Worker& host, JobStep& step)
       runner_(world, host,
               coordinator::Machine(
                   {step.layout, host.node.name, world.scenario.timing, world.scenario.checkpoint_every,
-                   world.scenario.rules.resumable, /*fails_on_nan=*/false, /*is_supervised=*/true},
+                   world.scenario.rules.resumable, /*fails_on_nan=*/false, /*is_supervised=*/true,
+                   /*can_change_nodes=*/true, kRunDir},
                   step.first_attempt),
               [this](const auto& effect) { perform(effect); }),
       log_thread_(world, host),
@@ -430,7 +462,9 @@ void Coordinator::perform(const coordinator::Machine::Effect& effect) {
             answer(checkpoint_thread_, [this] {
               const auto file =
                   world_.scenario.uses_client() ? std::nullopt : world_.folder.newest_valid_checkpoint();
-              return Prepared{{.attempt = attempt_, .checkpoint = file ? std::to_string(*file) : ""}};
+              const auto& attempts = world_.folder.history().attempts;
+              return Prepared{{.attempt = attempt_, .checkpoint = file ? std::to_string(*file) : ""},
+                              attempt_ > 0 && attempts[static_cast<size_t>(attempt_ - 1)].failed_gpu_check};
             });
           },
           [&](const FindLatest&) {
@@ -441,6 +475,10 @@ void Coordinator::perform(const coordinator::Machine::Effect& effect) {
             });
           },
           [&](const Commit& one) { answer(checkpoint_thread_, [this, one] { return commit(one.save); }); },
+          [&](const MeasureDiskWork&) {
+            if (!checkpoint_thread_.is_blocked() && !log_thread_.is_blocked())
+              host_.after(0ms, [this] { runner_.dispatch(DiskWorkHasMoved{}); });
+          },
           [&](const CloseAttempt&) {
             checkpoint_thread_.post([this]() -> Action {
               return [this] { answer(log_thread_, [] { return AttemptClosed{}; }); };
@@ -518,7 +556,8 @@ void Worker::finish() {
   for (const auto& [connection, side] : sockets) connection->close(side);
   if (!has_lost_supervisor && !(result.lost_coordinator && is_backup)) return exit(result.status);
   const int attempt = coordinator ? coordinator->machine().attempt() : result.attempt;
-  world_.make<Failover>(world_, *this, step_.supervisor, attempt, [this, result] { exit(result.status); });
+  world_.make<Failover>(world_, *this, step_.supervisor, attempt, world_.make<supervisor::Takeover>(),
+                        [this, result] { exit(result.status); });
 }
 
 void Worker::on_exit(int status) {

@@ -30,7 +30,9 @@ class Supervisor final : public Process {
 
  private:
   void on_exit(int status) override;
+  void start(Time give_up_at);
   void begin();
+  void ask(const supervisor::Query& query);
   supervisor::AttemptClaimed claim(const store::History& history, const store::CheckpointProgress& progress);
   void perform(const supervisor::Machine::Effect& effect);
   // Does the work on the background thread, and gives the machine the event that it returns, if any.
@@ -41,6 +43,8 @@ class Supervisor final : public Process {
   SimulatedAccess access_;
   std::optional<Runner<supervisor::Machine>> runner_;
   std::vector<int> early_signals_;
+  bool has_query_begun_ = false;
+  bool is_query_abandoned_ = false;
   JobStep* step_ = nullptr;
   Connection* coordinator_ = nullptr;
   std::vector<Process*> backups_;

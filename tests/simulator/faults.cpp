@@ -69,11 +69,13 @@ void lose_witness(World& world) {
 bool on_node(World& world, Node& node, Duration time, Action end) {
   world.trace("  on {}, for {}", node.name, format_duration(time));
   ++node.active_faults;
+  world.node_faults_at = {world.node_faults_at[1], world.now()};
   note_node_fault(world, node);
   return lasting(world, time, [&world, &node, end = std::move(end)] {
     world.trace("the fault on {} ends", node.name);
     end();
     --node.active_faults;
+    world.node_faults_at = {world.node_faults_at[1], world.now()};
     if (node.is_reachable()) node.is_marked_down = false;
     for (Connection* connection : world.connections) connection->flush();
   });
@@ -88,7 +90,8 @@ bool fail_rank(World& world, const std::optional<Evidence>& evidence, Blame blam
                                         : evidence && delay < 20s)
     world.training->expect_cause(*rank);
   world.disturb();
-  if (blame != Blame::kNone || !evidence || delay > 20s) ++rank->worker().node.failed_ranks;
+  if (blame != Blame::kNone || !evidence || delay > 20s || world.training->has_early_exit)
+    ++rank->worker().node.failed_ranks;
   rank->fail(evidence, blame, delay);
   return true;
 }
@@ -215,13 +218,18 @@ bool controller_is_down(World& world) {
 }
 
 bool controller_is_slow(World& world) {
-  world.slurm->slowness = world.between(1s, 15s);
-  return lasting(world, world.between(10s, 60s), [&world] { world.slurm->slowness = {}; });
+  world.slurm->slowness = world.between(1s, 30s);
+  return lasting(world, world.between(10s, 3min), [&world] { world.slurm->slowness = {}; });
 }
 
 bool file_system_stalls(World& world) {
-  ++world.folder.stalls;
-  return lasting(world, world.between(1s, 70s), [&world] { --world.folder.stalls; });
+  const auto count = [&world](int change) {
+    world.folder.stalls += change;
+    if (world.training != nullptr) ++world.training->stall_disturbances;
+  };
+  count(1);
+  return lasting(world, world.between(1s, 2 * world.scenario.timing.limits.start.value_or(0s)),
+                 [count] { count(-1); });
 }
 
 bool clock_jumps(World& world) {
@@ -314,7 +322,7 @@ bool job_is_cancelled(World& world) {
   Slurm& slurm = *world.slurm;
   // scancel knows nothing of a follow-up job.
   if (!user_can_reach_slurm(world) || !world.scenario.may_requeue || slurm.would_hide_cancel() ||
-      world.is_being_stopped)
+      world.is_being_stopped || slurm.has_follow_up())
     return false;
   if (world.one_in(2)) return slurm.cancels_before_next_requeue = true;
   return world.is_cancelled = slurm.cancel();

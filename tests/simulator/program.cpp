@@ -20,7 +20,8 @@ void Rank::take(const protocol::Message& message) {
       Overloaded{[&](const protocol::Prepare& attempt) {
                    if (!attempt.checkpoint.empty()) own_file_ = std::stoll(attempt.checkpoint);
                    worker_.after(world_.between(1ms, 500ms), [this] {
-                     if (state_ == State::kNotStarted) report_(protocol::Ready{});
+                     if (state_ == State::kNotStarted)
+                       report_(protocol::Ready{worker_.node.has_bad_gpu ? "CUDA does not start" : ""});
                    });
                  },
                  [&](const protocol::Start&) { start(); },
@@ -44,6 +45,7 @@ void Rank::take(const protocol::Message& message) {
                  [&](const protocol::Committed& committed) {
                    if (listens && state_ == State::kSaving && committed.step == step_) on_committed();
                  },
+                 [&](const protocol::CheckStorage&) { is_checking_storage_ = true; },
                  [&](const protocol::DumpStacks&) {
                    is_held_ = true;
                    report_(protocol::Report{{{number_, worker_.node.name, calls_,
@@ -172,6 +174,7 @@ void Rank::tick(Duration elapsed) {
 
 void Rank::send_heartbeat() {
   const bool is_saving = has_client_ && state_ == State::kSaving;
+  is_checking_storage_ &= world_.folder.stalls > 0;
   report_(protocol::Heartbeat{
       .client = has_client_,
       .first_step = first_step_,
@@ -179,7 +182,8 @@ void Rank::send_heartbeat() {
       .quiet_ms = first_step_ && state_ != State::kGone ? std::optional(quiet_.count()) : std::nullopt,
       .saving_step = is_saving ? std::optional(step_) : std::nullopt,
       .output = step_,
-      .finished = has_finished_ ? std::optional(number_) : std::nullopt});
+      .finished = has_finished_ ? std::optional(number_) : std::nullopt,
+      .stalled_on = is_checking_storage_ ? kRunDir : ""});
 }
 
 Rank& Training::add_rank(Process& worker, int number, Rank::Report report) {
@@ -198,6 +202,10 @@ void Training::check_follows(const Training& before) const {
     throw Violation(fmt::format("attempt {} starts a rank after attempt {} has", attempt_, before.attempt_));
   // Nothing can end the ranks of a frozen worker, or of a run on one node that is cut off. Their commits are
   // refused, since the attempt has a successor.
+  // The same holds for a few seconds if two nodes are lost one right after the other, and for a node that is
+  // cut off once the other nodes' ranks have finished.
+  if (world_.now() - world_.node_faults_at[0] < 3 * world_.scenario.timing.heartbeat || before.has_early_exit)
+    return;
   for (const Rank* rank : before.running_ranks()) {
     if (!rank->worker().was_frozen_alone && world_.scenario.nodes > 1)
       throw Violation(fmt::format("attempt {} starts while rank {} of attempt {} still runs", attempt_,
@@ -260,6 +268,9 @@ void Training::check_end() {
 }
 
 void Training::check_cause(const store::Attempt& attempt) const {
+  if (stall_disturbances > 0 && stall_disturbances == disturbances_ && !attempt.stop &&
+      attempt.failure() != nullptr)
+    throw Violation("a stalled file system has ended an attempt: " + attempt.failure()->detail);
   if (!expected_ || expected_->second != disturbances_ || attempt.stop) return;
   if (!attempt.fault || attempt.fault->rank != expected_->first)
     throw Violation(fmt::format("rank {} failed first, but the cause is: {}", expected_->first,

@@ -55,6 +55,7 @@ class Rank {
   bool is_fenced_ = false;
   bool is_ending_ = false;  // so how it exits is no fault
   bool is_held_ = false;
+  bool is_checking_storage_ = false;
   bool has_finished_ = false;
   bool stops_now_ = false;
   std::vector<protocol::Decision> decisions_;
@@ -95,6 +96,7 @@ class Training {
   bool has_stop_signal = false;
   bool has_early_exit = false;
   int suspensions = 0;
+  int stall_disturbances = 0;  // those of its disturbances that were the start or the end of a stall
 
  private:
   void check_follows(const Training& before) const;

@@ -7,6 +7,8 @@
 
 namespace run::simulator {
 
+constexpr const char* kRunDir = "/runs/simulated";
+
 // A run folder in memory. Its events become a history through the real replay.
 class RunFolder {
  public:

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "drivers.hpp"
+#include "layout/hostlist.hpp"
 
 namespace run::simulator {
 
@@ -15,9 +16,40 @@ void Slurm::submit(bool follows) {
   }
 }
 
-void Slurm::submit_follow_up(const Strings& excluded_nodes) {
+void Slurm::submit_follow_up(const Strings& excluded_nodes, supervisor::Start start) {
+  follow_up_start_ = start;
   follow_up_ = excluded_nodes;
   world_.folder.add_launch(std::to_string(id_ + 1), /*follows=*/true);
+}
+
+void Slurm::start_follow_up() {
+  earlier_processes_ = living_processes();
+  for (Process* process : earlier_processes_)
+    world_.after(kill_at_ == kNever ? 0s : std::max(kill_at_ - world_.now(), 0ms),
+                 [this, process] { send(*process, SIGKILL); });
+  earlier_lost_nodes_.clear();
+  for (const std::string& name : job_.name == "COMPLETING" ? nodes : Strings()) {
+    if (!world_.node(name).is_reachable()) earlier_lost_nodes_.push_back(&world_.node(name));
+  }
+  excluded = *std::exchange(follow_up_, std::nullopt);
+  submit(/*follows=*/true);
+}
+
+Strings Slurm::nodes_of_earlier_job() const {
+  Strings names;
+  for (const Process* process : earlier_processes_) {
+    if (process->is_alive() && !process->node.is_marked_down) names.push_back(process->node.name);
+  }
+  for (const Node* node : earlier_lost_nodes_) {
+    if (!node->is_reachable() && !node->is_marked_down) names.push_back(node->name);
+  }
+  return names;
+}
+
+slurm::JobState Slurm::state_of(const std::string& id) const {
+  if (id == job_id()) return job_;
+  const Strings held = id == std::to_string(id_ - 1) ? nodes_of_earlier_job() : Strings();
+  return held.empty() ? slurm::JobState{} : slurm::JobState{.name = "COMPLETING", .nodes = join(held, ",")};
 }
 
 void Slurm::poll() {
@@ -33,13 +65,12 @@ void Slurm::poll() {
     node->is_marked_down = !node->is_reachable();
   }
   if (job_.name == "PENDING") return start();
-  if (job_.name == "COMPLETING") return finish_ending();
-  if (!is_running()) {
-    if (!follow_up_) return;
-    excluded = *follow_up_;
-    follow_up_.reset();
-    return submit(/*follows=*/true);
+  if (job_.name == "COMPLETING") {
+    const bool need_not_wait =
+        follow_up_ && follow_up_start_ == supervisor::Start::kAtOnce && final_state_ != "PENDING";
+    return need_not_wait ? start_follow_up() : finish_ending();
   }
+  if (!is_running()) return follow_up_ ? start_follow_up() : void();
   if (script_status_ && supervisor->node.is_reachable()) {
     end(script_status_ == 0 ? "COMPLETED" : "FAILED");
     kill_at_ = world_.now();
@@ -55,11 +86,12 @@ void Slurm::poll() {
 
 void Slurm::start() {
   const int wanted = world_.scenario.nodes + world_.scenario.spares;
+  const Strings held = nodes_of_earlier_job();
   Strings chosen;
   for (const Node& node : world_.nodes) {
     // A dead node that Slurm has not noticed may be chosen too, but the script would not start there.
-    const bool will_do =
-        !node.is_marked_down && !has(excluded, node.name) && (!chosen.empty() || node.is_reachable());
+    const bool will_do = !node.is_marked_down && !has(excluded, node.name) && !has(held, node.name) &&
+                         (!chosen.empty() || node.is_reachable());
     if (will_do && std::ssize(chosen) < wanted) chosen.push_back(node.name);
   }
   if (std::ssize(chosen) < wanted) return;
@@ -178,40 +210,43 @@ std::vector<Process*> Slurm::living_processes() const {
   return living;
 }
 
-Slurm& SimulatedAccess::call(Duration timeout) {
+Slurm& SimulatedAccess::call() {
   Slurm& slurm = *world_.slurm;
-  const bool answers = slurm.answers(node_) && slurm.slowness < timeout;
-  thread_.take_time(answers ? slurm.slowness + 5ms : timeout);
+  const bool answers = slurm.answers(node_);
+  thread_.take_time(answers ? slurm.slowness + 5ms : 15s);  // Slurm's commands give up by themselves
   if (!answers) throw Error("the controller does not answer");
   return slurm;
 }
 
-slurm::JobState SimulatedAccess::job_state(Duration timeout) {
-  const Slurm& slurm = call(timeout);
-  return is_own_job() ? slurm.job() : slurm::JobState{};
-}
-
 slurm::Placement SimulatedAccess::placement() {
-  return {world_.scenario.nodes + world_.scenario.spares,
-          "",
-          join(call().excluded, ","),
-          {fmt::format("n[0-{}]", world_.nodes.size() - 1)}};
+  return {world_.scenario.nodes + world_.scenario.spares, "", join(call().excluded, ","),
+          world_.scenario.hides_nodes ? Strings() : Strings{fmt::format("n[0-{}]", world_.nodes.size() - 1)}};
 }
 
-void SimulatedAccess::requeue(bool only_if_running) {
-  Slurm& slurm = call();
-  if (!is_own_job()) throw Error("there is no such job");
+bool SimulatedAccess::can_run_without(const Strings& nodes) {
+  call();
+  return std::ssize(world_.nodes) - std::ssize(nodes) >= world_.scenario.nodes + world_.scenario.spares;
+}
+
+void SimulatedAccess::let_user_cancel(Slurm& slurm) {
   if (std::exchange(slurm.cancels_before_next_requeue, false) && !slurm.would_hide_cancel() &&
       slurm.cancel()) {
     world_.trace("the user's scancel comes right before the requeue");
     world_.is_cancelled = true;
   }
+}
+
+void SimulatedAccess::requeue(bool only_if_running) {
+  if (is_killed_before_requeue) throw Killed();
+  Slurm& slurm = call();
+  if (!is_own_job()) throw Error("there is no such job");
+  let_user_cancel(slurm);
   slurm.requeue(only_if_running);
 }
 
-void SimulatedAccess::update(const std::string& setting, Duration timeout) {
-  Slurm& slurm = call(timeout);
-  if (is_own_job()) slurm.excluded = split(split(setting, '=').back(), ',');
+void SimulatedAccess::update(const std::string& setting) {
+  Slurm& slurm = call();
+  if (is_own_job()) slurm.excluded = layout::expand_hosts(split(setting, '=').back());
 }
 
 void SimulatedAccess::cancel(const slurm::Job& which) {
@@ -222,10 +257,14 @@ void SimulatedAccess::cancel(const slurm::Job& which) {
     slurm.cancel_follow_up();
 }
 
-supervisor::FollowUp SimulatedAccess::submit_follow_up(const Strings& excluded_nodes) {
+supervisor::FollowUp SimulatedAccess::submit_follow_up(const Strings& excluded_nodes,
+                                                       supervisor::Start start) {
+  if (is_killed_before_requeue) throw Killed();
   Slurm& slurm = call();
   if (!is_own_job()) return {};
-  slurm.submit_follow_up(excluded_nodes);
+  if (world_.scenario.is_at_submit_limit) return {.refusal = "QOSMaxSubmitJobPerUserLimit"};
+  if (start == supervisor::Start::kAtOnce) let_user_cancel(slurm);
+  slurm.submit_follow_up(excluded_nodes, start);
   return {slurm::Job{std::to_string(std::stoi(slurm.job_id()) + 1)}};
 }
 

@@ -5,7 +5,7 @@
 #include "supervisor/job_access.hpp"
 #include "world.hpp"
 
-// A model of Slurm's controller, with the one job of the run.
+// A model of Slurm's controller, with the run's current job and the one before it.
 namespace run::simulator {
 
 class Supervisor;
@@ -25,10 +25,12 @@ class Slurm {
   bool answers(const Node& caller) const { return outages == 0 && caller.is_reachable(); }
 
   void submit(bool follows);
-  void submit_follow_up(const Strings& excluded);
+  void submit_follow_up(const Strings& excluded, supervisor::Start start);
+  slurm::JobState state_of(const std::string& id) const;
   void requeue(bool only_if_running);
   // Returns false if the job has ended already.
   bool cancel();
+  bool has_follow_up() const { return follow_up_.has_value(); }
   void cancel_follow_up() { follow_up_.reset(); }
   void preempt(Duration grace);
   void mark_down(Node& node);
@@ -65,16 +67,25 @@ class Slurm {
   void start();
   void end(const std::string& state, const std::string& reason = "None");
   void finish_ending();
+  void start_follow_up();
+  Strings nodes_of_earlier_job() const;
 
   World& world_;
   int id_ = 0;
   slurm::JobState job_;
   std::string final_state_;  // once it is no longer COMPLETING
   std::optional<Strings> follow_up_;
+  supervisor::Start follow_up_start_{};
+  // What is left of a job that was still ending when its follow-up job took its place.
+  std::vector<Process*> earlier_processes_;
+  std::vector<Node*> earlier_lost_nodes_;
   std::optional<int> script_status_;
   Time kill_at_ = kNever;
   bool has_warned_ = false;
 };
+
+// Ends a process in the middle of the real code.
+class Killed : public std::exception {};
 
 // What one process sees of Slurm and the run folder.
 class SimulatedAccess final : public supervisor::JobAccess {
@@ -82,13 +93,14 @@ class SimulatedAccess final : public supervisor::JobAccess {
   SimulatedAccess(World& world, Node& node, Thread& thread, store::Allocation own)
       : JobAccess(std::move(own)), world_(world), node_(node), thread_(thread) {}
 
-  slurm::JobState job_state(Duration timeout) override;
-  std::optional<int64_t> end_time(Duration timeout) override { return job_state(timeout).end_time; }
+  slurm::JobState state_of(const slurm::Job& which) override { return call().state_of(which.id); }
+  std::optional<int64_t> end_time() override { return job_state().end_time; }
   slurm::Placement placement() override;
+  bool can_run_without(const Strings& nodes) override;
   void requeue(bool only_if_running) override;
-  void update(const std::string& setting, Duration timeout) override;
+  void update(const std::string& setting) override;
   void cancel(const slurm::Job& which) override;
-  supervisor::FollowUp submit_follow_up(const Strings& excluded_nodes) override;
+  supervisor::FollowUp submit_follow_up(const Strings& excluded_nodes, supervisor::Start start) override;
 
   bool holds_run() override { return true; }
   store::History history() override { return world_.folder.history(); }
@@ -105,9 +117,12 @@ class SimulatedAccess final : public supervisor::JobAccess {
   void record(const store::Event& event) override { world_.record(node_, attempt_, file_, event); }
   void end_run(const store::Verdict& verdict) override;
 
+  bool is_killed_before_requeue = false;
+
  private:
   // Throws as a call to the controller does that gets no answer in time.
-  Slurm& call(Duration timeout = 1min);
+  Slurm& call();
+  void let_user_cancel(Slurm& slurm);
   bool is_own_job() const { return allocation.job_id == world_.slurm->job_id(); }
 
   World& world_;

@@ -18,6 +18,8 @@ Scenario draw_scenario(Scheduler& chance) {
       chance.pick(std::array{kClient, kClient, kClient, kClient, kMpi, kOwnFiles, kOwnFiles, kPlain});
   scenario.peers_notice_death = chance.one_in(2);
   scenario.may_requeue = scenario.program != kPlain && !chance.one_in(8);
+  scenario.hides_nodes = chance.one_in(5);
+  scenario.is_at_submit_limit = scenario.may_requeue && chance.one_in(5);
   scenario.checkpoint_steps = 3 + chance.below(10);
   if (scenario.uses_client() && chance.one_in(3))
     std::tie(scenario.checkpoint_steps, scenario.checkpoint_every) = std::pair(0, 15s);
@@ -25,6 +27,7 @@ Scenario draw_scenario(Scheduler& chance) {
   scenario.time_limit = scenario.program != kPlain && chance.one_in(4) ? 10min : 24h;
   scenario.timing = {.arrival = 60s, .heartbeat = 10s, .stop = 20s, .limits = {.hang = 40s, .start = 60s}};
   scenario.timing.limits.silence = 40s;  // also for a program that hangs before it has imported the client
+  scenario.timing.storage = 1h;
   scenario.rules = {.max_restarts = 1000, .nodes = static_cast<size_t>(scenario.nodes)};
   if (scenario.program != kPlain) scenario.rules.resumable = true;
   return scenario;
@@ -58,7 +61,7 @@ void World::record(const Node& writer, int attempt, RunFolder::File file, const 
   }
   folder.add(attempt, file, event, wall_time(writer));
   if (event.name != "decided" || file != RunFolder::kAttempt || attempt + 1 != folder.attempts()) return;
-  check_blame();
+  if (event.fields.at("action") != "end") check_blame();
   if (training != nullptr && training->attempt() == attempt)
     training->check_cause(folder.history().attempts.back());
 }

@@ -28,6 +28,8 @@ struct Scenario {
   ProgramKind program = ProgramKind::kClient;
   bool peers_notice_death = true;  // as with Gloo; with NCCL they wait
   bool may_requeue = true;
+  bool hides_nodes = false;         // PrivateData=nodes
+  bool is_at_submit_limit = false;  // so Slurm refuses a follow-up job
   int64_t checkpoint_steps = 0;
   std::optional<Duration> checkpoint_every;
   Duration step_time{};
@@ -81,6 +83,7 @@ class World : public Scheduler {
   int active_faults = 0;
   Time busy_at{};  // when the last training step was made, or the last fault ended
   Time disturbed_at = -1h;
+  std::array<Time, 2> node_faults_at{-1h, -1h};  // the last two starts or ends
   bool is_cancelled = false;
   bool is_being_stopped = false;     // by the user, who resumes the run once it has ended
   bool has_met_known_limit = false;  // of those in docs/recovery.md, so the run need not complete
@@ -103,26 +106,41 @@ class Thread {
     if (tasks_.size() == 1) start_next();
   }
   void take_time(Duration time) { taken_ += time; }
+  void take_no_time() { taken_ = 1ms; }
   bool is_idle() const { return tasks_.empty(); }
+  // Whether its task is waiting for the file system.
+  bool is_blocked() const { return !tasks_.empty() && !is_under_way_; }
+  // Ends the task that is under way now.
+  void interrupt() {
+    process_.after(1ms, [this, number = started_] { finish(number); });
+  }
 
  private:
   void start_next() {
     process_.once([this] { return world_.folder.stalls == 0; },
                   [this] {
                     taken_ = 1ms;
-                    Action then = tasks_.front()();
-                    process_.after(taken_, [this, then = std::move(then)] {
-                      tasks_.pop_front();
-                      if (!tasks_.empty()) start_next();
-                      if (then) then();
-                    });
+                    is_under_way_ = true;
+                    then_ = tasks_.front()();
+                    process_.after(taken_, [this, number = ++started_] { finish(number); });
                   });
+  }
+
+  void finish(int64_t number) {
+    if (number != started_ || !std::exchange(is_under_way_, false)) return;
+    const Action then = std::exchange(then_, nullptr);
+    tasks_.pop_front();
+    if (!tasks_.empty()) start_next();
+    if (then) then();
   }
 
   World& world_;
   Process& process_;
   std::deque<std::function<Action()>> tasks_;
   Duration taken_{};
+  Action then_;
+  int64_t started_ = 0;
+  bool is_under_way_ = false;
 };
 
 // What base/machine_runner.hpp does, in simulated time.

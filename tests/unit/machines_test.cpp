@@ -13,7 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr plan::Timing kTiming{.arrival = 60s, .heartbeat = 10s, .stop = 90s};
+constexpr plan::Timing kTiming{
+    .arrival = 60s, .heartbeat = 10s, .stop = 90s, .limits = {.hang = 10min}, .storage = 1h};
 
 // Drives a machine by hand, and keeps all its effects.
 template <typename Machine>
@@ -57,7 +58,13 @@ struct RunningCoordinator : Driven<coordinator::Machine> {
                                       .tasks_per_node = std::vector(hosts.size(), 1),
                                       .world_size = static_cast<int>(hosts.size())},
                                      "a",
-                                     kTiming},
+                                     kTiming,
+                                     {},
+                                     {},
+                                     false,
+                                     false,
+                                     false,
+                                     "/run"},
                                     0)} {
     for (size_t id = 0; id < hosts.size(); ++id)
       from(id, protocol::Arrive{static_cast<int>(id), static_cast<int>(id), hosts[id]});
@@ -140,6 +147,57 @@ TEST(Coordinator, TimeSpentSavingDoesNotCountAgainstTheStopTimeOut) {
   EXPECT_EQ(aborts(), 1);
 }
 
+// Ranks that make no step, on nodes whose check of the given folders gets no answer.
+void wait_stalled(RunningCoordinator& coordinator, Duration time, const Strings& dirs) {
+  coordinator.wait(time, [&] {
+    for (size_t id = 0; id < dirs.size(); ++id)
+      coordinator.from(
+          id, protocol::Heartbeat{.step = 5, .quiet_ms = coordinator.now.count(), .stalled_on = dirs[id]});
+  });
+}
+
+TEST(Coordinator, WaitsForAStalledFileSystemUntilItsOwnTimeOut) {
+  RunningCoordinator coordinator({"a", "b"});
+  wait_stalled(coordinator, 1h, {"/run", "/run"});
+  EXPECT_THAT(coordinator.recorded("stalled", "cause"), ElementsAre("storage"));
+  EXPECT_THAT(coordinator.recorded("fault", "cause"), ElementsAre());
+  wait_stalled(coordinator, 10min, {"/run", "/run"});
+  EXPECT_THAT(coordinator.recorded("fault", "cause"), ElementsAre("storage"));
+  EXPECT_THAT(coordinator.recorded("fault", "blame"), ElementsAre("none"));
+  EXPECT_THAT(coordinator.recorded("lost", "host"), ElementsAre());
+}
+
+TEST(Coordinator, SuspectsANodeThatAloneCannotReachTheRunFolder) {
+  for (const auto& [dir, hosts] : {std::pair("/run", Strings{"b"}), std::pair("/data", Strings{})}) {
+    RunningCoordinator coordinator({"a", "b"});
+    wait_stalled(coordinator, 10min, {"", dir});
+    EXPECT_EQ(coordinator.recorded("fault", "host"), hosts);
+  }
+}
+
+TEST(Coordinator, IgnoresAStalledFileSystemWhileTheRanksTrain) {
+  RunningCoordinator coordinator({"a"});
+  coordinator.wait(
+      2h, [&] { coordinator.from(0, protocol::Heartbeat{.step = 5, .quiet_ms = 0, .stalled_on = "/old"}); });
+  EXPECT_THAT(coordinator.recorded("stalled", "cause"), ElementsAre());
+  EXPECT_EQ((coordinator.sent<coordinator::Broadcast, protocol::CheckStorage>()), 0);
+}
+
+TEST(Coordinator, ACommitTimesOutOnlyWhileItIsBlocked) {
+  RunningCoordinator coordinator({"a"});
+  coordinator.from(0, protocol::Saved{.step = 5});
+  coordinator.wait(2h, [&] {
+    coordinator.from(0, protocol::Heartbeat{});
+    coordinator.give(coordinator::DiskWorkHasMoved{});
+  });
+  EXPECT_THAT(coordinator.recorded("fault", "cause"), ElementsAre());
+  coordinator.wait_hearing(61min, {0});
+  EXPECT_THAT(coordinator.recorded("fault", "cause"), ElementsAre("storage"));
+  coordinator.from(0, protocol::Done{});
+  coordinator.wait_hearing(10s, {0});
+  EXPECT_EQ((coordinator.sent<coordinator::Broadcast, protocol::Finish>()), 1);
+}
+
 TEST(Worker, KillsItsRanksBeforeTheCoordinatorCanGiveItUp) {
   Driven<worker::Machine> task{{{.timing = kTiming}, 0}};
   task.give(worker::Connected{});
@@ -210,6 +268,17 @@ TEST(Supervisor, RestartsInPlaceWithoutAskingSlurm) {
   job.claim();
   EXPECT_EQ((job.sent<supervisor::ToCoordinator, protocol::Begin>()), 1);
   EXPECT_EQ(job.all<supervisor::StartJobStep>().size(), 1);
+}
+
+TEST(Supervisor, WaitsForASlowControllerUntilAStopNeedsTheAnswer) {
+  StartedSupervisor job;
+  job.give(supervisor::FromCoordinator{protocol::Arrive{.host = "a"}});
+  job.wait(100s, [&] { job.give(supervisor::FromCoordinator{protocol::Heartbeat{}}); });
+  EXPECT_EQ(job.all<supervisor::Query>().size(), 2);
+  EXPECT_EQ(job.all<supervisor::AbandonQuery>().size(), 0);
+  job.give(Signalled{SIGTERM});
+  job.wait(1s);
+  EXPECT_EQ(job.all<supervisor::AbandonQuery>().size(), 1);
 }
 
 TEST(Supervisor, ARefusedJobStepIsTheAllocationsFaultOnlyAtTheJobsStart) {
