@@ -39,7 +39,7 @@ define configure
   echo "$$compiler" >$(1)/.compiler && echo "$(2)" >$(1)/.options; }
 endef
 
-.PHONY: build install package demo simulate chaos test test-long test-reference test-slurm-versions sanitized test-sanitize cuda test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint lint-cuda format bench docs deps clean env tools configure
+.PHONY: build install package demo simulate chaos test test-long test-site test-reference test-slurm-versions sanitized test-sanitize cuda test-cuda-build test-upgrade test-pip test-gpu test-gpu-build test-gpu-checks test-gpu-bench test-aarch64 fuzz lint lint-cuda format bench docs deps clean env tools configure
 
 build: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target $(TARGETS)
@@ -68,6 +68,11 @@ test-long: configure tools
 	@tests/install-lab
 	@$(CMAKE) --build $(BUILD) -j $(JOBS)
 	$(PYTEST) -n $(LABS) tests/e2e -m long $(PYTEST_ARGS)
+
+test-site: TARGETS := run
+test-site: build tools
+	@tests/install-lab envs/site.txt
+	RUN_SITE_FAULTS=$(or $(FAULTS),50) $(PYTEST) -s -v tests/e2e/on_site.py $(PYTEST_ARGS)
 
 simulate: configure
 	@$(CMAKE) --build $(BUILD) -j $(JOBS) --target simulator

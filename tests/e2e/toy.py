@@ -99,7 +99,8 @@ def main():
     while not done:
         step += 1
         time.sleep(args.pause)
-        shared = group.gather([advance(weight, step, rank), bool(terms), (home / "finish").exists()])
+        names = os.listdir(home)  # NFS would remember that a name was missing
+        shared = group.gather([advance(weight, step, rank), bool(terms), "finish" in names])
         parts, stops, finishes = zip(*shared, strict=True)
         weight, stop, done = combine(parts), any(stops), step == args.steps or any(finishes)
         if args.kind == "files" and step % 10 == 0:
@@ -115,7 +116,7 @@ def main():
             write(home / f"ckpt/step-{step}.txt", step, weight, args.pause)
         if stop and not done:
             return
-        if (order := home / f"order-{rank}").exists():
+        if (order := home / f"order-{rank}").name in names:
             text = order.read_text()
             order.unlink()
             exec(text)
