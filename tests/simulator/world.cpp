@@ -70,7 +70,13 @@ void World::check_blame() {
   const auto attempts = folder.history().attempts_since_resume();
   for (const std::string& name : supervisor::find_bad_nodes(attempts).left_out) {
     const Node& one = node(name);
-    if (!one.has_had_fault && one.failed_ranks < 2)
+    // A supervisor that was cut off blames the coordinator's node, unless another node has taken over in
+    // time.
+    const auto was_out_of_reach = [&](const store::Attempt& attempt) {
+      return attempt.coordinator == name && attempt.node != name && node(attempt.node).has_had_fault &&
+             !attempt.was_taken_over && has(attempt.lost, name);
+    };
+    if (!one.has_had_fault && one.failed_ranks < 2 && std::ranges::none_of(attempts, was_out_of_reach))
       throw Violation("the healthy node " + name + " is left out");
   }
 }
