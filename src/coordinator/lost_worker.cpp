@@ -40,7 +40,8 @@ void Machine::lose(ConnectionId id, const std::string& reason, bool was_silent) 
     tell_supervisor(fault);
     return give_up_job_step();
   }
-  const bool has_finished_its_part = attempt_.started_at && !member.is_in_attempt;
+  const bool has_finished_its_part =
+      attempt_.started_at && !member.is_in_attempt && !(was_silent && is<WaitingForCause, DumpingStacks>());
   if (was_silent && !(has_finished_its_part && is_before_abort())) record_lost(fault.host);
   if (!has_finished_its_part && is_before_abort()) fail(fault);
   stop_waiting_for(id);

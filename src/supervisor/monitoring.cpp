@@ -166,7 +166,9 @@ void Machine::stop_without_coordinator(const Answer& answer) {
   step_.arrival_deadline = kNever;
   if (!attempt_.stop_order) return job_step ? void() : abandon_after(0s);
   attempt_.has_signalled_workers = true;
-  job_step ? emit(SignalWorkers{*job_step}) : emit(SignalJobStep{SIGTERM});
+  if (job_step) return emit(SignalWorkers{*job_step});
+  emit(SignalJobStep{SIGTERM});
+  if (allocation().job_id) abandon_after(5s);  // srun may be waiting for a node that is lost
 }
 
 // Requeues before the attempt has ended. Slurm is ending the job, and will kill this process if the ranks
