@@ -144,12 +144,16 @@ std::string exception_in(const Strings& lines) {
   return "";
 }
 
+std::string_view end_of(std::string_view output) {
+  constexpr size_t kBytes = 8192;
+  return output.substr(output.size() - std::min(output.size(), kBytes));
+}
+
 // NCCL's watchdog aborts the process with a C++ exception. Its frames and the stacks of all Python threads
 // follow the message, which may thus be far from the end.
 std::string exception_at_end_of(std::string_view output, const Evidence& evidence) {
-  constexpr size_t kNearTheEnd = 8192;
   const bool has_aborted = evidence.signal == SIGABRT || evidence.status == 128 + SIGABRT;
-  const size_t near = output.size() - std::min(output.size(), kNearTheEnd);
+  const size_t near = output.size() - end_of(output).size();
   const size_t start = has_aborted ? std::min(near, output.rfind("  what():  ")) : near;
   return exception_in(split(output.substr(start), '\n'));
 }
@@ -158,7 +162,7 @@ std::string exception_at_end_of(std::string_view output, const Evidence& evidenc
 
 Fault explain(Fault fault, std::string_view output) {
   constexpr size_t kShown = 12;
-  fault.log_tail = last_lines(output, kShown);
+  fault.log_tail = last_lines(end_of(output), kShown);
   // A rank that was killed from outside printed no error, so an exception in its log is not the cause.
   const bool may_have_printed_error = fault.cause == cause::kExit || fault.evidence.signal == SIGABRT;
   const std::string exception = fault.evidence.exception =

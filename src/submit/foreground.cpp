@@ -48,10 +48,11 @@ class LogFollower {
       const size_t before = std::exchange(line_length_, line_length_ + part.size());
       if (before <= view::kLongestLogLine) {
         shown += printable(part.substr(0, view::kLongestLogLine - before));
-        if (line_length_ > view::kLongestLogLine) shown += view::kCutMark;
+        // The line ends here, since another log may be shown before the rest of it has been written.
+        if (line_length_ > view::kLongestLogLine) shown.append(view::kCutMark).append("\n");
       }
       if (part.size() == text.size()) break;
-      shown += text[part.size()];
+      if (line_length_ <= view::kLongestLogLine) shown += text[part.size()];
       text.remove_prefix(part.size() + 1);
       line_length_ = 0;
     }

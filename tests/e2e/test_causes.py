@@ -198,6 +198,7 @@ def test_a_log_reaches_the_terminal_without_escape_bytes_or_endless_lines(projec
     config = project.command([sys.executable, "-c", text])
     result = project.run("submit", config, "--local", status=1)
     folder = result.stdout.strip()
+    assert len(project.why(folder)["log_tail"]) <= 8192
     for shown in (result.stderr, project.run("logs", folder).stdout):
         assert "x [... the rest of this line is only in the log file]\n" in shown and "next\n" in shown
         assert len(shown) < 400_000 and "\x1b" not in shown
