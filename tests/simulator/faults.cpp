@@ -69,13 +69,13 @@ void lose_witness(World& world) {
 bool on_node(World& world, Node& node, Duration time, Action end) {
   world.trace("  on {}, for {}", node.name, format_duration(time));
   ++node.active_faults;
-  world.node_faults_at = {world.node_faults_at[1], world.now()};
+  node.changed_at = world.now();
   note_node_fault(world, node);
   return lasting(world, time, [&world, &node, end = std::move(end)] {
     world.trace("the fault on {} ends", node.name);
     end();
     --node.active_faults;
-    world.node_faults_at = {world.node_faults_at[1], world.now()};
+    node.changed_at = world.now();
     if (node.is_reachable()) node.is_marked_down = false;
     for (Connection* connection : world.connections) connection->flush();
   });

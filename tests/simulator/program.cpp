@@ -202,12 +202,16 @@ void Training::check_follows(const Training& before) const {
     throw Violation(fmt::format("attempt {} starts a rank after attempt {} has", attempt_, before.attempt_));
   // Nothing can end the ranks of a frozen worker, or of a run on one node that is cut off. Their commits are
   // refused, since the attempt has a successor.
-  // The same holds for a few seconds if two nodes are lost one right after the other, and for a node that is
-  // cut off once the other nodes' ranks have finished.
-  if (world_.now() - world_.node_faults_at[0] < 3 * world_.scenario.timing.heartbeat || before.has_early_exit)
-    return;
+  // The same holds for a few seconds if two nodes are lost one right after the other, and for the first node
+  // if it is cut off once the other nodes' ranks have finished.
+  const auto has_just_changed = [&](const Node& one) {
+    return world_.now() - one.changed_at < 3 * world_.scenario.timing.heartbeat;
+  };
+  if (std::ranges::count_if(world_.nodes, has_just_changed) >= 2) return;
   for (const Rank* rank : before.running_ranks()) {
-    if (!rank->worker().was_frozen_alone && world_.scenario.nodes > 1)
+    const bool is_left_alone = before.has_early_exit && rank->worker().node.has_had_fault &&
+                               &rank->worker().node == &before.ranks_.front()->worker().node;
+    if (!rank->worker().was_frozen_alone && world_.scenario.nodes > 1 && !is_left_alone)
       throw Violation(fmt::format("attempt {} starts while rank {} of attempt {} still runs", attempt_,
                                   rank->number(), before.attempt_));
   }

@@ -61,7 +61,7 @@ void World::record(const Node& writer, int attempt, RunFolder::File file, const 
   }
   folder.add(attempt, file, event, wall_time(writer));
   if (event.name != "decided" || file != RunFolder::kAttempt || attempt + 1 != folder.attempts()) return;
-  if (event.fields.at("action") != "end") check_blame();
+  check_blame();
   if (training != nullptr && training->attempt() == attempt)
     training->check_cause(folder.history().attempts.back());
 }

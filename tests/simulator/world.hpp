@@ -83,7 +83,6 @@ class World : public Scheduler {
   int active_faults = 0;
   Time busy_at{};  // when the last training step was made, or the last fault ended
   Time disturbed_at = -1h;
-  std::array<Time, 2> node_faults_at{-1h, -1h};  // the last two starts or ends
   bool is_cancelled = false;
   bool is_being_stopped = false;     // by the user, who resumes the run once it has ended
   bool has_met_known_limit = false;  // of those in docs/recovery.md, so the run need not complete
