@@ -16,12 +16,13 @@ void Machine::fail(Fault fault) {
   record(store::event::fault(fault));
   emit(Note{fault.detail});
   tell_supervisor(fault);
-  // This node may be the one that is cut off, and another attempt may then start elsewhere without notice.
   abort(/*at_once=*/has({cause::kHang, cause::kNodeLost, cause::kMoved}, fault.cause) ||
-        attempt_.storage.has_given_up || !silent_hosts_.empty());
+        attempt_.storage.has_given_up);
 }
 
 void Machine::abort(bool at_once) {
+  // This node may be the one that is cut off, and another attempt may then start elsewhere without notice.
+  at_once |= !silent_hosts_.empty();
   if (is_before_abort()) {
     attempt_.was_aborted = true;
     attempt_.was_cut_short |= members_.any_in_attempt();

@@ -45,7 +45,7 @@ void Machine::lose(ConnectionId id, const std::string& reason, bool was_silent) 
   if (was_silent && !(has_finished_its_part && is_before_abort())) record_lost(fault.host);
   if (!has_finished_its_part && is_before_abort()) fail(fault);
   stop_waiting_for(id);
-  if (was_silent && is<Aborting>()) abort(/*at_once=*/true);  // this node may be the one that is cut off
+  if (was_silent && is<Aborting>()) abort(/*at_once=*/true);
 }
 
 // Either end may have caused the silence, so this also checks whether our own node stalled or was cut off.

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "base/mounts.hpp"
 #include "base/random.hpp"
 #include "plan/program.hpp"
 #include "plan/script.hpp"
@@ -19,20 +20,6 @@
 
 namespace run::doctor {
 namespace {
-
-// The type of the file system that holds the path.
-std::string file_system_of(const fs::path& path) {
-  std::string type;
-  size_t longest = 0;
-  for (const std::string& line : split(read_file_if_there("/proc/self/mounts").value_or(""), '\n')) {
-    const Strings fields = split(line, ' ');
-    if (fields.size() < 3 || fields[1].size() < longest ||
-        !is_within(path, replace_all(fields[1], "\\040", " ")))
-      continue;
-    std::tie(type, longest) = std::pair(fields[2], fields[1].size());
-  }
-  return type;
-}
 
 slurm::Answer try_submitting(const config::Config& config, const Strings& options, const Env& env) {
   const plan::Job job = submit::future_job(config);
@@ -65,7 +52,7 @@ Finding check_root(const config::Config& config) {
             fmt::format("cannot write to {}{}", dir.string(), what.substr(what.rfind(':'))),
             "set run.root to a folder that you can write to"};
   }
-  const std::string type = file_system_of(fs::canonical(dir));
+  const std::string type = mount_holding(fs::canonical(dir)).type;
   const std::string detail = fmt::format("{} is writable, on {}", root.string(), type);
   if (!has({"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay", "f2fs"}, type))
     return {"run root", Severity::kOk, detail};

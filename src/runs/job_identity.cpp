@@ -1,7 +1,9 @@
 #include "runs/job_identity.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include "base/error.hpp"
 #include "plan/job.hpp"
 #include "store/identity.hpp"
 
@@ -89,6 +91,17 @@ std::optional<std::string> find_job_running(const slurm::Queue& queue, const fs:
     if (job.is_alive() && job.script == script.string() && run_id_of(job).value_or(run_id) == run_id)
       return split(id, '_').front();
   }
+  return std::nullopt;
+}
+
+std::optional<slurm::Job> find_submitted_job(const slurm::Controller& controller, const fs::path& script,
+                                             const std::string& run_id, const std::string& old_job) try {
+  slurm::Queue queue = controller.queue({getuid()});
+  std::erase_if(queue,
+                [&](const auto& job) { return job.first == old_job || job.second.name == "COMPLETING"; });
+  const auto id = find_job_running(queue, script, run_id);
+  return id ? std::optional(slurm::Job{*id}) : std::nullopt;
+} catch (const Error&) {
   return std::nullopt;
 }
 

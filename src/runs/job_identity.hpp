@@ -19,6 +19,11 @@ bool is_process_of(const store::Process& process, const store::RunFolder& folder
 std::optional<std::string> find_job_running(const slurm::Queue& queue, const fs::path& script,
                                             const std::string& run_id);
 
+// A busy controller may take a job, and answer too late for sbatch. This looks for that job in the queue. It
+// passes over `old_job`, and over jobs that are ending. It also returns nothing if the controller fails.
+std::optional<slurm::Job> find_submitted_job(const slurm::Controller& controller, const fs::path& script,
+                                             const std::string& run_id, const std::string& old_job = "");
+
 // Finds the live job of the run's current launch in the same way. In an array, it returns the run's own task.
 std::optional<slurm::Job> job_of_launch(const slurm::Queue& queue, const store::RunFolder& folder,
                                         const store::History& history);

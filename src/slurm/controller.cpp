@@ -85,18 +85,17 @@ bool Controller::is_own(const std::string& cluster) const {
 }
 
 std::string Controller::settings(const std::string& cluster) const {
-  return command({"scontrol", "show", "config"}, cluster.empty() ? preferred_cluster_ : cluster);
+  return command({"scontrol", "show", "config"}, or_preferred(cluster));
 }
 
 std::vector<Partition> Controller::partitions(const std::string& cluster) const {
-  return read_partitions(
-      sinfo({"-e", "-o", kPartitionFormat}, cluster.empty() ? preferred_cluster_ : cluster));
+  return read_partitions(sinfo({"-e", "-o", kPartitionFormat}, or_preferred(cluster)));
 }
 
 Accounting Controller::accounting(const std::string& cluster) const try {
   const passwd* user = getpwuid(getuid());
   const std::string name = user != nullptr ? user->pw_name : lookup(env_, "USER").value_or("");
-  const std::string named = cluster.empty() ? preferred_cluster_ : cluster;
+  const std::string named = or_preferred(cluster);
   const std::string associations =
       command({"sacctmgr", "-nP", "show", "user", "name=" + name, "withassoc", kAssociationFormat}, "");
   return read_accounting(associations, command({"sacctmgr", "-nP", "show", "qos", kQosFormat}, ""),

@@ -84,6 +84,9 @@ class Controller {
   void cancel_if_pending(const Job& job) const;
 
  private:
+  std::string or_preferred(const std::string& cluster) const {
+    return cluster.empty() ? preferred_cluster_ : cluster;
+  }
   std::string command(Strings argv, const std::string& cluster) const;
   std::string sinfo(Strings options, const std::string& cluster) const;
   const std::string& own_cluster() const;

@@ -1,7 +1,6 @@
 #include "submit/enqueue.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "base/error.hpp"
 #include "plan/array.hpp"
@@ -20,14 +19,9 @@ slurm::Answer submit_script(const fs::path& script, const ReadyRun& first, const
   const Strings options = plan::names_of(plan::plan_job(config, {}).sbatch);
   slurm::Answer answer = slurm::submit(script, slurm::submission_env(env, options), signals.fd(),
                                        supervisor::dependency_option(config, after_jobs));
-  if (answer.job || answer.refused) return answer;
-  try {
-    const slurm::Queue queue = slurm::Controller(env, signals.fd()).queue({getuid()});
-    if (const auto id = runs::find_job_running(queue, script, store::read_info(first.folder).run_id))
-      answer.job = {*id};
-  } catch (const Error&) {
-    answer.job.reset();  // it remains unknown whether Slurm accepted the job
-  }
+  if (!answer.job && !answer.refused)
+    answer.job = runs::find_submitted_job(slurm::Controller(env, signals.fd()), script,
+                                          store::read_info(first.folder).run_id);
   return answer;
 }
 

@@ -23,8 +23,7 @@ Finding time_fit(const Config& config, const Partition& partition) {
     return {"time", Severity::kOk, asked};
   // A QOS may lift the partition's limit.
   return {"time", config.has("slurm.qos") ? Severity::kWarning : Severity::kProblem, asked,
-          fmt::format("set resources.time = \"{}\": a resumable run is requeued as often as it needs",
-                      format_duration(*most))};
+          lower_time_to(*most)};
 }
 
 // A resource that the job needs on each node.
@@ -116,6 +115,11 @@ Findings fit_of(const Config& config, const Partition& partition) {
 }
 
 }  // namespace
+
+std::string lower_time_to(Duration most) {
+  return fmt::format("set resources.time = \"{}\": a resumable run is requeued as often as it needs",
+                     format_duration(most));
+}
 
 int64_t cpus_per_node(const Config& config) {
   const auto per_rank = config.find<int64_t>("resources.cpus_per_rank");

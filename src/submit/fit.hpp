@@ -20,6 +20,9 @@ struct Finding {
 };
 using Findings = std::vector<Finding>;
 
+// The remedy for a job that asks for more time than `most`.
+std::string lower_time_to(Duration most);
+
 // The number of CPUs that the job needs on each node.
 int64_t cpus_per_node(const config::Config& config);
 

@@ -11,11 +11,10 @@ Findings find_excess(const config::Config& config, const slurm::Limits& limits) 
   Findings findings;
   const Duration time = config.limit("resources.time").value_or(Duration::max());
   if (config.has("resources.time") && limits.time && time > *limits.time) {
-    const std::string most = format_duration(*limits.time);
-    findings.push_back(
-        {"limits", Severity::kWarning,
-         fmt::format("{} asked for, but your QOS or account allows {}", config.text("resources.time"), most),
-         fmt::format("set resources.time = \"{}\": a resumable run is requeued as often as it needs", most)});
+    findings.push_back({"limits", Severity::kWarning,
+                        fmt::format("{} asked for, but your QOS or account allows {}",
+                                    config.text("resources.time"), format_duration(*limits.time)),
+                        lower_time_to(*limits.time)});
   }
   const int64_t nodes = config.integer("resources.nodes") + config.integer("resources.spare_nodes");
   const std::map<std::string, int64_t> asked{{"node", nodes},

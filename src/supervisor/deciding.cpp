@@ -92,8 +92,7 @@ void Machine::decide_next(Answer answer) {
     return;
   }
   // While the controller does not answer, no job step can start, and this node may be the one that is cut
-  // off.
-  // A set-up that has failed for good needs no answer, and may be what took Slurm's commands off PATH.
+  // off. A set-up that has failed for good needs no answer, and may be what took Slurm's commands off PATH.
   const bool ends_in_set_up = decision.verdict.action == Action::kEnd &&
                               answer.history.attempts.back().fault.value_or(Fault{}).cause == cause::kSetup;
   if (allocation().job_id && !answer.job && !is_completed && !ends_in_set_up && !stop_.is_told_to_end())

@@ -1,7 +1,5 @@
 #include "supervisor/real_job_access.hpp"
 
-#include <unistd.h>
-
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "checkpoint/read_progress.hpp"
@@ -60,18 +58,6 @@ FollowUp RealJobAccess::submit_follow_up(const Strings& excluded_nodes, Start st
   return submit_again(options, {});
 }
 
-// A busy controller may take a job, and answer too late for sbatch.
-std::optional<slurm::Job> RealJobAccess::find_follow_up() const try {
-  slurm::Queue queue = controller().queue({getuid()});
-  std::erase_if(queue, [&](const auto& job) {
-    return job.first == allocation.job_id || job.second.name == "COMPLETING";
-  });
-  const auto id = runs::find_job_running(queue, run_.folder.script(), run_.run_id);
-  return id ? std::optional(slurm::Job{*id}) : std::nullopt;
-} catch (const Error&) {
-  return std::nullopt;
-}
-
 // A `run stop` or `run cancel` that came while sbatch ran could not know which job would go on.
 void RealJobAccess::pass_on_requests(int since_launch, const std::string& job_id) {
   const store::History now = history();
@@ -82,19 +68,19 @@ void RealJobAccess::pass_on_requests(int since_launch, const std::string& job_id
 }
 
 FollowUp RealJobAccess::submit_again(const Strings& options, const Strings& after) {
-  const int own_launch = history().launch_number();
+  const store::History before = history();
   auto log =
-      store::LaunchLog::claim(run_.folder, history().next_launch(), /*local=*/false, {}, /*follows=*/true);
+      store::LaunchLog::claim(run_.folder, before.next_launch(), /*local=*/false, {}, /*follows=*/true);
   if (!log) return {};  // someone has resumed the run
   if (!after.empty()) log->waiting(after);
   slurm::Answer answer = slurm::submit(run_.folder.script(), sbatch_env(), -1, options);
   const bool is_unclear = !answer.job && !answer.refused;
-  if (is_unclear) answer.job = find_follow_up();
-  // Trying again may give the run a second job, which then exits at once. Not trying may leave it
-  // none.
+  if (is_unclear)
+    answer.job = runs::find_submitted_job(controller(), run_.folder.script(), run_.run_id, job().id);
+  // Trying again may give the run a second job, which then exits at once. Not trying may leave it none.
   answer.refused = !answer.job;
   record_answer(*log, answer);
-  pass_on_requests(own_launch, answer.job ? answer.job->id : job().id);
+  pass_on_requests(before.launch_number(), answer.job ? answer.job->id : job().id);
   if (answer.job) return {answer.job};
   if (is_unclear || slurm::is_unreachable(answer)) throw Error(answer.message);
   return {.refusal = answer.message};

@@ -50,7 +50,6 @@ class RealJobAccess final : public JobAccess {
   slurm::Job job_to_read() const;
   Env sbatch_env() const;
   void pass_on_requests(int since_launch, const std::string& job_id);
-  std::optional<slurm::Job> find_follow_up() const;
 
   int cancel_fd_ = -1;
   const Context& run_;

@@ -50,7 +50,6 @@ int start_cuda(const std::set<int>& devices, const Env& rank_env) try {
 }  // namespace
 
 std::string check_gpus(const std::set<int>& devices, const Env& rank_env) {
-  if (devices.empty()) return "";
   const Output child = capture_call([&] { return start_cuda(devices, rank_env); }, kTimeToStartCuda);
   if (child.exit.ok()) return "";
   std::string said = child.out.empty() ? "CUDA does not start" : split(child.out, '\n').back();

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/mounts.hpp"
 #include "base/random.hpp"
 #include "worker/program.hpp"
 
@@ -30,24 +31,13 @@ bool is_blocked(const ProcessInfo& process) {
   });
 }
 
-std::vector<fs::path> network_mounts() {
-  const Strings types{"nfs",  "nfs4", "lustre", "gpfs",   "beegfs", "ceph",
-                      "cifs", "smb3", "panfs",  "wekafs", "dvs",    "fuse"};
-  std::vector<fs::path> found;
-  for (const std::string& line : split(process_file(getpid(), "mounts"), '\n')) {
-    const Strings fields = split(line, ' ');
-    if (fields.size() > 2 && has(types, split(fields[2], '.').front()))
-      found.emplace_back(replace_all(fields[1], "\\040", " "));
-  }
-  return found;
-}
-
 // Many clusters have a dead mount that no one uses, which must not explain a hang. So a file system counts
 // only if a rank has a file open on it, or if a rank is blocked, perhaps in opening one.
-std::vector<fs::path> mounts_in_use() try {
-  std::vector<fs::path> mounts = network_mounts();
+std::vector<Mount> mounts_in_use() try {
+  std::vector<Mount> remote = mounts();
+  std::erase_if(remote, std::not_fn(&Mount::is_remote));
   const std::vector<ProcessInfo> processes = own_descendants();
-  if (std::ranges::any_of(processes, is_blocked)) return mounts;
+  if (std::ranges::any_of(processes, is_blocked)) return remote;
   std::vector<fs::path> files;
   for (const ProcessInfo& process : processes) {
     std::error_code gone;
@@ -55,10 +45,10 @@ std::vector<fs::path> mounts_in_use() try {
     for (const std::string& fd : list_dir(proc_dir(process.pid) / "fd"))
       files.push_back(fs::read_symlink(proc_dir(process.pid) / "fd" / fd, gone));
   }
-  std::erase_if(mounts, [&](const fs::path& mount) {
-    return std::ranges::none_of(files, [&](const fs::path& file) { return is_within(file, mount); });
+  std::erase_if(remote, [&](const Mount& mount) {
+    return std::ranges::none_of(files, [&](const fs::path& file) { return is_within(file, mount.dir); });
   });
-  return mounts;
+  return remote;
 } catch (const Error&) {
   return {};  // a process has ended meanwhile, or hides its files
 }
@@ -101,11 +91,11 @@ void flush_open_files(const fs::path& staging) {
 void StorageCheck::start(const store::RunFolder& folder, bool is_first_on_node) {
   in_use_.clear();
   if (is_first_on_node) ask(folder.dir, [folder] { try_writing_to(folder); });
-  for (const fs::path& mount : mounts_in_use()) {
-    if (is_within(folder.dir, mount)) continue;
-    ask(mount, [mount] {
+  for (const Mount& mount : mounts_in_use()) {
+    if (is_within(folder.dir, mount.dir)) continue;
+    ask(mount.dir, [mount] {
       struct statfs info{};
-      statfs(mount.c_str(), &info);
+      statfs(mount.dir.c_str(), &info);
     });
   }
 }

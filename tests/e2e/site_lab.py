@@ -1,11 +1,12 @@
 """The ordinary user and the administrator of tests/site-lab."""
 
+import functools
 import json
 import os
 import shlex
 import subprocess
-import time
 
+import support
 from support import REPO, RUN, SYSTEM_PATH
 from toy import undisturbed
 
@@ -27,12 +28,8 @@ every = 5
 """
 
 
-def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(1)  # every look costs the emulated machines time
-    return result
+# Every look costs the emulated machines time.
+wait_until = functools.partial(support.wait_until, patience=PATIENCE, pause=1)
 
 
 class Site:

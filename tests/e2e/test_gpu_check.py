@@ -27,6 +27,13 @@ def test_a_node_with_a_faulty_gpu_is_replaced(lab, setting):
     assert lab.why(folder, "cause", "host", "detail") == ("gpu", "gpu02", f"on gpu02: {ERROR}")
 
 
+def test_a_driver_that_crashes_takes_only_the_check_with_it(lab):
+    lab.env["FAULT"] = "crash"
+    folder, hosts = submit(lab, "gpu02", "resources.spare_nodes=1")
+    assert hosts == {"1 gpu01", "1 gpu03"}
+    assert lab.why(folder)["detail"].endswith("on GPU 1: the check was killed by SIGABRT")
+
+
 def test_no_node_is_blamed_if_all_fail_alike(lab):
     folder, hosts = submit(lab, "gpu01 gpu02")
     assert hosts == {"0 gpu01", "0 gpu02"}

@@ -1,5 +1,5 @@
 // A stand-in for NVIDIA's driver library. On the hosts that FAULTY_HOSTS names, no context can be made on
-// GPU 1.
+// GPU 1. With FAULT=crash, the call crashes there.
 
 #include <unistd.h>
 
@@ -31,7 +31,10 @@ int cuDeviceGet(int* device, int index) {
 }
 
 int cuDevicePrimaryCtxRetain(void** /*context*/, int device) {
-  return device == 1 && is_faulty() ? kEccUncorrectable : 0;
+  if (device != 1 || !is_faulty()) return 0;
+  const char* fault = std::getenv("FAULT");  // NOLINT(concurrency-mt-unsafe)
+  if (fault != nullptr && std::strcmp(fault, "crash") == 0) std::abort();
+  return kEccUncorrectable;
 }
 
 int cuDevicePrimaryCtxRelease(int /*device*/) { return 0; }
