@@ -21,7 +21,7 @@ endfunction()
 # Compiles files whose speed matters each by itself, with full optimisation.
 function(run_optimise)
   set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON
-                              COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+                              COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endfunction()
 
 # Lets a target, and those that link it, include "NAME/file.hpp". Each module gets an include folder

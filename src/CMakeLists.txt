@@ -17,7 +17,7 @@ run_module(view USES runs checkpoint metrics)
 run_module(submit USES worker supervisor view)
 run_module(init USES plan slurm)
 run_module(doctor USES submit)
-run_optimise(base/fmt.cpp base/json.cpp store/hash.cpp)
+run_optimise(base/fmt.cpp base/json.cpp metrics/curves.cpp store/hash.cpp)
 # run::train links only this file of the protocol, and so does without Mbed TLS.
 set_source_files_properties(protocol/client.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 foreach(template job.sbatch array.sbatch setup.sh setup-module.sh setup-conda.sh setup-timer.sh)
