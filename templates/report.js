@@ -144,7 +144,7 @@ function figures() {
       ),
     figure(
       "kept progress",
-      percent(allocated > 0 ? sum((run) => run.seconds.kept) / allocated : null),
+      percent(allocated > 0 ? sum((run) => run.time.kept) / allocated : null),
       "of allocated time",
     ),
     figure(
@@ -403,6 +403,31 @@ function charts() {
 
 // Time
 
+function timeUse() {
+  const allocated = sum((run) => run.time.allocated);
+  if (!(allocated > 0)) return null;
+  const parts = {
+    kept: "kept",
+    startup: "start-up",
+    saves: "saves",
+    lost_steps: "lost steps",
+    detection: "detection",
+  };
+  const shares = Object.entries(parts).map(([part, words]) => {
+    const seconds = sum((run) => run.time[part]);
+    return `${words} ${duration(seconds)} (${((100 * seconds) / allocated).toFixed(1)} %)`;
+  });
+  const waste = (run) => run.time.allocated - run.time.kept + run.time.queue;
+  const worst = runs.reduce((one, other) => (waste(other) > waste(one) ? other : one));
+  return html(
+    "div",
+    {},
+    html("p", {}, `Allocated time: ${shares.join(", ")}.`),
+    worst.advice &&
+      html("p", { class: "faint" }, `Advice${alone ? "" : ` for ${worst.short}`}: ${worst.advice}.`),
+  );
+}
+
 function timeline() {
   const [start, end] = extent(runs.flatMap((run) => run.spans.flatMap((span) => [span.start, span.end])));
   if (!(start < end)) return null;
@@ -443,6 +468,7 @@ function timeline() {
       { class: "card scroll" },
       html("div", { class: "lanes" }, runs.map(lane), html("div", {}), axis),
     ),
+    timeUse(),
   );
 }
 

@@ -139,6 +139,7 @@ class _Stepper(_Connection):
     def __init__(self) -> None:
         super().__init__(steps=True)
         self.every: int = self.welcome["every"]
+        self.thread = threading.current_thread()
         self.calls = 0
         self.save_at: set[int] = set()
         self.stop_at = math.inf
@@ -308,6 +309,8 @@ class _Save:
 
     def __init__(self) -> None:
         self.waits: list[Callable[[], object]] = []  # what commit_after was given
+        self.began = time.monotonic()
+        self.pause: float | None = None  # how long it held up training, unless that waits for the commit
 
     def prepare(self) -> None:
         raise NotImplementedError
@@ -378,7 +381,7 @@ class _RunSave(_Save):
     def commit(self) -> None:
         with self.connection:
             facts = {"deferred": True} if self.waits else self.find_writers()
-            self.connection.send("saved", loss_was_finite=self.loss_was_finite, **facts)
+            self.connection.send("saved", loss_was_finite=self.loss_was_finite, pause=self.pause, **facts)
             self.connection.expect("committed")
 
     def abandon(self, error: BaseException | None) -> None:
@@ -437,6 +440,10 @@ def checkpoint(step: SupportsIndex) -> Iterator[Path]:
     finally:
         blocks.remove(save)
     with _state.lock:
+        if _state.stepper and _state.stepper.thread is not threading.current_thread():
+            save.pause = 0.0
+        elif save.waits:
+            save.pause = time.monotonic() - save.began
         previous = _state.last_commit
         if save.waits:
             _state.last_commit = _Commit(save, previous)

@@ -5,10 +5,11 @@
 
 namespace run {
 
-Background::Background(Loop& loop) : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Background::Background(Loop& loop, const char* name) : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) throw_errno("cannot make an event descriptor");
   watch_ = loop.watch(wake_.get(), [this] { deliver(); });
   thread_ = std::thread([this] { work_off(); });
+  if (name != nullptr) pthread_setname_np(thread_.native_handle(), name);
 }
 
 Background::~Background() {

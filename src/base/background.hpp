@@ -19,7 +19,8 @@ class Background {
   using Work = std::function<void()>;
   using Then = std::function<void(const std::optional<Error>&)>;
 
-  explicit Background(Loop& loop);
+  // `name` is the thread's name in /proc, of at most 15 characters.
+  explicit Background(Loop& loop, const char* name = nullptr);
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
   ~Background();  // finishes the work that is left

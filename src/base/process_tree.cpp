@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -77,10 +78,17 @@ std::vector<ProcessInfo> ProcessTree::family(pid_t pid) const {
   return found;
 }
 
-bool signal_descendants(int signal) {
+bool signal_descendants(int signal, const std::vector<pid_t>& spared) {
+  std::set<pid_t> left_alone(spared.begin(), spared.end());
   bool taken = false;
-  for (const ProcessInfo& process : ProcessTree::scan().descendants(getpid()))
-    taken |= kill(process.pid, signal) == 0;
+  for (const ProcessInfo& process : ProcessTree::scan().descendants(getpid())) {
+    if (left_alone.contains(process.pid) || left_alone.contains(process.parent) ||
+        left_alone.contains(process.group)) {
+      left_alone.insert(process.pid);
+    } else {
+      taken |= kill(process.pid, signal) == 0;
+    }
+  }
   return taken;
 }
 

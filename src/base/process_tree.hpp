@@ -46,8 +46,9 @@ class ProcessTree {
   std::vector<ProcessInfo> all_;
 };
 
-// Sends the signal to every descendant, and returns whether there was any.
-bool signal_descendants(int signal);
+// Sends the signal to every descendant, and returns whether there was any. It spares the given processes,
+// their descendants and their process groups.
+bool signal_descendants(int signal, const std::vector<pid_t>& spared = {});
 
 // Kills every descendant except the given processes and their descendants, and waits until they are gone.
 void kill_descendants_except(const std::vector<ProcessInfo>& spared);

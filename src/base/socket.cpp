@@ -189,12 +189,23 @@ Fd connect_locally(const std::string& name) {
   return connection;
 }
 
-bool is_same_user(const Fd& connection) {
+namespace {
+
+std::optional<ucred> peer_of(const Fd& connection) {
   ucred peer{};
   socklen_t size = sizeof peer;
-  return getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         (peer.uid == geteuid() || peer.uid == 0);
+  return getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? std::optional(peer)
+                                                                                  : std::nullopt;
 }
+
+}  // namespace
+
+bool is_same_user(const Fd& connection) {
+  const auto peer = peer_of(connection);
+  return peer && (peer->uid == geteuid() || peer->uid == 0);
+}
+
+pid_t peer_process(const Fd& connection) { return peer_of(connection).value_or(ucred{}).pid; }
 
 Fd try_host_lock(const std::string& name) {
   // The lock is an abstract socket name, which has no file and is released when its holder exits.

@@ -65,6 +65,7 @@ std::pair<Fd, Fd> socket_pair();
 Fd listen_locally(const std::string& name);
 Fd connect_locally(const std::string& name);  // this one blocks
 bool is_same_user(const Fd& connection);
+pid_t peer_process(const Fd& connection);  // 0 if it is not known
 
 // Takes a lock that only one process on this host can hold. Returns an empty Fd if another holds it.
 Fd try_host_lock(const std::string& name);

@@ -109,6 +109,10 @@ std::string format_time(double epoch) {
   return {text.data(), strftime(text.data(), text.size(), "%F %T", &parts)};
 }
 
+Duration duration_of(double seconds) { return Duration(std::llround(std::clamp(seconds, 0.0, 1e9) * 1000)); }
+
+Duration time_since(Clock::time_point start) { return std::chrono::round<Duration>(Clock::now() - start); }
+
 double epoch_seconds() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   return static_cast<double>(std::chrono::duration_cast<std::chrono::microseconds>(now).count()) / 1e6;

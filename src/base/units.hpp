@@ -25,6 +25,11 @@ std::optional<int64_t> parse_size(std::string_view text);
 // Returns text such as "1h30m", "45s" or "250ms".
 std::string format_duration(Duration duration);
 
+inline double seconds_of(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+// Rounds to milliseconds. Negative numbers become 0, and the result is at most about 30 years.
+Duration duration_of(double seconds);
+Duration time_since(Clock::time_point start);
+
 double epoch_seconds();
 
 // Returns the local time as text such as "2026-01-31 14:05:09".

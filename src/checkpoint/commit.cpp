@@ -67,11 +67,12 @@ const Checkpoint* last_before_nan(const std::vector<Checkpoint>& newest_first, i
 
 }  // namespace
 
-Committer::Committer(store::AttemptRef attempt, Retention retention, store::CoordinatorLog& log)
+Committer::Committer(store::AttemptRef attempt, Retention retention, store::CoordinatorLog& log, Hasher hash)
     : attempt_(std::move(attempt)),
       dir_(attempt_.folder.checkpoints()),
       keep_(retention.keep),
       log_(log),
+      hash_(std::move(hash)),
       late_writes_(attempt_, log) {
   if (retention.best) best_.emplace(std::move(*retention.best));
 }
@@ -82,7 +83,7 @@ std::optional<Checkpoint> Committer::resume_point() {
   if (newest_ && !is_initial) return newest_;
   if (resumed_) return resumed_->checkpoint;
   const auto ignored_step = newest_ ? std::optional(newest_->step) : std::nullopt;
-  const ResumePoint& point = resumed_.emplace(find_resume_point(attempt_, ignored_step, log_));
+  const ResumePoint& point = resumed_.emplace(find_resume_point(attempt_, ignored_step, log_, hash_));
   newest_.reset();
   to_set_aside_ = point.skipped;
   if (point.checkpoint && point.checkpoint->manifest && point.checkpoint->manifest->diverged_step) {
@@ -95,6 +96,7 @@ std::optional<Checkpoint> Committer::resume_point() {
 }
 
 std::optional<Checkpoint> Committer::commit(const Save& save) {
+  const auto began_at = Clock::now() - save.writing;
   store::check_may_write(attempt_);
   late_writes_.set_aside_unfinished();
   if (late_writes_.refuse_if_unfinished(save)) return std::nullopt;
@@ -102,7 +104,7 @@ std::optional<Checkpoint> Committer::commit(const Save& save) {
   refresh_down_to(staging, dir_);
   check_not_empty(staging, save.id.step);
   // Only run::train writes receipts, and its saves always have `repeat` 0.
-  SealedFiles sealed = seal(staging, /*has_receipts=*/save.id.repeat == 0);
+  SealedFiles sealed = seal(staging, /*has_receipts=*/save.id.repeat == 0, hash_);
   if (!sealed.outside_links.empty() && !std::exchange(warned_of_links_, true)) {
     warn("{} in the checkpoint of step {} links to a file outside it; if that changes, it cannot be resumed",
          sealed.outside_links.front(), save.id.step);
@@ -118,7 +120,11 @@ std::optional<Checkpoint> Committer::commit(const Save& save) {
   late_writes_.watch(committed, sealed.written);
   if (best_) best_->add_checkpoint(committed, save.deferred);
   link_and_prune(save.may_be_writing);
-  log_.checkpoint(committed.step, advanced);
+  const Duration total = time_since(began_at);
+  last_save_time_ = {total, save.pause.value_or(total)};
+  paused_ += last_save_time_.pause;
+  log_.checkpoint(committed.step, advanced,
+                  {seconds_of(total), seconds_of(last_save_time_.pause), seconds_of(paused_)});
   return committed;
 }
 

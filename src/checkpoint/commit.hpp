@@ -15,7 +15,8 @@ struct Retention {
 // checkpoints intact. Only one thread at a time may use it.
 class Committer {
  public:
-  Committer(store::AttemptRef attempt, Retention retention, store::CoordinatorLog& log);
+  Committer(store::AttemptRef attempt, Retention retention, store::CoordinatorLog& log,
+            Hasher hash = hash_here);
 
   // Returns the checkpoint that `find_resume_point` chooses or, after a commit, the one committed last.
   std::optional<Checkpoint> resume_point();
@@ -23,6 +24,7 @@ class Committer {
   // Syncs and hashes the staged files, writes their manifest, renames the folder into place, updates the
   // links, and only then prunes. If the save is still being written, it reports that and returns nothing.
   std::optional<Checkpoint> commit(const Save& save);
+  const SaveTime& last_save_time() const { return last_save_time_; }
 
   // The program has logged a loss, or a value of the metric that `Retention::best` names.
   void note_loss(int64_t step, bool is_finite);
@@ -44,6 +46,7 @@ class Committer {
   size_t keep_;
   std::optional<BestCheckpoint> best_;
   store::CoordinatorLog& log_;
+  Hasher hash_;
   LateWrites late_writes_;
 
   std::optional<ResumePoint> resumed_;
@@ -54,6 +57,8 @@ class Committer {
   int64_t new_checkpoints_ = 0;  // commits that came after more training
   std::optional<int64_t> diverged_step_;
   bool warned_of_links_ = false;
+  SaveTime last_save_time_;
+  Duration paused_{};  // by all saves of this attempt
 };
 
 }  // namespace run::checkpoint

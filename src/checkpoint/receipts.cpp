@@ -55,20 +55,29 @@ void write_part(const fs::path& path, uint64_t file_size, uint64_t offset, std::
                          {"xxh3_128", store::hash_bytes(bytes)}}));
 }
 
-void check_receipts(const fs::path& dir) {
-  std::map<std::string, uint64_t> unseen;  // for each file, the bytes that no receipt has covered yet
+std::map<std::string, WrittenParts> take_receipts(const fs::path& dir) {
+  std::map<std::string, std::map<uint64_t, Json>> receipts;  // by file and offset
   for (const std::string& name : list_dir(dir)) {
     if (!name.starts_with(kReceiptPrefix)) continue;
     const Json receipt = parse_json(read_file(dir / name));
-    const std::string file = receipt.at("file");
-    const store::Digest found = store::hash_file(dir / file, receipt.at("offset"), receipt.at("size"));
-    if (found.hash != receipt.at("xxh3_128").get<std::string>()) throw_lost(file);
-    unseen.try_emplace(file, receipt.at("file_size")).first->second -= found.size;
+    receipts[receipt.at("file")][receipt.at("offset")] = receipt;
     fs::remove(dir / name);
   }
-  for (const auto& [file, bytes] : unseen) {
-    if (bytes != 0) throw_lost(file);
+  std::map<std::string, WrittenParts> files;
+  for (const auto& [file, parts] : receipts) {
+    uint64_t end = 0;
+    for (const auto& [offset, receipt] : parts) {
+      if (offset != end) throw_lost(file);
+      files[file].ends.push_back(end += receipt.at("size").get<uint64_t>());
+      files[file].hashes.push_back(receipt.at("xxh3_128"));
+    }
+    if (end != parts.begin()->second.at("file_size")) throw_lost(file);
   }
+  return files;
+}
+
+void check_parts(const std::string& file, const WrittenParts& written, const Strings& found) {
+  if (found != written.hashes) throw_lost(file);
 }
 
 }  // namespace run::checkpoint

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string_view>
 
 #include "base/files.hpp"
@@ -17,8 +18,17 @@ ByteRange range_of_rank(uint64_t file_size, int rank, int ranks, int writers);
 // with their range and hash.
 void write_part(const fs::path& path, uint64_t file_size, uint64_t offset, std::string_view bytes);
 
-// Throws unless the files in the folder match the receipts, and removes the receipts. The check is needed
-// because some file systems lose data when several nodes write to one file.
-void check_receipts(const fs::path& dir);
+// What the ranks wrote into one file, by their receipts.
+struct WrittenParts {
+  std::vector<uint64_t> ends;
+  Strings hashes;
+};
+
+// Reads and removes the receipts in the folder, and returns them by file. Throws if one is missing.
+std::map<std::string, WrittenParts> take_receipts(const fs::path& dir);
+
+// Throws unless the file's parts have the hashes that the ranks wrote. The check is needed because some file
+// systems lose data when several nodes write to one file.
+void check_parts(const std::string& file, const WrittenParts& written, const Strings& found);
 
 }  // namespace run::checkpoint

@@ -34,12 +34,12 @@ const store::Attempt* attempt_that_failed_on(const Checkpoint& checkpoint,
 }
 
 ResumePoint choose_among(const std::vector<Checkpoint>& newest_first,
-                         std::span<const store::Attempt> attempts) {
+                         std::span<const store::Attempt> attempts, const Hasher& hash) {
   ResumePoint point;
   for (const Checkpoint& one : newest_first) {
     if (const store::Attempt* failed = attempt_that_failed_on(one, attempts)) {
       point.skipped.push_back({one, describe_failed_load(*failed)});
-    } else if (const auto damage = find_damage(one.dir)) {
+    } else if (const auto damage = find_damage(one.dir, hash)) {
       point.skipped.push_back({one, *damage, /*damaged=*/true});
     } else {
       point.checkpoint = one;
@@ -50,7 +50,7 @@ ResumePoint choose_among(const std::vector<Checkpoint>& newest_first,
   const bool worth_another_try = std::ranges::any_of(point.skipped, [](const Skipped& one) {
     return !one.damaged && one.checkpoint.manifest && !one.checkpoint.manifest->files.empty();
   });
-  return worth_another_try ? choose_among(newest_first, {}) : point;
+  return worth_another_try ? choose_among(newest_first, {}, hash) : point;
 }
 
 // A crash between the two renames of a commit leaves the newest checkpoint named step-N.earlier-M.
@@ -73,7 +73,7 @@ std::string describe_failed_load(const store::Attempt& attempt) {
 }
 
 ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<int64_t> ignored_step,
-                              store::CoordinatorLog& log) {
+                              store::CoordinatorLog& log, const Hasher& hash) {
   store::check_may_write(attempt);
   const fs::path dir = attempt.folder.checkpoints();
   refresh_down_to(dir, attempt.folder.dir);
@@ -81,7 +81,7 @@ ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<in
   const store::History history = store::read_history(attempt);
   std::vector<Checkpoint> all = list_checkpoints(dir);
   std::erase_if(all, [&](const Checkpoint& one) { return one.step == ignored_step; });
-  ResumePoint point = choose_among(all, history.attempts_since_resume());
+  ResumePoint point = choose_among(all, history.attempts_since_resume(), hash);
   for (const Skipped& one : point.skipped) {
     warn("skipping the {}checkpoint {}: {}", one.damaged ? "damaged " : "", one.checkpoint.dir.string(),
          one.reason);

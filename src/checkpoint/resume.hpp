@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/catalog.hpp"
+#include "checkpoint/hashing.hpp"
 #include "store/events.hpp"
 #include "store/identity.hpp"
 
@@ -33,7 +34,7 @@ std::string describe_failed_load(const store::Attempt& attempt);
 // It records the choice and each skipped checkpoint. If no checkpoint is usable, it sets the skipped ones
 // aside at once. Otherwise they stay until this attempt commits, so that a later attempt can try them again.
 ResumePoint find_resume_point(const store::AttemptRef& attempt, std::optional<int64_t> ignored_step,
-                              store::CoordinatorLog& log);
+                              store::CoordinatorLog& log, const Hasher& hash);
 
 // Renames the checkpoint so that commits and pruning ignore it. Records and returns the new path.
 fs::path set_aside(const Skipped& skipped, store::CoordinatorLog& log);

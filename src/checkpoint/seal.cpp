@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/file_tree.hpp"
+#include "base/parallel.hpp"
 #include "checkpoint/catalog.hpp"
 #include "checkpoint/receipts.hpp"
 #include "checkpoint/staging.hpp"
@@ -71,14 +72,33 @@ void remove_shared_write(const fs::path& path, const FileInfo& info) {
     chmod(path.c_str(), info.st_mode & ~kWritableByOthers);
 }
 
+using Receipts = std::map<std::string, WrittenParts>;
+
+// The sizes come from reading the files, since NFS may have cached older ones.
+std::map<std::string, store::Digest> hash_and_check(protocol::HashFiles request, const Receipts& receipts,
+                                                    const Hasher& hash) {
+  for (protocol::FileToHash& file : request.files) {
+    if (receipts.contains(file.name)) file.part_ends = receipts.at(file.name).ends;
+  }
+  std::map<std::string, store::Digest> digests;
+  std::map<std::string, Strings> parts;
+  for (size_t index = 0; const protocol::FileHash& found : hash(request)) {
+    const std::string& name = request.files[index++].name;
+    digests[name] = {found.size, found.hash};
+    if (!found.parts.empty()) parts[name] = found.parts;
+  }
+  for (const auto& [name, written] : receipts) check_parts(name, written, parts[name]);
+  return digests;
+}
+
 }  // namespace
 
-SealedFiles seal(const fs::path& staging, bool has_receipts) {
+SealedFiles seal(const fs::path& staging, bool has_receipts, const Hasher& hash) {
   if (examine(staging / kManifestName)) {
     throw Error(fmt::format("a checkpoint cannot hold a {} of its own", kManifestName),
                 "rename the file, or put it into a subfolder");
   }
-  if (has_receipts) check_receipts(staging);
+  const Receipts receipts = has_receipts ? take_receipts(staging) : Receipts();
   const fs::path dir = fs::canonical(staging);
   for (const auto& [name, info] : list_tree(dir)) {
     if (S_ISLNK(info.st_mode)) make_link_durable(dir, dir / name);
@@ -87,20 +107,23 @@ SealedFiles seal(const fs::path& staging, bool has_receipts) {
   }
   if (const auto info = examine(dir)) remove_shared_write(dir, *info);
   SealedFiles sealed;
+  protocol::HashFiles request{.dir = staging, .sync = true};
+  std::vector<fs::path> folders;
   for (const auto& [name, info] : list_tree(dir)) {
     const fs::path path = dir / name;
     // NFS shows a deleted file under this name for as long as it is open.
     if (name.filename().native().starts_with(".nfs0")) continue;
     const bool leads_outside = S_ISLNK(info.st_mode) && is_file(path) && !is_within(fs::canonical(path), dir);
     if (leads_outside) sealed.outside_links.push_back(name);
-    if (S_ISDIR(info.st_mode) || S_ISREG(info.st_mode)) {
-      remove_shared_write(path, info);
-      sync_path(path);
-    }
+    if (S_ISDIR(info.st_mode) || S_ISREG(info.st_mode)) remove_shared_write(path, info);
+    if (S_ISDIR(info.st_mode)) folders.push_back(path);
     if (S_ISREG(info.st_mode)) sealed.written = std::max(sealed.written, modification_time(info));
-    // The size comes from reading the file, since NFS may have cached an older size.
-    if (S_ISREG(info.st_mode) || leads_outside) sealed.files[name] = store::hash_file(path);
+    if (S_ISREG(info.st_mode) || leads_outside)
+      request.files.push_back(
+          {name, leads_outside ? fs::file_size(path) : static_cast<uint64_t>(info.st_size)});
   }
+  sealed.files = hash_and_check(std::move(request), receipts, hash);
+  for_each_index(folders.size(), [&](size_t index) { sync_path(folders[index]); });
   return sealed;
 }
 

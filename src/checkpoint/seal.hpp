@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/hashing.hpp"
 #include "checkpoint/manifest.hpp"
 
 namespace run::checkpoint {
@@ -15,6 +16,6 @@ struct SealedFiles {
 // The folder is about to be renamed, and other checkpoints will be pruned. So a link into the folder itself
 // becomes relative, and a link to a small file or into another checkpoint is replaced by its target. Other
 // links, pipes, sockets and devices stay as they are, and are never opened.
-SealedFiles seal(const fs::path& staging, bool has_receipts);
+SealedFiles seal(const fs::path& staging, bool has_receipts, const Hasher& hash);
 
 }  // namespace run::checkpoint

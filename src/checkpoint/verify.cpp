@@ -27,18 +27,23 @@ std::optional<std::string> find_write_to_staging(const fs::path& dir, const Mani
   return late->string() + " was written after the checkpoint block had ended";
 }
 
-std::optional<std::string> find_damage(const fs::path& dir) {
+std::optional<std::string> find_damage(const fs::path& dir, const Hasher& hash) {
   refresh_tree(dir);
   const auto manifest = read_manifest(dir);
   if (!manifest) return examine(dir / kManifestName) ? "its manifest is not valid" : "it has no manifest";
   if (auto late = find_write_to_staging(dir, *manifest)) return late;
+  protocol::HashFiles request{.dir = dir};
   for (const auto& [name, digest] : manifest->files) {
     if (!fs::is_regular_file(dir / name)) {
       check_link_target(dir / name);
       return name + " is missing";
     }
     if (fs::file_size(dir / name) != digest.size) return name + " has the wrong size";
-    if (store::hash_file(dir / name).hash != digest.hash) return name + " has the wrong hash";
+    request.files.push_back({name, digest.size});
+  }
+  for (size_t index = 0; const protocol::FileHash& found : hash(request)) {
+    const std::string& name = request.files[index++].name;
+    if (found.hash != manifest->files.at(name).hash) return name + " has the wrong hash";
   }
   return std::nullopt;
 }

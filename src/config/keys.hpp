@@ -20,7 +20,8 @@ enum class Type : uint8_t {
   kDuration,
   kTimeLimit,  // a duration, or "unlimited"
   kSize,
-  kInterval,  // a number of steps, or a duration
+  kInterval,  // a number of steps, a duration, or "auto"
+  kSwitch,    // true, false or "auto"
   kList,      // of text
   kCommand,   // a list of arguments, or text for bash
   kVariable,  // the value of an environment variable

@@ -25,6 +25,8 @@ Json schema_of_type(const Key& key) {
       return number("integer");
     case Type::kNumber:
       return number("number");
+    case Type::kSwitch:
+      return {{"enum", {true, false, "auto"}}};
     case Type::kInterval:
       return either(number("integer"), typed("string"));
     case Type::kList:

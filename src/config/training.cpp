@@ -112,6 +112,7 @@ void check_text(const Config& config, const fs::path& path) {
 CheckpointInterval checkpoint_interval(const Config& config) {
   constexpr const char* kKey = "checkpoint.every";
   if (!config.has(kKey)) return checkpoint_interval(with_training_defaults(config));
+  if (config.value(kKey) == "auto") return {.is_auto = true};
   if (config.value(kKey).is_string()) return {.time = config.duration(kKey)};
   return {.steps = config.integer(kKey)};
 }

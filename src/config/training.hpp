@@ -9,10 +9,11 @@
 // Interprets and checks the training tables: [train], [model], [data], [optimizer] and [checkpoint].
 namespace run::config {
 
-// The value of checkpoint.every, which is either a number of steps or a duration.
+// The value of checkpoint.every, which is a number of steps, a duration or "auto".
 struct CheckpointInterval {
   int64_t steps = 0;
   std::optional<Duration> time;
+  bool is_auto = false;
 };
 CheckpointInterval checkpoint_interval(const Config& config);
 

@@ -30,7 +30,8 @@ const TypeText& type_text(Type type) {
        {"a duration",
         R"(it with a unit, like "90s", "30m" or "1d12h", or as "04:00:00" or "1-12:00:00", or as "unlimited")"}},
       {Type::kSize, {"a size", R"(it with a unit, like "500M" or "64G")"}},
-      {Type::kInterval, {"steps or a duration", R"(it like 250 or "30m")"}},
+      {Type::kInterval, {"steps or a duration", R"(it like 250 or "30m", or write "auto")"}},
+      {Type::kSwitch, {R"(true, false or "auto")"}},
       {Type::kList, {"a list of text", R"(it in brackets, like ["one", "two words"])"}},
       {Type::kCommand, {"a list or text", R"(it like ["python", "train.py"] or "python train.py")"}},
       {Type::kVariable, {"text or a number"}},
@@ -99,6 +100,10 @@ struct Checker {
       reject(fmt::format("cannot be \"{}\"", text), "use one of: " + join(choices, ", "));
     }
     return text;
+  }
+
+  bool is_auto() const {
+    return setting.value.is_string() && lower(trim(setting.value.get<std::string>())) == "auto";
   }
 
   std::string duration() const {
@@ -192,7 +197,7 @@ Json read_argument(const Key& key, std::string_view text) {
       (key.type == Type::kDuration || key.type == Type::kTimeLimit || key.type == Type::kSize) &&
       !text.empty() && is_word_char(text.back()) && !is_digit(text.back());
   // Most defaults return here. They are not valid TOML, and the parser is slow to report an error.
-  if (!quoted && (textual || has_unit)) return text;
+  if (!quoted && (textual || has_unit || text == "auto")) return text;
   const std::optional<Json> parsed = parse_toml_value(text);
   return parsed && (quoted || key.type != Type::kCommand || parsed->is_array()) ? *parsed : Json(text);
 }
@@ -223,7 +228,11 @@ Json check_value(const std::string& name, const Key& key, const Setting& setting
     case Type::kSize:
       if (!parse_size(check.word(setting.value))) check.wrong_type();
       return check.word(setting.value);
+    case Type::kSwitch:
+      if (!check.is_auto() && !check.unquoted().is_boolean()) check.wrong_type();
+      return check.is_auto() ? Json("auto") : check.unquoted();
     case Type::kInterval:
+      if (check.is_auto()) return "auto";
       return check.unquoted().is_number() ? check.integer() : Json(check.duration());
     case Type::kList:
       return check.list();

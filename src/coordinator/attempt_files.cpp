@@ -5,6 +5,7 @@
 #include "checkpoint/own_files.hpp"
 #include "config/keys.hpp"
 #include "config/load.hpp"
+#include "config/training.hpp"
 #include "diagnose/faults.hpp"
 #include "diagnose/log_patterns.hpp"
 #include "plan/rank.hpp"
@@ -50,9 +51,12 @@ FileSettings FileSettings::of(const config::Config& config, const layout::Layout
   const std::string metric = full.text("train.monitor");
   if (full.flag("checkpoint.keep_best"))
     retention.best = {metric, config::higher_is_better(metric, full.text("train.monitor_goal"))};
-  return {retention, plan::checkpoint_glob(config, run.run_id), full.flag("train.tensorboard"),
+  return {retention,
+          plan::checkpoint_glob(config, run.run_id),
+          full.flag("train.tensorboard"),
           MetricSources::of(config, run, job_step.world_size * plan::ranks_per_task(config, job_step)),
-          config.count("resources.gpus_per_node") > 0};
+          config.count("resources.gpus_per_node") > 0,
+          config::checkpoint_interval(full).is_auto};
 }
 
 AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::AttemptRef attempt, Answer answer)
@@ -68,10 +72,12 @@ AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::Atte
                     answer_(Logged{metrics::line_of(row), metrics::loss_is_finite(row)});
                   answer_(Followed{update.progress, quiet});
                 }),
-      committer_(attempt_, settings.retention, log_),
+      hashing_(loop, [this](const protocol::HashFiles& request) { answer_(HashesNeeded{request}); }),
+      committer_(attempt_, settings.retention, log_,
+                 [this](const protocol::HashFiles& request) { return hashing_.hash(request); }),
       folder_thread_(loop),
       log_thread_(loop),
-      checkpoint_thread_(loop) {
+      checkpoint_thread_(loop, "checkpoints") {
   log_thread_.post([this] { log_.open(); },
                    [this](const std::optional<Error>& error) {
                      if (!error) return watch_folder();
@@ -167,30 +173,33 @@ void AttemptFiles::answer_with(const std::string& what, int retries, std::functi
 }
 
 void AttemptFiles::perform(const PrepareAttempt& /*request*/) {
-  answer_with("look for checkpoints", kReadRetries, [this, tries = std::make_shared<int>()] {
-    return Prepared{prepare((*tries)++), has_failed_gpu_check()};
-  });
+  answer_with("look for checkpoints", kReadRetries,
+              [this, tries = std::make_shared<int>()] { return prepare((*tries)++); });
 }
 
-bool AttemptFiles::has_failed_gpu_check() const {
-  if (!settings_.has_gpus || attempt_.number == 0) return false;
-  return std::ranges::any_of(store::read_history(attempt_).attempts, [&](const store::Attempt& one) {
+Prepared AttemptFiles::prepare(int tries) {
+  Prepared prepared{read_for_nodes(attempt_.folder, attempt_.number)};
+  const bool needs_history =
+      settings_.checkpoint_glob || settings_.has_auto_interval || (settings_.has_gpus && attempt_.number > 0);
+  if (!needs_history) return prepared;
+  const store::History history = store::read_history(attempt_);
+  prepared.has_failed_gpu_check = std::ranges::any_of(history.attempts, [&](const store::Attempt& one) {
     return one.number == attempt_.number - 1 && one.failed_gpu_check;
   });
+  if (settings_.has_auto_interval) prepared.auto_interval.emplace(history);
+  if (const auto& glob = settings_.checkpoint_glob)
+    prepared.attempt.checkpoint = find_resume_file(*glob, history, tries);
+  return prepared;
 }
 
-protocol::Prepare AttemptFiles::prepare(int tries) {
-  protocol::Prepare attempt = read_for_nodes(attempt_.folder, attempt_.number);
-  if (!settings_.checkpoint_glob) return attempt;
-  const checkpoint::Pattern pattern(attempt_.folder, *settings_.checkpoint_glob);
-  const store::History history = store::read_history(attempt_);
+fs::path AttemptFiles::find_resume_file(const std::string& glob, const store::History& history, int tries) {
+  const checkpoint::Pattern pattern(attempt_.folder, glob);
   if (tries < kReadRetries && history.has_had_checkpoint_file() && pattern.matches().empty())
     throw Error("recovery.checkpoint_glob matched files earlier in this run, but matches nothing now");
-  if (const auto file = checkpoint::find_resume_file(attempt_, pattern, history, log_)) {
-    attempt.checkpoint = attempt_.folder.dir / file->path;
-    new_rewrites_ = std::make_unique<RewriteWatch>(attempt.checkpoint);
-  }
-  return attempt;
+  const auto file = checkpoint::find_resume_file(attempt_, pattern, history, log_);
+  if (!file) return {};
+  new_rewrites_ = std::make_unique<RewriteWatch>(attempt_.folder.dir / file->path);
+  return attempt_.folder.dir / file->path;
 }
 
 void AttemptFiles::perform(const FindLatest& /*request*/) {
@@ -201,7 +210,9 @@ void AttemptFiles::perform(const FindLatest& /*request*/) {
 
 void AttemptFiles::perform(const Commit& commit) {
   answer_with(fmt::format("commit the checkpoint of step {}", commit.save.id.step), /*retries=*/0,
-              [this, save = commit.save] { return CommitDone{save.id, latest_of(committer_.commit(save))}; });
+              [this, save = commit.save] {
+                return CommitDone{save.id, latest_of(committer_.commit(save)), committer_.last_save_time()};
+              });
 }
 
 void AttemptFiles::perform(const MeasureSaves& /*request*/) {
@@ -218,7 +229,7 @@ void AttemptFiles::perform(const MeasureSaves& /*request*/) {
       });
 }
 
-// Hashing a large checkpoint may take hours, but unlike a blocked call it uses the CPU.
+// The work on a checkpoint with very many files may take long, but unlike a blocked call it uses the CPU.
 void AttemptFiles::perform(const MeasureDiskWork& /*request*/) {
   const auto before = std::exchange(cpu_time_, checkpoint_thread_.cpu_time());
   if (cpu_time_ != before) answer_(DiskWorkHasMoved{});

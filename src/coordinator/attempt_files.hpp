@@ -5,6 +5,7 @@
 
 #include "checkpoint/commit.hpp"
 #include "checkpoint/pattern.hpp"
+#include "coordinator/hashing_by_workers.hpp"
 #include "coordinator/machine.hpp"
 #include "coordinator/metrics_follower.hpp"
 #include "coordinator/rewrite_watch.hpp"
@@ -18,6 +19,7 @@ struct FileSettings {
   bool writes_tensorboard = false;
   MetricSources sources;
   bool has_gpus = false;
+  bool has_auto_interval = false;
 
   static FileSettings of(const config::Config& config, const layout::Layout& job_step,
                          const store::AttemptRef& run);
@@ -30,6 +32,9 @@ class AttemptFiles {
   using Answer = std::function<void(Machine::Event)>;
 
   AttemptFiles(Loop& loop, const FileSettings& settings, store::AttemptRef attempt, Answer answer);
+  AttemptFiles(const AttemptFiles&) = delete;
+  AttemptFiles& operator=(const AttemptFiles&) = delete;
+  ~AttemptFiles() { hashing_.close(); }
 
   void perform(const Note& note);
   void perform(const Record& record);
@@ -37,6 +42,7 @@ class AttemptFiles {
   void perform(const PrepareAttempt& request);
   void perform(const FindLatest& request);
   void perform(const Commit& commit);
+  void perform(const GiveHashes& hashes) { hashing_.answer(hashes.result); }
   void perform(const MeasureSaves& request);
   void perform(const MeasureDiskWork& request);
   void perform(const NoteFailure& failure);
@@ -45,8 +51,8 @@ class AttemptFiles {
  private:
   // Runs `work` on the checkpoint thread, and answers with its result, or with Failed.
   void answer_with(const std::string& what, int retries, std::function<Machine::Event()> work);
-  protocol::Prepare prepare(int tries);
-  bool has_failed_gpu_check() const;
+  Prepared prepare(int tries);
+  fs::path find_resume_file(const std::string& glob, const store::History& history, int tries);
   void label_checkpoints(int64_t step, const WriteMetrics& metrics);
   void watch_folder();
 
@@ -66,6 +72,7 @@ class AttemptFiles {
 
   metrics::Writer metrics_;  // for the log thread
   MetricsFollower follower_;
+  HashingByWorkers hashing_;
   checkpoint::Committer committer_;  // these three are for the checkpoint thread
   std::optional<uintmax_t> staged_bytes_;
   std::unique_ptr<RewriteWatch> new_rewrites_;  // the event loop uses it through `rewrites_`

@@ -19,6 +19,8 @@ void Machine::on(const Prepared& event) {
   auto* checking = std::get_if<CheckingNodes>(&phase_);
   if (checking == nullptr) return;
   checking->has_failed_before = event.has_failed_gpu_check;
+  attempt_.auto_interval = event.auto_interval;
+  if (event.auto_interval) attempt_.barrier.set_interval(event.auto_interval->interval({}));
   protocol::Prepare attempt = event.attempt;
   attempt.master_addr = rank_zero_.master_addr;
   attempt.master_port = rank_zero_.master_port;
@@ -30,11 +32,20 @@ void Machine::on(Member& member, const protocol::Ready& ready) {
   auto* checking = std::get_if<CheckingNodes>(&phase_);
   if (checking == nullptr) return;
   if (!ready.gpu_error.empty()) checking->gpu_errors.emplace(member.arrival.host, ready.gpu_error);
+  checking->is_warm |= ready.is_warm;
+  if (checking->why_cold.empty()) checking->why_cold = ready.why_cold;
   if (++checking->ready < members_.expected()) return;
-  if (!checking->gpu_errors.empty() && !may_start_despite(CheckingNodes(*checking))) return;
+  const CheckingNodes checks = *checking;
+  if (checks.gpu_errors.empty() || may_start_despite(checks)) start_ranks(checks);
+}
+
+void Machine::start_ranks(const CheckingNodes& checks) {
+  if (std::exchange(told_why_cold_, checks.why_cold) != checks.why_cold && !checks.why_cold.empty())
+    emit(Note{
+        fmt::format("this is {}a cold start, since {}", checks.is_warm ? "in part " : "", checks.why_cold)});
   enter(Running{});
   attempt_.started_at = now_;
-  record(store::event::began());
+  record(store::event::began(checks.is_warm, checks.why_cold));
   emit(Broadcast{protocol::Start{}});
   tell_supervisor(protocol::Start{});
 }

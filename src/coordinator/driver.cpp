@@ -1,6 +1,7 @@
 #include "coordinator/driver.hpp"
 
 #include "config/training.hpp"
+#include "plan/rank.hpp"
 
 namespace run::coordinator {
 namespace {
@@ -16,7 +17,8 @@ Settings settings_of(const config::Config& config, const layout::Layout& job_ste
           is_supervised,
           is_supervised && job_step.launcher == layout::Launcher::kSlurm && config.resumable() != false &&
               config.count("recovery.max_restarts") > 0,
-          folder.dir};
+          folder.dir,
+          plan::ranks_per_task(config, job_step)};
 }
 
 }  // namespace

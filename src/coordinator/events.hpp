@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/machine.hpp"
-#include "checkpoint/save.hpp"
+#include "checkpoint/auto_interval.hpp"
 #include "coordinator/membership.hpp"
 #include "metrics/sample_merger.hpp"
 #include "store/events.hpp"
@@ -40,7 +40,8 @@ struct Followed {
 // These answer the effects below.
 struct Prepared {
   protocol::Prepare attempt;
-  bool has_failed_gpu_check = false;  // in the previous attempt
+  bool has_failed_gpu_check = false;                      // in the previous attempt
+  std::optional<checkpoint::AutoInterval> auto_interval;  // if checkpoint.every is "auto"
 };
 struct LatestFound {
   protocol::Latest latest;
@@ -48,6 +49,11 @@ struct LatestFound {
 struct CommitDone {
   checkpoint::SaveId id;
   protocol::Latest latest;  // empty if the save was refused
+  checkpoint::SaveTime time;
+};
+// A Commit or a FindLatest needs these files read. It goes on once it has got GiveHashes.
+struct HashesNeeded {
+  protocol::HashFiles request;
 };
 struct SaveHasGrown {};
 struct DiskWorkHasMoved {};
@@ -88,6 +94,9 @@ struct PrepareAttempt {};  // answered by Prepared or Failed
 struct FindLatest {};      // answered by LatestFound or Failed
 struct Commit {            // answered by CommitDone or Failed
   checkpoint::Save save;
+};
+struct GiveHashes {
+  protocol::FileHashes result;
 };
 struct MeasureSaves {};     // answered by SaveHasGrown, but only if a save has grown
 struct MeasureDiskWork {};  // answered by DiskWorkHasMoved, unless the work on checkpoints is blocked

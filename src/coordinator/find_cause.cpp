@@ -21,13 +21,17 @@ void Machine::on(Member& /*member*/, const Fault& fault) {
   // A time-out tells more than the closed connections that follow it.
   if (waiting != nullptr && fault.evidence.symptom > waiting->secondary.evidence.symptom)
     waiting->secondary = fault;
-  if (is<GatheringWorkers, CheckingNodes>()) fail(fault);
+  if (is<GatheringWorkers, CheckingNodes>()) return fail(fault);
+  // Once all ranks but one have timed out, there is no one left to wait for.
+  const bool is_one_left = waiting != nullptr && ++waiting->failed_ranks == settings_.ranks() - 1;
+  if (is_one_left && waiting->secondary.evidence.symptom == Symptom::kCollectiveTimeout &&
+      !may_have_lost_node())
+    dump_stacks(waiting->secondary);
 }
 
 void Machine::wait_for_cause(const WaitingForCause& phase) {
   const Duration waited = now_ - phase.since;
-  const bool may_have_lost_node = !members_.silent_since(now_ - settings_.timing.late()).empty();
-  if (waited <= std::max(kTimeToReport, settings_.timing.late()) || may_have_lost_node) return;
+  if (waited <= std::max(kTimeToReport, settings_.timing.late()) || may_have_lost_node()) return;
   if (phase.secondary.evidence.symptom == Symptom::kCollectiveTimeout) return dump_stacks(phase.secondary);
   if (attempt_.seen.finished || attempt_.is_told_to_stop) return fail(cause_behind(phase.secondary));
   if (waited > kTimeToExit) dump_stacks(phase.secondary);

@@ -36,6 +36,8 @@ void Machine::lose(ConnectionId id, const std::string& reason, bool was_silent) 
   const Fault fault = was_silent ? explain_silence(member, detail) : diagnose::loss_of_process(host, detail);
   members_.remove(id);
   emit(Disconnect{id});
+  hash_shares_.drop(id);
+  give_hashes_if_complete();
   if (is<Idle>()) {
     tell_supervisor(fault);
     return give_up_job_step();

@@ -16,7 +16,7 @@ Machine::Machine(Settings settings, int attempt)
 
 Machine::Attempt Machine::new_attempt(int number) const {
   return {number, StepBarrier(settings_.checkpoint_every, settings_.timing.tick()),
-          Watchdog(settings_.timing.limits)};
+          Watchdog(settings_.timing.limits, settings_.ranks(), settings_.resumable)};
 }
 
 std::vector<Machine::Effect> Machine::handle(Time now, const Event& event) {
@@ -171,6 +171,8 @@ void Machine::on(Member& member, const protocol::Heartbeat& heartbeat) {
                        .first_step = heartbeat.first_step,
                        .step = heartbeat.step,
                        .finished = heartbeat.finished});
+  if (heartbeat.step_age_ms)
+    attempt_.stepped_at = std::max(attempt_.stepped_at, now_ - Duration(*heartbeat.step_age_ms));
   if (seen.step) attempt_.barrier.note_step(now_, *seen.step);
   if (!is_news) return;
   note_progress();
@@ -196,6 +198,7 @@ void Machine::on(Member& /*member*/, const protocol::LastStep& last) {
 }
 
 void Machine::on(const Followed& event) {
+  if (event.progress.step != attempt_.followed.progress.step) attempt_.stepped_at = now_;
   attempt_.followed = event;
   if (auto last = attempt_.progress.last_step(event.progress.last_step.value_or(0))) record(std::move(*last));
   note_progress();
@@ -213,7 +216,8 @@ protocol::Heartbeat Machine::with_followed_steps(protocol::Heartbeat heartbeat) 
 
 void Machine::note_progress(bool is_last) {
   const Duration age = now_ - attempt_.started_at.value_or(now_);
-  for (store::Event& event : attempt_.progress.update(with_followed_steps(attempt_.seen), age, is_last))
+  for (store::Event& event :
+       attempt_.progress.update(with_followed_steps(attempt_.seen), age, now_ - attempt_.stepped_at, is_last))
     record(std::move(event));
 }
 
@@ -234,70 +238,13 @@ void Machine::watch_ranks() {
                  .hint = diagnose::kEnterHint});
   }
   // A lost node stalls the others too, and is the better explanation.
-  if (!members_.silent_since(now_ - timing.late()).empty()) return;
+  if (may_have_lost_node()) return;
   if (attempt_.disk_calls > 0) attempt_.watchdog.reset_timers();
   if (all.saving_step && Duration(all.quiet_ms.value_or(0)) > timing.limits.hang.value_or(kNever) / 3)
     emit(MeasureSaves{});
   const bool is_stalled = attempt_.storage.stalled_for > Duration::zero();
   if (const auto overdue = attempt_.watchdog.tick(is_stalled ? Duration::zero() : timing.tick(), all))
     dump_stacks(*overdue);
-}
-
-// Checkpoints
-
-void Machine::on(Member& member, const protocol::AskLatest& /*question*/) {
-  if (attempt_.latest) return emit(Send{member.id, *attempt_.latest});
-  if (!member.is_in_attempt || is<Closing, Idle>() || std::exchange(attempt_.has_asked_for_latest, true))
-    return;
-  ++attempt_.disk_calls;
-  emit(FindLatest{});
-}
-
-void Machine::on(const LatestFound& event) {
-  --attempt_.disk_calls;
-  emit(Broadcast{attempt_.latest.emplace(event.latest)});
-}
-
-void Machine::on(Member& /*member*/, const protocol::Saved& saved) {
-  if (is<Closing, Idle>()) return;
-  if (const auto save = attempt_.saves.add(saved)) {
-    ++attempt_.disk_calls;
-    emit(Commit{*save});
-  } else if (const auto deadlock = attempt_.saves.find_deadlock()) {
-    fail(*deadlock);
-  }
-}
-
-void Machine::on(const CommitDone& event) {
-  --attempt_.disk_calls;
-  if (attempt_.latest && event.latest.step) attempt_.latest = event.latest;
-  emit(Broadcast{protocol::Committed{event.id.step, event.id.repeat}});
-  attempt_.barrier.note_commit(now_);
-}
-
-void Machine::advance_barrier() {
-  const bool has_open_save = attempt_.disk_calls > 0 || sum_of_heartbeats().saving_step;
-  if (const auto fence = attempt_.barrier.open(now_, members_.in_attempt(), has_open_save))
-    emit(Broadcast{*fence});
-}
-
-void Machine::on(Member& member, const protocol::Passed& passed) {
-  // recovery.stop_timeout starts again while a save holds back the stop signal.
-  if (passed.saving && is<Stopping>()) enter(Stopping{}, settings_.timing.stop);
-  take_barrier_answer(member.id, passed);
-}
-
-void Machine::take_barrier_answer(ConnectionId id, const protocol::Passed& passed) {
-  const auto result = attempt_.barrier.add(now_, id, passed);
-  if (!result) return;
-  if (result->rank_without_steps) {
-    emit(
-        Note{fmt::format("rank {} never calls step, though others do; so the ranks cannot stop together, and "
-                         "get recovery.stop_signal instead",
-                         *result->rank_without_steps),
-             /*is_warning=*/true});
-  }
-  emit(Broadcast{result->decision});
 }
 
 // Stopping

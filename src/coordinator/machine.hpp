@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "coordinator/events.hpp"
+#include "coordinator/hash_shares.hpp"
 #include "coordinator/pending_saves.hpp"
 #include "coordinator/progress_log.hpp"
 #include "coordinator/step_barrier.hpp"
@@ -14,6 +15,7 @@
 //
 //   machine.cpp       gathering workers, running and stopping
 //   check_nodes.cpp   whether the ranks may start, and which node has a faulty GPU
+//   checkpoints.cpp   committing saves, choosing when to save, and having the workers read the files
 //   storage.cpp       waiting for a stalled file system
 //   find_cause.cpp    which failure came first, and which rank hangs
 //   lost_worker.cpp   which node is to blame for a worker that is lost
@@ -30,16 +32,19 @@ struct Settings {
   bool is_supervised = false;
   bool can_change_nodes = false;  // a failed attempt can be followed by one on other nodes
   std::string run_dir;
+  int ranks_per_worker = 1;
+
+  int ranks() const { return job_step.world_size * ranks_per_worker; }
 };
 
 class Machine {
  public:
   using Event = std::variant<Tick, FromWorker, WorkerClosed, WrongKey, FromSupervisor, SupervisorClosed,
-                             Logged, Followed, Prepared, LatestFound, CommitDone, SaveHasGrown,
+                             Logged, Followed, Prepared, LatestFound, CommitDone, HashesNeeded, SaveHasGrown,
                              DiskWorkHasMoved, Failed, AttemptClosed>;
   using Effect = std::variant<Send, Broadcast, Disconnect, StopListening, ToSupervisor, Note, OpenAttempt,
-                              Record, WriteMetrics, PrepareAttempt, FindLatest, Commit, MeasureSaves,
-                              MeasureDiskWork, NoteFailure, CloseAttempt>;
+                              Record, WriteMetrics, PrepareAttempt, FindLatest, Commit, GiveHashes,
+                              MeasureSaves, MeasureDiskWork, NoteFailure, CloseAttempt>;
 
   // The first attempt opens with the first event.
   Machine(Settings settings, int attempt);
@@ -57,6 +62,8 @@ class Machine {
     int ready = 0;
     std::map<std::string, std::string> gpu_errors;  // by host
     bool has_failed_before = false;                 // the GPU check failed in the last attempt too
+    bool is_warm = false;
+    std::string why_cold;  // of the first worker that gave a reason
   };
   struct Running {};
   struct Stopping {};
@@ -64,6 +71,7 @@ class Machine {
   struct WaitingForCause {
     Fault secondary;
     Time since{};
+    int failed_ranks = 0;
   };
   struct DumpingStacks {
     std::variant<std::string, Fault> reason;  // what is overdue, or a secondary failure
@@ -104,6 +112,8 @@ class Machine {
     ProgressLog progress;
     std::optional<Time> started_at;  // when the ranks were started
     protocol::Heartbeat seen;        // the progress so far, including that of lost workers
+    Time stepped_at{};
+    std::optional<checkpoint::AutoInterval> auto_interval;
     Followed followed;
     Storage storage;
     bool is_preparing = false;  // the coordinator is reading the run folder
@@ -137,8 +147,6 @@ class Machine {
   void on(const SupervisorClosed& event);
   void on(const Logged& event);
   void on(const Followed& event);
-  void on(const LatestFound& event);
-  void on(const CommitDone& event);
   void on(const SaveHasGrown& /*event*/) { attempt_.watchdog.reset_timers(); }
   void on(const Failed& event) { fail(event.fault); }
   void on_deadline();
@@ -146,9 +154,6 @@ class Machine {
   void on(Member& member, const protocol::Heartbeat& heartbeat);
   void on(Member& member, const protocol::Metrics& metrics);
   void on(Member& member, const protocol::LastStep& last);
-  void on(Member& member, const protocol::Passed& passed);
-  void on(Member& member, const protocol::AskLatest& question);
-  void on(Member& member, const protocol::Saved& saved);
   void on(Member& member, const protocol::Stop& stop);
   void on(Member& member, const protocol::Abort& abort);
   template <typename Other>
@@ -158,8 +163,6 @@ class Machine {
   void open_attempt();
   void admit(ConnectionId id, const protocol::Arrive& arrival);
   void watch_ranks();
-  void advance_barrier();
-  void take_barrier_answer(ConnectionId id, const protocol::Passed& passed);
   void stop(const std::string& reason, const char* cause = cause::kInterrupted);
   void note_progress(bool is_last = false);
   protocol::Heartbeat sum_of_heartbeats() const;
@@ -171,8 +174,23 @@ class Machine {
   void on(const Prepared& event);
   void on(Member& member, const protocol::Ready& ready);
   bool may_start_despite(const CheckingNodes& checks);
+  void start_ranks(const CheckingNodes& checks);
+
+  // checkpoints.cpp
+  void on(Member& member, const protocol::AskLatest& question);
+  void on(const LatestFound& event);
+  void on(Member& member, const protocol::Saved& saved);
+  void on(const CommitDone& event);
+  void note_save_time(const checkpoint::SaveTime& time);
+  void on(const HashesNeeded& event);
+  void on(Member& member, const protocol::FileHashes& hashes);
+  void give_hashes_if_complete();
+  void advance_barrier();
+  void on(Member& member, const protocol::Passed& passed);
+  void take_barrier_answer(ConnectionId id, const protocol::Passed& passed);
 
   // storage.cpp
+  void on(Member& /*member*/, const protocol::StillHashing& /*notice*/) { on(DiskWorkHasMoved{}); }
   void on(const DiskWorkHasMoved& /*event*/) { attempt_.storage.awaits_own_work = false; }
   std::optional<Duration> long_wait() const;
   using StalledHosts = std::map<std::string, std::string>;
@@ -195,6 +213,7 @@ class Machine {
   // lost_worker.cpp
   void on(const WorkerClosed& event) { lose(event.id, event.reason, /*was_silent=*/false); }
   void on(Member& member, const protocol::LeaseExpired& notice);
+  bool may_have_lost_node() const { return !members_.silent_since(now_ - settings_.timing.late()).empty(); }
   void lose_silent_workers();
   void lose(ConnectionId id, const std::string& reason, bool was_silent);
   Fault explain_silence(const Member& member, const std::string& detail) const;
@@ -215,6 +234,8 @@ class Machine {
 
   Settings settings_;
   Membership members_;
+  HashShares hash_shares_;
+  std::string told_why_cold_;
   protocol::Arrive rank_zero_;
   std::optional<protocol::Arrive> first_arrival_;  // all other workers must have the same settings
   bool saw_other_key_ = false;

@@ -17,6 +17,10 @@ std::optional<checkpoint::Save> PendingSaves::add(const protocol::Saved& part) {
   save.deferred |= part.deferred;
   save.may_be_writing |= part.may_be_writing;
   save.loss_was_finite |= part.loss_was_finite;
+  save.writing = std::max(save.writing, Duration(part.writing_ms));
+  // If any rank waits for the commit, the whole save counts as a pause.
+  const bool trains_on = part.pause_ms && (save.pause || parts.ranks.size() == 1);
+  save.pause = trains_on ? std::max(save.pause, std::optional(Duration(*part.pause_ms))) : std::nullopt;
   if (save.open_file.empty()) save.open_file = part.open_file;
   if (std::ssize(parts.ranks) < parts.world) return std::nullopt;
   return saves_.extract(id).mapped().save;

@@ -17,14 +17,15 @@ class ProgressLog {
 
   // The longer the attempt has run, the less often progress is recorded. With `is_last` it is recorded at
   // once.
-  std::vector<store::Event> update(const protocol::Heartbeat& all, Duration age, bool is_last) {
+  std::vector<store::Event> update(const protocol::Heartbeat& all, Duration age, Duration since_step,
+                                   bool is_last) {
     std::vector<store::Event> events;
     if (all.client && !std::exchange(uses_client_, true)) events.push_back(store::event::client());
     const bool is_due =
         is_last || !step_ || age - age_ >= std::max<Duration>(std::chrono::seconds(1), age / 100);
     if (all.step && all.step != step_ && is_due) {
       std::tie(step_, age_) = std::tie(all.step, age);
-      events.push_back(store::event::progress(all.first_step.value_or(0), *all.step));
+      events.push_back(store::event::progress(all.first_step.value_or(0), *all.step, seconds_of(since_step)));
     }
     return events;
   }

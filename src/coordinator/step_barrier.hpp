@@ -25,6 +25,7 @@ class StepBarrier {
   StepBarrier(std::optional<Duration> checkpoint_every, Duration retry)
       : checkpoint_every_(checkpoint_every), retry_(retry) {}
 
+  void set_interval(Duration checkpoint_every) { checkpoint_every_ = checkpoint_every; }
   void note_step(Time now, int64_t step);
   void note_commit(Time now);
   void ask_to_stop(Time now);

@@ -63,6 +63,9 @@ Fault find_suspect(const std::string& overdue, const std::vector<RankReport>& ra
     fault.detail += fmt::format(" in the checkpoint of step {}", straggler->step);
     fault.hint = fmt::format("{}. Otherwise, {}", kEnterHint, fault.hint);
   }
+  if (suspect->frozen)
+    fault.hint =
+        "something sent it SIGSTOP or SIGTSTP, and no SIGCONT; each rank's stack is at the end of its log";
   std::tie(fault.rank, fault.host, fault.step) = std::tie(suspect->rank, suspect->host, suspect->step);
   // A lone rank may be waiting for anything, such as the file system.
   if (ranks.size() > 1 || suspect->frozen) fault.blame = Blame::kMaybe;

@@ -139,18 +139,21 @@ std::string python_path(const Site& node, const Env& env) {
 }
 
 // Puts the files of share/python on PYTHONPATH, and sets the variables that run_frameworks reads.
-void add_python_client(const Config& config, const Site& node, Env& env) {
+void add_python_client(const Config& config, const Site& node, const WarmStart& warm_start, Env& env) {
   const auto paths = lookup(env, "PYTHONPATH");
   env["PYTHONPATH"] = (paths ? *paths + ":" : "") + node.client_dir.string();
   if (const auto limit = config.limit("recovery.hang_timeout"))
     env["RUN_HANG_SECONDS"] = std::to_string(std::chrono::ceil<std::chrono::seconds>(*limit).count());
-  env.erase("RUN_FRAMEWORK");
-  if (config.text("run.framework") == "none") return;
-  env["RUN_FRAMEWORK"] = config.text("run.framework");
+  for (const char* name : {"RUN_FRAMEWORK", "RUN_PYTHON_SCRIPT", "RUN_PYTHON_MODULE", "RUN_WARM_SOCKET"})
+    env.erase(name);
+  if (config.text("run.framework") != "none") env["RUN_FRAMEWORK"] = config.text("run.framework");
+  env.insert(warm_start.variables.begin(), warm_start.variables.end());
+  if (!env.contains("RUN_FRAMEWORK") && warm_start.variables.empty()) return;
   env["PYTHONPATH"] = (node.client_dir / "run_frameworks/startup").string() + ":" + env["PYTHONPATH"];
 }
 
-Env environment(const Config& config, const Layout& place, const Site& node, Env env) {
+Env environment(const Config& config, const Layout& place, const Site& node, const WarmStart& warm_start,
+                Env env) {
   const std::string thread_count = std::to_string(threads(config, place, node, env));
   if (config.has("resources.cpus_per_rank")) env.erase("OMP_NUM_THREADS");
   // RUN_ID is a common name, so a value that the user has exported stays.
@@ -181,7 +184,7 @@ Env environment(const Config& config, const Layout& place, const Site& node, Env
     env[name] = placeholders.fill(config.text(key), key);
   }
   if (!node.code.empty()) env["PYTHONPATH"] = python_path(node, env);
-  if (!node.client_dir.empty()) add_python_client(config, node, env);
+  if (!node.client_dir.empty()) add_python_client(config, node, warm_start, env);
   if (!node.python_run_dir.empty() && env.contains("PYTHONPATH"))
     env["PYTHONPATH"] = replace_all(env["PYTHONPATH"], node.run_dir.native(), node.python_run_dir.native());
   return env;
@@ -214,10 +217,11 @@ Placeholders placeholders_for(const Config& config, const Layout& place, const S
 
 Rank plan_rank(const Config& config, const Layout& place, const Site& node, Env inherited) {
   const Placeholders placeholders = placeholders_for(config, place, node);
+  const WarmStart warm_start = plan_warm_start(config, placeholders);
   Rank rank{filled_list(config, "launch.wrapper", placeholders),
-            environment(config, place, node, std::move(inherited))};
-  std::ranges::move(command(config, node, placeholders, resume_args(config, place, node)),
-                    std::back_inserter(rank.argv));
+            environment(config, place, node, warm_start, std::move(inherited)),
+            resume_args(config, place, node), warm_start};
+  std::ranges::move(command(config, node, placeholders, rank.resume_args), std::back_inserter(rank.argv));
   return rank;
 }
 
@@ -232,7 +236,7 @@ Strings future_command(const Config& config, const std::filesystem::path& run_di
 
 Rank plan_node_setup(const Config& config, const Layout& place, const Site& node, Env inherited) {
   return {{"bash", "-c", task_setup(config, kNodeSetup, placeholders_for(config, place, node))},
-          environment(config, place, node, std::move(inherited))};
+          environment(config, place, node, {}, std::move(inherited))};
 }
 
 std::optional<std::string> checkpoint_glob(const Config& config, const std::string& run_id) {

@@ -8,6 +8,7 @@
 #include "config/config.hpp"
 #include "layout/layout.hpp"
 #include "plan/placeholders.hpp"
+#include "plan/warm_start.hpp"
 
 namespace run::plan {
 
@@ -39,6 +40,8 @@ struct Site {
 struct Rank {
   Strings argv;
   Env env;
+  Strings resume_args;  // the command ends with these
+  WarmStart warm_start;
 };
 
 // The number of ranks that this task's worker starts.

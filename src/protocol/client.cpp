@@ -80,7 +80,8 @@ std::optional<SavedStep> ask_latest(const ClientIdentity& identity) {
 }
 
 void save_together(const ClientIdentity& identity, int64_t step,
-                   const std::function<void(const fs::path&)>& write) {
+                   const std::function<void(const fs::path&)>& write,
+                   std::optional<std::chrono::duration<double>> pause) {
   Connection connection(identity);
   connection.send({{"type", "saving"}, {"step", step}});
   try {
@@ -93,7 +94,7 @@ void save_together(const ClientIdentity& identity, int64_t step,
     connection.send({{"type", "failed"}, {"error", error.what()}, {"diverged", has_diverged}});
     throw;
   }
-  connection.send({{"type", "saved"}});
+  connection.send({{"type", "saved"}, {"pause", pause ? Json(pause->count()) : Json()}});
   connection.await("committed");
 }
 

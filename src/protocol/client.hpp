@@ -18,9 +18,10 @@
 //   hello {version, rank, world, steps, saving}  ->  welcome {every, staging, run_id}
 //   step {step}, alive, log {line, finite}       <-  fence, decision {call, checkpoint, stop}
 //   latest                                       ->  latest {step, path}
-//   saving {step}, then saved {...}              ->  committed             or: failed {error, trace,
-//   diverged} busy {seconds}                                                         until the connection
-//   closes last_step {step} stopped, diverged, goodbye
+//   saving {step}, then saved {...}              ->  committed
+//   failed {error, trace, diverged}, in place of saved
+//   busy {seconds}, which holds until the connection closes
+//   last_step {step}, stopped, diverged, goodbye
 //
 // Every connection opens with hello. A connection that reports steps may set `says_goodbye` there. If it then
 // closes without sending goodbye, the worker assumes that its process has died.
@@ -39,6 +40,7 @@
 //   may_be_writing   the program has another thread or a new process, which may still write
 //   open_file        a file of the save that is open for writing, if one of those began in the block
 //   loss_was_finite  the last loss that the rank had logged when the save began was finite
+//   pause            the seconds for which the save held up training, if that did not wait for the commit
 //
 // A step costs no round trip. The rank sends it and then looks for a fence; the worker sends a fence and then
 // reads the steps. So either the rank waits, or the worker knows that it has passed.
@@ -105,9 +107,10 @@ struct SavedStep {
 std::optional<SavedStep> ask_latest(const ClientIdentity& identity);
 
 // Calls `write` to fill the staging folder, and returns once all ranks have done so and the checkpoint is
-// committed.
+// committed. `pause` is how long training was held up, if it goes on meanwhile.
 void save_together(const ClientIdentity& identity, int64_t step,
-                   const std::function<void(const std::filesystem::path&)>& write);
+                   const std::function<void(const std::filesystem::path&)>& write,
+                   std::optional<std::chrono::duration<double>> pause = std::nullopt);
 
 // Turns hang detection off while the connection is open, for at most `time`.
 Connection declare_busy(const ClientIdentity& identity, std::chrono::duration<double> time);

@@ -19,9 +19,14 @@ auto members(Prepare& m) {
 }
 auto members(Heartbeat& m) {
   return std::tie(m.client, m.first_step, m.step, m.quiet_ms, m.busy, m.saving, m.saving_step, m.output,
-                  m.finished, m.step_process_died, m.missed_reply, m.stalled_on);
+                  m.finished, m.step_process_died, m.missed_reply, m.stalled_on, m.step_age_ms, m.frozen);
 }
-auto members(Ready& m) { return std::tie(m.gpu_error); }
+auto members(Ready& m) { return std::tie(m.gpu_error, m.is_warm, m.why_cold); }
+auto members(SaveTook& m) { return std::tie(m.ms); }
+auto members(FileToHash& m) { return std::tie(m.name, m.size, m.part_ends); }
+auto members(HashFiles& m) { return std::tie(m.dir, m.sync, m.files, m.batch); }
+auto members(FileHash& m) { return std::tie(m.size, m.hash, m.parts); }
+auto members(FileHashes& m) { return std::tie(m.files, m.error, m.batch, m.hint); }
 auto members(Stalled& m) { return std::tie(m.dir); }
 auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite); }
 auto members(LastStep& m) { return std::tie(m.step); }
@@ -31,7 +36,7 @@ auto members(Decision& m) { return std::tie(m.call, m.checkpoint, m.stop, m.sign
 auto members(Latest& m) { return std::tie(m.step, m.path); }
 auto members(Saved& m) {
   return std::tie(m.step, m.rank, m.world, m.repeat, m.steps_made, m.deferred, m.may_be_writing, m.open_file,
-                  m.loss_was_finite);
+                  m.loss_was_finite, m.pause_ms, m.writing_ms, m.large_files);
 }
 auto members(Committed& m) { return std::tie(m.step, m.repeat); }
 auto members(RankReport& m) {
@@ -66,9 +71,10 @@ struct Writer {
     put(value.has_value());
     if (value) put(*value);
   }
-  void put(const std::vector<RankReport>& items) {
+  template <typename T>
+  void put(const std::vector<T>& items) {
     put(static_cast<uint32_t>(items.size()));
-    for (const RankReport& item : items) put(item);
+    for (const T& item : items) put(item);
   }
   void put(const std::string& text) {
     put(static_cast<uint32_t>(text.size()));
@@ -102,7 +108,8 @@ struct Reader {
   void read(std::optional<T>& value) {
     if (next<bool>()) value = next<T>();
   }
-  void read(std::vector<RankReport>& items) {
+  template <typename T>
+  void read(std::vector<T>& items) {
     for (auto left = next<uint32_t>(); left > 0; --left) read(items.emplace_back());
   }
   void read(bool& value) { value = next<uint8_t>() != 0; }

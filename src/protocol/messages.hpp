@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fault.hpp"
+#include "base/text.hpp"
 
 // The messages between the coordinator and its workers, and between the coordinator and the supervisor.
 namespace run::protocol {
@@ -40,6 +41,8 @@ struct Prepare {
 
 struct Ready {
   std::string gpu_error;  // why CUDA does not start on one of the worker's GPUs
+  bool is_warm = false;   // a Python process is waiting for one of its ranks
+  std::string why_cold;   // why a restart is not a warm start, or only in part
 };
 struct Start {};
 
@@ -60,6 +63,8 @@ struct Heartbeat {
   bool step_process_died = false;      // a rank still runs, but its child that called step has died
   bool missed_reply = false;           // the worker got no reply to its last heartbeat
   std::string stalled_on;              // the folder whose file system has not yet answered a CheckStorage
+  std::optional<int64_t> step_age_ms;  // the time since its latest step call
+  int frozen = 0;                      // how many of its ranks have stayed stopped by a signal
 };
 
 struct HeartbeatReply {};
@@ -111,17 +116,56 @@ struct Saved {
   int world = 1;
   int repeat = 0;  // which save of this step it is
   int64_t steps_made = 0;
-  // These four are what the rank said; see protocol/client.hpp.
+  // These five are what the rank said; see protocol/client.hpp.
   bool deferred = false;
   bool may_be_writing = false;
   std::string open_file;
   bool loss_was_finite = false;
+  std::optional<int64_t> pause_ms;  // how long the save held up training, unless that waits for the commit
+  int64_t writing_ms = 0;
+  Strings large_files;  // the rank was seen writing these, so they are probably still in its node's memory
 };
 
 struct Committed {
   int64_t step = 0;
   int repeat = 0;
 };
+
+// The coordinator tells the supervisor how long each save took, from its start to its commit.
+struct SaveTook {
+  int64_t ms = 0;
+};
+
+// Reading a checkpoint's files, for its commit or before a resume: some workers get HashFiles, and answer
+// each with FileHashes. Until then they send StillHashing, as long as their reads make progress.
+
+struct FileToHash {
+  std::string name;
+  uint64_t size = 0;                // as listed, which only serves to share the work out
+  std::vector<uint64_t> part_ends;  // if several ranks wrote the file, where each one's byte range ends
+};
+
+struct HashFiles {
+  std::string dir;
+  bool sync = false;  // also flush the files to the disk
+  std::vector<FileToHash> files;
+  int64_t batch = 0;
+};
+
+struct FileHash {
+  uint64_t size = 0;
+  std::string hash;
+  Strings parts;
+};
+
+struct FileHashes {
+  std::vector<FileHash> files;  // in the order of the request
+  std::string error;
+  int64_t batch = 0;
+  std::string hint;  // for the error
+};
+
+struct StillHashing {};
 
 // A long wait: all get CheckStorage, and their heartbeats show whether a file system is stalled. If so, the
 // supervisor gets Stalled, and gets it again with no folder when that is over.
@@ -183,10 +227,10 @@ struct Finish {
   bool keep_local = false;  // another attempt may use the node's folder
 };
 
-using Message =
-    std::variant<Arrive, Prepare, Ready, Start, Heartbeat, HeartbeatReply, Metrics, Fence, Passed, Decision,
-                 AskLatest, Latest, Saved, Committed, DumpStacks, Report, Stop, Fault, Abort, Done, Finish,
-                 LastStep, LeaseExpired, Ended, Begin, CheckStorage, Stalled>;
+using Message = std::variant<Arrive, Prepare, Ready, Start, Heartbeat, HeartbeatReply, Metrics, Fence, Passed,
+                             Decision, AskLatest, Latest, Saved, Committed, DumpStacks, Report, Stop, Fault,
+                             Abort, Done, Finish, LastStep, LeaseExpired, Ended, Begin, CheckStorage, Stalled,
+                             SaveTook, HashFiles, FileHashes, StillHashing>;
 
 std::string encode(const Message& message);
 

@@ -154,6 +154,26 @@ std::optional<int64_t> Controller::end_time(const Job& job) const {
   return state(job).end_time;
 }
 
+std::optional<Duration> Controller::grace_time(const std::string& partition, const std::string& qos) const {
+  const auto seconds_in = [](const std::string& text) {
+    return std::chrono::seconds(parse_count(split(text, ' ').front()).value_or(0));
+  };
+  const auto ends_jobs = [](const std::string& settings) {
+    return contains_any(setting_in(settings, "PreemptMode"), {"REQUEUE", "CANCEL"});
+  };
+  const std::string cluster = settings();
+  const std::string type = setting_in(cluster, "PreemptType");
+  const Duration kill_wait = seconds_in(setting_in(cluster, "KillWait"));
+  if (type == "preempt/qos") {
+    const Qos own = accounting().qos[lower(qos)];
+    return ends_jobs(cluster) && !own.preempted_by.empty() ? std::optional(own.grace_time + kill_wait)
+                                                           : std::nullopt;
+  }
+  if (type != "preempt/partition_prio") return std::nullopt;
+  const std::string own = replace_all(command({"scontrol", "show", "partition", partition}, ""), " ", "\n");
+  return ends_jobs(own) ? std::optional(seconds_in(setting_in(own, "GraceTime")) + kill_wait) : std::nullopt;
+}
+
 Placement Controller::placement(const Job& job) const {
   const auto rows =
       rows_in(command({"squeue", "-h", "-t", "all", "-j", job.id, "-o", "|%D|%n|%x|%P|%f"}, job.cluster), 5);

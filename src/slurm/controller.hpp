@@ -69,6 +69,10 @@ class Controller {
   // When the job reaches its time limit, in epoch seconds; nothing if it has no limit.
   std::optional<int64_t> end_time(const Job& job) const;
 
+  // How long a job on this cluster has from the notice of a preemption until it is killed: GraceTime and then
+  // KillWait. Returns nothing if preemption does not end jobs there.
+  std::optional<Duration> grace_time(const std::string& partition, const std::string& qos) const;
+
   Placement placement(const Job& job) const;
 
   // With `only_if_running`, a job that was cancelled in the meantime stays cancelled.

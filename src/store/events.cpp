@@ -156,12 +156,14 @@ Event arrived(int workers, const std::string& master_addr, int master_port) {
           kNotUrgent};
 }
 
-Event began() { return {"began"}; }
+Event began(bool is_warm, const std::string& why_cold) {
+  return {"began", {{"warm", is_warm}, {"why_cold", why_cold}}};
+}
 
 Event client() { return {"client"}; }
 
-Event progress(int64_t first, int64_t step) {
-  return {"progress", {{"first", first}, {"step", step}}, kNotUrgent};
+Event progress(int64_t first, int64_t step, double seconds_ago) {
+  return {"progress", {{"first", first}, {"step", step}, {"ago", seconds_ago}}, kNotUrgent};
 }
 
 Event last_step(int64_t step) { return {"last_step", {{"last_step", step}}, kNotUrgent}; }
@@ -225,8 +227,14 @@ void CoordinatorLog::loss(std::optional<int64_t> diverged_step) {
   add({"loss", {{"diverged_step", or_null(diverged_step)}}, kNotUrgent});
 }
 
-void CoordinatorLog::checkpoint(int64_t step, bool advanced) {
-  add({"checkpoint", {{"step", step}, {"advanced", advanced}}, kNotUrgent});
+void CoordinatorLog::checkpoint(int64_t step, bool advanced, const SaveSeconds& seconds) {
+  add({"checkpoint",
+       {{"step", step},
+        {"advanced", advanced},
+        {"seconds", seconds.total},
+        {"pause", seconds.pause},
+        {"all_pauses", seconds.all_pauses}},
+       kNotUrgent});
 }
 
 void record_request(const RunFolder& folder, const Request& request) {

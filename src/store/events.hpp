@@ -62,9 +62,9 @@ Event decided(const Verdict& verdict);
 // Written by the coordinator.
 Event leading(uint32_t job_step, const std::string& host);
 Event arrived(int workers, const std::string& master_addr, int master_port);
-Event began();
+Event began(bool is_warm, const std::string& why_cold);
 Event client();
-Event progress(int64_t first, int64_t step);
+Event progress(int64_t first, int64_t step, double seconds_ago);
 Event last_step(int64_t step);
 Event rewrote_once();
 Event overdue();
@@ -115,7 +115,7 @@ class CoordinatorLog {
   void passed_over(const PassedOver& checkpoint);
   void started_over() { add({"started_over"}); }
   void loss(std::optional<int64_t> diverged_step);
-  void checkpoint(int64_t step, bool advanced);
+  void checkpoint(int64_t step, bool advanced, const SaveSeconds& seconds);
 
  private:
   fs::path path_;

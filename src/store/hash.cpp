@@ -5,7 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <vector>
+#include <array>
+#include <memory>
 
 namespace run::store {
 namespace {
@@ -16,18 +17,34 @@ std::string hex(XXH128_hash_t hash) { return fmt::format("{:016x}{:016x}", hash.
 
 std::string hash_bytes(std::string_view bytes) { return hex(XXH3_128bits(bytes.data(), bytes.size())); }
 
-Digest hash_file(const fs::path& path, uint64_t offset, uint64_t limit) {
-  const Fd file = open_file(path, O_RDONLY);
-  XXH3_state_t state{};
-  XXH3_128bits_reset(&state);
-  std::vector<char> buffer(size_t{1} << 20);
+Digest hash_file(const fs::path& path) {
+  return hash_with_parts(open_file(path, O_RDONLY), {}, [] {}).whole;
+}
+
+DigestWithParts hash_with_parts(const Fd& file, const std::vector<uint64_t>& part_ends,
+                                const std::function<void()>& on_read) {
+  constexpr uint64_t kBufferSize = uint64_t{256} << 10;
+  const auto buffer = std::make_unique_for_overwrite<std::array<char, kBufferSize>>();
+  XXH3_state_t whole{};
+  XXH3_state_t part{};
+  XXH3_128bits_reset(&whole);
+  XXH3_128bits_reset(&part);
+  Strings parts;
   uint64_t size = 0;
-  while (const size_t count = read_at(file, static_cast<off_t>(offset + size), buffer.data(),
-                                      std::min<uint64_t>(buffer.size(), limit - size))) {
-    XXH3_128bits_update(&state, buffer.data(), count);
+  while (true) {
+    const bool is_in_part = parts.size() < part_ends.size();
+    const uint64_t wanted = is_in_part ? std::min(kBufferSize, part_ends[parts.size()] - size) : kBufferSize;
+    const size_t count = read_at(file, static_cast<off_t>(size), buffer->data(), wanted);
     size += count;
+    on_read();
+    XXH3_128bits_update(&whole, buffer->data(), count);
+    if (is_in_part) XXH3_128bits_update(&part, buffer->data(), count);
+    if (count < wanted) return {{size, hex(XXH3_128bits_digest(&whole))}, parts};
+    if (is_in_part && size == part_ends[parts.size()]) {
+      parts.push_back(hex(XXH3_128bits_digest(&part)));
+      XXH3_128bits_reset(&part);
+    }
   }
-  return {size, hex(XXH3_128bits_digest(&state))};
 }
 
 }  // namespace run::store

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -19,8 +19,16 @@ struct Digest {
 
 std::string hash_bytes(std::string_view bytes);
 
-// Hashes at most `limit` bytes, starting at `offset`.
-Digest hash_file(const fs::path& path, uint64_t offset = 0,
-                 uint64_t limit = std::numeric_limits<uint64_t>::max());
+Digest hash_file(const fs::path& path);
+
+struct DigestWithParts {
+  Digest whole;
+  Strings parts;
+};
+
+// Reads the file once, and also hashes the consecutive byte ranges that end at `part_ends`. It leaves out the
+// parts that the file is too short for. It calls `on_read` after each read.
+DigestWithParts hash_with_parts(const Fd& file, const std::vector<uint64_t>& part_ends,
+                                const std::function<void()>& on_read);
 
 }  // namespace run::store

@@ -129,6 +129,13 @@ double History::seconds_used() const {
   return seconds;
 }
 
+std::optional<SaveSeconds> History::latest_save_seconds() const {
+  for (const Attempt& attempt : attempts | std::views::reverse) {
+    if (attempt.save_seconds) return attempt.save_seconds;
+  }
+  return std::nullopt;
+}
+
 std::optional<Request> request_for(const std::vector<Request>& requests, int launch,
                                    const std::optional<std::string>& job_id) {
   std::optional<Request> found;

@@ -81,6 +81,12 @@ struct PassedOver {
   std::string kept_as;  // if it was moved or copied
 };
 
+struct SaveSeconds {
+  double total = 0;       // from the start of one save to the end of its commit
+  double pause = 0;       // the part of it in which there was no training
+  double all_pauses = 0;  // of the attempt's saves so far
+};
+
 // The decision about what happens after an attempt.
 struct Verdict {
   Action action = Action::kEnd;
@@ -127,6 +133,10 @@ struct Attempt {
   std::vector<std::pair<int64_t, double>> saves;  // step and time; see Depth
   std::optional<double> began_time;
   std::optional<double> first_step_time;
+  std::optional<double> last_step_time;
+  std::optional<SaveSeconds> save_seconds;  // of its latest save
+  bool was_warm = false;                    // a rank began in a Python process that had been kept waiting
+  std::string why_cold;
 
   std::optional<Fault> fault;  // the first fault
   std::optional<Fault> stop;   // why it was told to end
@@ -201,6 +211,7 @@ struct History {
   // The steps that were trained, and then had to be trained again.
   int64_t lost_steps() const;
   double seconds_used() const;
+  std::optional<SaveSeconds> latest_save_seconds() const;
 };
 
 // A day of training writes about a thousand progress and checkpoint events, so most readers skip all but the

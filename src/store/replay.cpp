@@ -61,12 +61,18 @@ void apply_progress(Attempt& attempt, const std::string& name, const Json& line)
     attempt.is_stalled = name == "stalled";
   }
   attempt.began |= name == "began";
-  if (name == "began") attempt.began_time = line.at("time").get<double>();
+  if (name == "began") {
+    attempt.began_time = line.at("time").get<double>();
+    attempt.was_warm = line.value("warm", false);
+    attempt.why_cold = line.value("why_cold", "");
+  }
   attempt.uses_client |= name == "client";
   if (name == "progress") {
     attempt.first_step = line.at("first").get<int64_t>();
     attempt.last_step = line.at("step").get<int64_t>();
     if (!attempt.first_step_time) attempt.first_step_time = line.at("time").get<double>();
+    if (line.contains("ago"))
+      attempt.last_step_time = line.at("time").get<double>() - line.at("ago").get<double>();
   }
   if (name == "progress" || name == "last_step")
     attempt.planned_last_step = find_field<int64_t>(line, "last_step");
@@ -95,6 +101,8 @@ void apply_checkpoints(Attempt& attempt, const std::string& name, const Json& li
   } else if (name == "checkpoint") {
     attempt.saved_step = attempt.saves.emplace_back(line.at("step"), line.at("time")).first;
     attempt.advanced = line.value("advanced", false);
+    if (line.contains("seconds"))
+      attempt.save_seconds = {line.at("seconds"), line.at("pause"), line.at("all_pauses")};
   }
 }
 

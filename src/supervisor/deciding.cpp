@@ -86,6 +86,10 @@ void Machine::decide_next(Answer answer) {
   }
   const Decision decision = apply_policy(answer);
   if (decision.is_in_place) return restart(decision, std::move(answer));
+  // If the cluster has no node to replace one that keeps failing, the waiting workers can still be used.
+  if (step_.is_idle() && decision.verdict.action == Action::kRequeue && !decision.left_out.empty() &&
+      answer.query.slurm == AskSlurm::kNo)
+    return ask({AskSlurm::kBriefly, /*wants_history=*/true});
   if (!step_.is_over()) {
     if (step_.is_idle()) release_workers(/*keep_local=*/decision.verdict.action != Action::kEnd);
     phase_ = EndingJobStep{};

@@ -70,7 +70,7 @@ class Driver {
                   std::visit([this](const auto& one) { perform(one); }, effect);
                 }),
         acceptor_(loop_, command.listener(), [this](Fd socket) { admit(std::move(socket)); }),
-        comment_thread_(loop_),
+        slurm_thread_(loop_),
         background_(loop_) {
     if (has_children()) helpers_ = ProcessTree::scan().descendants(getpid());
   }
@@ -85,7 +85,8 @@ class Driver {
  private:
   AttemptClaimed claimed(std::optional<int> number, const store::History& history) {
     command_.mark_log();
-    return {number, epoch_seconds(), history.seconds_used(), is_resumable(history, rules_)};
+    return {number, epoch_seconds(), history.seconds_used(), is_resumable(history, rules_),
+            duration_of(history.latest_save_seconds().value_or(store::SaveSeconds{}).total)};
   }
 
   void read_signals() {
@@ -163,9 +164,22 @@ class Driver {
 
   // The other thread may be blocked on the file system. If this fails, there is nowhere left to say so.
   void perform(const SetComment& comment) {
-    comment_thread_.post([env = command_.env(), job = access_.job(), comment] {
+    slurm_thread_.post([env = command_.env(), job = access_.job(), comment] {
       slurm::Controller(env).update(job, "Comment=" + comment.text);
     });
+  }
+
+  void perform(const AskGraceTime& /*effect*/) {
+    const auto time = std::make_shared<std::optional<Duration>>();
+    slurm_thread_.post(
+        [time, env = command_.env()] {
+          *time = slurm::Controller(env, -1, kBriefTimeout)
+                      .grace_time(lookup(env, "SLURM_JOB_PARTITION").value_or(""),
+                                  lookup(env, "SLURM_JOB_QOS").value_or(""));
+        },
+        [this, time](const auto& /*error*/) {
+          if (*time) runner_.dispatch(GraceTimeFound{**time});
+        });
   }
 
   void perform(const ClaimAttempt& claim) {
@@ -241,7 +255,7 @@ class Driver {
   std::optional<uint64_t> coordinator_;
   Acceptor acceptor_;
   std::shared_ptr<Pipe> abandon_;  // of the latest query
-  Background comment_thread_;
+  Background slurm_thread_;
   Background background_;  // declared last, so that its work ends before the other members are destroyed
 };
 

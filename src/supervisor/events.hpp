@@ -16,6 +16,7 @@ struct AttemptClaimed {
   double wall_time = 0;
   double seconds_used = 0;  // by the earlier attempts
   bool is_resumable = false;
+  Duration latest_save{};  // how long that took
 };
 struct FromCoordinator {
   protocol::Message message;
@@ -29,12 +30,16 @@ struct JobStepExited {
   Exit exit;
   std::optional<Fault> failure_to_start;
 };
+// Answers AskGraceTime, unless the job cannot be preempted or Slurm does not say.
+struct GraceTimeFound {
+  Duration time{};
+};
 // Answers Requeue and EndRun.
 struct LeaveFinished {
   std::string error;  // if it did not work
 };
 
-// Effects. All but the first five may block, so they run in order on a background thread.
+// Effects. All but the first six may block, so they run in order on a background thread.
 
 struct StartJobStep {
   int attempt = 0;
@@ -54,6 +59,9 @@ struct AbandonQuery {};
 struct SetComment {
   std::string text;
 };
+
+// Asks how long the job would have between the notice of a preemption and its end.
+struct AskGraceTime {};
 
 struct ClaimAttempt {
   store::History history;

@@ -76,6 +76,7 @@ void Machine::on(const AttemptClaimed& event) {
     emit(Note{fmt::format("attempt {} of {} begins in job {}", attempt_.number, settings_.label,
                           *allocation().job_id)});
   phase_ = Monitoring{kNever};
+  stop_.set_earlier_save(event.latest_save);
   if (event.is_resumable) on_resumable();
   if (!plan.is_in_place) {
     // srun can wait forever for a node or for the controller.
@@ -95,6 +96,11 @@ void Machine::on_resumable() {
   is_resumable_ = true;
   stop_.set_resumable();
   if (settings_.must_allow_requeue && is<Monitoring>()) ask({.allows_requeue = true});
+  wake_for_stop();
+}
+
+// Call this when the time to stop may have moved closer.
+void Machine::wake_for_stop() {
   if (auto* monitoring = std::get_if<Monitoring>(&phase_);
       monitoring != nullptr && monitoring->next_query != kNever)
     monitoring->next_query = std::min(monitoring->next_query, now_ + stop_.until_next_query(wall_time()));

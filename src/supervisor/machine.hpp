@@ -29,10 +29,10 @@ struct Settings {
 class Machine {
  public:
   using Event = std::variant<Tick, Signalled, AttemptClaimed, Answer, FromCoordinator, CoordinatorClosed,
-                             JobStepExited, LeaveFinished>;
-  using Effect =
-      std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
-                   SignalWorkers, AbandonQuery, SetComment, KillLeftovers, TidyNodes, Requeue, EndRun>;
+                             JobStepExited, GraceTimeFound, LeaveFinished>;
+  using Effect = std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
+                              SignalWorkers, AbandonQuery, SetComment, AskGraceTime, KillLeftovers, TidyNodes,
+                              Requeue, EndRun>;
 
   explicit Machine(Settings settings) : settings_(std::move(settings)), stop_(settings_.stop) {
     std::get<Starting>(phase_).plan.nodes = settings_.first_nodes;
@@ -119,11 +119,15 @@ class Machine {
   void note_failures(const Answer& answer);
   void on_signal();
   void on_resumable();
+  void wake_for_stop();
 
   // monitoring.cpp
   void on(const FromCoordinator& event);
   void on(const CoordinatorClosed& event);
   void on(const JobStepExited& event);
+  void note_save(Duration time);
+  void on(const GraceTimeFound& event);
+  void warn_if_grace_is_short();
   void show_stall(const std::string& dir);
   void on_ended(const protocol::Ended& ended);
   void monitor(const Answer& answer);
@@ -165,6 +169,9 @@ class Machine {
   int failed_queries_ = 0;                  // in a row
   std::optional<std::string> own_comment_;  // the job's, while it shows a stall
   bool has_unexplained_signal_ = false;     // a signal came while an attempt was being claimed
+
+  bool has_asked_for_grace_time_ = false;
+  std::optional<Duration> grace_time_;  // until a warning has said that it is too short
 
   bool is_first_attempt_ = true;
   bool is_resumable_ = false;

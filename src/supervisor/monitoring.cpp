@@ -44,9 +44,36 @@ void Machine::on(const FromCoordinator& event) {
                             record(store::event::lost(fault.host));
                           step_.fault = fault;
                         },
+                        [&](const protocol::SaveTook& save) { note_save(Duration(save.ms)); },
                         [&](const protocol::Stalled& stall) { show_stall(stall.dir); },
                         [&](const protocol::Ended& ended) { on_ended(ended); }, [](const auto&) {}},
              event.message);
+}
+
+void Machine::note_save(Duration time) {
+  constexpr Duration kFitsAnywhere = 5s;  // so most runs never ask the controller
+  stop_.note_save(time);
+  wake_for_stop();
+  if (time > kFitsAnywhere && allocation().batch && !std::exchange(has_asked_for_grace_time_, true))
+    emit(AskGraceTime{});
+  warn_if_grace_is_short();
+}
+
+void Machine::on(const GraceTimeFound& event) {
+  grace_time_ = event.time;
+  warn_if_grace_is_short();
+}
+
+void Machine::warn_if_grace_is_short() {
+  if (!grace_time_ || stop_.longest_save() < *grace_time_) return;
+  emit(Note{
+      fmt::format(
+          "a save takes {}, but a preemption would leave this job only {}, and so lose the steps since the "
+          "last checkpoint; save more often, or use a partition or QOS with a longer GraceTime",
+          format_duration(std::chrono::ceil<std::chrono::seconds>(stop_.longest_save())),
+          format_duration(*grace_time_)),
+      /*is_warning=*/true});
+  grace_time_.reset();
 }
 
 void Machine::show_stall(const std::string& dir) {

@@ -102,10 +102,11 @@ bool always_needs_new_job_step(std::span<const Attempt> attempts) {
   return std::ranges::adjacent_find(attempts, was_fixed) != attempts.end();
 }
 
-bool can_restart_in_place(std::span<const Attempt> attempts, const BadNodes& bad) {
+// A node that keeps failing stays in use if the allocation has no other.
+bool can_restart_in_place(std::span<const Attempt> attempts, const BadNodes& bad, bool needs_all_nodes) {
   const Attempt& last = attempts.back();
-  return !last.needs_new_job_step && last.lost.empty() &&
-         !(last.fault && has(bad.left_out, last.fault->host)) && !always_needs_new_job_step(attempts);
+  const bool moves = !needs_all_nodes && last.fault && has(bad.left_out, last.fault->host);
+  return !last.needs_new_job_step && last.lost.empty() && !moves && !always_needs_new_job_step(attempts);
 }
 
 store::Verdict end(State state, std::string reason) { return {Action::kEnd, state, std::move(reason)}; }
@@ -197,7 +198,7 @@ bool needs_new_job_step(const store::History& history, const store::CheckpointPr
   const auto attempts = history.attempts_since_resume();
   const Attempt& last = attempts.back();
   const Fault* failure = last.failure();
-  if (attempts.size() < 2 || !last.job_id || failure == nullptr || last.last_step ||
+  if (attempts.size() < 2 || (!last.job_id && !last.was_warm) || failure == nullptr || last.last_step ||
       checkpoint::made_progress(attempts, progress))
     return false;
   const Attempt& before = attempts[attempts.size() - 2];
@@ -242,7 +243,9 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
     if (!bad.left_out.empty() || (situation.own_job && situation.nodes.size() > rules.nodes))
       decision.nodes = choice.nodes;
   }
-  decision.is_in_place = situation.has_idle_workers && can_restart_in_place(attempts, bad);
+  decision.is_in_place =
+      situation.has_idle_workers &&
+      can_restart_in_place(attempts, bad, /*needs_all_nodes=*/situation.nodes.size() == rules.nodes);
   const SinceProgress since = count_since_progress(attempts, situation.progress);
   // The first restart is immediate.
   const int waits = last.needs_new_job_step ? 0 : std::max(since.failures, since.controller_failures) - 1;
@@ -250,8 +253,11 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
   Strings unused = bad.left_out;
   std::erase_if(unused, [&](const std::string& host) { return has(decision.nodes, host); });
   if (last.needs_new_job_step)
-    return decided({Action::kRestart, State::kRunning,
-                    "restart in a new job step, which does not count towards recovery.max_restarts"});
+    return decided(
+        {Action::kRestart, State::kRunning,
+         fmt::format("{}, which does not count towards recovery.max_restarts",
+                     last.was_warm ? "the warm start failed before its first step, so a cold start follows"
+                                   : "restart in a new job step")});
   return decided({Action::kRestart, State::kRunning,
                   fmt::format("restart {} of {}{}", std::max(since.failures, 1), rules.max_restarts,
                               unused.empty() ? "" : ", without " + join(unused, ", "))});

@@ -53,7 +53,8 @@ std::optional<double> StopMonitor::stop_for_time_limit() const {
   const auto& job = evidence_.job;
   if (!is_resumable_ || !job || !job->is_running() || !job->end_time || !job->start_time) return std::nullopt;
   const Duration limit = std::chrono::seconds(*job->end_time - *job->start_time);
-  return static_cast<double>(*job->end_time) - Seconds(margin_for(limit, settings_.margin)).count();
+  return static_cast<double>(*job->end_time) -
+         Seconds(margin_for(limit, settings_.margin, longest_save())).count();
 }
 
 std::optional<double> StopMonitor::stop_for_total_time() const {

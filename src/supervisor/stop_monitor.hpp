@@ -29,6 +29,10 @@ class StopMonitor {
   void take_answer(const Answer& answer);
   // Only a program that can resume is stopped early.
   void set_resumable() { is_resumable_ = true; }
+  // A save from the run's history may have been held up by a stall, so it counts only until one is measured.
+  void set_earlier_save(Duration time) { earlier_save_ = time; }
+  void note_save(Duration time) { longest_save_ = std::max(longest_save_, std::optional(time)); }
+  Duration longest_save() const { return longest_save_.value_or(earlier_save_); }
   // Sets the time at which the run would have begun if it had run without a break.
   void set_start(double wall_time) { began_ = wall_time; }
 
@@ -44,6 +48,8 @@ class StopMonitor {
   StopEvidence evidence_;
   std::optional<Fault> reason_;
   bool is_resumable_ = false;
+  Duration earlier_save_{};
+  std::optional<Duration> longest_save_;
   double began_ = 0;
   bool was_interrupted_ = false;
 };

@@ -53,6 +53,9 @@ std::optional<Fault> reason_to_stop(const StopEvidence& evidence) {
   return std::nullopt;
 }
 
-Duration margin_for(Duration limit, Duration wanted) { return std::min(wanted, limit / 3); }
+// This allows for three saves: one under way, the stop's own, and one in reserve.
+Duration margin_for(Duration limit, Duration wanted, Duration longest_save) {
+  return std::max(std::min(wanted, limit / 3), std::min(3 * longest_save, limit / 2));
+}
 
 }  // namespace run::supervisor

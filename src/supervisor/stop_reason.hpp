@@ -31,7 +31,8 @@ bool is_preempted(const slurm::JobState& job);
 
 std::optional<Fault> reason_to_stop(const StopEvidence& evidence);
 
-// How long before a time limit to stop. It is at most a third of the limit, to leave time for training.
-Duration margin_for(Duration limit, Duration wanted);
+// How long before a time limit to stop. To leave time for training, `wanted` counts for at most a third of
+// the limit, and the time that saves need for at most half.
+Duration margin_for(Duration limit, Duration wanted, Duration longest_save = {});
 
 }  // namespace run::supervisor

@@ -139,19 +139,22 @@ void Checkpointer::save(const Position& position, const std::set<std::string>& l
       throw Error("a checkpoint cannot have the label '" + label + "'",
                   "use a word such as best, other than last");
   }
+  const auto paused_at = Clock::now();
   control_.finish_save();
   copy_->take(files(position));
-  control_.start_save(position.step, [copy = copy_, step = position.step,
-                                      labels = session_.is_main() ? labels : std::set<std::string>()](
-                                         const fs::path& staging) {
-    if (const auto name = copy->find_broken_parameter()) {
-      throw protocol::Diverged(
-          fmt::format("training has diverged: {} is not finite at step {}, so nothing is saved", *name, step),
-          "resume with a lower optimizer.lr");
-    }
-    copy->write(staging);
-    for (const std::string& label : labels) checkpoint::add_label(staging, label);
-  });
+  control_.start_save(
+      position.step, time_since(paused_at),
+      [copy = copy_, step = position.step,
+       labels = session_.is_main() ? labels : std::set<std::string>()](const fs::path& staging) {
+        if (const auto name = copy->find_broken_parameter()) {
+          throw protocol::Diverged(
+              fmt::format("training has diverged: {} is not finite at step {}, so nothing is saved", *name,
+                          step),
+              "resume with a lower optimizer.lr");
+        }
+        copy->write(staging);
+        for (const std::string& label : labels) checkpoint::add_label(staging, label);
+      });
 }
 
 }  // namespace run::train

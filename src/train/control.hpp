@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/units.hpp"
 #include "protocol/client.hpp"
 #include "run/session.hpp"
 
@@ -26,8 +27,9 @@ class Control {
   virtual void alive() = 0;
 
   // Writes this rank's part on another thread. The checkpoint is committed once all ranks have written
-  // theirs. `write` must own everything that it uses, and the previous save must be finished.
-  virtual void start_save(int64_t step, Write write) = 0;
+  // theirs. `write` must own everything that it uses, and the previous save must be finished. `pause` is
+  // how long training has been held up for this save.
+  virtual void start_save(int64_t step, Duration pause, Write write) = 0;
   // Waits until the save in progress, if there is one, is committed.
   virtual void finish_save() = 0;
 };

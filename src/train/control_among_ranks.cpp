@@ -1,6 +1,7 @@
 #include <atomic>
 #include <csignal>
 
+#include "checkpoint/auto_interval.hpp"
 #include "checkpoint/commit.hpp"
 #include "config/training.hpp"
 #include "train/async_task.hpp"
@@ -55,7 +56,10 @@ class AmongRanks : public Control {
         attempt_{run.folder, run.run_id, run.attempt},
         main_(world_.rank() == 0 ? std::make_shared<MainRank>(attempt_, run.settings.count("checkpoint.keep"))
                                  : nullptr),
-        save_after_(config::checkpoint_interval(run.settings).time) {}
+        save_after_(config::checkpoint_interval(run.settings).time) {
+    if (main_ && config::checkpoint_interval(run.settings).is_auto)
+      save_after_ = auto_interval_.emplace(store::read_history(attempt_)).interval({});
+  }
 
   std::optional<protocol::SavedStep> latest() override {
     const auto point = main_ ? main_->committer.resume_point() : std::nullopt;
@@ -82,8 +86,9 @@ class AmongRanks : public Control {
 
   void alive() override {}
 
-  void start_save(int64_t step, Write write) override {
-    step_ = step;
+  void start_save(int64_t step, Duration pause, Write write) override {
+    save_ = {.id = {step}, .steps_made = step, .pause = pause};
+    save_began_at_ = Clock::now();
     stage_ = world_.size() > 1 ? Stage::kWriting : Stage::kCommitting;
     start([attempt = attempt_, step, write = std::move(write), commit = committer(), stage = stage_] {
       store::check_holds_run(attempt.folder, attempt.run_id);
@@ -114,12 +119,19 @@ class AmongRanks : public Control {
   // This is called when all ranks have finished the current stage.
   void advance() {
     if (stage_ == Stage::kCommitting) saved_at_ = Clock::now();
+    if (stage_ == Stage::kCommitting && auto_interval_) {
+      auto_interval_->add(main_->committer.last_save_time());
+      save_after_ = auto_interval_->interval(time_since(began_at_));
+    }
     stage_ = stage_ == Stage::kWriting ? Stage::kCommitting : Stage::kIdle;
     if (stage_ == Stage::kCommitting && world_.rank() == 0) start(committer());
   }
 
   std::function<void()> committer() const {
-    return [main = main_, step = step_] { main->committer.commit({.id = {step}, .steps_made = step}); };
+    return [main = main_, save = save_, began_at = save_began_at_]() mutable {
+      save.writing = time_since(began_at);
+      main->committer.commit(save);
+    };
   }
 
   void start(std::function<void()> work) {
@@ -137,6 +149,8 @@ class AmongRanks : public Control {
   store::AttemptRef attempt_;
   std::shared_ptr<MainRank> main_;  // null on the other ranks
   std::optional<Duration> save_after_;
+  std::optional<checkpoint::AutoInterval> auto_interval_;  // only on the main rank
+  Clock::time_point began_at_ = Clock::now();
   Interrupt interrupt_;
 
   int64_t stride_ = 1;
@@ -144,7 +158,8 @@ class AmongRanks : public Control {
   Clock::time_point polled_at_ = Clock::now();
 
   Stage stage_ = Stage::kIdle;
-  int64_t step_ = 0;  // the step that is being saved
+  checkpoint::Save save_;  // the one under way
+  Clock::time_point save_began_at_;
   Clock::time_point saved_at_ = Clock::now();
   AsyncTask work_;
 };

@@ -19,11 +19,12 @@ class ThroughWorker : public Control {
 
   void alive() override { stepper_.alive(); }
 
-  void start_save(int64_t step, Write write) override {
-    saving_.start([folder = folder_, run_id = run_id_, worker = worker_, step, write = std::move(write)] {
-      store::check_holds_run(folder, run_id);
-      protocol::save_together(worker, step, write);
-    });
+  void start_save(int64_t step, Duration pause, Write write) override {
+    saving_.start(
+        [folder = folder_, run_id = run_id_, worker = worker_, step, pause, write = std::move(write)] {
+          store::check_holds_run(folder, run_id);
+          protocol::save_together(worker, step, write, pause);
+        });
   }
 
   void finish_save() override { saving_.finish(); }

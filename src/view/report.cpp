@@ -13,11 +13,10 @@
 #include "templates/report.css.hpp"
 #include "templates/report.html.hpp"
 #include "templates/report.js.hpp"
-#include "view/checkpoints.hpp"
 #include "view/logs.hpp"
 #include "view/secrets.hpp"
 #include "view/summary.hpp"
-#include "view/timeline.hpp"
+#include "view/time_use.hpp"
 
 namespace run::view {
 namespace {
@@ -56,26 +55,11 @@ Json faults_json(const runs::Run& run) {
   return faults;
 }
 
-TimelineFacts facts_of(const runs::Run& run, const Json& settings) {
-  const auto count = [&](const char* key) {
-    return settings.value(key, Json()).is_number_integer() ? settings[key].get<int64_t>() : 0;
-  };
-  TimelineFacts facts{
-      .state = run.status.state,
-      .now = epoch_seconds(),
-      .has_unseen_checkpoints = settings.value("recovery.restart", Json()) == true,
-      .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
-  if (run.status.vanished && run.status.batch && run.status.in_slurm.end_time)
-    facts.job_end = static_cast<double>(*run.status.in_slurm.end_time);
-  facts.newest_file_time = newest_checkpoint(run.folder, run.history).file_time;
-  return facts;
-}
-
 Json run_json(const Summary& summary, size_t points, size_t log_lines) {
   const runs::Run& run = *summary.run;
   const Json settings = config::read_unchecked(run.folder.config());
   metrics::Curves curves = metrics::read_curves(run.folder, points);
-  TimelineFacts facts = facts_of(run, settings);
+  TimelineFacts facts = timeline_facts(run, settings);
   facts.first_metric_times = std::move(curves.first_times);
   const Timeline timeline = timeline_of(run.history, facts);
   Json spans = Json::array();
@@ -87,18 +71,19 @@ Json run_json(const Summary& summary, size_t points, size_t log_lines) {
   Json seconds{{"allocated", timeline.allocated()}};
   for (const Use use : {Use::kQueued, Use::kOverhead, Use::kKept, Use::kLost})
     seconds[name_of(use)] = timeline.seconds(use);
+  // The spans of training include its pauses for saves, which are not kept progress.
+  const TimeUse time = time_use_of(run.history, timeline);
+  seconds.update({{"kept", time.kept}, {"overhead", time.startup + time.saves}});
   Json json = summary_json(summary);
-  json.update(
-      {{"seconds", seconds},
-       {"kept_share",
-        timeline.allocated() > 0 ? Json(timeline.seconds(Use::kKept) / timeline.allocated()) : Json()},
-       {"gpu_hours", timeline.gpu_seconds / 3600},
-       {"spans", spans},
-       {"faults", faults_json(run)},
-       {"curves", curves_json(curves.curves)},
-       {"settings", without_secrets(settings)},
-       {"params", without_secrets(summary.params)},
-       {"log_tail", join(log_tail(run.folder.rank_log(0), log_lines), "\n")}});
+  json.update(time_json(time, run.history, settings));
+  json.update({{"seconds", seconds},
+               {"gpu_hours", timeline.gpu_seconds / 3600},
+               {"spans", spans},
+               {"faults", faults_json(run)},
+               {"curves", curves_json(curves.curves)},
+               {"settings", without_secrets(settings)},
+               {"params", without_secrets(summary.params)},
+               {"log_tail", join(log_tail(run.folder.rank_log(0), log_lines), "\n")}});
   return json;
 }
 

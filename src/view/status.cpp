@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/units.hpp"
+#include "config/toml.hpp"
 #include "slurm/reasons.hpp"
 #include "store/identity.hpp"
 #include "view/chart.hpp"
 #include "view/checkpoints.hpp"
+#include "view/time_use.hpp"
 
 namespace run::view {
 namespace {
@@ -118,6 +121,20 @@ const metrics::Curve* curve_to_show(const std::vector<metrics::Curve>& curves) {
   return curves.empty() ? nullptr : &*std::ranges::max_element(curves, {}, priority);
 }
 
+// The usual history has only each attempt's first and last save, which is enough unless the run has gone
+// back.
+TimeUse read_time_use(const runs::Run& run, const Json& settings) {
+  std::set<int64_t> known;
+  bool has_gone_back = false;
+  for (const store::Attempt& attempt : run.history.attempts) {
+    has_gone_back |= attempt.resumed_step && !known.contains(*attempt.resumed_step);
+    for (const auto& [step, time] : attempt.saves) known.insert(step);
+  }
+  const store::History history =
+      has_gone_back ? store::read_history(run.folder, store::Depth::kEverySave) : run.history;
+  return time_use_of(history, timeline_of(history, timeline_facts(run, settings)));
+}
+
 class Rows {
  public:
   explicit Rows(const Style& style) : style_(style) {}
@@ -189,6 +206,10 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
   for (const std::string& line : fall_backs) rows.add(&line == &fall_backs.front() ? "fall-back" : "", line);
   rows.add("attempts", std::to_string(history.attempts.size()));
   if (summary.step) rows.add("lost steps", std::to_string(history.lost_steps()));
+  const Json settings = config::read_unchecked(folder.config());
+  const TimeUse time = read_time_use(*summary.run, settings);
+  rows.add("time", describe(time));
+  rows.add("advice", advice_on(time, history, settings));
   if (const store::Attempt* attempt = history.last_troubled();
       attempt != nullptr && !attempt->ended_by_user())
     rows.add(
@@ -202,6 +223,8 @@ Json status_json(const Summary& summary) {
   Json json = summary_json(summary);
   const NewestCheckpoint newest = newest_checkpoint(summary.run->folder, summary.run->history);
   json.update(fall_backs_json(summary.run->history));
+  const Json settings = config::read_unchecked(summary.run->folder.config());
+  json.update(time_json(read_time_use(*summary.run, settings), summary.run->history, settings));
   json.update({{"run_id", or_null(store::find_run_id(summary.run->folder))},
                {"checkpoint_step", or_null(newest.step)},
                {"checkpoint", or_null(newest.path)},

@@ -5,9 +5,9 @@
 #include <ranges>
 
 #include "base/log.hpp"
-#include "base/random.hpp"
 #include "base/socket.hpp"
 #include "diagnose/faults.hpp"
+#include "worker/program.hpp"
 
 namespace run::worker {
 namespace {
@@ -32,11 +32,8 @@ void send_lines(const Fd& socket, const std::string& lines) {
 
 }  // namespace
 
-Clients::Clients(Loop& loop, std::string host, Handlers handlers)
-    : loop_(loop),
-      host_(std::move(host)),
-      handlers_(std::move(handlers)),
-      address_("run-" + random_hex(12)) {}
+Clients::Clients(Loop& loop, std::string host, std::string address, Handlers handlers)
+    : loop_(loop), host_(std::move(host)), handlers_(std::move(handlers)), address_(std::move(address)) {}
 
 void Clients::open(Options options) {
   options_ = std::move(options);
@@ -48,6 +45,7 @@ void Clients::admit(Fd socket) {
   if (!is_same_user(socket)) return;
   const uint64_t id = next_id_++;
   Client& client = clients_[id];
+  client.process = peer_process(socket);
   client.socket = std::move(socket);
   client.watch = loop_.watch(client.socket.get(), [this, id] { read_from(id); });
 }
@@ -115,7 +113,7 @@ void Clients::handle(Client& client, const Json& message) {
   } else if (type == "failed") {
     on_failed_save(client, message);
   } else if (type == "busy") {
-    client.busy = Duration(std::llround(std::clamp(message.at("seconds").get<double>(), 0.0, 1e9) * 1000));
+    client.busy = duration_of(message.at("seconds"));
     mark_active(client.rank);
     handlers_.changed();
   }
@@ -144,6 +142,7 @@ void Clients::greet(Client& client, const Json& hello) {
 
 void Clients::on_step(Client& client, int64_t step) {
   ++client.calls;
+  client.rhythm.add_step(stepped_at_ = Clock::now());
   steps_[client.rank] = step;
   told_to_stop_ |= decision_ && decision_->stop && client.calls >= decision_->call;
   if (first_step_) return;
@@ -168,19 +167,43 @@ int Clients::next_repeat(int rank, int64_t step) const {
 void Clients::on_saving(Client& client, int64_t step) {
   const bool first = !heartbeat().saving;
   client.saving = step;
+  client.saving_since = Clock::now();
   for (const Client& other : std::views::values(clients_)) {
     if (other.rank == client.rank) client.steps_made = std::max(client.steps_made, other.calls);
   }
   mark_active(client.rank);
-  if (first) handlers_.changed();
+  if (!first) return;
+  handlers_.changed();
+  look_for_large_files();
+}
+
+// All ranks write into one folder, which does not show who wrote what. A large file stays open for long
+// enough to be seen here, and it matters little which node reads a small one.
+void Clients::look_for_large_files() {
+  constexpr Duration kInterval{100};
+  constexpr size_t kMostFiles = 64;
+  large_files_timer_ = loop_.after(kInterval, [this] {
+    for (Client& client : std::views::values(clients_)) {
+      if (!client.saving || client.awaits == Awaits::kCommit || client.large_files.size() >= kMostFiles)
+        continue;
+      const fs::path staging = checkpoint::staging_dir(options_.attempt, {*client.saving, client.repeat});
+      const Strings names = files_being_written_in(staging.filename(), client.process);
+      if (names.size() <= kMostFiles) client.large_files.insert(names.begin(), names.end());
+    }
+    if (heartbeat().saving) look_for_large_files();
+  });
 }
 
 void Clients::on_saved(Client& client, int64_t step, const Json& message) {
   client.awaits = Awaits::kCommit;
+  const auto pause = find_field<double>(message, "pause");
   handlers_.to_coordinator(
       protocol::Saved{step, client.rank, client.world, client.repeat, client.steps_made,
                       message.value("deferred", false), message.value("may_be_writing", false),
-                      message.value("open_file", ""), message.value("loss_was_finite", false)});
+                      message.value("open_file", ""), message.value("loss_was_finite", false),
+                      pause ? std::optional(duration_of(*pause).count()) : std::nullopt,
+                      time_since(client.saving_since).count(),
+                      Strings(client.large_files.begin(), client.large_files.end())});
 }
 
 void Clients::on_failed_save(const Client& client, const Json& message) {
@@ -268,8 +291,16 @@ protocol::Heartbeat Clients::heartbeat() const {
     if (client.saving) heartbeat.saving_step = client.saving;
     heartbeat.saving |= client.saving && client.awaits != Awaits::kCommit;
   }
-
+  if (first_step_) heartbeat.step_age_ms = time_since(stepped_at_).count();
   return heartbeat;
+}
+
+std::vector<pid_t> Clients::overdue_processes() const {
+  std::vector<pid_t> processes;
+  for (const Client& client : std::views::values(clients_)) {
+    if (!client.was_active && client.rhythm.is_far_overdue(client.quiet)) processes.push_back(client.process);
+  }
+  return processes;
 }
 
 std::optional<int64_t> Clients::step_of(int rank) const {

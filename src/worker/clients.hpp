@@ -9,6 +9,7 @@
 #include "base/acceptor.hpp"
 #include "checkpoint/staging.hpp"
 #include "protocol/messages.hpp"
+#include "worker/step_rhythm.hpp"
 
 namespace run::worker {
 
@@ -25,11 +26,10 @@ class Clients {
     std::function<void()> changed;  // asks for a heartbeat at once, since something has changed
   };
 
-  Clients(Loop& loop, std::string host, Handlers handlers);
+  Clients(Loop& loop, std::string host, std::string address, Handlers handlers);
   Clients(const Clients&) = delete;
   Clients& operator=(const Clients&) = delete;
 
-  const std::string& address() const { return address_; }
   void open(Options options);
 
   // Reads and handles everything that the ranks have sent so far.
@@ -49,6 +49,8 @@ class Clients {
   // others.
   bool have_stopped() const { return has_stopped_; }
   bool have_diverged() const { return has_diverged_; }
+  // The processes whose next step is far overdue, by the rhythm of their earlier ones.
+  std::vector<pid_t> overdue_processes() const;
   std::optional<int64_t> step_of(int rank) const;
   void fill_in(protocol::RankReport& report) const;
 
@@ -59,17 +61,21 @@ class Clients {
     Fd socket;
     Loop::Handle watch;
     std::string inbox;
+    pid_t process = 0;
     int rank = 0;
     int world = 1;
     bool steps = false;
     bool owes_goodbye = false;
     int64_t calls = 0;
+    StepRhythm rhythm;
     Duration quiet{};
     bool was_active = true;  // since the last tick
     Duration busy{};         // what is left of the time that it declared as busy
     std::optional<int64_t> saving;
     int repeat = 0;          // which save of that step this is
     int64_t steps_made = 0;  // by its rank, when the save began
+    Clock::time_point saving_since;
+    std::set<std::string> large_files;  // of the save
     Awaits awaits = Awaits::kNothing;
   };
 
@@ -80,6 +86,7 @@ class Clients {
   void on_step(Client& client, int64_t step);
   int next_repeat(int rank, int64_t step) const;
   void on_saving(Client& client, int64_t step);
+  void look_for_large_files();
   void on_saved(Client& client, int64_t step, const Json& message);
   void on_failed_save(const Client& client, const Json& message);
   void mark_active(int rank);
@@ -93,6 +100,7 @@ class Clients {
   std::optional<Acceptor> acceptor_;
   std::map<uint64_t, Client> clients_;
   uint64_t next_id_ = 0;
+  Loop::Handle large_files_timer_;
 
   bool has_client_ = false;
   bool logged_ = false;  // since the last tick
@@ -102,6 +110,7 @@ class Clients {
   bool has_diverged_ = false;
   std::optional<protocol::Decision> decision_;
   std::optional<int64_t> first_step_;
+  Clock::time_point stepped_at_;
   std::map<int, int64_t> steps_;   // by rank
   std::set<int> dead_step_ranks_;  // the ranks whose training process has died
   std::set<checkpoint::SaveId> committed_;

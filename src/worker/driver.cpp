@@ -7,6 +7,7 @@
 #include "base/signals.hpp"
 #include "coordinator/driver.hpp"
 #include "protocol/dialer.hpp"
+#include "worker/file_hasher.hpp"
 #include "worker/master_port.hpp"
 #include "worker/rank_group.hpp"
 #include "worker/rendezvous.hpp"
@@ -48,9 +49,12 @@ class Driver {
         master_port_(job.task.rank == 0 ? choose_master_port(job.config, job.task) : MasterPort{}),
         settings_(settings_for(job, master_port_.number)),
         credentials_(credentials_for(job)),
-        runner_(loop_, Machine(settings_, job.supervised.value_or(0)), [this](const Machine::Effect& effect) {
-          std::visit([this](const auto& one) { perform(one); }, effect);
-        }) {}
+        runner_(loop_, Machine(settings_, job.supervised.value_or(0)),
+                [this](const Machine::Effect& effect) {
+                  std::visit([this](const auto& one) { perform(one); }, effect);
+                }),
+        warm_starts_(loop_, job.task.local_world_size * plan::ranks_per_task(job.config, job.task),
+                     [this] { disconnect_pmi(job_.env); }) {}
 
   Outcome run() {
     const Loop::Handle watch = loop_.watch(signals_.fd(), [this] { read_signals(); });
@@ -102,10 +106,18 @@ class Driver {
   void perform(const ToRanks& effect) {
     if (std::holds_alternative<protocol::Prepare>(effect.message)) {
       if (ranks_) disconnect_pmi(job_.env);
-      ranks_.emplace(loop_, job_, local_dir_,
+      ranks_.emplace(loop_, job_, local_dir_, warm_starts_,
                      [this](const protocol::Message& message) { runner_.dispatch(FromRanks{message}); });
     }
     if (ranks_) ranks_->take(effect.message);
+  }
+
+  void perform(const ToHasher& effect) {
+    if (!hasher_) {
+      hasher_.emplace(loop_, settings_.timing.tick() / 2,
+                      [this](const protocol::Message& message) { runner_.dispatch(FromHasher{message}); });
+    }
+    hasher_->take(effect.request);
   }
 
   void perform(const TakeHeartbeat& effect) {
@@ -142,7 +154,10 @@ class Driver {
   std::optional<protocol::Dialer> dialer_;
   std::unique_ptr<Link> link_;
   std::optional<LocalDir> local_dir_;
-  std::optional<RankGroup> ranks_;  // after local_dir_, so that the ranks are gone before their folder
+  std::optional<FileHasher> hasher_;
+  DescendantKiller killer_;  // after local_dir_, so that the ranks are gone before their folder
+  WarmStarts warm_starts_;   // these two start processes, and so come after killer_
+  std::optional<RankGroup> ranks_;
 };
 
 }  // namespace

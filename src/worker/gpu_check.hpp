@@ -1,15 +1,14 @@
 #pragma once
 
-#include <set>
-#include <string>
-
-#include "base/env.hpp"
+#include "worker/node.hpp"
 
 namespace run::worker {
 
-// Starts CUDA on each of these GPUs, numbered as a rank with this environment sees them, and returns what
-// went wrong, or an empty string. It does that in a child process, since a faulty GPU may block the driver
-// for good. Where NVIDIA's driver library is not installed, as with AMD GPUs, there is nothing to check.
-std::string check_gpus(const std::set<int>& devices, const Env& rank_env);
+// Starts CUDA on each of the node's GPUs, in a child process with a time-out, and returns what went wrong;
+// empty if nothing did, or if there is no driver library. The child sees the GPUs as the ranks will.
+//
+// The driver frees a killed process's memory in its own time. So the child also waits, for up to a minute,
+// until each GPU has about as much free memory as at the first check in this allocation.
+std::string check_gpus(const Node& node);
 
 }  // namespace run::worker

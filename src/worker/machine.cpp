@@ -82,6 +82,7 @@ void Machine::on(const FromCoordinator& event) {
                           phase_ = EndingRanks{};
                           pass_on();
                         },
+                        [&](const protocol::HashFiles& request) { effects_.emplace_back(ToHasher{request}); },
                         [&](const protocol::Finish& finish) {
                           result_.keep_local = finish.keep_local;
                           exit(finish.status);
@@ -100,6 +101,10 @@ void Machine::on(const FromRanks& event) {
     return send_heartbeat(*heartbeat);
   tell(event.message);
   if (are_gone) phase_ = Idle{};
+}
+
+void Machine::on(const FromHasher& event) {
+  if (is_connected()) tell(event.message);
 }
 
 void Machine::on(const Signalled& event) {

@@ -29,12 +29,19 @@ struct FromRanks {
   protocol::Message message;  // for the coordinator
 };
 
+struct FromHasher {
+  protocol::Message message;  // for the coordinator
+};
+
 struct ToCoordinator {
   protocol::Message message;
 };
 // The ranks answer Prepare with Ready, Fence with Passed, DumpStacks with Report, and Abort with Done.
 struct ToRanks {
   protocol::Message message;
+};
+struct ToHasher {
+  protocol::HashFiles request;
 };
 // The ranks answer with a Heartbeat.
 struct TakeHeartbeat {
@@ -61,8 +68,10 @@ struct Result {
 
 class Machine {
  public:
-  using Event = std::variant<Tick, Signalled, Connected, FromCoordinator, CoordinatorClosed, FromRanks>;
-  using Effect = std::variant<ToCoordinator, ToRanks, TakeHeartbeat, PassSignal, PauseRanks, ReportLoss>;
+  using Event =
+      std::variant<Tick, Signalled, Connected, FromCoordinator, CoordinatorClosed, FromRanks, FromHasher>;
+  using Effect =
+      std::variant<ToCoordinator, ToRanks, ToHasher, TakeHeartbeat, PassSignal, PauseRanks, ReportLoss>;
 
   Machine(Settings settings, int attempt) : settings_(std::move(settings)), result_{.attempt = attempt} {}
 
@@ -94,6 +103,7 @@ class Machine {
   void on(const FromCoordinator& event);
   void on(const CoordinatorClosed& event);
   void on(const FromRanks& event);
+  void on(const FromHasher& event);
 
   void tell(protocol::Message message) { effects_.emplace_back(ToCoordinator{std::move(message)}); }
   void pause_ranks(bool is_paused);

@@ -120,8 +120,8 @@ fs::path link_to_run(const store::RunFolder& folder, const fs::path& local_dir) 
 }  // namespace
 
 Node plan_node(const Config& config, const Layout& task, const protocol::Prepare& attempt,
-               const fs::path& local_dir, const std::string& socket, const Env& env) {
-  Node node{.cwd = attempt.work_dir};
+               const fs::path& local_dir, const Sockets& sockets, const Env& env) {
+  Node node{attempt.attempt, attempt.work_dir, local_dir};
   const store::RunFolder folder{attempt.run_dir};
   if (task.local_rank == 0) check_folder(folder);
   if (!attempt.checkpoint.empty()) refresh_down_to(attempt.checkpoint, folder.dir);
@@ -133,7 +133,7 @@ Node plan_node(const Config& config, const Layout& task, const protocol::Prepare
                   .cpus = usable_cpus(),
                   .trainer = folder.program("run-train"),
                   .gloo_interface = interface_for_gloo(task, attempt.master_addr),
-                  .socket = socket,
+                  .socket = sockets.now,
                   .client_dir = config.uses_recipe() ? fs::path() : folder.client_dir(),
                   .checkpoint = attempt.checkpoint,
                   .run_id = attempt.run_id};
@@ -153,14 +153,20 @@ Node plan_node(const Config& config, const Layout& task, const protocol::Prepare
   for (const char* name :
        {protocol::SupervisorAddress::kVariable, protocol::kConfigVariable, protocol::kRunIdVariable})
     inherited.erase(name);
+  plan::Site next_site = site;
+  std::tie(next_site.attempt, next_site.socket, next_site.checkpoint) =
+      std::tuple(site.attempt + 1, sockets.in_next_attempt, "");
   const int count = plan::ranks_per_task(config, task);
   for (int index = 0; index < count; ++index) {
     Layout place = layout::rank_within(task, count, index);
     std::tie(place.master_addr, place.master_port) = std::tie(attempt.master_addr, attempt.master_port);
-    node.ranks.push_back(
-        {place.rank, plan::plan_rank(config, place, site, inherited), folder.rank_log(place.rank)});
-    assign_gpu(config, place, node.ranks.back().plan.env, node.gpus);
-    unlink(node.ranks.back().plan.env.at("TORCHELASTIC_ERROR_FILE").c_str());  // left by an earlier attempt
+    Node::Program& rank = node.ranks.emplace_back(place.rank, plan::plan_rank(config, place, site, inherited),
+                                                  folder.rank_log(place.rank));
+    assign_gpu(config, place, rank.plan.env, node.gpus);
+    unlink(rank.plan.env.at("TORCHELASTIC_ERROR_FILE").c_str());  // left by an earlier attempt
+    if (rank.plan.warm_start.is_possible())
+      assign_gpu(config, place, rank.next.emplace(plan::plan_rank(config, place, next_site, inherited)).env,
+                 node.gpus);
     if (place.local_rank == 0 && !config.list(plan::kNodeSetup).empty()) {
       node.setup = {place.rank, plan::plan_node_setup(config, place, site, inherited),
                     folder.node_log(place.node_rank)};

@@ -22,17 +22,26 @@ struct Node {
     int rank;
     plan::Rank plan;
     fs::path log;
+    std::optional<plan::Rank> next;  // for the next attempt's warm start, without a checkpoint
   };
 
+  int attempt = 0;
   fs::path cwd;
+  fs::path local_dir;
   std::optional<Program> setup;  // only the node's first worker has one
   std::vector<Program> ranks;
   std::set<int> gpus;  // that those ranks use, by CUDA's index
 };
 
-// Throws an Error if the node cannot run the ranks. `socket` is where they will reach their worker.
+// Where the ranks reach their worker.
+struct Sockets {
+  std::string now;
+  std::string in_next_attempt;
+};
+
+// Throws an Error if the node cannot run the ranks.
 Node plan_node(const config::Config& config, const layout::Layout& task, const protocol::Prepare& attempt,
-               const fs::path& local_dir, const std::string& socket, const Env& env);
+               const fs::path& local_dir, const Sockets& sockets, const Env& env);
 
 // The address at which the ranks reach this task's host, if it has rank 0.
 std::string master_address(const config::Config& config, const layout::Layout& task, const Env& env);

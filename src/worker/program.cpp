@@ -43,15 +43,6 @@ std::vector<ProcessInfo> find_program_in(const ProcessTree& tree, const ProcessI
   return below;
 }
 
-std::optional<int64_t> oom_kills_in(const fs::path& file) {
-  constexpr std::string_view kName = "oom_kill ";
-  if (access(file.c_str(), R_OK) != 0) return std::nullopt;
-  for (const std::string& line : split(read_file_if_there(file).value_or(""), '\n')) {
-    if (line.starts_with(kName)) return parse_count(line.substr(kName.size()));
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 bool waits_for_child(pid_t pid) { return has({"do_wait", "kernel_wait4"}, process_file(pid, "wchan")); }
@@ -92,17 +83,15 @@ std::vector<fs::path> files_being_written(pid_t pid) {
   return files;
 }
 
-int64_t oom_kills() {
-  for (const std::string& line : split(process_file(getpid(), "cgroup"), '\n')) {
-    const Strings fields = split(line, ':');
-    if (fields.size() != 3) continue;
-    std::optional<int64_t> count;
-    if (fields[1] == "memory")
-      count = oom_kills_in("/sys/fs/cgroup/memory" + fields[2] + "/memory.oom_control");
-    if (fields[1].empty()) count = oom_kills_in("/sys/fs/cgroup" + fields[2] + "/memory.events");
-    if (count) return *count;
+Strings files_being_written_in(const fs::path& folder_name, pid_t pid) {
+  const std::string folder = "/" + folder_name.string() + "/";
+  Strings names;
+  for (const fs::path& path : files_being_written(pid)) {
+    const std::string& file = path.native();
+    if (const size_t at = file.find(folder); at != std::string::npos)
+      names.push_back(file.substr(at + folder.size()));
   }
-  return oom_kills_in("/proc/vmstat").value_or(0);
+  return names;
 }
 
 }  // namespace run::worker

@@ -26,7 +26,7 @@ bool is_ready_for(const ProcessInfo& process, int signal);
 
 std::vector<fs::path> files_being_written(pid_t pid);
 
-// How many processes the kernel's OOM killer has killed in our control group, or else on the whole machine.
-int64_t oom_kills();
+// Those of them that lie in a folder of this name, by their paths within it.
+Strings files_being_written_in(const fs::path& folder_name, pid_t pid);
 
 }  // namespace run::worker

@@ -22,21 +22,24 @@ Fault set_up_fault(const std::string& host, const Error& error) {
                            "");
 }
 
-RankGroup::RankGroup(Loop& loop, const Assignment& job, std::optional<LocalDir>& local_dir, Report report)
+RankGroup::RankGroup(Loop& loop, const Assignment& job, std::optional<LocalDir>& local_dir,
+                     WarmStarts& warm_starts, Report report)
     : loop_(loop),
       job_(job),
       local_dir_(local_dir),
+      warm_starts_(warm_starts),
+      sockets_(warm_starts.next_sockets()),
       report_(std::move(report)),
       host_(layout::host_of(job.task)),
       limits_(plan::Timing::of(job.config).limits),
       stop_signal_(signal_named(job.config.text("recovery.stop_signal"))),
-      clients_(loop, host_,
+      clients_(loop, host_, sockets_.now,
                {[this](const protocol::Message& message) { forward(message); },
                 [this] { send_heartbeat(clients_.heartbeat()); }}),
       guard_(loop, [this] { return saves_under_way(); }),
       ranks_(loop, host_,
              {[this](const Fault& fault) { on_failure(fault); }, [this] { on_node_set_up(); },
-              [this] { on_ranks_gone(); }}) {}
+              [this] { on_ranks_gone(); }, [this] { return warm_starts_.processes(); }}) {}
 
 void RankGroup::take(const protocol::Message& message) {
   // This cannot wait for blocking work, which may be what the file system is holding up.
@@ -75,7 +78,12 @@ void RankGroup::on(const protocol::Prepare& attempt) try {
   run_blocking([this, attempt] { check_node(attempt); },
                [this] {
                  if (!needs_set_up_ || !node_ || !node_->setup) return check_gpus_and_report();
-                 start({*node_->setup}, /*are_ranks=*/false);
+                 const auto started = std::make_shared<Ranks::Process>();
+                 run_blocking(
+                     [started, cwd = node_->cwd, setup = *node_->setup] {
+                       *started = Ranks::start(std::nullopt, setup.plan, cwd, setup.log);
+                     },
+                     [this, started] { ranks_.watch({*started}); });
                });
 } catch (const Error& error) {
   report_(set_up_fault(host_, error));
@@ -93,7 +101,7 @@ void RankGroup::check_node(const protocol::Prepare& attempt) {
   }
   if (const auto glob = plan::checkpoint_glob(job_.config, attempt.run_id))
     open_saves_.emplace(checkpoint::Pattern({attempt.run_dir}, *glob));
-  node_ = plan_node(job_.config, job_.task, attempt, local_dir_->path(), clients_.address(), job_.env);
+  node_ = plan_node(job_.config, job_.task, attempt, local_dir_->path(), sockets_, job_.env);
   needs_set_up_ = !local_dir_->is_set_up();
 }
 
@@ -108,29 +116,71 @@ void RankGroup::on_node_set_up() {
 
 // This comes after setup.node, which may be what makes the GPUs usable.
 void RankGroup::check_gpus_and_report() {
-  if (!node_ || node_->gpus.empty()) return report_(protocol::Ready{});
+  if (!node_) return;
   const auto ready = std::make_shared<protocol::Ready>();
-  run_blocking(
-      [ready, &node = *node_] { ready->gpu_error = check_gpus(node.gpus, node.ranks.front().plan.env); },
-      [this, ready] { report_(*ready); });
+  const auto report = [this, ready, &node = *node_] {
+    warm_starts_.choose(node, *ready);
+    report_(*ready);
+  };
+  if (node_->gpus.empty()) return report();
+  run_blocking([ready, &node = *node_] { ready->gpu_error = check_gpus(node); }, report);
 }
 
 void RankGroup::on(const protocol::Start& /*start*/) {
-  if (node_) start(node_->ranks, /*are_ranks=*/true);
+  if (!node_) return;
+  // A waiting process has had its log open for long, so the attempt's part of the log is looked up now.
+  const auto log_sizes = std::make_shared<std::map<int, off_t>>();
+  if (warm_starts_.processes().empty()) return start_cold(node_->ranks);
+  run_blocking(
+      [log_sizes, &node = *node_] {
+        for (const Node::Program& one : node.ranks)
+          (*log_sizes)[one.rank] = size_of(open_for_append(one.log));
+      },
+      [this, log_sizes, &node = *node_] {
+        std::vector<Node::Program> cold;
+        for (const Node::Program& one : node.ranks) {
+          auto process = warm_starts_.release(one);
+          if (process) process->log_start = log_sizes->at(one.rank);
+          process ? ranks_.watch({*process}) : cold.push_back(one);
+        }
+        if (!cold.empty()) start_cold(cold);
+      });
 }
 
-void RankGroup::start(const std::vector<Node::Program>& programs, bool are_ranks) {
+void RankGroup::start_cold(const std::vector<Node::Program>& ranks) {
   const auto started = std::make_shared<std::vector<Ranks::Process>>();
   run_blocking(
-      [programs, are_ranks, started, cwd = node_ ? node_->cwd : fs::path()] {
-        for (const Node::Program& one : programs)
-          started->push_back(
-              Ranks::start(are_ranks ? std::optional(one.rank) : std::nullopt, one.plan, cwd, one.log));
+      [ranks, started, cwd = node_ ? node_->cwd : fs::path()] {
+        for (const Node::Program& one : ranks)
+          started->push_back(Ranks::start(one.rank, one.plan, cwd, one.log));
       },
       [this, started] { ranks_.watch(*started); });
 }
 
 // Running
+
+void RankGroup::tick(Duration elapsed) {
+  const protocol::Heartbeat heartbeat = clients_.tick(elapsed);
+  const bool is_running = node_ && !ranks_.running().empty() && !is_aborted_ && !stopping_since_;
+  if (is_running && job_.config.resumable().value_or(heartbeat.client)) {
+    look_for_frozen_ranks(heartbeat);
+    // Without the client, nothing tells when the program has begun to train.
+    const bool has_stepped = heartbeat.step.has_value();
+    if (job_.supervised && (has_stepped || !heartbeat.client)) warm_starts_.keep_ready(*node_, has_stepped);
+  } else {
+    frozen_.look_at({});
+  }
+  send_heartbeat(heartbeat);
+}
+
+// The process that makes the steps is known through the client. Otherwise, the rank's first process stands
+// in.
+void RankGroup::look_for_frozen_ranks(const protocol::Heartbeat& heartbeat) {
+  std::vector<pid_t> processes = clients_.overdue_processes();
+  if (!heartbeat.step)
+    std::ranges::transform(ranks_.running(), std::back_inserter(processes), &Ranks::Process::pid);
+  frozen_.look_at(processes);
+}
 
 // Another node may have written the checkpoint, after this one has last looked.
 void RankGroup::on(const protocol::Latest& latest) {
@@ -162,6 +212,7 @@ void RankGroup::forward(const protocol::Message& from_rank) {
 void RankGroup::send_heartbeat(protocol::Heartbeat heartbeat) {
   heartbeat.finished = ranks_.one_that_finished();
   heartbeat.saving |= flushes_ > 0;
+  heartbeat.frozen = frozen_.count();
   heartbeat.stalled_on = storage_.waiting_for();
   heartbeat.step_process_died &= !heartbeat.finished;
   if (limits_.silence || heartbeat.step_process_died) heartbeat.output = ranks_.output_bytes();

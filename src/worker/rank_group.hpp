@@ -3,6 +3,7 @@
 #include "plan/timing.hpp"
 #include "worker/assignment.hpp"
 #include "worker/clients.hpp"
+#include "worker/frozen_ranks.hpp"
 #include "worker/local_dir.hpp"
 #include "worker/node.hpp"
 #include "worker/open_saves.hpp"
@@ -10,6 +11,7 @@
 #include "worker/save_guard.hpp"
 #include "worker/stack_dump.hpp"
 #include "worker/storage.hpp"
+#include "worker/warm_starts.hpp"
 
 namespace run::worker {
 
@@ -23,10 +25,11 @@ class RankGroup {
   using Report = std::function<void(const protocol::Message&)>;
 
   // It creates `local_dir` if no earlier attempt has.
-  RankGroup(Loop& loop, const Assignment& job, std::optional<LocalDir>& local_dir, Report report);
+  RankGroup(Loop& loop, const Assignment& job, std::optional<LocalDir>& local_dir, WarmStarts& warm_starts,
+            Report report);
 
   void take(const protocol::Message& message);
-  void tick(Duration elapsed) { send_heartbeat(clients_.tick(elapsed)); }
+  void tick(Duration elapsed);
   void collect() { ranks_.collect(); }  // call on SIGCHLD
   void pass_on(int signal) const { ranks_.pass_on(signal); }
 
@@ -43,9 +46,10 @@ class RankGroup {
   void on(const Other& /*not_for_ranks*/) {}
 
   void check_node(const protocol::Prepare& attempt);
-  void start(const std::vector<Node::Program>& programs, bool are_ranks);
   void on_node_set_up();
+  void start_cold(const std::vector<Node::Program>& ranks);
   void check_gpus_and_report();
+  void look_for_frozen_ranks(const protocol::Heartbeat& heartbeat);
   void forward(const protocol::Message& from_rank);
   void on_failure(Fault fault);
   void on_ranks_gone();
@@ -63,6 +67,8 @@ class RankGroup {
   Loop& loop_;
   const Assignment& job_;
   std::optional<LocalDir>& local_dir_;
+  WarmStarts& warm_starts_;
+  Sockets sockets_;
   Report report_;
   std::string host_;
   plan::HangLimits limits_;
@@ -84,6 +90,7 @@ class RankGroup {
   bool needs_set_up_ = false;
   std::optional<OpenSaves> open_saves_;
   Clients clients_;
+  FrozenRanks frozen_;
   SaveGuard guard_;
   std::optional<StackDump> stack_dump_;
   Ranks ranks_;  // declared last, so that its background work ends before the other members are destroyed

@@ -10,6 +10,7 @@
 #include "base/process_tree.hpp"
 #include "diagnose/faults.hpp"
 #include "diagnose/log_patterns.hpp"
+#include "worker/memory.hpp"
 #include "worker/program.hpp"
 #include "worker/storage.hpp"
 
@@ -142,7 +143,7 @@ void Ranks::kill() {
   if (phase_ == Phase::kGone) return;
   phase_ = Phase::kKilling;
   cut_short_ |= !started_ || !running().empty();
-  if ((has_children() && signal_descendants(SIGKILL)) || background_calls_ > 0) {
+  if ((has_children() && signal_descendants(SIGKILL, handlers_.spared())) || background_calls_ > 0) {
     timer_ = loop_.after(kPollInterval, [this] { background_calls_ > 0 ? kill() : collect(); });
     return;
   }

@@ -15,13 +15,14 @@
 namespace run::worker {
 
 // The processes of one worker's ranks. Each writes straight to its log, so its output costs the worker
-// nothing.
+// nothing. The worker must adopt orphans.
 class Ranks {
  public:
   struct Handlers {
     std::function<void(const Fault&)> failed;
     std::function<void()> node_is_set_up;
     std::function<void()> gone;  // all ranks have ended, and so has everything that they started
+    std::function<std::vector<pid_t>()> spared;  // the worker's other children, which outlive the attempt
   };
 
   struct Process {
@@ -90,8 +91,7 @@ class Ranks {
   bool cut_short_ = false;
   int64_t oom_kills_;
   int background_calls_ = 0;
-  DescendantKiller killer_;
-  Background background_;  // declared last, so that it starts no process after `killer_` has run
+  Background background_;  // declared last, so that its work ends before the other members are destroyed
 };
 
 }  // namespace run::worker

@@ -32,6 +32,7 @@ from support import (
     running_cluster,
     training_script,
     wait_until,
+    waiting_processes,
 )
 
 FAULTS_PER_RUN = 7
@@ -247,6 +248,7 @@ class Trial:
         moment = self.random.choice(["starting", "training", "saving"])
         if moment != "starting" and self.program in SCRIPTS:
             self.wait_for_checkpoint()
+            wait_until(lambda: len(waiting_processes(self.lab)) >= 2, "a restart would be warm")
         if moment != "starting":
             self.any_rank(0)
             self.pause(2 if self.program == "gpt" else 1)
@@ -320,8 +322,10 @@ def try_run(seed, program, faults):
         finally:
             lab.close()
     attempts, count = len(events(trial.folder, "started")), len(trial.met)
+    warm = sum(event["warm"] for event in events(trial.folder, "began"))
     print(
-        f"run {seed} ({trial.program}): the same weights after {count} faults and {attempts} attempts",
+        f"run {seed} ({trial.program}): the same weights after {count} faults and {attempts} attempts, "
+        f"{warm} of them warm",
         flush=True,
     )
     shutil.rmtree(root)

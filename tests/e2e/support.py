@@ -83,6 +83,17 @@ def process_stat(pid):
     return None if state == "Z" else types.SimpleNamespace(state=state, parent=int(parent))
 
 
+def waiting_processes(project):
+    """Those that are kept for a warm start, and have finished their imports."""
+    found = []
+    for pid in project.processes():
+        with contextlib.suppress(OSError):
+            score, wait = (Path(f"/proc/{pid}/{name}").read_text() for name in ("oom_score_adj", "wchan"))
+            if int(score) == 1000 and wait.startswith("unix_stream"):
+                found.append(pid)
+    return found
+
+
 def json_lines(path):
     text = path.read_text() if path.exists() else ""
     return [json.loads(line) for line in text.splitlines(keepends=True) if line.endswith("\n")]
@@ -247,7 +258,8 @@ class Project:
         for pid in sorted(self.processes(), reverse=True):
             with contextlib.suppress(OSError):
                 env = Path(f"/proc/{pid}/environ").read_bytes().decode().split("\0")
-                if f"RUN_DIR={folder}" in env:
+                is_waiting = int(Path(f"/proc/{pid}/oom_score_adj").read_text()) == 1000
+                if f"RUN_DIR={folder}" in env and not is_waiting:
                     found.update({int(item[5:]): pid for item in env if item.startswith("RANK=")})
         return found
 

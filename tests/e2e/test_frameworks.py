@@ -7,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from support import REPO, RUN, events, metrics, rank_log, training_script, wait_until
+from support import REPO, RUN, events, metrics, rank_log, training_script, wait_until, waiting_processes
 
 pytestmark = pytest.mark.release
 
@@ -87,6 +87,21 @@ def test_a_resume_from_any_step_gives_the_weights_of_a_training_without_run(proj
         models = final_models(folder / name)
         assert len(models) >= 10
         assert models == [models[0]] * len(models), name
+
+
+def test_a_warm_start_of_trainer_gives_the_weights_of_an_undisturbed_run(project):
+    config = training_script(project, "trainer", "--epochs=1")
+    undisturbed = project.submit(config, "recovery.warm_start=false", "--local")
+    process, folder = project.submit_in_background(config, "checkpoint.every=4", "--local")
+    hold(folder, 10)
+    wait_until_held(folder, 10)
+    (waiting,) = wait_until(lambda: waiting_processes(project), "a process is ready")
+    os.kill(project.ranks(folder)[0], signal.SIGKILL)
+    wait_until(lambda: project.ranks(folder).get(0) == waiting, "it has taken the rank's place")
+    release(folder, 10)
+    project.finish(process)
+    assert final_models(folder) == final_models(undisturbed) != []
+    assert [event["step"] for event in events(folder, "resumed")] == [None, 8]
 
 
 def test_two_trainings_in_one_script_each_resume_from_their_own_checkpoints(project):

@@ -1,7 +1,7 @@
 """CUDA is started on each GPU before the ranks are. A stand-in takes the place of the driver library."""
 
 import pytest
-from support import BUILD, events
+from support import BUILD, events, wait_until
 
 SAY_HOST = "echo $RUN_ATTEMPT $(hostname) >>{run_dir}/hosts"
 ERROR = "CUDA does not start on GPU 1: cuDevicePrimaryCtxRetain failed with CUDA_ERROR_ECC_UNCORRECTABLE"
@@ -32,6 +32,18 @@ def test_a_driver_that_crashes_takes_only_the_check_with_it(lab):
     folder, hosts = submit(lab, "gpu02", "resources.spare_nodes=1")
     assert hosts == {"1 gpu01", "1 gpu03"}
     assert lab.why(folder)["detail"].endswith("on GPU 1: the check was killed by SIGABRT")
+
+
+def test_a_restart_waits_until_the_gpus_memory_is_free(lab):
+    busy = lab.tmp / "busy"
+    lab.env |= {"LD_LIBRARY_PATH": f"{BUILD}/tests/fake-cuda", "BUSY_FILE": str(busy)}
+    settings = "resources = {gpus_per_node = 1, cpus_per_rank = 1}\nrecovery.restart = true"
+    folder = lab.submit(lab.command('[ $RUN_ATTEMPT = 1 ] || { touch "$BUSY_FILE"; exit 1; }', settings))
+    wait_until(lambda: busy.exists() and busy.stat().st_size >= 3, "the worker has looked a few times")
+    assert len(events(folder, "began")) == 1
+    busy.unlink()
+    lab.run("wait", folder)
+    assert "less free memory" not in (folder / "logs/job.log").read_text()
 
 
 def test_no_node_is_blamed_if_all_fail_alike(lab):

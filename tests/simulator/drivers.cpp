@@ -431,6 +431,12 @@ void Coordinator::answer(Thread& thread, std::function<coordinator::Machine::Eve
   });
 }
 
+void Coordinator::hash_next_save() {
+  protocol::HashFiles request{.sync = true};
+  for (int file = world_.below(5); file > 0; --file) request.files.push_back({std::to_string(file), 1 << 30});
+  answer(checkpoint_thread_, [request] { return coordinator::HashesNeeded{request}; });
+}
+
 coordinator::Machine::Event Coordinator::commit(const checkpoint::Save& save) {
   checkpoint_thread_.take_time(world_.between(10ms, 2s));
   if (world_.folder.attempts() > attempt_ + 1)
@@ -474,15 +480,26 @@ void Coordinator::perform(const coordinator::Machine::Effect& effect) {
               return LatestFound{{step, "a folder"}};
             });
           },
-          [&](const Commit& one) { answer(checkpoint_thread_, [this, one] { return commit(one.save); }); },
+          [&](const Commit& one) {
+            saves_.push_back(one.save);
+            if (saves_.size() == 1) hash_next_save();
+          },
+          [&](const GiveHashes&) {
+            answer(checkpoint_thread_, [this, save = saves_.front()] { return commit(save); });
+            saves_.pop_front();
+            if (!saves_.empty()) hash_next_save();
+          },
           [&](const MeasureDiskWork&) {
-            if (!checkpoint_thread_.is_blocked() && !log_thread_.is_blocked())
+            if (!checkpoint_thread_.is_blocked() && !log_thread_.is_blocked() && saves_.empty())
               host_.after(0ms, [this] { runner_.dispatch(DiskWorkHasMoved{}); });
           },
           [&](const CloseAttempt&) {
-            checkpoint_thread_.post([this]() -> Action {
-              return [this] { answer(log_thread_, [] { return AttemptClosed{}; }); };
-            });
+            host_.once([this] { return saves_.empty(); },
+                       [this] {
+                         checkpoint_thread_.post([this]() -> Action {
+                           return [this] { answer(log_thread_, [] { return AttemptClosed{}; }); };
+                         });
+                       });
           },
           [](const auto& /*has_no_bearing_on_recovery*/) {}},
       effect);
@@ -539,12 +556,21 @@ void Worker::perform(const worker::Machine::Effect& effect) {
                    }
                    rank_->take(one.message);
                  },
+                 [&](const worker::ToHasher& one) { hash(one.request); },
                  [&](const worker::TakeHeartbeat& one) { rank_->tick(one.elapsed); },
                  [&](const worker::ReportLoss& loss) {
                    world_.trace("worker {} gives up: {}", number, loss.reason.value_or("no coordinator"));
                  },
                  [](const worker::PassSignal&) {}, [](const worker::PauseRanks&) {}},
       effect);
+}
+
+void Worker::hash(const protocol::HashFiles& request) {
+  const protocol::FileHashes answer{std::vector<protocol::FileHash>(request.files.size()), "", request.batch};
+  after(world_.between(1ms, 500ms), [this, answer] {
+    once([this] { return world_.folder.stalls == 0; },
+         [this, answer] { runner_.dispatch(worker::FromHasher{answer}); });
+  });
 }
 
 // As in submit/run_as_worker.cpp.

@@ -93,6 +93,7 @@ class Coordinator {
   void perform(const coordinator::Machine::Effect& effect);
   void record(const store::Event& event) { world_.record(host_.node, attempt_, RunFolder::kLead, event); }
   void answer(Thread& thread, std::function<coordinator::Machine::Event()> work);
+  void hash_next_save();
   coordinator::Machine::Event commit(const checkpoint::Save& save);
 
   World& world_;
@@ -101,6 +102,7 @@ class Coordinator {
   Runner<coordinator::Machine> runner_;
   Thread log_thread_;
   Thread checkpoint_thread_;
+  std::deque<checkpoint::Save> saves_;  // the workers are reading the first one's files
   int attempt_ = 0;
   bool is_listening_ = true;
   std::vector<Connection*> workers_;  // by id
@@ -123,6 +125,7 @@ class Worker final : public Process {
   void on_exit(int status) override;
   void dial(int tries);
   void perform(const worker::Machine::Effect& effect);
+  void hash(const protocol::HashFiles& request);
   void finish();
 
   World& world_;

@@ -183,7 +183,8 @@ void Rank::send_heartbeat() {
       .saving_step = is_saving ? std::optional(step_) : std::nullopt,
       .output = step_,
       .finished = has_finished_ ? std::optional(number_) : std::nullopt,
-      .stalled_on = is_checking_storage_ ? kRunDir : ""});
+      .stalled_on = is_checking_storage_ ? kRunDir : "",
+      .frozen = is_frozen && is_running() ? 1 : 0});
 }
 
 Rank& Training::add_rank(Process& worker, int number, Rank::Report report) {

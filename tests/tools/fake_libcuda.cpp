@@ -1,6 +1,8 @@
 // A stand-in for NVIDIA's driver library. On the hosts that FAULTY_HOSTS names, no context can be made on
-// GPU 1. With FAULT=crash, the call crashes there.
+// GPU 1. With FAULT=crash, the call crashes there. A GPU's memory is in use while the file that BUSY_FILE
+// names exists, and each look at it then adds a byte to that file.
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -38,6 +40,15 @@ int cuDevicePrimaryCtxRetain(void** /*context*/, int device) {
 }
 
 int cuDevicePrimaryCtxRelease(int /*device*/) { return 0; }
+
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+  const char* name = std::getenv("BUSY_FILE");  // NOLINT(concurrency-mt-unsafe)
+  const int file = name != nullptr ? open(name, O_WRONLY | O_APPEND) : -1;
+  *total = size_t{80} << 30;
+  *free = write(file, ".", 1) == 1 ? size_t{1} << 30 : *total;
+  close(file);
+  return 0;
+}
 
 int cuGetErrorName(int /*error*/, const char** name) {
   *name = "CUDA_ERROR_ECC_UNCORRECTABLE";

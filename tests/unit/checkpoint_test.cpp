@@ -134,7 +134,7 @@ TEST(Resume, ACheckpointThatHasLoadedIsNotBlamedAndTheLastResortIsTheNewest) {
   EXPECT_EQ(run.resume(), "20");
   run.save(30);
   EXPECT_EQ(run.resume(), "30");
-  run.log->add(store::event::progress(31, 35));
+  run.log->add(store::event::progress(31, 35, 0));
   EXPECT_EQ(run.resume(), "30");
   run.log->add(store::event::fault(load_error()));
   EXPECT_EQ(run.resume(), "30");

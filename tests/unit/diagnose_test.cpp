@@ -64,7 +64,7 @@ TEST(Diagnosis, TheLastExceptionCountsAndNotWhatTheProgramGotOver) {
 
 // The seconds until the watchdog speaks; 0 if it does not in a hundred.
 int seconds_until_overdue(const std::function<Heartbeat(int second)>& heartbeat_at) {
-  Watchdog watchdog({.hang = 10s, .start = 20s, .silence = 30s});
+  Watchdog watchdog({.hang = 10s, .start = 20s, .silence = 30s}, /*ranks=*/2, /*resumable=*/std::nullopt);
   for (int second = 1; second <= 100; ++second) {
     if (watchdog.tick(1s, heartbeat_at(second))) return second;
   }
@@ -78,6 +78,20 @@ TEST(Watchdog, EachKindOfProgramHasItsTimeOut) {
             60);
   EXPECT_EQ(seconds_until_overdue([](int) { return Heartbeat{.client = true}; }), 20);
   EXPECT_EQ(seconds_until_overdue([](int s) { return Heartbeat{.output = std::min(s, 5)}; }), 35);
+}
+
+TEST(Watchdog, ActsEarlyOnlyOnProof) {
+  const auto with = [](Heartbeat heartbeat) {
+    return seconds_until_overdue([&](int second) {
+      std::tie(heartbeat.client, heartbeat.step, heartbeat.quiet_ms) = std::tuple(true, 1, second * 1000);
+      return heartbeat;
+    });
+  };
+  EXPECT_EQ(with({}), 10);
+  EXPECT_EQ(with({.frozen = 1}), 4);
+  EXPECT_EQ(with({.frozen = 2}), 10);  // someone has paused all ranks
+  EXPECT_EQ(with({.busy = true, .frozen = 1}), 0);
+  EXPECT_EQ(seconds_until_overdue([](int) { return Heartbeat{.frozen = 1}; }), 30);  // it could not resume
 }
 
 TEST(Hang, NamesTheRankThatTheOthersWaitFor) {

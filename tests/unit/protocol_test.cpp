@@ -80,10 +80,10 @@ TEST(Wire, CarriesEveryMessageHoweverItIsCut) {
 }
 
 TEST(Messages, KeepEveryMemberAndEveryByte) {
-  const auto heartbeat =
-      std::get<Heartbeat>(decode(encode(Heartbeat{true, 1, INT64_MAX, {}, false, true, -4, 5})));
+  const auto heartbeat = std::get<Heartbeat>(
+      decode(encode(Heartbeat{true, 1, INT64_MAX, {}, false, true, -4, 5, {}, false, false, "", 6, 7})));
   EXPECT_THAT(heartbeat, testing::FieldsAre(true, 1, INT64_MAX, std::nullopt, false, true, -4, 5,
-                                            std::nullopt, false, false, ""));
+                                            std::nullopt, false, false, "", 6, 7));
   const std::string path("/r\xff\0n", 5);
   EXPECT_EQ(std::get<Latest>(decode(encode(Latest{3, path}))).path, path);
 }

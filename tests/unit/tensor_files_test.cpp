@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "checkpoint/receipts.hpp"
+#include "checkpoint/seal.hpp"
 #include "property.hpp"
 #include "store/safetensors.hpp"
 #include "support.hpp"
@@ -120,7 +121,7 @@ TEST(Parts, ThatTheFileSystemHasLostAreFound) {
     checkpoint::write_part(dir.path() / "f", 6, 0, "abc");
     spoil(dir.path());
     return error_of<Error>([&] {
-      checkpoint::check_receipts(dir.path());
+      checkpoint::seal(dir.path(), /*has_receipts=*/true, checkpoint::hash_here);
       EXPECT_THAT(list_dir(dir.path()), ElementsAre("f"));
       EXPECT_EQ(read_file(dir.path() / "f"), "abcdef");
     });
