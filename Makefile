@@ -8,7 +8,7 @@ LABS ?= 4
 PREFIX ?= $(HOME)/.local
 DIST ?= dist
 TORCH ?= 1
-PARTS ?= launch restart step scale calls snapshot seeing checkpoint attach goodput
+PARTS ?= launch restart warm step scale calls snapshot seeing checkpoint commit attach goodput
 GPU_CHECKS ?= first recipe library
 LAST_RELEASE := e122bd0
 TEXT := $(or $(DATA),$(BUILD)/source.txt)
@@ -183,6 +183,7 @@ format: tools
 bench: TARGETS += probe crowd
 bench: build tools $(BUILD)/source.txt
 	@tests/install-lab
+	@$(if $(filter commit,$(PARTS)),$(BUILD_RELEASE) run run-train)
 	@status=0; for part in $(PARTS); do \
 	  case $$part in step | goodput) text="$(TEXT)" ;; *) text= ;; esac; \
 	  "$(TOOLS)/bin/python" tests/bench/$$part.py $(BUILD) $${text:+"$$text"} || status=1; \

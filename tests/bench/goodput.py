@@ -1,6 +1,7 @@
-"""goodput.py BUILD TEXT [MINUTES]: the share of allocated time that becomes kept progress, through faults.
+"""goodput.py BUILD TEXT: the share of allocated time that becomes kept progress, through faults.
 
-Each side trains on two nodes of the lab for MINUTES (20). Needs root.
+Each side trains on two nodes of the lab for MINUTES (20), in each of ROUNDS (3) rounds. SEED (0) draws the
+faults. All three are environment variables. Needs root.
 """
 
 import contextlib
@@ -30,7 +31,9 @@ from common import (
     wait_until,
 )
 
-SEED = 0
+SEED = int(os.environ.get("SEED") or 0)
+ROUNDS = int(os.environ.get("ROUNDS") or 3)
+MINUTES = float(os.environ.get("MINUTES") or 20)
 FAULTS = ["crash", "crash", "hang", "preemption", "preemption"]
 NOTE_START = "date +%s.%N >>starts"
 
@@ -60,7 +63,7 @@ def with_run(run: Path, program: Command) -> None:
         run.command = {list(map(str, program))}
         resources = {{ nodes = 2, cpus_per_rank = 1, time = "1h" }}
         setup.job = ["{NOTE_START}"]
-        checkpoint.every = "10s"
+        checkpoint.every = "auto"
         recovery.hang_timeout = "10s"
     """)
     output_of([run, "submit", "job.toml"])
@@ -144,18 +147,19 @@ def ordeal(name: str, submit: Callable[[], None], seconds: float) -> Account:
         return account(steps, [(a, b) for (a,), (b,) in zip(numbers_in("starts"), ends, strict=True)])
 
 
-def main(report: Report, build: Path, text: Path, minutes: str = "20") -> None:
+def main(report: Report, build: Path, text: Path) -> None:
     program: Command = [sys.executable, HERE / "resumable_gpt.py", REPO / "configs/shakespeare.toml", text]
     sides = {"run": lambda: with_run(build / "bin/run", program), "submitit": lambda: with_submitit(program)}
-    seconds = 60 * float(minutes)
+    seconds = 60 * MINUTES
     print("\nfaults: " + ", ".join(f"{fault} at {moment:.0f} s" for moment, fault, _ in schedule(seconds)))
-    accounts = {}
-    for name, submit in sides.items():
-        accounts[name] = ordeal(name, submit, seconds)
-        print(f"  {name}: {accounts[name]}", flush=True)
-    ours, theirs = (Samples(name, [100 * one.waste / one.allocated], "%") for name, one in accounts.items())
+    ours, theirs = results = [Samples(name, [], "%") for name in sides]
+    for number in range(ROUNDS):
+        for result, (name, submit) in zip(results, sides.items(), strict=True):
+            one = ordeal(f"{name}-{number}", submit, seconds)
+            print(f"  {name}: {one}", flush=True)
+            result.values.append(100 * one.waste / one.allocated)
     report.compare("allocated time that is not kept progress", ours, theirs)
-    report.target("at least 95 % is kept", ours.median <= 5)
+    report.target("at least 97 % is kept", ours.median <= 3)
     report.target("at most a third of their waste", 3 * ours.median <= theirs.median)
 
 

@@ -30,30 +30,6 @@ echo "$EPOCHREALTIME" >>deaths
 kill -KILL $$
 """
 
-# The same with PyTorch. The last rank notes when it has finished its first training step.
-TORCH_RANK = f"""
-import os, random, time, torch, torch.distributed as dist
-from pathlib import Path
-def note(name):
-    with open(name, "a") as file: print(time.time(), file=file)
-deaths = len(Path("deaths").read_text().split())
-# torchrun's store still holds the keys of the ranks that it has restarted.
-store, rank, size = next(dist.rendezvous("env://"))
-dist.init_process_group("gloo", store=dist.PrefixStore(str(deaths), store), rank=rank, world_size=size)
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
-optimizer = torch.optim.AdamW(model.parameters())
-for step in range(1 if deaths == {DEATHS} else 10**9):
-    model(torch.ones(8, 64)).sum().backward()
-    optimizer.step()
-    if rank == size - 1 and step == 0: note("starts")
-    if rank == size - 1 and step > 0:
-        time.sleep(random.random() / 2)
-        torch.save(model.state_dict(), Path(os.environ.get("RUN_DIR", "."), f"{{deaths}}.pt"))
-        note("deaths")
-        os.kill(os.getpid(), 9)
-dist.destroy_process_group()
-"""
-
 # Calls are timed one by one, with a pause between them, so that the worker has gone back to sleep.
 STEPS = """
 import os, statistics, time, run_client
@@ -67,9 +43,9 @@ print(cost(run_client.step), cost(lambda _: os.path.exists("stop")))
 """
 
 
-def restarts(sides: dict[str, Command], rounds: int = ROUNDS) -> list[Samples]:
+def restarts(sides: dict[str, Command]) -> list[Samples]:
     results = [Samples(name, [], "ms") for name in sides]
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         for result, command in zip(results, sides.values(), strict=True):
             files = Path("starts"), Path("deaths")
             for file in files:
@@ -102,7 +78,6 @@ def on_two_nodes(run: Path, program: list[str], ranks_per_node: int) -> dict[str
 def main(report: Report, build: Path) -> None:
     run = build / "bin/run"
     Path("rank.sh").write_text(RANK)
-    Path("rank.py").write_text(TORCH_RANK)
     Path("job.toml").write_text(
         'run.command = ["bash", "rank.sh"]\nresources.ranks_per_node = 2\n'
         'recovery.checkpoint_glob = "{run_dir}/*.pt"'
@@ -117,8 +92,6 @@ def main(report: Report, build: Path) -> None:
         ours, torchrun = restarts(on_two_nodes(run, ["bash", "rank.sh"], ranks_per_node=2))
         report.compare("rank death to restart, on the lab", ours, torchrun)
         report.target("3 times faster", torchrun.median >= 3 * ours.median)
-        sides = on_two_nodes(run, [sys.executable, "rank.py"], ranks_per_node=1)
-        report.compare("rank death to the next training step of PyTorch, on the lab", *restarts(sides, 1))
     step_call(report, run)
 
 

@@ -1,6 +1,7 @@
 """resumable_gpt.py CONFIG TEXT: the program of goodput.py, the same on both sides. It trains without end.
 
-Under `run`, the client says when to save and where. Elsewhere, rank 0's clock does. SIGUSR1 makes it hang.
+Under `run`, the client says when to save and where, and commits in the background. Elsewhere, rank 0 saves by
+its clock. SIGUSR1 makes it hang.
 """
 
 import os
@@ -8,8 +9,6 @@ import signal
 import sys
 import time
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -23,16 +22,21 @@ UNDER_RUN = "RUN_SOCKET" in os.environ
 OWN = Path("checkpoint")
 
 
-@contextmanager
-def own_checkpoint(_step: int) -> Iterator[Path]:
-    draft = Path("draft")
-    draft.mkdir(exist_ok=True)
-    yield draft
+def save_alone(state: object) -> None:
     if dist.get_rank() == 0:
-        with open(draft / "state.pt", "rb") as file:
+        with open("draft.pt", "wb") as file:
+            torch.save(state, file)
+            file.flush()
             os.fsync(file.fileno())
         OWN.mkdir(exist_ok=True)
-        (draft / "state.pt").replace(OWN / "state.pt")
+        Path("draft.pt").replace(OWN / "state.pt")
+
+
+def save_under_run(step: int, state: object) -> None:
+    with run_client.checkpoint(step) as folder:
+        if dist.get_rank() == 0:
+            torch.save(state, folder / "state.pt")
+        run_client.commit_after(lambda: None)  # the file is whole, so training need not wait for the commit
 
 
 def is_due(saved_at: float) -> bool:
@@ -61,10 +65,11 @@ def main(config: str, text: str) -> None:
             print(step, start, time.time(), os.getpid(), file=log)
             now = run_client.step(step)
             if now.checkpoint or (not UNDER_RUN and step % 10 == 0 and is_due(saved_at)):
-                with (run_client.checkpoint if UNDER_RUN else own_checkpoint)(step) as folder:
-                    if training.rank == 0:
-                        state = step, training.model.state_dict(), training.optimizer.state_dict()
-                        torch.save(state, folder / "state.pt")
+                state = step, training.model.state_dict(), training.optimizer.state_dict()
+                if UNDER_RUN:
+                    save_under_run(step, state)
+                else:
+                    save_alone(state)
                 saved_at = time.time()
             if now.stop:
                 break
