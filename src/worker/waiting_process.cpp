@@ -47,9 +47,8 @@ void WaitingProcess::read_answer() {
   const Json answer = parse_json(std::exchange(inbox_, {}));
   if (!answer.is_object() || !answer.value("why_cold", Json()).is_string()) return;
   is_ready_ = answer.value("type", Json()) == "ready";
-  why_cold_ = is_ready_ && answer.at("why_cold") == ""
-                  ? std::nullopt
-                  : std::optional(printable(answer.at("why_cold").get<std::string>()));
+  const std::string reason = printable(answer.at("why_cold").get<std::string>());
+  why_cold_ = is_ready_ && reason.empty() ? std::nullopt : std::optional(reason);
 }
 
 // The process reads each line before it gets the next, so the socket has room.
