@@ -83,6 +83,11 @@ def process_stat(pid):
     return None if state == "Z" else types.SimpleNamespace(state=state, parent=int(parent))
 
 
+def without_children(pids):
+    """Process ids do not tell which process is the parent, since they wrap around."""
+    return [pid for pid in pids if (stat := process_stat(pid)) and stat.parent not in pids]
+
+
 def waiting_processes(project):
     """Those that are kept for a warm start, and have finished their imports."""
     found = []
@@ -253,15 +258,15 @@ class Project:
         self.finish(stop)
 
     def ranks(self, folder):
-        """The process id of each rank: the eldest process that has its variables."""
+        """The process id of each rank: the topmost process that has its variables."""
         found = {}
-        for pid in sorted(self.processes(), reverse=True):
+        for pid in self.processes():
             with contextlib.suppress(OSError):
                 env = Path(f"/proc/{pid}/environ").read_bytes().decode().split("\0")
                 is_waiting = int(Path(f"/proc/{pid}/oom_score_adj").read_text()) == 1000
                 if f"RUN_DIR={folder}" in env and not is_waiting:
-                    found.update({int(item[5:]): pid for item in env if item.startswith("RANK=")})
-        return found
+                    found.update((pid, int(item[5:])) for item in env if item.startswith("RANK="))
+        return {found[pid]: pid for pid in sorted(without_children(found), reverse=True)}
 
     def start(self, *argv, env=None):
         process = subprocess.Popen(

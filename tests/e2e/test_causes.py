@@ -16,6 +16,7 @@ from support import (
     process_stat,
     wait_for_steps,
     wait_until,
+    without_children,
 )
 
 TWO_NODES = "resources.nodes = 2"
@@ -114,7 +115,8 @@ def test_slurm_is_not_left_to_choose_which_nodes_are_the_spares(lab):
 
 def test_no_node_is_blamed_when_srun_is_killed(lab):
     folder = start(lab)
-    os.kill(min(find_processes(lab, "srun", "--attempt=0")), signal.SIGKILL)
+    (srun,) = without_children(find_processes(lab, "srun", "--attempt=0"))
+    os.kill(srun, signal.SIGKILL)
     wait_for_steps(folder, attempt=1)
     lab.complete(folder)
     assert (events(folder, "lost"), requeues(folder)) == ([], 0)
