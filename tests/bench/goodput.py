@@ -8,6 +8,7 @@ import contextlib
 import os
 import random
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -99,6 +100,9 @@ class Account:
     kept: float
     lost: float
     saving: float
+    # These show what work in the background takes from training, which the seconds above count as kept.
+    kept_steps: int
+    median_step: float
 
     @property
     def waste(self) -> float:
@@ -108,7 +112,9 @@ class Account:
         return (
             f"of {self.allocated:.0f} s, {self.waste:.1f} s were wasted: {self.lost:.1f} in steps that were "
             f"lost, {self.saving:.1f} between steps, "
-            f"{self.waste - self.lost - self.saving:.1f} with no training"
+            f"{self.waste - self.lost - self.saving:.1f} with no training; "
+            f"{self.kept_steps} steps were kept, with a mean of {1000 * self.kept / self.kept_steps:.1f} ms "
+            f"and a median of {1000 * self.median_step:.1f} ms"
         )
 
 
@@ -121,6 +127,8 @@ def account(steps: list[Step], allocations: list[tuple[float, float]]) -> Accoun
         kept=sum(kept.values()),
         lost=sum(step.end - step.start for step in steps) - sum(kept.values()),
         saving=sum(pauses),
+        kept_steps=len(kept),
+        median_step=statistics.median(kept.values()),
     )
 
 
