@@ -1,7 +1,7 @@
 """resumable_gpt.py CONFIG TEXT: the program of goodput.py, the same on both sides. It trains without end.
 
-Under `run`, the client says when to save and where, and commits in the background. Elsewhere, rank 0 saves by
-its clock. SIGUSR1 makes it hang.
+Under `run`, the client says when to save and where, and rank 0 writes a copy of its state in the background,
+as run_client.loop would. Elsewhere, rank 0 saves by its clock. SIGUSR1 makes it hang.
 """
 
 import os
@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,10 +17,12 @@ import run_client
 import torch
 import torch.distributed as dist
 from eager_gpt import Training
+from torch.utils._pytree import tree_map_only
 
 SECONDS = 10  # between checkpoints, and until a collective gives up
 UNDER_RUN = "RUN_SOCKET" in os.environ
 OWN = Path("checkpoint")
+WRITER = ThreadPoolExecutor(1)
 
 
 def save_alone(state: object) -> None:
@@ -35,8 +38,10 @@ def save_alone(state: object) -> None:
 def save_under_run(step: int, state: object) -> None:
     with run_client.checkpoint(step) as folder:
         if dist.get_rank() == 0:
-            torch.save(state, folder / "state.pt")
-        run_client.commit_after(lambda: None)  # the file is whole, so training need not wait for the commit
+            copy = tree_map_only(torch.Tensor, torch.clone, state)
+            run_client.commit_after(WRITER.submit(torch.save, copy, folder / "state.pt"))
+        else:
+            run_client.commit_after(lambda: None)  # so that this rank does not wait for the commit either
 
 
 def is_due(saved_at: float) -> bool:
