@@ -172,7 +172,7 @@ def compare_steps(report: Report, run: Path) -> None:
     cpu_shares: list[float] = []
     sides = {"with a waiting process": "auto", "without": "false"}
     warm, cold = in_turn(
-        {name: partial(step_time, run, value, cpu_shares) for name, value in sides.items()}, 5, "ms"
+        {name: partial(step_time, run, value, cpu_shares) for name, value in sides.items()}, 11, "ms"
     )
     report.compare("a training step", warm, cold)
     report.target("within 1 %", warm.median <= 1.01 * cold.median)
