@@ -93,14 +93,26 @@ Verdict attempt_blocker(const store::History& history, const std::optional<std::
   return in_use_on_error([&] { return attempt_verdict(*attempt, probes); });
 }
 
+bool is_out_of_date(const store::History& history, const store::Allocation& allocation) {
+  const store::Attempt* last = history.current_attempt();
+  return last != nullptr && allocation.batch && last->job_id == allocation.job_id &&
+         last->life > allocation.life;
+}
+
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::History& history,
                                 const store::Allocation& allocation, const Env& env,
                                 const std::optional<store::CheckpointProgress>& progress) {
+  if (is_out_of_date(history, allocation))
+    throw Error(folder.label() + " is in use: its job was requeued, and has started again");
   if (const auto blocker = attempt_blocker(history, allocation.job_id, real_probes(folder, env)))
     throw Error(folder.label() + " is in use: " + blocker->who, blocker->hint);
   auto attempt = store::AttemptLog::claim(folder, history, allocation, progress);
-  if (!attempt) throw Error(folder.label() + " is in use: another attempt has just begun");
-  return std::move(*attempt);
+  if (attempt) return std::move(*attempt);
+  // The supervisor of this job's previous allocation may have been first, and must not hold up this one.
+  const store::History now = store::read_history(folder);
+  if (allocation.life > 0 && now.next_attempt() > history.next_attempt())
+    return begin_attempt(folder, now, allocation, env, progress);
+  throw Error(folder.label() + " is in use: another attempt has just begun");
 }
 
 }  // namespace run::runs

@@ -36,6 +36,10 @@ std::optional<Blocker> launch_blocker(const store::History& history, const Probe
 std::optional<Blocker> attempt_blocker(const store::History& history,
                                        const std::optional<std::string>& job_id, const Probes& probes);
 
+// Whether Slurm has requeued this job since the given allocation, and the run has gone on in the new one. A
+// supervisor can find that if its node was cut off, or the file system stalled, while it started.
+bool is_out_of_date(const store::History& history, const store::Allocation& allocation);
+
 // Claims the run's next attempt, and throws if another is still running. Only a supervisor passes `progress`.
 store::AttemptLog begin_attempt(const store::RunFolder& folder, const store::History& history,
                                 const store::Allocation& allocation, const Env& env,

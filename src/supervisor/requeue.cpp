@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "diagnose/faults.hpp"
 #include "layout/hostlist.hpp"
+#include "runs/in_use.hpp"
 #include "supervisor/stop_reason.hpp"
 
 namespace run::supervisor {
@@ -167,6 +168,7 @@ std::optional<int> refuse_to_start(JobAccess& access, const Rules& rules) {
     note("the run has gone on in another job; if that has ended, `run resume` continues it");
     return kExitInterrupted;
   }
+  if (runs::is_out_of_date(history, access.allocation)) return kExitInterrupted;
   if (history.current_attempt() == nullptr) return std::nullopt;
   const store::Attempt last = history.attempts.back();
   if (!last.batch || !last.supervised || last.job_id != job_id) return std::nullopt;

@@ -80,6 +80,24 @@ TEST(InUse, AJobMayFollowItselfButNoOtherThatLives) {
   EXPECT_EQ(verdict(attempt_blocker(running, std::nullopt, world())), "busy");
 }
 
+// Both supervisors have waited for the file system, and may go on in either order.
+TEST(InUse, TheLaterAllocationOfARequeuedJobGetsTheRun) {
+  const auto begin = [](const store::RunFolder& folder, const History& seen, int life) {
+    return begin_attempt(folder, seen, {.job_id = "1", .batch = true, .life = life}, {}).number();
+  };
+  const TempDir one;
+  const store::RunFolder earlier_first{one.path()};
+  EXPECT_EQ(begin(earlier_first, {}, 1), 0);
+  EXPECT_EQ(begin(earlier_first, {}, 2), 1);
+
+  const TempDir other;
+  const store::RunFolder later_first{other.path()};
+  EXPECT_EQ(begin(later_first, {}, 2), 0);
+  for (const History& seen : {History{}, store::read_history(later_first)})
+    EXPECT_THAT(error_of<Error>([&] { begin(later_first, seen, 1); }), testing::HasSubstr("was requeued"));
+  EXPECT_EQ(store::read_history(later_first).attempts.size(), 1);
+}
+
 TEST(Outcome, FollowsTheWorkers) {
   EXPECT_EQ(outcome_of({}, true), kCompleted);
   EXPECT_EQ(outcome_of({.status = 1}, false), kFailed);
