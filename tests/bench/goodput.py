@@ -37,6 +37,7 @@ ROUNDS = int(os.environ.get("ROUNDS") or 3)
 MINUTES = float(os.environ.get("MINUTES") or 20)
 FAULTS = ["crash", "crash", "hang", "preemption", "preemption"]
 NOTE_START = "date +%s.%N >>starts"
+NOTE_END = "date +%s.%N >>ends"
 
 
 class Step(NamedTuple):
@@ -78,7 +79,7 @@ def with_submitit(program: Command) -> None:
     def train() -> None:
         # Slurm 22.05 does not bring back a job that exits in its grace time, so it must ask to be.
         if subprocess.run(torchrun).returncode != 0:
-            subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+            subprocess.run(f'{NOTE_END}; scontrol requeue "$SLURM_JOB_ID"', shell=True)
 
     executor = submitit.SlurmExecutor("submitit")
     variables = f"export OMP_NUM_THREADS=1 PYTHONPATH={REPO / 'share/python'}"
@@ -89,7 +90,15 @@ def with_submitit(program: Command) -> None:
 def preempt() -> None:
     """The job that takes the nodes notes when it has them, which ends the allocation."""
     urgent = ["--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null"]
-    output_of(["sbatch", *urgent, "--wrap", "date +%s.%N >>ends"])
+    output_of(["sbatch", *urgent, "--wrap", NOTE_END])
+
+
+def allocations_until(now: float) -> list[tuple[float, float]]:
+    """Each ends with the last note before the next start. A job that requeues itself notes that too."""
+    starts = [start for (start,) in numbers_in("starts")]
+    ends = [end for (end,) in numbers_in("ends")]
+    earlier = [(a, max(end for end in ends if a < end < b)) for a, b in pairwise(starts)]
+    return [*earlier, (starts[-1], now)]
 
 
 @dataclass
@@ -149,10 +158,9 @@ def ordeal(name: str, submit: Callable[[], None], seconds: float) -> Account:
                 os.kill(pid, signal.SIGKILL if fault == "crash" else signal.SIGUSR1)
         time.sleep(max(0, began + seconds - time.time()))
         steps = [Step(*line) for line in numbers_in("steps")]
-        ends = [*numbers_in("ends"), [time.time()]]
         if len({step.process for step in steps}) <= len(FAULTS):
             sys.exit(f"{name} has not come back from every fault")
-        return account(steps, [(a, b) for (a,), (b,) in zip(numbers_in("starts"), ends, strict=True)])
+        return account(steps, allocations_until(time.time()))
 
 
 def main(report: Report, build: Path, text: Path) -> None:
