@@ -109,6 +109,11 @@ def time_in_turn(commands: dict[str, Command], rounds: int) -> Sequence[Samples]
     return in_turn(sides, rounds, "ms")
 
 
+def times_in(file: str | Path) -> list[float]:
+    """The moments that a benchmark's ranks have noted there, one on each line."""
+    return [float(line) for line in Path(file).read_text().split()]
+
+
 def wait_until(condition: Callable[[], object], what: str) -> None:
     deadline = time.monotonic() + 240
     while not condition():

@@ -18,6 +18,7 @@ from common import (
     bench,
     on_the_lab,
     output_of,
+    times_in,
     torchrun_on_lab,
     wait_until,
 )
@@ -49,10 +50,6 @@ for number in range(1, 41):
         time.sleep(100 * 0.2)
 dist.destroy_process_group()
 """
-
-
-def times_in(name: str) -> list[float]:
-    return [float(line) for line in Path(name).read_text().split()]
 
 
 def clear_notes() -> None:

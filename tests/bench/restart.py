@@ -12,6 +12,7 @@ from common import (
     bench,
     on_the_lab,
     output_of,
+    times_in,
     torchrun_on_lab,
 )
 
@@ -51,7 +52,7 @@ def restarts(sides: dict[str, Command]) -> list[Samples]:
             for file in files:
                 file.write_text("")
             output_of(command)
-            starts, deaths = ([float(line) for line in file.read_text().split()] for file in files)
+            starts, deaths = map(times_in, files)
             result.values += [1000 * (start - death) for start, death in zip(starts[1:], deaths, strict=True)]
     return results
 

@@ -22,6 +22,7 @@ from common import (
     in_turn,
     on_the_lab,
     output_of,
+    times_in,
     torchrun_on_lab,
     wait_until,
 )
@@ -106,7 +107,7 @@ def restarts(name: str, command: Command) -> Samples:
         file.write_text("")
     # Otherwise torchrun's store would still hold the addresses of the ranks that it has restarted.
     output_of(command, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
-    starts, deaths = ([float(line) for line in file.read_text().split()] for file in files)
+    starts, deaths = map(times_in, files)
     return Samples(name, [start - death for start, death in zip(starts[1:], deaths, strict=True)], "s")
 
 
