@@ -8,7 +8,7 @@ LABS ?= 4
 PREFIX ?= $(HOME)/.local
 DIST ?= dist
 TORCH ?= 1
-PARTS ?= launch restart warm hang step scale calls snapshot seeing checkpoint commit attach monitor slow goodput
+PARTS ?= launch restart warm hang step scale calls snapshot seeing checkpoint commit attach monitor slow goodput sweep search busy
 GPU_CHECKS ?= first monitor recipe library
 LAST_RELEASE := e122bd0
 TEXT := $(or $(DATA),$(BUILD)/source.txt)
@@ -185,7 +185,7 @@ bench: build tools $(BUILD)/source.txt
 	@tests/install-lab
 	@$(if $(filter commit,$(PARTS)),$(BUILD_RELEASE) run run-train)
 	@status=0; for part in $(PARTS); do \
-	  case $$part in step | goodput) text="$(TEXT)" ;; *) text= ;; esac; \
+	  case $$part in step | goodput | search) text="$(TEXT)" ;; *) text= ;; esac; \
 	  "$(TOOLS)/bin/python" tests/bench/$$part.py $(BUILD) $${text:+"$$text"} || status=1; \
 	done; exit $$status
 

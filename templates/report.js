@@ -103,7 +103,9 @@ const moment = (time) =>
 const setting = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? "–"));
 const sum = (of) => runs.reduce((total, run) => total + of(run), 0);
 const curveOf = (run, name) => run.curves.find((curve) => curve.name === name);
-const latest = (run) => curveOf(run, data.metric)?.last;
+const scoreTitle = data.rank_by === "best" ? `best ${data.metric}` : data.metric;
+// It is null if the value was not finite, and undefined if the run has logged none.
+const score = (run) => run.score ?? (curveOf(run, data.metric) ? null : undefined);
 
 function extent(values) {
   let [low, high] = [Infinity, -Infinity];
@@ -138,10 +140,10 @@ function figures() {
   return html(
     "section",
     { class: "figures" },
-    latest(best) !== undefined &&
+    score(best) !== undefined &&
       figure(
-        alone ? data.metric : `best ${data.metric}`,
-        number(latest(best)),
+        alone ? scoreTitle : `best ${data.metric}`,
+        number(score(best)),
         alone ? `at step ${best.step}` : best.short,
       ),
     figure(
@@ -198,7 +200,7 @@ function runTable() {
   const keys = [...new Set(runs.flatMap((run) => Object.keys(run.settings)))].sort();
   const columns = [
     { title: "run", value: (run) => run.name },
-    { title: data.metric, value: latest, show: (value) => number(value) },
+    { title: scoreTitle, value: score, show: (value) => number(value) },
     ...keys.map((key) => ({ title: key, value: (run) => run.settings[key], show: setting })),
     { title: "state", value: (run) => run.state, show: (_, run) => stateOf(run) },
     { title: "step", value: (run) => run.step ?? undefined, show: String },
@@ -230,6 +232,36 @@ function runTable() {
     [],
     html("div", { class: "card table scroll" }, table),
   );
+}
+
+function groupTable() {
+  if (data.groups.length === 0) return null;
+  const keys = Object.keys(data.groups[0].params);
+  const short = (name) => runs.find((run) => run.name === name).short;
+  const rows = data.groups.map((group) => [
+    group.mean === null ? "–" : number(group.mean),
+    group.spread === null ? "–" : `± ${number(group.spread, 2)}`,
+    ...keys.map((key) => setting(group.params[key])),
+    String(group.pruned),
+    group.points.map(short).join(" "),
+  ]);
+  const row = (tag, cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell) => html(tag, { title: cell }, cell)),
+    );
+  const table = html(
+    "table",
+    { id: "groups" },
+    html("thead", {}, row("th", [`mean ${scoreTitle}`, "spread", ...keys, "pruned", "points"])),
+    html(
+      "tbody",
+      {},
+      rows.map((cells) => row("td", cells)),
+    ),
+  );
+  return section("Groups, best first", [], html("div", { class: "card table scroll" }, table));
 }
 
 // Curves. A point is [step, mean], with the lowest and highest value if it stands for several.
@@ -401,6 +433,83 @@ function charts() {
     "Metrics by step",
     [choice("smooth", "smooth"), choice("logarithmic", "log scale")],
     html("div", { class: "charts" }, cards),
+  );
+}
+
+// The metric against each swept setting
+
+// Positive numbers that span more than a factor of 20 get a logarithmic axis, and all else one with a place for each value.
+function settingAxis(values, left, right) {
+  const distinct = [...new Map(values.map((value) => [setting(value), value])).values()];
+  const along = (share) => left + (0.05 + 0.9 * share) * (right - left);
+  if (distinct.length <= 6 || !distinct.every(Number.isFinite)) {
+    const names = distinct.sort((a, b) => a - b || setting(a).localeCompare(setting(b))).map(setting);
+    const place = (value) => along((names.indexOf(setting(value)) + 0.5) / names.length);
+    return { place, ticks: distinct.length <= 12 ? distinct : [] };
+  }
+  const [low, high] = extent(distinct);
+  const logarithmic = low > 0 && high / low > 20;
+  const scale = logarithmic ? Math.log10 : (value) => value;
+  const ticks = roundTicks(scale(low), scale(high), logarithmic ? Math.min(5, scale(high / low)) : 5);
+  return {
+    place: (value) => along((scale(value) - scale(low)) / (scale(high) - scale(low))),
+    ticks: ticks.map((tick) => Number((logarithmic ? 10 ** tick : tick).toPrecision(6))),
+  };
+}
+
+function drawAgainstSetting(image, key) {
+  const shown = runs.filter((run) => run.shown && Number.isFinite(run.score));
+  image.replaceChildren();
+  if (shown.length === 0) return;
+  const [left, right, top, bottom] = [52, image.clientWidth - 14, 8, image.clientHeight - 20];
+  const across = settingAxis(
+    shown.map((run) => run.params[key]),
+    left,
+    right,
+  );
+  const { place: y, ticks } = valueAxis(shown.map(score), top, bottom);
+  const dot = (run) =>
+    svg("circle", {
+      class: options.focus?.shown && options.focus !== run ? "dimmed" : "",
+      cx: across.place(run.params[key]),
+      cy: y(run.score),
+      r: 4,
+      stroke: run.colour,
+      fill: run.state === "pruned" ? "transparent" : run.colour,
+      ...withTip(
+        `${run.short}, ${run.state}`,
+        `${key} ${setting(run.params[key])}`,
+        `${scoreTitle} ${number(run.score)}`,
+      ),
+    });
+  fill(image, {}, [
+    ticks.map((tick) => [
+      svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
+      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick)),
+    ]),
+    across.ticks.map((tick) =>
+      svg(
+        "text",
+        { x: across.place(tick), y: bottom + 16, "text-anchor": "middle" },
+        Number.isFinite(tick) ? number(tick, 3) : setting(tick).slice(0, 12),
+      ),
+    ),
+    [...shown].reverse().map(dot),
+  ]);
+}
+
+function againstSettings() {
+  if (data.swept_keys.length === 0 || !runs.some((run) => Number.isFinite(run.score))) return null;
+  const cards = data.swept_keys.map((key) => {
+    const image = svg("svg", { role: "img", "aria-label": `${scoreTitle} against ${key}` });
+    redraws.push(() => drawAgainstSetting(image, key));
+    return html("div", { class: "card" }, html("div", { class: "line heading" }, html("b", {}, key)), image);
+  });
+  return section(
+    `${scoreTitle} against each setting`,
+    runs.some((run) => run.state === "pruned") &&
+      faint("A hollow point was pruned, and shows an earlier step."),
+    html("div", { class: "charts", id: "against" }, cards),
   );
 }
 
@@ -635,6 +744,8 @@ fill(document.getElementById("page"), {}, [
   header(),
   figures(),
   !alone && runTable(),
+  groupTable(),
+  !alone && againstSettings(),
   timeline(),
   charts(),
   resources(),

@@ -32,6 +32,7 @@ constexpr const char* kUnknown = "unknown";
 constexpr const char* kInterrupted = "interrupted";
 constexpr const char* kStopped = "stopped";
 constexpr const char* kCancelled = "cancelled";
+constexpr const char* kPruned = "pruned";
 constexpr const char* kPreempted = "preempted";
 constexpr const char* kRequeued = "requeued";
 constexpr const char* kTimeLimit = "time_limit";

@@ -95,6 +95,7 @@ std::optional<int64_t> parse_size(std::string_view text) {
 
 std::string format_size(int64_t bytes) {
   const double gigabytes = static_cast<double>(bytes) / 0x1p30;
+  if (bytes > 0 && bytes < 1 << 20) return fmt::format("{}K", (bytes + 1023) / 1024);
   if (gigabytes < 1) return fmt::format("{:.0f}M", 1024 * gigabytes);
   return fmt::format("{:.{}f}G", gigabytes, gigabytes < 10 && bytes % (1 << 30) != 0 ? 1 : 0);
 }

@@ -25,7 +25,7 @@ std::optional<int64_t> parse_size(std::string_view text);
 // Returns text such as "1h30m", "45s" or "250ms".
 std::string format_duration(Duration duration);
 
-// Returns text such as "640M", "1.5G" or "64G".
+// Returns text such as "12K", "640M", "1.5G" or "64G".
 std::string format_size(int64_t bytes);
 
 inline double seconds_of(Duration duration) { return std::chrono::duration<double>(duration).count(); }

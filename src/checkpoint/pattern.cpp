@@ -87,9 +87,11 @@ bool Pattern::is_written_by_run(const fs::path& relative) const {
   const store::RunFolder& run = folder_;
   if (contains(top.filename().native(), store::Revision::kMark) ||
       is_one_of(top, {run.config(), run.script(), run.info(), run.metrics(), run.report(), run.exports(),
-                      run.not_attached(), run.events(), run.set_aside(), run.client_dir().parent_path(),
-                      run.environment(0).parent_path(), run.profile(0).parent_path()}))
+                      run.not_attached(), run.events(), run.evaluation_template(), run.set_aside(),
+                      run.client_dir().parent_path(), run.environment(0).parent_path(),
+                      run.profile(0).parent_path()}))
     return true;
+  if (top == run.evaluations() && has_wildcard(*parts_.begin())) return true;
   if (top == run.code()) return path == top || has_wildcard(*parts_.begin());
   if (path == run.checkpoints()) return examine(path / "last" / "manifest.json").has_value();
   return is_one_of(path, {run.logs(), run.tensorboard()}) ||

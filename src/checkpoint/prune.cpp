@@ -20,12 +20,18 @@ std::vector<size_t> choose_to_prune(const std::vector<std::set<std::string>>& la
   return chosen;
 }
 
-void prune(std::vector<Checkpoint> newest_first, size_t keep) {
+std::vector<fs::path> prunable(std::vector<Checkpoint> newest_first, size_t keep) {
   std::erase_if(newest_first, [](const Checkpoint& one) { return !one.manifest; });
   std::vector<std::set<std::string>> labels;
   labels.reserve(newest_first.size());
   for (const Checkpoint& one : newest_first) labels.push_back(labels_of(one.dir));
-  for (const size_t index : choose_to_prune(labels, keep)) remove_checkpoint(newest_first[index].dir);
+  std::vector<fs::path> dirs;
+  for (const size_t index : choose_to_prune(labels, keep)) dirs.push_back(newest_first[index].dir);
+  return dirs;
+}
+
+void prune(std::vector<Checkpoint> newest_first, size_t keep) {
+  for (const fs::path& dir : prunable(std::move(newest_first), keep)) remove_checkpoint(dir);
 }
 
 void remove_checkpoint(const fs::path& dir) {

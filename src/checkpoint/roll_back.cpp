@@ -54,6 +54,20 @@ std::vector<Checkpoint> chosen_and_earlier(const fs::path& checkpoint) {
   return all;
 }
 
+void link_into(const fs::path& dir, std::vector<Checkpoint> newest_first) {
+  create_dir(dir);
+  for (Checkpoint& one : newest_first) {
+    fs::path copy = dir / name_of_step(one.step);
+    if (examine(copy)) copy.replace_filename(earlier_name(one));
+    copy_tree(one.dir, copy, CopyMode::kHardLinks);
+    // Pruning renames a checkpoint before it removes any file.
+    if (!examine(one.dir))
+      throw Error(one.dir.string() + " was pruned while it was being copied", "try again");
+    one.dir = copy;
+  }
+  update_links(dir, newest_first);
+}
+
 }  // namespace
 
 fs::path find_checkpoint(const RunFolder& folder, const std::string& name) {
@@ -74,17 +88,22 @@ fs::path roll_back(const RunFolder& folder, const fs::path& checkpoint, store::R
   const RunFolder draft = draft_of(folder);
   remove_tree(draft.dir);
   create_dir(draft.dir);
-  create_dir(draft.checkpoints());
-  std::vector<Checkpoint> kept = chosen_and_earlier(checkpoint);
-  for (Checkpoint& one : kept) {
-    fs::path copy = draft.checkpoints() / name_of_step(one.step);
-    if (examine(copy)) copy.replace_filename(earlier_name(one));
-    copy_tree(std::exchange(one.dir, copy), copy, CopyMode::kHardLinks);
-  }
-  update_links(draft.checkpoints(), kept);
+  link_into(draft.checkpoints(), chosen_and_earlier(checkpoint));
   fs::path before = revision.set_aside(folder.checkpoints());
   finish_roll_back(folder);
   return before;
+}
+
+void start_from(const RunFolder& folder, const fs::path& checkpoint) {
+  std::vector<Checkpoint> needed;
+  std::set<std::string> trainings;
+  for (const Checkpoint& one : chosen_and_earlier(checkpoint)) {
+    const size_t known = trainings.size();
+    std::ranges::copy_if(labels_of(one.dir), std::inserter(trainings, trainings.end()),
+                         [](const std::string& label) { return label.starts_with("training-"); });
+    if (needed.empty() || trainings.size() > known) needed.push_back(one);
+  }
+  link_into(folder.checkpoints(), std::move(needed));
 }
 
 void finish_roll_back(const RunFolder& folder) {

@@ -13,12 +13,16 @@ Subcommand add_ls(CLI::App& app) {
              "Only these: a name, a pattern like 'gpt*', a sweep, a run, or a run root");
   add_option(*parser, "--state", "STATE", options->states, "Only those in this state; several with commas")
       ->allow_extra_args(false);
+  add_option(*parser, "--tag", "TAG", options->tags, "Only those with this tag; with several, all of them")
+      ->allow_extra_args(false);
   add_option(*parser, "--since", "DURATION", options->since,
              "Only those started within this time, such as 2d");
   add_option(*parser, "--by", "METRIC", options->metric, "Rank by the latest value of this metric");
   auto* highest = parser->add_flag("--max", options->highest,
                                    "The highest is best, as it is anyway for a name with acc in it");
   parser->add_flag("--min", options->lowest, "The lowest is best")->excludes(highest);
+  parser->add_flag("--best", options->best, "Rank by each run's best value, and not by its latest");
+  parser->add_flag("--size", options->size, "Add a column for the disk space that each takes");
   add_option(*parser, "--show", "KEY", options->keys, "Add a column for this config key")
       ->allow_extra_args(false);
   add_option(*parser, "-n,--limit", "N", options->limit, "Only the first so many")->check(at_least(1));

@@ -44,11 +44,12 @@ std::vector<Subcommand> add_commands(CLI::App& app, std::string_view wanted) {
   if (wanted == "submit") return {add_submit(app)};
   if (wanted == "supervise") return {add_supervise(app)};
   if (wanted == "worker") return {add_worker(app)};
-  return {add_init(app),   add_doctor(app), add_submit(app), add_ls(app),     add_status(app),
-          add_logs(app),   add_watch(app),  add_top(app),    add_stacks(app), add_shell(app),
-          add_debug(app),  add_why(app),    add_nodes(app),  add_report(app), add_export(app),
-          add_wait(app),   add_stop(app),   add_cancel(app), add_resume(app), add_completion(app),
-          add_manual(app), add_schema(app), add_env(app),    add_worker(app), add_supervise(app)};
+  return {add_init(app),   add_doctor(app), add_submit(app), add_ls(app),         add_status(app),
+          add_logs(app),   add_watch(app),  add_top(app),    add_stacks(app),     add_shell(app),
+          add_debug(app),  add_why(app),    add_nodes(app),  add_report(app),     add_export(app),
+          add_wait(app),   add_stop(app),   add_cancel(app), add_resume(app),     add_evaluate(app),
+          add_diff(app),   add_tag(app),    add_rm(app),     add_completion(app), add_manual(app),
+          add_schema(app), add_env(app),    add_worker(app), add_supervise(app)};
 }
 
 int dispatch(int argc, char** argv) {

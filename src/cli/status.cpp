@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "store/find.hpp"
+#include "view/leaderboard.hpp"
 #include "view/listing.hpp"
 
 namespace run::cli {
@@ -17,6 +18,7 @@ Json sweep_json(const store::Sweep& sweep, const view::Leaderboard& board) {
           {"name", sweep.label()},
           {"state", name_of(runs::overall_state(view::states_in(board.points)))},
           {"metric", board.ranking.metric},
+          {"groups", view::groups_json(board.points, board.ranking)},
           {"points", points}};
 }
 
@@ -28,8 +30,10 @@ int show_status(const ShowOptions& options, const Env& env) {
   std::string text;
   if (target.sweep) {
     const view::Leaderboard board = view::rank_sweep(*target.sweep, runs);
-    text = options.json ? to_line(sweep_json(*target.sweep, board))
-                        : join(view::render_sweep(*target.sweep, board, style), "\n");
+    Strings lines = view::render_sweep(*target.sweep, board, style);
+    std::ranges::move(view::render_findings(*target.sweep, board.points, board.ranking, style),
+                      std::back_inserter(lines));
+    text = options.json ? to_line(sweep_json(*target.sweep, board)) : join(lines, "\n");
   } else {
     const view::Summary summary = view::summarise(runs, {.validation = true}).front();
     text = options.json ? to_line(view::status_json(summary))

@@ -1,8 +1,10 @@
 #include "base/error.hpp"
 #include "cli/commands.hpp"
+#include "submit/earlier_run.hpp"
 #include "supervisor/dependencies.hpp"
 #include "supervisor/driver.hpp"
 #include "supervisor/failover.hpp"
+#include "supervisor/shared_job_driver.hpp"
 
 namespace run::cli {
 namespace {
@@ -15,11 +17,18 @@ struct SuperviseOptions {
   bool local = false;
   bool deputy = false;
   bool gate = false;
+  std::vector<int64_t> points;
+  size_t side_by_side = 1;
 };
 
 int run_supervisor(const SuperviseOptions& options, const Env& env) {
+  if (!options.points.empty())
+    return supervisor::run_shared_job(options.dir, options.points, options.side_by_side, env);
   const auto run = supervisor::read_context(options.dir, options.run_id, options.local, env);
-  if (options.gate) return supervisor::check_dependencies(run);
+  if (options.gate) {
+    const int status = supervisor::check_dependencies(run);
+    return status != 0 ? status : submit::hand_on_at_start(run);
+  }
   if (options.deputy) return supervisor::run_as_backup(run);
   if (options.failed_line)
     return supervisor::supervise(run, {}, supervisor::setup_fault(run, *options.failed_line));
@@ -43,6 +52,11 @@ Subcommand add_supervise(CLI::App& app) {
                    "Run as a backup on another node, and requeue the job if the supervisor is lost");
   parser->add_flag("--gate", options->gate,
                    "Only check that the runs which this one comes after have completed");
+  add_option(*parser, "--points", "N,...", options->points,
+             "Run these points of a sweep, which share this job; DIR is the folder of its array")
+      ->delimiter(',');
+  add_option(*parser, "--side-by-side", "N", options->side_by_side, "How many of those run at once")
+      ->check(at_least(1));
   parser->add_flag("--local", options->local, "Ignore the Slurm job that this shell is in");
   return {parser, [=](const Invocation& invocation) { return run_supervisor(*options, invocation.env); }};
 }

@@ -179,15 +179,9 @@ Config only_point(Sweep sweep, const fs::path& file) {
                    "start a sweep with run submit");
 }
 
-Sweep expand(Settings settings, const fs::path& file, const Env& env) {
-  const std::vector<Settings> points = take_points(settings);
-  Sweep sweep{.goal = "auto"};
-  for (const auto& [name, value] :
-       {std::pair("sweep.metric", &sweep.metric), std::pair("sweep.goal", &sweep.goal)}) {
-    const auto entry = settings.extract(name);
-    if (entry && !plain_text(entry.mapped().value).empty())
-      *value = check_value(name, *find_key(name, false), entry.mapped(), env);
-  }
+Sweep expand(Settings settings, const fs::path& file, const Env& env, const Draws& earlier = {}) {
+  Sweep sweep{.draws = earlier};
+  const std::vector<Settings> points = take_points(settings, sweep);
   if (points.empty()) sweep.points.push_back(resolve(settings, file, env));
   for (const Settings& point : points) {
     Settings own = settings;
@@ -197,18 +191,31 @@ Sweep expand(Settings settings, const fs::path& file, const Env& env) {
     }
     sweep.points.push_back(resolve(std::move(own), file, env));
   }
+  if (!points.empty()) check_sweep(sweep);
   return sweep;
 }
 
-}  // namespace
-
-Sweep load_sweep(const fs::path& file, const Strings& overrides, const Env& env) {
+// A frozen config is complete, so the user's own config does not apply to it.
+Settings users_settings(const fs::path& file, const Env& env) {
   Settings settings;
   const auto dir = user_config_dir(env);
   const bool frozen = is_file(file) && access(file.c_str(), R_OK) == 0 &&
                       read_file(file, kFrozenHeader.size()) == kFrozenHeader;
   if (dir && !frozen && is_file(*dir / "config.toml")) add_file(settings, *dir / "config.toml", env);
-  return expand(add_layers(std::move(settings), file, overrides, env), file, env);
+  return settings;
+}
+
+}  // namespace
+
+Sweep load_sweep(const fs::path& file, const Strings& overrides, const Env& env, const Draws& earlier) {
+  return expand(add_layers(users_settings(file, env), file, overrides, env), file, env, earlier);
+}
+
+Config load_evaluation(const fs::path& file, const Env& env) {
+  Settings settings = add_layers(users_settings(file, env), file, {}, env);
+  std::erase_if(settings,
+                [](const auto& entry) { return has({"sweep", "evaluate", "after"}, table_of(entry.first)); });
+  return resolve(std::move(settings), file, env);
 }
 
 Config load(const fs::path& file, const Strings& overrides, const Env& env) {

@@ -13,8 +13,13 @@ namespace run::config {
 // first invalid value.
 Config load(const std::filesystem::path& file, const Strings& overrides, const Env& env);
 
-// Like load(), for a config that may have a [sweep].
-Sweep load_sweep(const std::filesystem::path& file, const Strings& overrides, const Env& env);
+// Like load(), for a config that may have a [sweep]. Its draws go on from the `earlier` ones.
+Sweep load_sweep(const std::filesystem::path& file, const Strings& overrides, const Env& env,
+                 const Draws& earlier = {});
+
+// Like load(), for the file that evaluate.config names. It may extend the training's config, so its [sweep],
+// [evaluate] and [after] are left out.
+Config load_evaluation(const std::filesystem::path& file, const Env& env);
 
 // Like load(), but without the user's own config. It is for the frozen config of a run.
 Config load_frozen(const std::filesystem::path& file, const Strings& overrides, const Env& env);

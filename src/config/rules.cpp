@@ -33,6 +33,39 @@ void check_resources(const Config& config) {
   }
 }
 
+void check_flexibility(const Config& config) {
+  const int64_t nodes = config.integer("resources.nodes");
+  if (config.find<int64_t>("resources.min_nodes").value_or(nodes) < nodes &&
+      config.count("resources.gpus_per_node") > 0 && config.text("slurm.gpu_request") == "per-task") {
+    config.reject("resources.min_nodes", "Slurm takes no range of nodes together with --gpus-per-task",
+                  "choose another slurm.gpu_request, or remove resources.min_nodes");
+  }
+  if (config.find<int64_t>("resources.min_nodes") > nodes) {
+    config.reject(key_to_blame(config, {"resources.min_nodes", "resources.nodes"}),
+                  fmt::format("resources.min_nodes is {}, which is more than resources.nodes, {}",
+                              config.integer("resources.min_nodes"), nodes),
+                  "lower resources.min_nodes, or unset it with \"\"");
+  }
+  if (config.has("resources.min_time") &&
+      config.duration("resources.min_time") > config.limit("resources.time").value_or(Duration::max())) {
+    config.reject(key_to_blame(config, {"resources.min_time", "resources.time"}),
+                  fmt::format("resources.min_time is {}, which is longer than resources.time, {}",
+                              config.text("resources.min_time"), config.text("resources.time")),
+                  "lower resources.min_time, or unset it with \"\"");
+  }
+}
+
+void check_evaluation(const Config& config) {
+  if (!config.has("evaluate.every")) return;
+  if (!config.has("evaluate.config"))
+    config.reject("evaluate.every", "evaluate.every needs evaluate.config", "name the evaluation's config");
+  if (config.has("recovery.checkpoint_glob")) {
+    config.reject(
+        "evaluate.every", "run does not know the steps of the files of recovery.checkpoint_glob",
+        "remove evaluate.every, to evaluate the finished run, or save with run_client or run.framework");
+  }
+}
+
 bool is_variable_name(const std::string& name) {
   return !name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, is_word_char);
 }
@@ -95,6 +128,19 @@ void check_recovery(const Config& config) {
     config.reject(kGlob, "recovery.checkpoint_glob cannot use **", "write a * for each level of folders");
 }
 
+void check_fixed_keys(const Config& original, const Config& changed, bool with_names,
+                      const std::string& where, const std::string& hint) {
+  for (const Key& key : keys()) {
+    if (!key.fixed || !original.has(key.name) || !changed.has(key.name)) continue;
+    if (original.value(key.name) == changed.value(key.name) || (!with_names && table_of(key.name) == "run"))
+      continue;
+    changed.reject(
+        key.name,
+        fmt::format("{} is {} in {}, and cannot change", key.name, to_line(original.value(key.name)), where),
+        hint);
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> check_started_ranks(const Config& config, int64_t world_size) {
@@ -119,6 +165,8 @@ std::string_view key_to_blame(const Config& config, std::initializer_list<std::s
 void check_rules(const Config& config, int64_t world_size) {
   check_name(config);
   check_resources(config);
+  check_flexibility(config);
+  check_evaluation(config);
   check_launch(config);
   check_variables(config);
   check_recovery(config);
@@ -136,14 +184,14 @@ void check_required_env(const Config& config, const Env& env) {
 }
 
 void check_resumable(const Config& original, const Config& resumed) {
-  for (const Key& key : keys()) {
-    if (!key.fixed || !original.has(key.name) || !resumed.has(key.name)) continue;
-    if (original.value(key.name) == resumed.value(key.name)) continue;
-    resumed.reject(
-        key.name,
-        fmt::format("{} is {} in this run, and cannot change", key.name, to_line(original.value(key.name))),
-        "to start a new run with the change: run submit " + shell_quote(original.file()) + " KEY=VALUE");
-  }
+  check_fixed_keys(
+      original, resumed, /*with_names=*/true, "this run",
+      "to start a new run with the change: run submit " + shell_quote(original.file()) + " KEY=VALUE");
+}
+
+void check_same_model(const Config& parent, const Config& fork, const std::string& parent_name) {
+  check_fixed_keys(parent, fork, /*with_names=*/false, parent_name,
+                   "to load only the weights that fit, set train.weights and train.strict_weights = false");
 }
 
 }  // namespace run::config

@@ -24,4 +24,7 @@ void check_required_env(const Config& config, const Env& env);
 // Checks that `resumed` can continue from the checkpoints of `original`.
 void check_resumable(const Config& original, const Config& resumed);
 
+// Checks the same for a new run, which may have another name and run root.
+void check_same_model(const Config& parent, const Config& fork, const std::string& parent_name);
+
 }  // namespace run::config

@@ -72,6 +72,8 @@ std::string key_schema() {
     if (key.per_group || key.name.starts_with(kGroups)) group["properties"][leaf] = schema_of_key(key);
     if (leaf == "*") {
       table["additionalProperties"] = schema_of_key(key);
+    } else if (key.name.starts_with("sweep.early_stop.")) {
+      table["properties"]["early_stop"]["properties"][leaf] = schema_of_key(key);
     } else if (!key.name.starts_with(kGroups)) {
       table["properties"][leaf] = schema_of_key(key);
     }

@@ -172,6 +172,8 @@ struct Checker {
   std::string path(const Env& env) const {
     const std::string written = text();
     if (written.empty()) reject("is empty", "name a path, or leave the key out");
+    if (written.starts_with("{after."))
+      return expand(written, env);  // it becomes absolute once that is known
     std::error_code error;
     const std::filesystem::path full = setting.origin.base / expand(written, env);
     // ".." is left to the file system, since it may follow a link.

@@ -10,6 +10,7 @@
 #include "diagnose/log_patterns.hpp"
 #include "plan/rank.hpp"
 #include "store/bad_nodes.hpp"
+#include "store/evaluations.hpp"
 #include "store/run_info.hpp"
 
 namespace run::coordinator {
@@ -66,7 +67,9 @@ FileSettings FileSettings::of(const config::Config& config, const layout::Layout
           full.flag("train.tensorboard"),
           MetricSources::of(config, run, job_step.world_size * plan::ranks_per_task(config, job_step)),
           config::checkpoint_interval(full).is_auto,
-          slurm_memory_limit(current_env())};
+          slurm_memory_limit(current_env()),
+          config.find<int64_t>("evaluate.every"),
+          config.find<int64_t>("train.steps")};
 }
 
 AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::AttemptRef attempt, Answer answer)
@@ -165,6 +168,22 @@ void AttemptFiles::perform(const WriteMetrics& metrics) {
       });
 }
 
+void AttemptFiles::perform(const CompareWithSiblings& request) {
+  if (log_thread_.waiting() > kMaxQueuedMetrics) return;
+  const auto last_step = request.last_step ? request.last_step : settings_.configured_last_step;
+  const auto reason = std::make_shared<std::optional<Fault>>();
+  log_thread_.post(
+      [this, reason, last_step, line = request.line] {
+        if (early_stopper_) *reason = early_stopper_->take(line, last_step, log_);
+      },
+      [this, reason](const std::optional<Error>& error) {
+        if (*reason) answer_(Pruned{**reason});
+        if (error && !std::exchange(has_failed_to_compare_, true))
+          perform(Note{std::string("cannot yet compare this point with the others: ") + error->what(),
+                       /*is_warning=*/true});
+      });
+}
+
 void AttemptFiles::label_checkpoints(int64_t step, const WriteMetrics& metrics) {
   const Json monitored =
       settings_.retention.best ? metrics.line.value(settings_.retention.best->metric, Json()) : Json();
@@ -220,13 +239,16 @@ void AttemptFiles::perform(const PrepareAttempt& /*request*/) {
 
 Prepared AttemptFiles::prepare(int tries) {
   Prepared prepared{read_for_nodes(attempt_.folder, attempt_.number)};
-  const bool needs_history = settings_.checkpoint_glob || settings_.has_auto_interval || attempt_.number > 0;
+  const bool needs_history = settings_.checkpoint_glob || settings_.has_auto_interval ||
+                             attempt_.number > 0 || attempt_.folder.is_point();
   if (!needs_history) return prepared;
   const store::History history = store::read_history(attempt_);
   prepared.has_failed_gpu_check = std::ranges::any_of(history.attempts, [&](const store::Attempt& one) {
     return one.number == attempt_.number - 1 && one.failed_gpu_check;
   });
   prepared.earlier_faults = history.failures_since_resume();
+  early_stopper_ = search::EarlyStopper::of(attempt_.folder, history);
+  prepared.stops_early = early_stopper_.has_value();
   if (settings_.has_auto_interval) prepared.auto_interval.emplace(history);
   if (const auto& glob = settings_.checkpoint_glob)
     prepared.attempt.checkpoint = find_resume_file(*glob, history, tries);
@@ -252,8 +274,20 @@ void AttemptFiles::perform(const FindLatest& /*request*/) {
 void AttemptFiles::perform(const Commit& commit) {
   answer_with(fmt::format("commit the checkpoint of step {}", commit.save.id.step), /*retries=*/0,
               [this, save = commit.save] {
-                return CommitDone{save.id, latest_of(committer_.commit(save)), committer_.last_save_time()};
+                const auto committed = committer_.commit(save);
+                if (committed) keep_for_evaluation(*committed);
+                return CommitDone{save.id, latest_of(committed), committer_.last_save_time()};
               });
+}
+
+// This comes before the next commit, which may prune the checkpoint. The supervisor submits the evaluation.
+void AttemptFiles::keep_for_evaluation(const checkpoint::Checkpoint& checkpoint) const try {
+  if (!settings_.evaluate_every || !checkpoint.manifest) return;
+  const int64_t evaluated = store::newest_evaluation(attempt_.folder).value_or(store::Evaluation{}).step;
+  if (store::is_due_for_evaluation(checkpoint.step, evaluated, *settings_.evaluate_every))
+    store::add_evaluation(attempt_.folder, checkpoint.step, checkpoint.dir, checkpoint.manifest->time);
+} catch (const std::exception& error) {
+  warn("cannot keep the checkpoint of step {} for its evaluation: {}", checkpoint.step, error.what());
 }
 
 void AttemptFiles::perform(const MeasureSaves& /*request*/) {

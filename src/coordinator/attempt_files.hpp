@@ -10,6 +10,7 @@
 #include "coordinator/metrics_follower.hpp"
 #include "coordinator/rewrite_watch.hpp"
 #include "metrics/writer.hpp"
+#include "search/early_stopper.hpp"
 #include "store/live_address.hpp"
 
 namespace run::coordinator {
@@ -21,6 +22,8 @@ struct FileSettings {
   MetricSources sources;
   bool has_auto_interval = false;
   std::optional<int64_t> memory_limit_bytes;  // on each node
+  std::optional<int64_t> evaluate_every;
+  std::optional<int64_t> configured_last_step;
 
   static FileSettings of(const config::Config& config, const layout::Layout& job_step,
                          const store::AttemptRef& run);
@@ -45,6 +48,7 @@ class AttemptFiles {
   void perform(const RecordUsage& record);
   void perform(const ForgetNode& forget);
   void perform(const WriteMetrics& metrics);
+  void perform(const CompareWithSiblings& request);
   void perform(const PrepareAttempt& request);
   void perform(const FindLatest& request);
   void perform(const Commit& commit);
@@ -60,6 +64,7 @@ class AttemptFiles {
   Prepared prepare(int tries);
   fs::path find_resume_file(const std::string& glob, const store::History& history, int tries);
   void label_checkpoints(int64_t step, const WriteMetrics& metrics);
+  void keep_for_evaluation(const checkpoint::Checkpoint& checkpoint) const;
   void watch_folder();
 
   Loop& loop_;
@@ -75,11 +80,13 @@ class AttemptFiles {
   bool has_metrics_ = false;
   std::optional<bool> loss_is_finite_;  // the value that the committer was last given
   bool has_dropped_metrics_ = false;
+  bool has_failed_to_compare_ = false;
 
   metrics::Writer metrics_;  // these three are for the log thread
   store::CoordinatorLog usage_log_;
   bool has_usage_log_ = false;
   fs::path address_file_;
+  std::optional<search::EarlyStopper> early_stopper_;  // for the log thread, once `prepare` has set it
   MetricsFollower follower_;
   HashingByWorkers hashing_;
   checkpoint::Committer committer_;  // these three are for the checkpoint thread

@@ -15,6 +15,7 @@ void Machine::prepare() {
 }
 
 void Machine::on(const Prepared& event) {
+  attempt_.stops_early = event.stops_early;
   attempt_.is_preparing = false;
   auto* checking = std::get_if<CheckingNodes>(&phase_);
   if (checking == nullptr) return;

@@ -43,6 +43,7 @@ struct Prepared {
   bool has_failed_gpu_check = false;                      // in the previous attempt
   std::optional<checkpoint::AutoInterval> auto_interval;  // if checkpoint.every is "auto"
   std::vector<Fault> earlier_faults;  // the failures since the user last submitted or resumed the run
+  bool stops_early = false;           // the run is a point of a sweep with early_stop
 };
 struct LatestFound {
   protocol::Latest latest;
@@ -55,6 +56,10 @@ struct CommitDone {
 // A Commit or a FindLatest needs these files read. It goes on once it has got GiveHashes.
 struct HashesNeeded {
   protocol::HashFiles request;
+};
+// Answers CompareWithSiblings, but only if the point is not to go on.
+struct Pruned {
+  Fault reason;
 };
 struct SaveHasGrown {};
 struct DiskWorkHasMoved {};
@@ -97,6 +102,11 @@ struct ForgetNode {
 struct WriteMetrics {
   Json line;
   std::optional<bool> loss_is_finite;
+};
+// Gives a line of metrics to the sweep's early stopping.
+struct CompareWithSiblings {
+  Json line;
+  std::optional<int64_t> last_step;  // as announced by the program
 };
 struct PrepareAttempt {};  // answered by Prepared or Failed
 struct FindLatest {};      // answered by LatestFound or Failed

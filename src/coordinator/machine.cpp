@@ -187,16 +187,29 @@ void Machine::on(Member& member, const protocol::Heartbeat& heartbeat) {
 
 void Machine::on(Member& /*member*/, const protocol::Metrics& metrics) {
   const Json line = parse_json(metrics.line);
-  if (line.is_object() && line.value("step", Json()).is_number_integer())
-    on(Logged{line, metrics.loss_is_finite});
+  if (!line.is_object() || !line.value("step", Json()).is_number_integer()) return;
+  metrics.is_written ? compare_with_siblings(line) : on(Logged{line, metrics.loss_is_finite});
 }
 
 void Machine::on(const Logged& event) {
   emit(WriteMetrics{event.line, event.loss_is_finite});
+  compare_with_siblings(event.line);
   if (event.loss_is_finite != false || std::exchange(attempt_.has_warned_of_nan, true)) return;
   const Fault fault = diagnose::divergence_at(event.line.at("step"));
   if (settings_.fails_on_nan) return fail(fault);
   emit(Note{fault.detail + "; " + fault.hint, /*is_warning=*/true});
+}
+
+void Machine::compare_with_siblings(const Json& line) {
+  if (attempt_.stops_early) emit(CompareWithSiblings{line, attempt_.progress.planned_last_step()});
+}
+
+// If the attempt is ending for another reason, the next one makes the comparison again.
+void Machine::on(const Pruned& event) {
+  if (!is<Running>()) return;
+  emit(Note{"stopping: " + event.reason.detail});
+  tell_supervisor(event.reason);
+  stop(event.reason);
 }
 
 void Machine::on(Member& /*member*/, const protocol::LastStep& last) {
@@ -291,7 +304,7 @@ void Machine::on(Member& member, const protocol::Abort& /*abort*/) {
 
 void Machine::stop(Fault reason) {
   if (!is_before_abort() || std::exchange(attempt_.is_told_to_stop, true)) return;
-  reason.step = attempt_.seen.step;
+  if (!reason.step) reason.step = attempt_.seen.step;
   record(store::event::fault(reason));
   // Where Slurm signals the ranks too, they may have exited with 0 before they could be asked to.
   attempt_.was_cut_short |= !attempt_.started_at || (!attempt_.seen.step && members_.signalled() > 0);

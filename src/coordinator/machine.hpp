@@ -49,11 +49,12 @@ struct Settings {
 class Machine {
  public:
   using Event = std::variant<Tick, FromWorker, WorkerClosed, WrongKey, FromSupervisor, SupervisorClosed,
-                             Logged, Followed, Prepared, LatestFound, CommitDone, HashesNeeded, SaveHasGrown,
-                             DiskWorkHasMoved, Failed, AttemptClosed>;
-  using Effect = std::variant<Send, Broadcast, Disconnect, StopListening, ToSupervisor, Note, OpenAttempt,
-                              Record, RecordUsage, ForgetNode, WriteMetrics, PrepareAttempt, FindLatest,
-                              Commit, GiveHashes, MeasureSaves, MeasureDiskWork, NoteFailure, CloseAttempt>;
+                             Logged, Followed, Prepared, LatestFound, CommitDone, HashesNeeded, Pruned,
+                             SaveHasGrown, DiskWorkHasMoved, Failed, AttemptClosed>;
+  using Effect =
+      std::variant<Send, Broadcast, Disconnect, StopListening, ToSupervisor, Note, OpenAttempt, Record,
+                   RecordUsage, ForgetNode, WriteMetrics, CompareWithSiblings, PrepareAttempt, FindLatest,
+                   Commit, GiveHashes, MeasureSaves, MeasureDiskWork, NoteFailure, CloseAttempt>;
 
   // The first attempt opens with the first event.
   Machine(Settings settings, int attempt);
@@ -143,6 +144,7 @@ class Machine {
     bool has_asked_for_latest = false;
     std::optional<protocol::Latest> latest;
     bool has_warned_of_nan = false;
+    bool stops_early = false;
 
     std::vector<Fault> earlier_faults;  // the failures of the attempts before it
     UsageLog usage;
@@ -177,6 +179,8 @@ class Machine {
   void on(const FromSupervisor& event);
   void on(const SupervisorClosed& event);
   void on(const Logged& event);
+  void compare_with_siblings(const Json& line);
+  void on(const Pruned& event);
   void on(const Followed& event);
   void on(const SaveHasGrown& /*event*/) { attempt_.watchdog.reset_timers(); }
   void on(const Failed& event) { fail(event.fault); }

@@ -25,7 +25,8 @@ class FindingSink {
   int problems() const { return problems_; }
 
   void add(const Finding& finding) {
-    const std::string id = finding.check + (finding.severity == Severity::kOk ? "" : finding.detail);
+    const std::string id =
+        finding.check + (finding.severity == Severity::kOk && finding.check != "start" ? "" : finding.detail);
     if (!seen_.insert(id).second) return;
     problems_ += finding.severity == Severity::kProblem ? 1 : 0;
     show_(finding);
@@ -55,6 +56,7 @@ bool passes(FindingSink& findings, const char* check, const std::function<void()
 struct Checked {
   std::vector<config::Config> configs;  // for a sweep, one point for each distinct request to Slurm
   int64_t points = 0;
+  int64_t pack = 1;
 };
 
 // The result is empty if the config is wrong.
@@ -66,6 +68,7 @@ Checked check_config_file(const std::string& file, const Strings& overrides, Fin
   passes(findings, "config", [&] {
     const config::Sweep sweep = submit::load_with_arguments(file, overrides, invocation);
     checked.points = std::ssize(sweep.points);
+    checked.pack = sweep.rules.value("pack", 1);
     for (const config::Config& config : sweep.points)
       submit::check_config(config, submit::world_size(config, {}));
     findings.add({"config", Severity::kOk,
@@ -117,9 +120,11 @@ void check_cluster(const Checked& checked, FindingSink& findings, const Env& env
     // sbatch accepts some jobs that can never start, so its approval is left out after a problem.
     const Finding verdict = check_with_sbatch(config, env);
     if (verdict.severity != Severity::kOk || findings.problems() == before) findings.add(verdict);
+    if (verdict.severity == Severity::kOk) findings.add_all(estimate_starts(config, env));
   }
-  if (configs.empty() || checked.points < 2) return;
-  if (const auto finding = check_queue_limit(configs.front(), checked.points, env)) findings.add(*finding);
+  const int64_t jobs = (checked.points + checked.pack - 1) / checked.pack;
+  if (configs.empty() || jobs < 2) return;
+  if (const auto finding = check_queue_limit(configs.front(), jobs, env)) findings.add(*finding);
 }
 
 }  // namespace

@@ -36,7 +36,11 @@ config::Config trial_config(const config::Config& config) {
               {"train.weights", nullptr},  {"env.RUN_ALL_REDUCE", "1"}, {"recovery.resume_args", nullptr}};
   if (!plan::has_own_option(config, "time") && config.limit("resources.time").value_or(1h) > 10min)
     values["resources.time"] = "10m";
-  for (const std::string& name : config.names_in("metrics")) values["metrics." + name] = nullptr;
+  for (const std::string table : {"metrics", "evaluate"}) {
+    for (const std::string& name : config.names_in(table))
+      values[fmt::format("{}.{}", table, name)] = nullptr;
+  }
+  values["resources.min_time"] = nullptr;
   if (config.uses_recipe()) values["train.force_collectives"] = true;
   if (!config.uses_recipe()) values["run.command"] = trial_command(config);
   return config::with_seed(config::with_values(config, values));

@@ -4,16 +4,18 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <ranges>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/mounts.hpp"
 #include "base/random.hpp"
+#include "plan/node_counts.hpp"
 #include "plan/program.hpp"
 #include "plan/script.hpp"
 #include "slurm/cluster.hpp"
 #include "slurm/library.hpp"
 #include "slurm/sbatch.hpp"
+#include "submit/enqueue.hpp"
 #include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
 #include "supervisor/program_source.hpp"
@@ -21,14 +23,34 @@
 namespace run::doctor {
 namespace {
 
-slurm::Answer try_submitting(const config::Config& config, const Strings& options, const Env& env) {
-  const plan::Job job = submit::future_job(config);
-  const fs::path script = fs::temp_directory_path() / ("run-doctor-" + random_hex(6));
-  create_file(script, plan::render_script(job), 0600);
-  slurm::Answer answer =
-      slurm::test_submit(script, slurm::submission_env(env, plan::names_of(job.sbatch)), options);
-  unlink(script.c_str());
-  return answer;
+// The job's script in a temporary file, for sbatch --test-only.
+class TrialScript {
+ public:
+  TrialScript(const config::Config& config, const Env& env)
+      : path(fs::temp_directory_path() / ("run-doctor-" + random_hex(6))),
+        sbatch_env(submit::sbatch_env_for(config, env)) {
+    create_file(path, plan::render_script(submit::future_job(config)), 0600);
+  }
+  TrialScript(const TrialScript&) = delete;
+  TrialScript& operator=(const TrialScript&) = delete;
+  ~TrialScript() { unlink(path.c_str()); }
+
+  const fs::path path;
+  const Env sbatch_env;
+};
+
+slurm::Answer try_submitting(const config::Config& config, const Env& env) {
+  const TrialScript script(config, env);
+  return slurm::test_submit(script.path, script.sbatch_env);
+}
+
+// Returns a text like "2026-03-07T04:12:09", or nothing if sbatch has given no estimate.
+std::optional<std::string> estimated_start(const slurm::Answer& answer) {
+  constexpr std::string_view kBefore = "to start at ";
+  const size_t at = answer.message.find(kBefore);
+  if (at == std::string::npos) return std::nullopt;
+  const std::string rest = answer.message.substr(at + kBefore.size());
+  return rest.substr(0, std::min(rest.find(" using"), rest.find(" a using")));
 }
 
 std::string on_one_line(const slurm::Answer& answer) {
@@ -145,37 +167,56 @@ Finding check_libslurm(const Env& env) {
           "if there is one, name it in RUN_LIBSLURM"};
 }
 
-std::optional<Finding> check_queue_limit(const config::Config& config, int64_t points, const Env& env) {
-  const auto try_array = [&](int64_t size) {
-    return try_submitting(config, {fmt::format("--array=0-{}", size - 1)}, env);
-  };
-  const int64_t size = std::min(points, slurm::read_array_limit(""));
-  const slurm::Answer answer = try_array(size);
-  if (!answer.refused || !contains_any(answer.message, {"MaxSubmit", "GrpSubmit"})) return std::nullopt;
-  const auto fits = [&](int one) { return !try_array(one).refused; };
-  const auto sizes = std::views::iota(1, static_cast<int>(size));
-  const int64_t room = std::ranges::partition_point(sizes, fits) - sizes.begin();
+std::optional<Finding> check_queue_limit(const config::Config& config, int64_t jobs, const Env& env) {
+  const TrialScript script(config, env);
+  const int64_t wanted = std::min(jobs, slurm::read_array_limit(""));
+  const int64_t room = slurm::room_in_queue(script.path, script.sbatch_env, wanted);
+  if (room == wanted || room == 0) return std::nullopt;  // `check_with_sbatch` reports a full queue
   return Finding{
-      "sweep", Severity::kProblem,
-      fmt::format("the sweep has {}, but Slurm would queue only {} more of your jobs now: {}",
-                  count_of(points, "point"), room, on_one_line(answer)),
-      "split the sweep, or choose a slurm.qos with a higher limit; `sacctmgr show qos` lists them"};
+      "sweep", Severity::kWarning,
+      fmt::format("the sweep needs {}, but your limit on submitted jobs has room for only {}, so its "
+                  "points will take turns in fewer jobs",
+                  count_of(jobs, "job"), room),
+      "for more at once, set sweep.pack, or choose a slurm.qos with a higher limit"};
+}
+
+submit::Findings estimate_starts(const config::Config& config, const Env& env) {
+  const plan::NodeCounts counts = plan::NodeCounts::of(config);
+  if (!counts.can_shrink() && !config.has("resources.min_time")) return {};
+  std::vector<Json> times{config.settings().contains("resources.time") ? config.value("resources.time")
+                                                                       : Json()};
+  if (config.has("resources.min_time")) times.push_back(config.value("resources.min_time"));
+  submit::Findings findings;
+  for (const size_t nodes : std::set<size_t, std::greater<>>{counts.full(), counts.fewest()}) {
+    for (const Json& time : times) {
+      Json shape{{"resources.nodes", nodes},
+                 {"resources.time", time},
+                 {"resources.min_nodes", nullptr},
+                 {"resources.min_time", nullptr}};
+      if (nodes < counts.full()) shape["resources.spare_nodes"] = 0;
+      const slurm::Answer answer = try_submitting(config::with_values(config, shape), env);
+      const std::string estimate =
+          estimated_start(answer).value_or(answer.refused ? "never: " + on_one_line(answer) : "unknown");
+      findings.push_back(
+          {"start", Severity::kOk,
+           fmt::format("{} for {}: {}", count_of(static_cast<int64_t>(nodes), "node"),
+                       time.is_null() ? "the default time" : config::plain_text(time), estimate)});
+    }
+  }
+  return findings;
 }
 
 Finding check_with_sbatch(const config::Config& config, const Env& env) {
-  const slurm::Answer answer = try_submitting(config, {}, env);
+  const slurm::Answer answer = try_submitting(config, env);
   const std::string said = on_one_line(answer);
   if (answer.refused && slurm::is_unreachable(answer))
     return {"sbatch", Severity::kWarning, "it could not check the job: " + said, "try again later"};
   if (answer.refused)
     return {"sbatch", Severity::kProblem, "it would refuse the job: " + said,
             "change [resources] or [slurm]; `run submit --dry-run` shows what it asks for"};
-  const size_t start = said.find("to start at ");
+  const auto start = estimated_start(answer);
   return {"sbatch", Severity::kOk,
-          "it would take the job" +
-              (start == std::string::npos
-                   ? ""
-                   : ", " + said.substr(start, said.find(" using", start) - start) + " by its estimate")};
+          "it would take the job" + (start ? ", to start at " + *start + " by its estimate" : "")};
 }
 
 }  // namespace run::doctor

@@ -21,7 +21,10 @@ Finding check_with_sbatch(const config::Config& config, const Env& env);
 // cancels the job, and the result is then empty.
 std::optional<Finding> check_live(const config::Config& config, const submit::Invocation& invocation);
 
-// Reports a problem if a limit of the user's QOS or account has no room for a job array with so many points.
-std::optional<Finding> check_queue_limit(const config::Config& config, int64_t points, const Env& env);
+// Warns if a limit of the user's QOS or account has no room for so many jobs.
+std::optional<Finding> check_queue_limit(const config::Config& config, int64_t jobs, const Env& env);
+
+// Gives Slurm's estimate of the start for the whole job, and for what resources.min_nodes and min_time allow.
+submit::Findings estimate_starts(const config::Config& config, const Env& env);
 
 }  // namespace run::doctor

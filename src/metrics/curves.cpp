@@ -1,5 +1,6 @@
 #include <ranges>
 
+#include "metrics/evaluations.hpp"
 #include "metrics/lines.hpp"
 #include "metrics/readers.hpp"
 
@@ -62,12 +63,21 @@ class CurveMaker {
 using FilePart = std::pair<off_t, off_t>;  // its begin and its end
 
 // The parts must be in order from the last to the first.
-Curves curves_in(const MetricsFile& file, const std::vector<FilePart>& parts, size_t points) {
+Curves curves_in(const store::RunFolder& folder, const MetricsFile& file, const std::vector<FilePart>& parts,
+                 size_t points) {
   constexpr size_t kMostCurves = 64;
   MetricsLine line;
   Rewinds rewinds;
   std::vector<CurveMaker> makers;
   Curves result;
+  const auto add = [&](std::string_view name, int64_t step, double value) {
+    auto maker = std::ranges::find(makers, name, &CurveMaker::name);
+    if (maker == makers.end()) {
+      if (makers.size() == kMostCurves) return;
+      maker = makers.emplace(maker, name, value, points);
+    }
+    maker->add(step, value);
+  };
   const auto take_line = [&](std::string_view text) {
     const auto step = line.read(text) ? line.number("step") : std::nullopt;
     if (!step) return true;
@@ -77,17 +87,15 @@ Curves curves_in(const MetricsFile& file, const std::vector<FilePart>& parts, si
       result.first_times[static_cast<int>(*attempt)] = *time;
     if (rewinds.have_undone(line)) return true;
     for (const auto& [name, value] : line.fields()) {
-      if (!value || is_reserved(name)) continue;
-      auto maker = std::ranges::find(makers, name, &CurveMaker::name);
-      if (maker == makers.end()) {
-        if (makers.size() == kMostCurves) continue;
-        maker = makers.emplace(maker, name, *value, points);
-      }
-      maker->add(static_cast<int64_t>(*step), *value);
+      if (value && !is_reserved(name)) add(name, static_cast<int64_t>(*step), *value);
     }
     return true;
   };
   for (const auto& [begin, end] : parts) file.backwards(begin, end, take_line);
+  const std::vector<Row> evaluated = read_results(folder);
+  for (const Row& row : evaluated | std::views::reverse) {
+    for (const auto& [name, value] : row.values) add(name, row.step, value);
+  }
   for (CurveMaker& maker : makers) result.curves.push_back(maker.finish());
   return result;
 }
@@ -96,7 +104,7 @@ Curves curves_in(const MetricsFile& file, const std::vector<FilePart>& parts, si
 
 Curves read_curves(const store::RunFolder& folder, size_t points) {
   const MetricsFile file(folder);
-  return curves_in(file, {FilePart(0, file.size())}, points);
+  return curves_in(folder, file, {FilePart(0, file.size())}, points);
 }
 
 Curves sample_curves(const store::RunFolder& folder, size_t points) {
@@ -108,7 +116,7 @@ Curves sample_curves(const store::RunFolder& folder, size_t points) {
     const off_t begin = (file.size() - kMetricsTail) * sample / (kSamples - 1);
     parts.emplace_back(begin, begin + kMetricsTail);
   }
-  return curves_in(file, parts, points);
+  return curves_in(folder, file, parts, points);
 }
 
 }  // namespace run::metrics

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "metrics/evaluations.hpp"
 #include "metrics/lines.hpp"
 
 namespace run::metrics {
@@ -13,6 +14,9 @@ Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t
   Rewinds rewinds;
   Strings seen;
   Strings missing = wanted;
+  const std::vector<Row> evaluated = read_results(folder, /*only_newest=*/true);
+  const Values results = evaluated.empty() ? Values() : evaluated.back().values;
+  for (const auto& [name, value] : results) std::erase(missing, name);
   std::vector<Json> newest_first;
   off_t depth = 0;
   file.backwards(file.size() - reach, file.size(), [&](std::string_view text) {
@@ -41,7 +45,23 @@ Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t
       metrics.update(values);
     }
   }
+  for (const auto& [name, value] : results) metrics[name] = std::isnan(value) ? Json() : Json(value);
   return metrics;
+}
+
+Strings logged_names(const store::RunFolder& folder) {
+  constexpr off_t kReach = off_t{16} << 20;
+  const MetricsFile file(folder);
+  MetricsLine line;
+  Strings names;
+  file.backwards(file.size() - kReach, file.size(), [&](std::string_view text) {
+    if (!line.read(text)) return true;
+    for (const NumberField& field : line.fields()) {
+      if (!has(names, field.name)) names.emplace_back(field.name);
+    }
+    return true;
+  });
+  return names;
 }
 
 std::vector<Row> read_rows(const store::RunFolder& folder) {
@@ -63,6 +83,10 @@ std::vector<Row> read_rows(const store::RunFolder& folder) {
     values.insert(values.begin(), earlier.begin(), earlier.end());
     return true;
   });
+  for (const Row& results : read_results(folder)) {
+    Row& row = by_step.try_emplace(results.step, Row{results.step, results.time}).first->second;
+    for (const auto& [name, value] : results.values) set_value(row.values, name, value);
+  }
   std::vector<Row> rows;
   for (Row& row : std::views::values(by_step)) {
     if (!row.values.empty()) rows.push_back(std::move(row));

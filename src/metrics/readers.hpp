@@ -10,13 +10,16 @@
 #include "store/run_folder.hpp"
 
 // Reads metrics.jsonl, which may have millions of lines. Incomplete lines are skipped. Where a restart has
-// repeated steps, the later lines win.
+// repeated steps, the later lines win. The results of the run's evaluations count as logged at their steps.
 namespace run::metrics {
 
 // Returns the latest value of each metric in the last few thousand bytes of the file or, if not all metrics
 // are asked for, in its last line. The `wanted` metrics are searched for up to `reach` bytes back.
 Json latest_metrics(const store::RunFolder& folder, const Strings& wanted, off_t reach,
                     bool all_recent = true);
+
+// The names of the fields in the last megabytes of metrics.jsonl, without those of evaluations.
+Strings logged_names(const store::RunFolder& folder);
 
 // Returns all numbers in metrics.jsonl, with each step once and in order. If a step was logged again, the
 // later value wins. Steps that a restart or a roll-back has undone are left out.

@@ -23,6 +23,8 @@ fs::path make_event_folder(const store::RunFolder& folder) {
   return dir;
 }
 
+}  // namespace
+
 Row row_of(const Json& line) {
   Row row{line.at("step"), line.value("time", epoch_seconds())};
   for (const auto& item : line.items()) {
@@ -32,8 +34,6 @@ Row row_of(const Json& line) {
   }
   return row;
 }
-
-}  // namespace
 
 Json line_of(const Row& row) {
   Json line{{"step", row.step}, {"time", row.time}};

@@ -11,6 +11,7 @@ namespace run::metrics {
 
 // Returns the row as a line of metrics.jsonl, without the `attempt` field.
 Json line_of(const Row& row);
+Row row_of(const Json& line);
 
 // Returns nothing if the row has no training loss. The loss is recognised by the same names as in
 // run_client.py.

@@ -1,12 +1,14 @@
 #include "plan/array.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "plan/script.hpp"
 #include "plan/template.hpp"
 #include "templates/array.sbatch.hpp"
+#include "templates/shared.sbatch.hpp"
 
 namespace run::plan {
 namespace {
@@ -15,7 +17,7 @@ bool is_id_comment(const Option& option) {
   return option.name == "comment" && option.value.value_or("").starts_with(kIdComment);
 }
 
-Options shared_options(Options options) {
+Options common_options(Options options) {
   std::erase_if(options, [](const Option& option) {
     return option.name == "chdir" || option.name == "output" || is_id_comment(option);
   });
@@ -50,25 +52,90 @@ void put_in_waves(std::vector<Array>& arrays, int64_t max_parallel) {
   }
 }
 
+// The points that ask Slurm for the same.
+struct Kind {
+  Options sbatch;
+  std::vector<size_t> points;
+  int64_t tasks = 0;
+};
+
+std::vector<Kind> sort_into_kinds(const std::vector<Point>& points, int64_t pack) {
+  std::vector<Kind> kinds;
+  for (size_t index = 0; index < points.size(); ++index) {
+    const Options options = common_options(points[index].job.sbatch);
+    auto kind = std::ranges::find(kinds, options, &Kind::sbatch);
+    if (kind == kinds.end()) kind = kinds.insert(kind, {options});
+    kind->points.push_back(index);
+    kind->tasks = (std::ssize(kind->points) + pack - 1) / pack;
+  }
+  return kinds;
+}
+
+// Takes tasks away from the kinds that have the most, until there are at most `jobs`, or one of each kind.
+void fit_into_queue(std::vector<Kind>& kinds, int64_t jobs) {
+  int64_t total = 0;
+  for (const Kind& kind : kinds) total += kind.tasks;
+  for (; total > std::max(jobs, std::ssize(kinds)); --total)
+    --std::ranges::max_element(kinds, {}, &Kind::tasks)->tasks;
+}
+
+// A shared job goes back to the queue for its next points, whether or not they can resume. It has no backup
+// supervisors, so Slurm must end it when it loses a node.
+Options for_shared_job(Options options, bool may_requeue) {
+  std::erase_if(options, [&](const Option& option) {
+    return option.name == "no-kill" || (may_requeue && option.name.ends_with("requeue"));
+  });
+  if (may_requeue) options.push_back({"requeue"});
+  return options;
+}
+
+void add_arrays(const Kind& kind, const std::vector<Point>& points, int64_t pack, int64_t size,
+                std::vector<Array>& arrays) {
+  std::vector<Array::Task> tasks(static_cast<size_t>(kind.tasks));
+  for (size_t i = 0; i < kind.points.size(); ++i)
+    tasks[i / static_cast<size_t>(pack) % tasks.size()].points.push_back(kind.points[i]);
+  const bool is_shared = tasks.size() < kind.points.size();
+  const Options options =
+      is_shared ? for_shared_job(kind.sbatch, points[kind.points.front()].job.may_requeue) : kind.sbatch;
+  for (int64_t i = 0; i < kind.tasks; ++i) {
+    if (i % size == 0) arrays.push_back({{}, options, is_shared, is_shared ? pack : 1});
+    Array::Task& task = arrays.back().tasks.emplace_back(std::move(tasks[static_cast<size_t>(i)]));
+    task.id = points[task.points.front()].number;
+  }
+}
+
+std::string render_shared(const Array& array, const std::vector<Point>& points,
+                          const std::filesystem::path& dir, const std::string& directives) {
+  Strings cases;
+  for (const Array::Task& task : array.tasks) {
+    std::vector<int64_t> numbers;
+    numbers.reserve(task.points.size());
+    for (const size_t point : task.points) numbers.push_back(points[point].number);
+    cases.push_back(fmt::format("  {}) points={} ;;", task.id, fmt::join(numbers, ",")));
+  }
+  return fill(templates::shared_sbatch, {{"directives", directives},
+                                         {"first_task", std::to_string(array.tasks.front().id)},
+                                         {"cases", join(cases, "\n")},
+                                         {"run", script_quote(dir / "bin/run")},
+                                         {"dir", script_quote(dir)},
+                                         {"side_by_side", std::to_string(array.side_by_side)}});
+}
+
 }  // namespace
 
-std::vector<Array> plan_arrays(const std::vector<Point>& points, int64_t limit,
-                               std::optional<int64_t> max_parallel) {
+std::vector<Array> plan_arrays(const std::vector<Point>& points, const ArrayLimits& limits) {
+  const int64_t pack = std::min(limits.pack, limits.max_parallel.value_or(limits.pack));
+  std::vector<Kind> kinds = sort_into_kinds(points, pack);
+  if (limits.jobs) fit_into_queue(kinds, *limits.jobs);
   std::vector<Array> arrays;
-  for (size_t index = 0; index < points.size(); ++index) {
-    const Options options = shared_options(points[index].job.sbatch);
-    auto array = std::ranges::find_if(
-        arrays, [&](const Array& one) { return std::ssize(one.tasks) < limit && one.sbatch == options; });
-    if (array == arrays.end()) array = arrays.insert(array, {.sbatch = options});
-    array->tasks.push_back({points[index].number, index});
-  }
+  for (const Kind& kind : kinds) add_arrays(kind, points, pack, std::max<int64_t>(limits.size, 1), arrays);
+  const std::string throttle = limits.max_parallel ? fmt::format("%{}", *limits.max_parallel / pack) : "";
   for (Array& array : arrays) {
-    const bool too_high = array.tasks.back().id >= limit;
+    const bool too_high = array.tasks.back().id >= limits.size;
     for (size_t i = 0; too_high && i < array.tasks.size(); ++i) array.tasks[i].id = static_cast<int64_t>(i);
-    array.sbatch.push_back(
-        {"array", id_ranges(array.tasks) + (max_parallel ? fmt::format("%{}", *max_parallel) : "")});
+    if (limits.size > 0) array.sbatch.push_back({"array", id_ranges(array.tasks) + throttle});
   }
-  if (max_parallel) put_in_waves(arrays, *max_parallel);
+  if (limits.max_parallel) put_in_waves(arrays, *limits.max_parallel / pack);
   return arrays;
 }
 
@@ -76,13 +143,17 @@ std::string render_array(const Array& array, const std::vector<Point>& points,
                          const std::filesystem::path& dir) {
   Options options = array.sbatch;
   // The array carries the id of its first point.
-  std::ranges::copy_if(points[array.tasks.front().point].job.sbatch, std::back_inserter(options),
+  std::ranges::copy_if(points[array.tasks.front().points.front()].job.sbatch, std::back_inserter(options),
                        is_id_comment);
-  options.insert(options.end(),
-                 {{"chdir", dir}, {"output", replace_all(dir.string(), "%", "%%") + "/%a/logs/job.log"}});
+  const std::string task_id = has(names_of(options), "array") ? "%a" : std::to_string(array.tasks.front().id);
+  options.insert(
+      options.end(),
+      {{"chdir", dir},
+       {"output", fmt::format("{}/{}/logs/job.log", replace_all(dir.string(), "%", "%%"), task_id)}});
+  if (array.is_shared) return render_shared(array, points, dir, render_directives(options));
   Strings cases;
   for (const Array::Task& task : array.tasks) {
-    const Job& job = points[task.point].job;
+    const Job& job = points[task.points.front()].job;
     const std::string cwd = std::ranges::find(job.sbatch, "chdir", &Option::name)->value.value_or("");
     cases.push_back(fmt::format("  {}) run_point {} {} {} ;;", task.id, job.run_id,
                                 script_quote(job.run_dir / "job.sbatch"), script_quote(cwd)));

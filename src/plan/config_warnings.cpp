@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "config/load.hpp"
+#include "plan/node_counts.hpp"
 
 namespace run::plan {
 namespace {
@@ -14,7 +15,7 @@ using config::Config;
 // Warns of misspelled placeholders such as {rundir} and {param.lr}, which would reach the program unchanged.
 void check_placeholder_typos(const Config& config, const std::string& key, const std::string& text,
                              Strings& warnings) {
-  Strings known{"run_dir", "run_id", "local_dir"};
+  Strings known{"run_dir", "run_id", "local_dir", "after.run_dir", "after.checkpoint"};
   for (const std::string& name : config.names_in("params")) known.push_back("params." + name);
   const Strings pieces = split(text, '{');
   for (size_t i = 1; i < pieces.size(); ++i) {
@@ -81,6 +82,13 @@ Strings config_warnings(const Config& config) {
     warnings.push_back(fmt::format(
         "{} tasks are slow to connect and to notice a lost node; launch.tasks = \"per-node\" needs only {}",
         tasks, config.integer("resources.nodes")));
+  }
+  if (config.find<int64_t>("resources.min_nodes").value_or(INT64_MAX) < config.integer("resources.nodes") &&
+      !NodeCounts::of(config).can_shrink()) {
+    warnings.push_back(
+        fmt::format("resources.min_nodes does nothing, since the ranks of no smaller size can share "
+                    "train.batch_size {} equally",
+                    config.integer("train.batch_size")));
   }
   if (config.count("resources.gpus_per_node") > 0) return warnings;
   if (config.is_written("resources.gpu_type"))

@@ -7,6 +7,8 @@
 
 #include "base/error.hpp"
 #include "base/signals.hpp"
+#include "config/after.hpp"
+#include "plan/node_counts.hpp"
 #include "plan/setup.hpp"
 
 namespace run::plan {
@@ -31,6 +33,7 @@ constexpr auto kControlled = std::to_array<ControlledOption>({
     {"ntasks-per-node", "resources.ranks_per_node", false},
     {"cpus-per-task", "resources.cpus_per_rank", false},
     {"time", "resources.time"},
+    {"time-min", "resources.min_time"},
     {"mem", "resources.memory"},
     {"mem", "resources.memory_per_gpu"},
     {"mem-per-cpu", "resources.memory"},
@@ -107,9 +110,9 @@ void add_gpus(const Config& config, const Options& user_sbatch, int64_t tasks, O
   sbatch.push_back({"gpus-per-task", amount(gpus / tasks)});
 }
 
-std::string slurm_time(const Config& config) {
-  if (config.text("resources.time") == "unlimited") return "UNLIMITED";
-  const Duration time = config.duration("resources.time");
+std::string slurm_time(const Config& config, const char* key) {
+  if (config.text(key) == "unlimited") return "UNLIMITED";
+  const Duration time = config.duration(key);
   const int64_t minutes = std::chrono::ceil<std::chrono::minutes>(time).count();
   const std::string clock = fmt::format("{:02}:{:02}:00", minutes / 60 % 24, minutes % 60);
   return minutes >= 1440 ? fmt::format("{}-{}", minutes / 1440, clock) : clock;
@@ -119,6 +122,22 @@ std::string slurm_size(int64_t bytes) {
   const int64_t megabytes = (bytes + (1 << 20) - 1) >> 20;
   if (megabytes == 0) return "0";
   return megabytes % 1024 == 0 ? fmt::format("{}G", megabytes / 1024) : fmt::format("{}M", megabytes);
+}
+
+// Slurm gives a job no more nodes than it has tasks, and counts those for the fewest nodes of a range. So a
+// range asks for each node's CPUs instead, and only srun names the tasks.
+Options nodes_and_tasks(const Config& config, Options tasks) {
+  const NodeCounts counts = NodeCounts::of(config);
+  const int64_t most = config.integer("resources.nodes") + config.integer("resources.spare_nodes");
+  if (!counts.can_shrink()) {
+    tasks.insert(tasks.begin(), {"nodes", std::to_string(most)});
+    return tasks;
+  }
+  const auto per_rank = config.find<int64_t>("resources.cpus_per_rank");
+  tasks.front() = {"mincpus",
+                   std::to_string(per_rank ? *per_rank * config.ranks_per_node() : config.tasks_per_node())};
+  tasks.insert(tasks.begin(), {"nodes", fmt::format("{}-{}", counts.fewest(), most)});
+  return tasks;
 }
 
 // Escapes a path for --output, which treats % as special.
@@ -164,21 +183,22 @@ Job plan_job(const Config& config, const JobPaths& paths) {
 
   const int64_t nodes = config.integer("resources.nodes");
   const int64_t tasks = config.tasks_per_node();
-  const int64_t spares = config.integer("resources.spare_nodes");
   Options shape{{"ntasks-per-node", std::to_string(tasks)}};
   // srun does not inherit --cpus-per-task in Slurm 22.05 and 23.02.
   if (const auto cpus = config.find<int64_t>("resources.cpus_per_rank")) {
     shape.push_back({"cpus-per-task", std::to_string(*cpus * config.ranks_per_node() / tasks)});
   }
 
-  Options sbatch{{"job-name", config.text("run.name")}, {"nodes", std::to_string(nodes + spares)}};
-  sbatch.insert(sbatch.end(), shape.begin(), shape.end());
+  Options sbatch{{"job-name", config.text("run.name")}};
+  std::ranges::move(nodes_and_tasks(config, shape), std::back_inserter(sbatch));
   add_gpus(config, user_sbatch, tasks, sbatch);
   if (config.has("resources.memory")) sbatch.push_back({"mem", slurm_size(config.bytes("resources.memory"))});
   if (config.has("resources.memory_per_gpu")) {
     sbatch.push_back({"mem-per-gpu", slurm_size(config.bytes("resources.memory_per_gpu"))});
   }
-  if (config.has("resources.time")) sbatch.push_back({"time", slurm_time(config)});
+  if (config.has("resources.time")) sbatch.push_back({"time", slurm_time(config, "resources.time")});
+  if (config.has("resources.min_time"))
+    sbatch.push_back({"time-min", slurm_time(config, "resources.min_time")});
   for (const char* name : kPassedOn) {
     const std::string key = std::string("slurm.") + name;
     if (config.has(key)) sbatch.push_back({name, placeholders.fill(config.text(key), key)});
@@ -187,7 +207,7 @@ Job plan_job(const Config& config, const JobPaths& paths) {
   // --no-requeue, which the supervisor lifts if the program turns out to use the client.
   if (!has_own_option(config, "requeue") && !has_own_option(config, "no-requeue"))
     sbatch.push_back({config.resumable() == true ? "requeue" : "no-requeue"});
-  if (spares > 0) sbatch.push_back({"no-kill"});
+  if (outlives_lost_node(config)) sbatch.push_back({"no-kill"});
   sbatch.insert(sbatch.end(),
                 {{"chdir", paths.cwd}, {"output", log_pattern(config, paths.log)}, {"open-mode", "append"}});
   if (!has_own_option(config, "comment"))
@@ -204,10 +224,16 @@ Job plan_job(const Config& config, const JobPaths& paths) {
   // Override a cluster's defaults, which may hide the environment from job steps, or end a job step when its
   // first task ends.
   srun.insert(srun.end(), {{"export", "ALL"}, {"kill-on-bad-exit", "1"}, {"wait", "0"}});
-  if (spares > 0) srun.push_back({"no-kill", "off"});  // a lost node must end the job step, not the job
+  if (outlives_lost_node(config))
+    srun.push_back({"no-kill", "off"});  // a lost node must end the job step, not the job
   srun.insert(srun.end(), user_srun.begin(), user_srun.end());
-  return {paths.run_dir, std::move(sbatch), std::move(srun),
-          job_setup(config, paths.run_dir, paths.run_id, /*local=*/false), paths.run_id};
+  return {paths.run_dir,
+          std::move(sbatch),
+          std::move(srun),
+          job_setup(config, paths.run_dir, paths.run_id, /*local=*/false),
+          paths.run_id,
+          !has_own_option(config, "no-requeue"),
+          config.has(config::kAfterRunDir)};
 }
 
 }  // namespace run::plan

@@ -21,6 +21,8 @@ struct Job {
   Options srun;
   std::string setup;  // bash
   std::string run_id;
+  bool may_requeue = true;        // false if the user has forbidden it
+  bool uses_earlier_run = false;  // its script may hold {after.checkpoint} or {after.run_dir}
 };
 
 // A job's Slurm comment is this prefix followed by the run's id, unless the user sets a comment.

@@ -56,19 +56,22 @@ class ShellContext {
 
 }  // namespace
 
-// The name in the placeholder that the text starts with; empty if it starts with none.
 bool is_key_placeholder(std::string_view name) {
-  return contains(name, ".") && !name.starts_with("sweep.") && !name.starts_with("metrics.") &&
+  return contains(name, ".") && !has({"sweep", "metrics", "evaluate", "after"}, config::table_of(name)) &&
          has(config::tables(), config::table_of(name));
 }
 
+// The name in the placeholder that the text starts with; empty if it starts with none.
 std::string_view Placeholders::name_at(std::string_view text) const {
   if (!text.starts_with('{')) return {};
   const auto* end = std::find_if_not(text.begin() + 1, text.end(),
                                      [](char c) { return is_word_char(c) || c == '.' || c == '-'; });
   if (end == text.end() || *end != '}') return {};
   const std::string_view name(text.begin() + 1, end);
-  return is_key_placeholder(name) || extra_.contains(name) || name == "local_dir" ? name : std::string_view();
+  const bool is_handed_on = name.starts_with("after.") && config_.has(name);
+  return is_key_placeholder(name) || is_handed_on || extra_.contains(name) || name == "local_dir"
+             ? name
+             : std::string_view();
 }
 
 std::string Placeholders::value_of(std::string_view name, std::string_view key) const {

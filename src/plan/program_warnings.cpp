@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "config/keys.hpp"
+#include "plan/node_counts.hpp"
 #include "plan/program.hpp"
 
 namespace run::plan {
@@ -120,11 +121,29 @@ void check_checkpoint_keys(const Config& config, std::string_view source, String
   }
 }
 
+void check_flexible_job(const Config& config, std::string_view source, Strings& warnings) {
+  if (config.has("resources.min_time") && config.resumable() != true &&
+      !is_expected_to_resume(config, source)) {
+    warnings.emplace_back(
+        "with resources.min_time, the job may get less time than the program needs, and it does not seem to "
+        "be "
+        "resumable");
+  }
+  if (NodeCounts::of(config).can_shrink() && !contains(source, "run_client.loop") &&
+      !config.has("train.batch_size")) {
+    warnings.emplace_back(
+        "with resources.min_nodes, the program may get a smaller WORLD_SIZE at any start. Unless it adjusts "
+        "to that, its global batch shrinks and its data comes in another order; its checkpoints must load on "
+        "any number of ranks. If it keeps a global batch, give that as train.batch_size");
+  }
+}
+
 }  // namespace
 
 bool is_left_to_program(const Config& config, const std::string& key) {
   const bool is_for_recipe = config.uses_recipe() && !key.starts_with("params.");
-  return !is_for_recipe && !is_read_by_run(key) && !is_in_a_placeholder(config, key);
+  const bool limits_nodes = key == "train.batch_size" && config.has("resources.min_nodes");
+  return !is_for_recipe && !limits_nodes && !is_read_by_run(key) && !is_in_a_placeholder(config, key);
 }
 
 Strings unread_key_warnings(const Config& config, const Strings& swept_keys) {
@@ -151,6 +170,7 @@ Strings program_warnings(const Config& config, std::string_view source) {
   check_hydra(config, source, warnings);
   check_python_path(config, warnings);
   check_checkpoint_keys(config, source, warnings);
+  check_flexible_job(config, source, warnings);
   return warnings;
 }
 

@@ -6,6 +6,7 @@
 
 #include "config/load.hpp"
 #include "plan/setup.hpp"
+#include "plan/slot.hpp"
 
 namespace run::plan {
 namespace {
@@ -14,11 +15,18 @@ using config::Config;
 using layout::Launcher;
 using layout::Layout;
 
+int nodes_of(const Layout& place) {
+  return place.hosts.empty() ? place.world_size / place.local_world_size
+                             : static_cast<int>(place.hosts.size());
+}
+
+bool may_have_shrunk(const Config& config, const Layout& place) {
+  return config.has("resources.min_nodes") && place.launcher == Launcher::kSlurm;
+}
+
 // The variables that torchrun sets for a rank, and run's own RUN_* variables.
 Env rank_variables(const Layout& place, const Site& node, int max_restarts) {
   const auto text = [](auto number) { return std::to_string(number); };
-  const int nodes =
-      place.hosts.empty() ? place.world_size / place.local_world_size : static_cast<int>(place.hosts.size());
   return {
       {"RANK", text(place.rank)},
       {"WORLD_SIZE", text(place.world_size)},
@@ -26,7 +34,7 @@ Env rank_variables(const Layout& place, const Site& node, int max_restarts) {
       {"LOCAL_WORLD_SIZE", text(place.local_world_size)},
       {"GROUP_RANK", text(place.node_rank)},
       {"NODE_RANK", text(place.node_rank)},
-      {"GROUP_WORLD_SIZE", text(nodes)},
+      {"GROUP_WORLD_SIZE", text(nodes_of(place))},
       {"ROLE_NAME", "default"},
       {"ROLE_RANK", text(place.rank)},
       {"ROLE_WORLD_SIZE", text(place.world_size)},
@@ -64,13 +72,16 @@ int64_t threads(const Config& config, const Layout& place, const Site& node, con
   const auto on_node = place.launcher == Launcher::kSlurm
                            ? parse_count(lookup(env, "SLURM_CPUS_ON_NODE").value_or(""))
                            : std::nullopt;
-  const int64_t share = std::min<int64_t>(on_node.value_or(node.cpus) / place.local_world_size, node.cpus);
+  const int64_t share = std::min<int64_t>(on_node.value_or(node.cpus) / place.local_world_size, node.cpus) /
+                        Slot::from(env).count;
   return std::max<int64_t>(1,
                            std::min(share, config.find<int64_t>("resources.cpus_per_rank").value_or(share)));
 }
 
-Placeholders::Extra extra_placeholders(const Layout& place, const Site& node) {
-  return {{"run_dir", node.run_dir},
+Placeholders::Extra extra_placeholders(const Config& config, const Layout& place, const Site& node) {
+  const int nodes = may_have_shrunk(config, place) ? nodes_of(place) : config.count("resources.nodes");
+  return {{"resources.nodes", std::to_string(nodes)},
+          {"run_dir", node.run_dir},
           {"run_id", node.run_id},
           {"local_dir", node.local_dir},
           {"launch.master_addr", place.master_addr},
@@ -86,7 +97,7 @@ Strings filled_list(const Config& config, const char* key, const Placeholders& p
 
 Strings resume_args(const Config& config, const Layout& place, const Site& node) {
   if (node.checkpoint.empty()) return {};
-  Placeholders::Extra names = extra_placeholders(place, node);
+  Placeholders::Extra names = extra_placeholders(config, place, node);
   names["checkpoint"] = node.checkpoint;
   return filled_list(config, "recovery.resume_args", {config, names});
 }
@@ -162,7 +173,15 @@ Env environment(const Config& config, const Layout& place, const Site& node, con
               {"PYTHONUNBUFFERED", "1"},
               {"PYTHONFAULTHANDLER", "1"},  // for the stacks of a rank that hangs or crashes
               {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}});
-  for (const char* name : {"RUN_KEY", "RUN_DEVICE", "RUN_CHECKPOINT", "RUN_MONITOR_SOCKET"}) env.erase(name);
+  for (const char* name :
+       {"RUN_KEY", "RUN_DEVICE", "RUN_CHECKPOINT", "RUN_MONITOR_SOCKET", "RUN_FULL_WORLD_SIZE",
+        "RUN_GLOBAL_BATCH_SIZE", Slot::kVariable, kSharedJobVariable})
+    env.erase(name);
+  if (may_have_shrunk(config, place)) {
+    env["RUN_FULL_WORLD_SIZE"] = std::to_string(config.integer("resources.nodes") * config.ranks_per_node());
+    if (const auto size = config.find<int64_t>("train.batch_size"))
+      env["RUN_GLOBAL_BATCH_SIZE"] = std::to_string(*size);
+  }
   if (config.flag("run.monitor")) env["RUN_MONITOR_SOCKET"] = monitor_socket(node.socket);
   if (!node.checkpoint.empty()) env["RUN_CHECKPOINT"] = node.checkpoint;
   if (!node.gloo_interface.empty()) env.emplace("GLOO_SOCKET_IFNAME", node.gloo_interface);
@@ -213,7 +232,7 @@ std::string address_of(const Config& config, const Layout& task, int node, const
 }
 
 Placeholders placeholders_for(const Config& config, const Layout& place, const Site& node) {
-  return {config, extra_placeholders(place, node)};
+  return {config, extra_placeholders(config, place, node)};
 }
 
 Rank plan_rank(const Config& config, const Layout& place, const Site& node, Env inherited) {
@@ -268,6 +287,7 @@ void check_ranks(const Config& config) {
 }
 
 Env without_outer_rank(Env env, bool new_job) {
+  for (const char* name : {Slot::kVariable, kSharedJobVariable}) env.erase(name);
   if (!env.contains("RANK") && !env.contains("TORCHELASTIC_RUN_ID") &&
       !(new_job && env.contains("SLURM_JOB_ID")))
     return env;

@@ -10,6 +10,9 @@ namespace {
 
 constexpr const char* kCheckDependencies = "\"$_run_dir/bin/run\" supervise \"$_run_dir\" --gate || exit\n";
 
+// That check writes the folder's script again, with the earlier run's checkpoint, and without the check.
+constexpr const char* kRunRewrittenScript = "exec bash \"$_run_dir/job.sbatch\"\n";
+
 // Directives have quoting rules of their own: double quotes group, and a backslash escapes.
 std::string directive_quote(const std::string& value) {
   if (shell_quote(value) == value) return value;
@@ -32,10 +35,12 @@ std::string render_directives(const Options& options) {
 std::string render_script(const Job& job, bool has_dependencies) {
   Strings srun;
   for (const Option& option : job.srun) srun.push_back(write_option(option, script_quote));
+  const std::string check =
+      std::string(kCheckDependencies) + (job.uses_earlier_run ? kRunRewrittenScript : "");
   return fill(templates::job_sbatch, {{"directives", render_directives(job.sbatch)},
                                       {"dir", script_quote(job.run_dir)},
                                       {"id", job.run_id},
-                                      {"setup", (has_dependencies ? kCheckDependencies : "") + job.setup},
+                                      {"setup", (has_dependencies ? check : "") + job.setup},
                                       {"srun", join(srun, " ")}});
 }
 

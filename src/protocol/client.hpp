@@ -31,6 +31,8 @@
 //
 // A rank sends diverged before it fails because its loss or its weights are no longer finite.
 //
+// A log with `written` is a line that the rank has already put into metrics.jsonl.
+//
 // With last_step, rank 0 names the step at which training will end, so that progress and time left can be
 // shown. It may come on any connection, and again with another value.
 //

@@ -30,7 +30,7 @@ auto members(HashFiles& m) { return std::tie(m.dir, m.sync, m.files, m.batch); }
 auto members(FileHash& m) { return std::tie(m.size, m.hash, m.parts); }
 auto members(FileHashes& m) { return std::tie(m.files, m.error, m.batch, m.hint); }
 auto members(Stalled& m) { return std::tie(m.dir); }
-auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite); }
+auto members(Metrics& m) { return std::tie(m.line, m.loss_is_finite, m.is_written); }
 auto members(LastStep& m) { return std::tie(m.step); }
 auto members(Fence& m) { return std::tie(m.stop); }
 auto members(Passed& m) { return std::tie(m.calls, m.idle, m.saving); }

@@ -84,6 +84,7 @@ struct LeaseExpired {};
 struct Metrics {
   std::string line;
   std::optional<bool> loss_is_finite;  // if the line has the training loss
+  bool is_written = false;             // by run::train itself, which sends it only for early stopping
 };
 
 // The step at which the program says that training will end.

@@ -10,7 +10,7 @@
 
 namespace run::protocol {
 
-constexpr int kVersion = 10;
+constexpr int kVersion = 11;
 constexpr size_t kMaxGreetingBytes = 1024;  // the frame limit until the peer is authenticated
 constexpr size_t kMaxFrameBytes = size_t{1} << 20;
 

@@ -51,6 +51,13 @@ bool is_running_here(const store::Process& process, const store::RunFolder& fold
   return process.runs_here() && is_process_of(process, folder);
 }
 
+bool waits_in_shared_job(const store::History& history, const slurm::JobState& job) {
+  const store::Attempt* attempt = history.current_attempt();
+  if (!history.shares_job()) return false;
+  return attempt == nullptr || attempt->life != job.restarts ||
+         (attempt->verdict && attempt->verdict->action == store::Action::kRequeue);
+}
+
 Probes real_probes(const store::RunFolder& folder, const Env& env) {
   return {[=](const store::Process& process) { return is_running_here(process, folder); },
           [=](const slurm::Job& job) {
@@ -67,6 +74,11 @@ Verdict launch_blocker(const store::History& history, const Probes& probes) {
   return in_use_on_error([&]() -> Verdict {
     const store::Launch* launch = history.current_launch();
     const store::Attempt* attempt = history.current_attempt();
+    // A point that was stopped while it waited will not start, although its job goes on with the others.
+    if (launch != nullptr && launch->shares_job && launch->job_id &&
+        store::request_for(history.requests, launch->number, launch->job_id) &&
+        waits_in_shared_job(history, probes.job_state({*launch->job_id, launch->cluster})))
+      return std::nullopt;
     if (attempt != nullptr) {
       if (Verdict verdict = attempt_verdict(*attempt, probes)) return verdict;
     }

@@ -22,6 +22,9 @@ Probes real_probes(const store::RunFolder& folder, const Env& env);
 // Throws an Error for a process on another machine.
 bool is_running_here(const store::Process& process, const store::RunFolder& folder);
 
+// Whether the run shares this job with other points, and is not running in it now.
+bool waits_in_shared_job(const store::History& history, const slurm::JobState& job);
+
 struct Blocker {
   std::string who;  // "job 1234 is still in the queue"
   std::string hint;

@@ -55,6 +55,11 @@ bool check_alive(const store::History& history, const Probes& probes, Status& st
     const bool leaving = job.name == "COMPLETING" && job.restarts == (attempt != nullptr ? attempt->life : 0);
     status.state = job.is_running() || leaving ? State::kRunning : State::kPending;
     if (status.state == State::kPending && job.reason != "None") status.reason = job.reason;
+    if (waits_in_shared_job(history, job)) {
+      if (job.is_running()) status.reason = "it waits for other points of its job";
+      status.state = State::kPending;
+      return !request_to(history, status);
+    }
     if (status.batch) return true;
   }
   if (attempt == nullptr && launch == nullptr) return false;

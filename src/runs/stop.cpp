@@ -17,8 +17,11 @@ namespace {
 // and then signals whatever is running.
 class StopRequester {
  public:
-  StopRequester(std::string label, bool cancel, const Env& env, int cancel_fd)
-      : label_(std::move(label)), cancel_(cancel), controller_(env, cancel_fd) {}
+  StopRequester(const store::Target& target, bool cancel, const Env& env, int cancel_fd)
+      : label_(target.label()),
+        has_whole_jobs_(target.sweep.has_value()),
+        cancel_(cancel),
+        controller_(env, cancel_fd) {}
 
   bool has_asked() const { return !asked_.empty(); }
   bool has_asked(const store::RunFolder& folder) const { return asked_.contains(folder.dir); }
@@ -34,6 +37,7 @@ class StopRequester {
   void signal_run(const Run& run) const;
 
   std::string label_;
+  bool has_whole_jobs_;  // no point that shares a job with these is to go on
   bool cancel_;
   slurm::Controller controller_;
   std::map<fs::path, Target> asked_;
@@ -47,6 +51,7 @@ void StopRequester::ask(const Runs& runs) {
     note("waiting for {} to stop; `run cancel` would end it at once", label_);
   unreachable_ = false;
   std::map<std::string, Strings> tasks;  // array tasks by cluster, to cancel in one call
+  std::map<std::string, slurm::Job> shared_jobs;
   std::vector<const Run*> others;
   for (const Run& run : runs) {
     const auto& job = run.status.job;
@@ -56,7 +61,13 @@ void StopRequester::ask(const Runs& runs) {
       store::record_request(run.folder, {cancel_, target.first, target.second});
     asked_[run.folder.dir] = target;
     if (job && !run.status.check_error.empty() && !is_confirmed(run, *job)) continue;
-    if (job && run.status.batch && contains(job->id, "_") && (cancel_ || !is_running(run))) {
+    if (job && run.status.batch && run.history.shares_job()) {
+      if (run.status.in_slurm.is_running()) {
+        shared_jobs.emplace(job->id, *job);
+      } else if (has_whole_jobs_ && !has(tasks[job->cluster], job->id)) {
+        tasks[job->cluster].push_back(job->id);
+      }
+    } else if (job && run.status.batch && contains(job->id, "_") && (cancel_ || !is_running(run))) {
       tasks[job->cluster].push_back(job->id);
     } else {
       others.push_back(&run);
@@ -66,6 +77,8 @@ void StopRequester::ask(const Runs& runs) {
   const bool is_unchecked = !check_errors_of(runs).empty();
   for (const auto& entry : tasks)
     try_slurm([&] { controller_.cancel(entry.second, entry.first); }, is_unchecked);
+  for (const auto& entry : shared_jobs)
+    try_slurm([&] { controller_.signal_script(entry.second, kLookForRequests); }, is_unchecked);
   for (const Run* run : others) try_slurm([&] { signal_run(*run); }, is_unchecked);
 }
 
@@ -126,7 +139,7 @@ void StopRequester::signal_run(const Run& run) const {
 std::optional<Stopped> stop_runs(const store::Target& target, bool cancel, const Env& env) {
   for (const store::RunFolder& folder : target.runs) store::check_owned(folder);
   const Signals signals = Signals::endings();
-  StopRequester requester(target.label(), cancel, env, signals.fd());
+  StopRequester requester(target, cancel, env, signals.fd());
   const auto ended = await_end(target.runs, env, signals, {[&](const Runs& runs) { requester.ask(runs); }});
   if (!ended) {
     note("no longer waiting{}", requester.has_asked() ? "; the request stands" : "");

@@ -5,6 +5,9 @@
 
 namespace run::runs {
 
+// Tells the script of a shared job that one of its points has a new request. Any other process ignores it.
+constexpr int kLookForRequests = SIGURG;
+
 struct Stopped {
   Runs runs;
   bool was_active = false;  // false if all of them had already ended

@@ -36,7 +36,7 @@ Queue read_queue(const std::string& output) {
         row[0], JobState{row[1], std::string(trim(row[9])), static_cast<int>(parse_count(row[2]).value_or(0)),
                          row[3] == "1", parse_count(row[5]),
                          row[4] == "UNLIMITED" ? std::nullopt : parse_count(row[6]), parse_count(row[7]),
-                         row[8], texts[0], texts[1], texts[2]});
+                         row[8], texts[0], texts[1], texts[2], parse_slurm_time(row[4])});
   }
   return queue;
 }

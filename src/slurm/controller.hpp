@@ -25,6 +25,7 @@ struct JobState {
   std::string script;
   std::string comment;
   std::string output;  // the file that its script writes to
+  std::optional<Duration> time_limit;
 
   // Whether it holds its nodes, and is not being ended.
   bool is_running() const;

@@ -1,5 +1,8 @@
 #include "slurm/sbatch.hpp"
 
+#include <fmt/format.h>
+
+#include <ranges>
 #include <set>
 
 #include "base/error.hpp"
@@ -117,6 +120,20 @@ Answer test_submit(const fs::path& script, const Env& env, Strings options) {
   const Output output = capture(options, env, kControllerTimeout);
   return {.refused = !output.exit.ok(),
           .message = output.timed_out ? "sbatch timed out" : std::string(trim(output.err))};
+}
+
+bool is_over_submit_limit(const Answer& answer) {
+  return answer.refused && contains_any(answer.message, {"MaxSubmit", "GrpSubmit"});
+}
+
+// Limits may come from the QOS, the account or any of its parents, so only sbatch can tell.
+int64_t room_in_queue(const fs::path& script, const Env& env, int64_t wanted) {
+  const auto fits = [&](int64_t size) {
+    return !is_over_submit_limit(test_submit(script, env, {fmt::format("--array=0-{}", size - 1)}));
+  };
+  if (fits(wanted)) return wanted;
+  const auto sizes = std::views::iota(1, static_cast<int>(wanted));
+  return std::ranges::partition_point(sizes, fits) - sizes.begin();
 }
 
 bool finds_no_nodes(const Answer& test) {

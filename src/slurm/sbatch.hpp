@@ -31,6 +31,12 @@ Answer submit(const fs::path& script, const Env& env, int cancel_fd, Strings opt
 // Asks whether Slurm would accept the job, without submitting it.
 Answer test_submit(const fs::path& script, const Env& env, Strings options = {});
 
+// Whether Slurm has refused the job because of a limit on the user's queued jobs.
+bool is_over_submit_limit(const Answer& answer);
+
+// How many more jobs like this one the user may queue now, up to `wanted`, which must fit into one job array.
+int64_t room_in_queue(const fs::path& script, const Env& env, int64_t wanted);
+
 // Whether the answer of `test_submit` says that the cluster has no nodes for the job, however long it waits.
 bool finds_no_nodes(const Answer& test);
 

@@ -79,8 +79,9 @@ void LaunchLog::avoiding(const Strings& nodes) { add("avoiding", {{"nodes", node
 
 void LaunchLog::in_line() { add("in_line", Json::object()); }
 
-void LaunchLog::in_array(const fs::path& script, int64_t task, const std::string& array_id) {
-  add("in_array", {{"script", script.string()}, {"task", task}, {"array_id", array_id}});
+void LaunchLog::in_array(const fs::path& script, int64_t task, const std::string& array_id, bool shares_job) {
+  add("in_array",
+      {{"script", script.string()}, {"task", task}, {"array_id", array_id}, {"shares_job", shares_job}});
 }
 
 void LaunchLog::submitted(const std::string& job_id, const std::string& cluster) {
@@ -105,6 +106,7 @@ std::optional<AttemptLog> AttemptLog::claim(const RunFolder& folder, const Histo
                                                       {"node", allocation.node},
                                                       {"since", allocation.since},
                                                       {"gpus", or_null(allocation.gpus)},
+                                                      {"side_by_side", allocation.side_by_side},
                                                       {"supervised", progress.has_value()},
                                                       {"checkpoint_step", or_null(newest.step)},
                                                       {"checkpoint_time", or_null(newest.file_time)},
@@ -130,6 +132,8 @@ namespace event {
 Event time_limit(std::optional<int64_t> start_time, int64_t end_time) {
   return {"time_limit", {{"start_time", or_null(start_time)}, {"end_time", end_time}}, kNotUrgent};
 }
+
+Event fewer_nodes(size_t nodes) { return {"fewer_nodes", {{"nodes", nodes}}, kNotUrgent}; }
 
 Event alive() { return {"alive", Json::object(), kNotUrgent}; }
 
@@ -169,6 +173,8 @@ Event progress(int64_t first, int64_t step, double seconds_ago) {
 }
 
 Event last_step(int64_t step) { return {"last_step", {{"last_step", step}}, kNotUrgent}; }
+
+Event passed_rung(int rung, int64_t step) { return {"passed_rung", {{"rung", rung}, {"step", step}}}; }
 
 Event rewrote_once() { return {"rewrote_once"}; }
 

@@ -22,7 +22,7 @@ class LaunchLog {
   void waiting(const Strings& after);
   void avoiding(const Strings& nodes);
   void in_line();
-  void in_array(const fs::path& script, int64_t task, const std::string& array_id);
+  void in_array(const fs::path& script, int64_t task, const std::string& array_id, bool shares_job);
   void submitted(const std::string& job_id, const std::string& cluster);
   void refused(const std::string& reason);
   void unclear(const std::string& reason);
@@ -44,6 +44,8 @@ struct Allocation {
   std::string node;
   double since = 0;
   std::optional<int64_t> gpus;
+  int side_by_side = 1;    // how many points share its resources
+  bool is_shared = false;  // the batch job has other points too, so this run must neither end nor requeue it
 };
 
 // One line of an attempt's files. docs/run-folder.md lists them.
@@ -56,6 +58,7 @@ struct Event {
 namespace event {
 // Written by the supervisor.
 Event time_limit(std::optional<int64_t> start_time, int64_t end_time);
+Event fewer_nodes(size_t nodes);
 Event alive();
 Event stopping(const Fault& reason);
 Event needs_new_job_step();
@@ -68,6 +71,7 @@ Event began(bool is_warm, const std::string& why_cold);
 Event client();
 Event progress(int64_t first, int64_t step, double seconds_ago);
 Event last_step(int64_t step);
+Event passed_rung(int rung, int64_t step);
 Event rewrote_once();
 Event overdue();
 Event stalled(const Fault& stall);

@@ -48,9 +48,8 @@ Strings names_in(const fs::path& dir) { return is_readable_dir(dir) ? list_dir(d
 
 Target target_at(const fs::path& dir) {
   if (is_run(dir)) return {{{dir}}};
-  Target target{.sweep = read_sweep(dir)};
-  for (fs::path& point : numbered_in(dir, names_in(dir), kRunPrefix))
-    target.runs.push_back({std::move(point)});
+  const Sweep sweep = read_sweep(dir);
+  Target target{points_of(sweep), sweep};
   if (target.runs.empty()) throw UsageError(dir.string() + " has no points left", "submit the sweep again");
   return target;
 }
@@ -82,11 +81,14 @@ bool had_job(const History& history, const std::function<bool(const std::string&
   return std::ranges::any_of(history.launches, in) || std::ranges::any_of(history.attempts, in);
 }
 
-bool was_in_array(const History& history, const std::string& array) {
-  return had_job(history, [&](const std::string& id) { return id.starts_with(array + "_"); });
+bool is_task_of(const std::string& id, const std::string& array) { return id.starts_with(array + "_"); }
+
+bool is_evaluation(const RunFolder& run) try { return read_info(run).is_evaluation(); } catch (const Error&) {
+  return false;
 }
 
-// Returns the most recently launched run or sweep. With `job_id`, it considers only those that had this job.
+// Returns the most recently launched run or sweep, other than an evaluation that a run has submitted. With
+// `job_id`, it considers only those that had this job.
 std::optional<Target> latest(const Paths& roots, const std::optional<std::string>& job_id) {
   struct Candidate {
     double changed;  // each launch adds a file to events/, so no launch is later than this
@@ -115,16 +117,20 @@ std::optional<Target> latest(const Paths& roots, const std::optional<std::string
       warn("{}", error.what());
       continue;
     }
-    if (history.launch_time() <= found_time) continue;
+    if (history.launch_time() <= found_time || (!job_id && is_evaluation(*run))) continue;
     const bool by_own_id = job_id && had_job(history, [&](const std::string& id) { return id == *job_id; });
-    if (job_id && !by_own_id && !was_in_array(history, *job_id)) continue;
-    found = by_own_id ? Target{{*run}} : *target;
+    if (job_id && !by_own_id &&
+        !had_job(history, [&](const std::string& id) { return is_task_of(id, *job_id); }))
+      continue;
+    found = by_own_id && !history.shares_job() ? Target{{*run}} : *target;
     found_time = history.launch_time();
   }
-  // A sweep may have several job arrays, so keep only the points of this one.
+  // A sweep may have several job arrays, so keep only the points of this one, or of this shared job.
   if (job_id && found && found->sweep)
-    std::erase_if(found->runs,
-                  [&](const RunFolder& run) { return !was_in_array(read_history(run), *job_id); });
+    std::erase_if(found->runs, [&](const RunFolder& run) {
+      return !had_job(read_history(run),
+                      [&](const std::string& id) { return id == *job_id || is_task_of(id, *job_id); });
+    });
   return found;
 }
 
@@ -142,6 +148,13 @@ std::string hint_for(const std::string& wanted, const Paths& roots) {
 }  // namespace
 
 bool is_run_or_sweep(const fs::path& dir) { return is_run(dir) || is_file(dir / kSweepFile); }
+
+std::vector<RunFolder> points_of(const Sweep& sweep) {
+  std::vector<RunFolder> points;
+  for (fs::path& dir : numbered_in(sweep.dir, names_in(sweep.dir), kRunPrefix))
+    points.push_back({std::move(dir)});
+  return points;
+}
 
 std::vector<RunFolder> runs_of(const std::vector<Target>& targets) {
   std::vector<RunFolder> runs;

@@ -43,6 +43,9 @@ std::vector<Target> find_matching(const Strings& patterns, const Env& env);
 // Lists the runs and sweeps in ROOT/NAME, and warns about any that cannot be read.
 std::vector<Target> targets_of_name(const fs::path& dir);
 
+// The points whose folders are complete, lowest number first.
+std::vector<RunFolder> points_of(const Sweep& sweep);
+
 // Returns the runs of all the targets, without duplicates.
 std::vector<RunFolder> runs_of(const std::vector<Target>& targets);
 

@@ -41,12 +41,12 @@ const Fault* Attempt::first_cause() const {
 
 const Fault* Attempt::failure() const {
   if (!fault || first_cause() != &*fault || needs_new_job_step) return nullptr;
-  return has({cause::kInterrupted, cause::kController}, fault->cause) ? nullptr : &*fault;
+  return has({cause::kInterrupted, cause::kController, cause::kPruned}, fault->cause) ? nullptr : &*fault;
 }
 
 bool Attempt::ended_by_user() const {
   return first_cause() != nullptr &&
-         has({cause::kStopped, cause::kInterrupted, cause::kCancelled}, first_cause()->cause);
+         has({cause::kStopped, cause::kInterrupted, cause::kCancelled, cause::kPruned}, first_cause()->cause);
 }
 
 std::optional<int64_t> Attempt::start_step() const {

@@ -27,17 +27,21 @@ struct Process {
 };
 
 enum class Outcome : uint8_t { kCompleted, kFailed, kInterrupted };
-enum class State : uint8_t { kPending, kRunning, kCompleted, kFailed, kStopped, kCancelled };
+enum class State : uint8_t { kPending, kRunning, kCompleted, kFailed, kStopped, kCancelled, kPruned };
 enum class Action : uint8_t { kEnd, kRestart, kRequeue };
 
 inline constexpr std::array kOutcomeNames{"completed", "failed", "interrupted"};
-inline constexpr std::array kStateNames{"pending", "running", "completed", "failed", "stopped", "cancelled"};
+inline constexpr std::array kStateNames{"pending", "running",   "completed", "failed",
+                                        "stopped", "cancelled", "pruned"};
 inline constexpr std::array kActionNames{"end", "restart", "requeue"};
 
 std::string name_of(Outcome outcome);
 std::string name_of(State state);
 std::string name_of(Action action);
 Strings state_names();
+
+// A pruned point has not failed, so whatever waits for it goes on.
+inline bool is_success(State state) { return state == State::kCompleted || state == State::kPruned; }
 
 // One submit, resume, or follow-up job.
 struct Launch {
@@ -55,8 +59,9 @@ struct Launch {
   bool in_line = false;      // it runs in the foreground, after other points of its sweep
   std::string array_script;  // set if the launch is a task of a job array
   int64_t array_task = 0;
-  std::string array_id;  // the run id on the array's job, which is that of its first point
-  Strings avoided;       // the nodes that its job was kept off, since earlier runs had found them bad
+  std::string array_id;     // the run id on the array's job, which is that of its first point
+  bool shares_job = false;  // other points of its sweep run in the same job
+  Strings avoided;          // the nodes that its job was kept off, since earlier runs had found them bad
 };
 
 // The newest checkpoint of a run at some moment. Two of these show whether an attempt made progress.
@@ -112,9 +117,11 @@ struct Attempt {
   CheckpointProgress progress;  // at the start of the attempt
   double since = 0;             // when its supervisor's script began; 0 if that is not known
   std::optional<int64_t> gpus;  // the number that was requested for its allocation
+  int side_by_side = 1;         // how many points share those
 
   std::optional<int64_t> job_start;  // by the controller's clock
   std::optional<uint32_t> step;      // the id of the job step
+  std::optional<int> fewer_nodes;    // its number of nodes, if that is below resources.nodes
   std::string coordinator;           // its host in that job step
   bool began = false;                // the ranks were started
   bool uses_client = false;
@@ -129,6 +136,7 @@ struct Attempt {
   bool advanced = false;                 // its latest checkpoint holds training that no earlier one had
   bool rewrote_once = false;             // it rewrote `resumed_file` only once, early on, and then failed
   std::optional<int64_t> diverged_step;  // the loss has not been finite since this step
+  int rungs_passed = 0;                  // the comparisons of early stopping that the run had passed by then
   std::optional<int64_t> first_step;
   std::optional<int64_t> last_step;
   std::optional<int64_t> planned_last_step;  // the last step, as announced by the program
@@ -165,6 +173,7 @@ struct Attempt {
   const Fault* first_cause() const;
   // The fault, if it ended the attempt and counts as a failure of the run; otherwise null.
   const Fault* failure() const;
+  // Whether the user ended it, or the rule for early stopping that the user has set.
   bool ended_by_user() const;
   // Whether it stopped in time when told to, such as for a preemption or the time limit. That is not a fault.
   bool was_stopped_in_order() const {
@@ -197,6 +206,7 @@ struct History {
   const Launch* current_launch() const;
   const Attempt* current_attempt() const;
   int launch_number() const { return current_launch() != nullptr ? current_launch()->number : 0; }
+  bool shares_job() const { return current_launch() != nullptr && current_launch()->shares_job; }
 
   // The newest submit or resume, which any follow-up jobs continue; null if there is none.
   const Launch* users_launch() const;

@@ -74,6 +74,14 @@ void keep_program(const RunFolder& folder, const fs::path& source, const std::st
   rename_path(draft, target);
 }
 
+void share_program(const RunFolder& folder, const RunFolder& source, const std::string& name) {
+  const fs::path target = folder.program(name);
+  create_dir(folder.dir / "bin");
+  create_dir(target.parent_path());
+  if (link(source.program(name).c_str(), target.c_str()) != 0)
+    keep_program(folder, source.program(name), name, std::nullopt);
+}
+
 void keep_client(const RunFolder& folder, const std::optional<RunFolder>& peer) {
   create_dir(folder.client_dir().parent_path());
   create_dir(folder.client_dir());

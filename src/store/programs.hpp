@@ -15,4 +15,7 @@ void keep_program(const RunFolder& folder, const fs::path& source, const std::st
 // Gives the run this version of run_client.py and run_frameworks/.
 void keep_client(const RunFolder& folder, const std::optional<RunFolder>& peer = std::nullopt);
 
+// Gives the folder the copy of a program that another folder has, as a hard link if the file system allows.
+void share_program(const RunFolder& folder, const RunFolder& source, const std::string& name);
+
 }  // namespace run::store

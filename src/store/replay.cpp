@@ -40,6 +40,7 @@ void apply(Launch& launch, const std::string& name, const Json& line) {
     launch.array_script = line.at("script");
     launch.array_task = line.at("task");
     launch.array_id = line.value("array_id", "");
+    launch.shares_job = line.value("shares_job", false);
   }
   if (name == "refused") launch.refusal = line.at("reason");
   launch.in_line |= name == "in_line";
@@ -68,6 +69,8 @@ void apply_progress(Attempt& attempt, const std::string& name, const Json& line)
     attempt.why_cold = line.value("why_cold", "");
   }
   attempt.uses_client |= name == "client";
+  if (name == "fewer_nodes") attempt.fewer_nodes = line.at("nodes").get<int>();
+  if (name == "passed_rung") attempt.rungs_passed = line.at("rung").get<int>() + 1;
   if (name == "progress") {
     attempt.first_step = line.at("first").get<int64_t>();
     attempt.last_step = line.at("step").get<int64_t>();
@@ -128,7 +131,8 @@ void apply(Attempt& attempt, const std::string& name, const Json& line) {
                {find_field<int64_t>(line, "checkpoint_step"), find_field<double>(line, "checkpoint_time"),
                 line.value("checkpoint_file", ""), line.value("checkpoint_hash", "")},
                line.value("since", 0.0),
-               find_field<int64_t>(line, "gpus")};
+               find_field<int64_t>(line, "gpus"),
+               std::max(1, line.value("side_by_side", 1))};
   } else if (name == "time_limit") {
     attempt.job_start = find_field<int64_t>(line, "start_time");
   } else if (name == "leading") {

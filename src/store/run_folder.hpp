@@ -39,6 +39,9 @@ struct RunFolder {
   fs::path profile(int attempt) const { return dir / "profile" / attempt_file(attempt); }
   fs::path environment(int attempt) const { return dir / "environment" / attempt_file(attempt); }
   fs::path code() const { return dir / "code"; }
+  fs::path evaluations() const { return dir / "evaluations"; }
+  // A run folder that never runs. Each evaluation is a copy of it, and so has the code of the submit.
+  fs::path evaluation_template() const { return dir / ".evaluation"; }
 
   static std::string attempt_file(int attempt) { return "attempt-" + std::to_string(attempt) + ".json"; }
 

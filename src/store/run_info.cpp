@@ -23,6 +23,14 @@ std::string derived_id(const RunFolder& folder, const RunInfo& info) {
 
 }  // namespace
 
+void to_json(Json& json, const Parent& parent) {
+  json = {{"run_dir", parent.dir.string()},
+          {"run_id", parent.run_id},
+          {"checkpoint", parent.checkpoint},
+          {"step", or_null(parent.step)},
+          {"evaluation", or_null(parent.evaluation)}};
+}
+
 std::string new_run_id() { return random_hex(kRunIdBytes); }
 
 RunInfo RunInfo::now(const std::string& name, const Strings& argv) {
@@ -49,7 +57,8 @@ void write_info(const RunFolder& folder, const RunInfo& info) {
                                          {"git", info.git},
                                          {"versions", info.versions},
                                          {"snapshot", snapshot},
-                                         {"program", or_null(info.program)}}));
+                                         {"program", or_null(info.program)},
+                                         {"parent", or_null(info.parent)}}));
 }
 
 RunInfo read_info(const RunFolder& folder) {
@@ -72,6 +81,10 @@ RunInfo read_info(const RunFolder& folder) {
     if (const Json snapshot = json.value("snapshot", Json()); !snapshot.is_null()) {
       info.snapshot_of = snapshot.at("source").get<std::string>();
       info.links = snapshot.at("links").get<Strings>();
+    }
+    if (const auto parent = find_field<Json>(json, "parent")) {
+      info.parent = {parent->at("run_dir").get<std::string>(), parent->at("run_id"), parent->at("checkpoint"),
+                     find_field<int64_t>(*parent, "step"), find_field<int64_t>(*parent, "evaluation")};
     }
     return info;
   } catch (const Json::exception&) {

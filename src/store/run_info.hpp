@@ -11,6 +11,17 @@ namespace run::store {
 // The version of a run folder's layout, run.json, config.toml and metrics.jsonl.
 constexpr int kFolderFormat = 1;
 
+// The run that another was forked from, or that it evaluates.
+struct Parent {
+  fs::path dir;
+  std::string run_id;
+  std::string checkpoint;  // its name; may be empty
+  std::optional<int64_t> step;
+  std::optional<int64_t> evaluation;  // for an evaluation, the number of its folder in the parent's
+};
+
+void to_json(Json& json, const Parent& parent);
+
 // What run.json holds: where a run came from.
 struct RunInfo {
   std::string name;
@@ -24,6 +35,9 @@ struct RunInfo {
   Strings links;                        // the paths in code/ that are links, not copies
   std::optional<std::string> program;   // the first word of run.command, if bin/own/ has a copy of it
   std::string run_id;
+  std::optional<Parent> parent;
+
+  bool is_evaluation() const { return parent && parent->evaluation; }
 
   // Describes a run that this process is creating.
   static RunInfo now(const std::string& name, const Strings& argv);

@@ -13,12 +13,14 @@
 #include "layout/hostlist.hpp"
 #include "layout/layout.hpp"
 #include "plan/config_warnings.hpp"
+#include "plan/node_counts.hpp"
 #include "plan/program.hpp"
 #include "plan/program_warnings.hpp"
 #include "plan/rank.hpp"
 #include "plan/setup.hpp"
 #include "protocol/auth.hpp"
 #include "store/run_info.hpp"
+#include "submit/evaluate.hpp"
 #include "submit/fit.hpp"
 #include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
@@ -55,12 +57,12 @@ void check_allocation(const config::Config& config, const Env& env) {
     throw UsageError("--here needs an allocation, and SLURM_JOB_ID is not set",
                      "get one with salloc, or leave --here out");
   const auto have = parse_count(lookup(env, "SLURM_JOB_NUM_NODES").value_or(""));
-  const int64_t need = config.integer("resources.nodes");
+  const auto need = static_cast<int64_t>(plan::NodeCounts::of(config).fewest());
   if (have && *have < need) {
-    config.reject(
-        "resources.nodes",
-        fmt::format("resources.nodes is {}, but job {} has {}", need, *job, count_of(*have, "node")),
-        fmt::format("add resources.nodes={}, or get a larger allocation", *have));
+    config.reject("resources.nodes",
+                  fmt::format("resources.nodes is {}, but job {} has {}", config.integer("resources.nodes"),
+                              *job, count_of(*have, "node")),
+                  fmt::format("add resources.nodes={}, or get a larger allocation", *have));
   }
   const auto listed = lookup(env, "SLURM_JOB_CPUS_PER_NODE");
   const int64_t tasks = config.tasks_per_node();
@@ -103,6 +105,18 @@ std::optional<std::string> check_config_of_earlier_run(const config::Config& con
                      info.snapshot_of
                          ? "for that run's code, submit it from " + info.work_dir(earlier).string()
                          : "that run kept no snapshot of its code");
+}
+
+std::optional<std::string> check_first_comparison(const config::Sweep& sweep) {
+  const config::Config& config = sweep.points.front();
+  if (!sweep.rules.contains("early_stop")) return std::nullopt;
+  if (config.find<int64_t>("train.steps").value_or(INT64_MAX) <=
+      sweep.rules.at("early_stop").at("first_step"))
+    return "sweep.early_stop prunes nothing, since its first_step is not below train.steps";
+  if (config.uses_recipe() && sweep.rules.value("metric", "").starts_with("val_") &&
+      config.integer("train.validate_every") == 0 && !config.has("train.epochs"))
+    return "sweep.early_stop prunes nothing, since only the last step is validated; set train.validate_every";
+  return std::nullopt;
 }
 
 }  // namespace
@@ -160,11 +174,13 @@ void check_can_launch(const config::Config& config, const LaunchOptions& options
 }
 
 Strings check_program(const config::Sweep& sweep, const Env& env) {
-  Strings warnings;
+  Strings warnings = sweep.warnings;
   const auto add = [&](const std::string& warning) {
     if (!has(warnings, warning)) warnings.push_back(warning);
   };
   if (const auto warning = check_config_of_earlier_run(sweep.points.front())) add(*warning);
+  if (const auto warning = check_first_comparison(sweep)) add(*warning);
+  if (sweep.points.front().has("evaluate.config")) evaluation_config(sweep.points.front(), sweep.keys, env);
   std::map<std::string, ProgramFiles> by_command;
   for (const config::Config& config : sweep.points) {
     const auto [entry, is_new] = by_command.try_emplace(plan::command_text(config));

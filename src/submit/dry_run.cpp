@@ -14,7 +14,7 @@
 namespace run::submit {
 namespace {
 
-std::string future_arrays(const std::vector<config::Config>& points, bool has_dependencies) {
+std::string future_arrays(const std::vector<config::Config>& points, int64_t pack, bool has_dependencies) {
   const config::Config& first = points.front();
   const store::Sweep sweep{runs_dir(first) / "sweep_N"};
   std::vector<plan::Point> planned;
@@ -23,8 +23,8 @@ std::string future_arrays(const std::vector<config::Config>& points, bool has_de
     planned.push_back({std::ssize(planned), future_job(config, sweep.point(std::ssize(planned)))});
   std::string text;
   size_t number = 0;
-  for (const plan::Array& array :
-       plan::plan_arrays(planned, slurm::read_array_limit(""), first.find<int64_t>("slurm.max_parallel")))
+  for (const plan::Array& array : plan::plan_arrays(
+           planned, {slurm::read_array_limit(""), first.find<int64_t>("slurm.max_parallel"), pack}))
     text += plan::render_array(array, planned, sweep.dir / "arrays" / std::to_string(number++)) + "\n";
 
   const std::string script = "run_0/job.sbatch, as an example:\n\n" +
@@ -60,7 +60,7 @@ int dry_run(const config::Sweep& sweep, bool has_dependencies, const Env& env) {
     }
   }
   note("a sweep of {}:{}", count_of(std::ssize(sweep.points), "point"), points);
-  write_stdout(future_arrays(sweep.points, has_dependencies));
+  write_stdout(future_arrays(sweep.points, sweep.rules.value("pack", 1), has_dependencies));
   return 0;
 }
 

@@ -1,9 +1,6 @@
 #include "submit/enqueue.hpp"
 
-#include <fmt/format.h>
-
-#include "base/error.hpp"
-#include "plan/array.hpp"
+#include "base/parallel.hpp"
 #include "runs/job_identity.hpp"
 #include "slurm/controller.hpp"
 #include "submit/avoid_nodes.hpp"
@@ -12,15 +9,17 @@
 #include "supervisor/real_job_access.hpp"
 
 namespace run::submit {
-namespace {
 
-// `members` are the indices of the runs that the script is for.
+Env sbatch_env_for(const config::Config& config, const Env& env) {
+  return slurm::submission_env(env, plan::names_of(plan::plan_job(config, {}).sbatch));
+}
+
 slurm::Answer submit_script(const fs::path& script, std::vector<ReadyRun>& runs,
                             const std::vector<size_t>& members, const Strings& after_jobs, const Env& env,
                             const Signals& signals) {
   const ReadyRun& first = runs[members.front()];
   const config::Config& config = first.config;
-  const Env sbatch_env = slurm::submission_env(env, plan::names_of(plan::plan_job(config, {}).sbatch));
+  const Env sbatch_env = sbatch_env_for(config, env);
   auto [avoided, options] = avoid_bad_nodes(config, first.folder.script(), sbatch_env);
   for (const size_t member : avoided.empty() ? std::vector<size_t>() : members)
     runs[member].log.avoiding(avoided);
@@ -33,78 +32,12 @@ slurm::Answer submit_script(const fs::path& script, std::vector<ReadyRun>& runs,
 }
 
 void record_answers(std::vector<ReadyRun>& runs, const Submission& submission) {
-  for (size_t i = 0; i < submission.runs.size(); ++i) {
+  for_each_index(submission.runs.size(), [&](size_t i) {
     slurm::Answer own = submission.answer;
     if (own.job) own.job->id = submission.job_ids[i];
     supervisor::record_answer(runs[submission.runs[i]].log, own);
-  }
+  });
 }
-
-int64_t array_limit(const config::Config& config, const Env& env, const Signals& signals) {
-  try {
-    const std::string cluster = plan::own_option(config, "clusters").value_or("");
-    return slurm::read_array_limit(slurm::Controller(env, signals.fd()).settings(cluster));
-  } catch (const Error&) {
-    return slurm::read_array_limit("");  // assume Slurm's default; sbatch will report the real problem
-  }
-}
-
-// Returns the path of the array's script.
-fs::path write_array(const plan::Array& array, const std::vector<plan::Point>& points,
-                     std::vector<ReadyRun>& runs, const store::Sweep& sweep) {
-  const fs::path dir = store::make_array_dir(sweep);
-  fs::path script = dir / "array.sbatch";
-  replace_file(script, plan::render_array(array, points, dir));
-  for (const plan::Array::Task& task : array.tasks) {
-    fs::create_directory_symlink(runs[task.point].folder.dir.lexically_relative(dir),
-                                 dir / std::to_string(task.id));
-    runs[task.point].log.in_array(script, task.id, points[array.tasks.front().point].job.run_id);
-  }
-  return script;
-}
-
-std::vector<Submission> enqueue_sweep(LaunchRequest& request, const store::Sweep& sweep, const Env& env,
-                                      const Signals& signals) {
-  std::vector<ReadyRun>& runs = request.runs;
-  std::vector<plan::Point> points;
-  points.reserve(runs.size());
-  for (const ReadyRun& run : runs) {
-    points.push_back({store::number_after(store::kRunPrefix, run.folder.dir.filename().native()).value_or(0),
-                      job_for(run.config, run.folder, store::read_info(run.folder))});
-  }
-  // A limit of 0 means that the cluster has no job arrays, so each point becomes an ordinary job.
-  const int64_t limit = array_limit(runs.front().config, env, signals);
-  std::vector<Submission> submissions;
-  for (const plan::Array& array : plan::plan_arrays(
-           points, std::max<int64_t>(limit, 1), runs.front().config.find<int64_t>("slurm.max_parallel"))) {
-    Submission submission;
-    for (const plan::Array::Task& task : array.tasks) submission.runs.push_back(task.point);
-    if (submissions.empty() || submissions.back().answer.job) {
-      const ReadyRun& first = runs[submission.runs.front()];
-      Strings after = request.dependencies.jobs;
-      for (const size_t earlier : array.after)
-        after.push_back(submissions[earlier].answer.job.value_or(slurm::Job{}).id);
-      try {
-        const fs::path script = limit > 0 ? write_array(array, points, runs, sweep) : first.folder.script();
-        submission.answer = submit_script(script, runs, submission.runs, after, env, signals);
-      } catch (const std::exception& error) {
-        if (submissions.empty()) throw;
-        // Throwing would remove the folders that the arrays already submitted need.
-        submission.answer = {.refused = true, .message = error.what()};
-      }
-    } else {
-      submission.answer = {.refused = true, .message = submissions.back().answer.message};
-    }
-    if (const auto& job = submission.answer.job) {
-      for (const plan::Array::Task& task : array.tasks)
-        submission.job_ids.push_back(limit > 0 ? fmt::format("{}_{}", job->id, task.id) : job->id);
-    }
-    record_answers(runs, submissions.emplace_back(std::move(submission)));
-  }
-  return submissions;
-}
-
-}  // namespace
 
 std::vector<Submission> enqueue(LaunchRequest& request, const Env& env, const Signals& signals) {
   for (ReadyRun& run : request.runs) {

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "plan/job.hpp"
+#include "plan/node_counts.hpp"
 
 namespace run::submit {
 namespace {
@@ -105,10 +106,13 @@ Findings fit_of(const Config& config, const Partition& partition) {
   for (const NodeKind& kind : kinds) fitting += kind.count;
   const int64_t most = std::min(fitting, partition.max_nodes.value_or(fitting));
   const int64_t nodes = config.integer("resources.nodes") + config.integer("resources.spare_nodes");
-  const bool fits = nodes <= most && nodes >= partition.min_nodes;
+  const plan::NodeCounts counts = plan::NodeCounts::of(config);
+  const int64_t fewest = counts.can_shrink() ? static_cast<int64_t>(counts.fewest()) : nodes;
+  const bool fits = fewest <= most && nodes >= partition.min_nodes;
   findings.push_back(
       {"nodes", fits ? Severity::kOk : Severity::kProblem,
-       fmt::format("{} asked for; {} can give one job {} to {} suitable nodes", count_of(nodes, "node"),
+       fmt::format("{}{} asked for; {} can give one job {} to {} suitable nodes",
+                   fewest < nodes ? fmt::format("{} to ", fewest) : "", count_of(nodes, "node"),
                    partition.name, std::max<int64_t>(1, partition.min_nodes), most),
        fits ? "" : "change resources.nodes or resources.spare_nodes, or slurm.partition"});
   return findings;

@@ -13,6 +13,7 @@
 #include "runs/notify.hpp"
 #include "store/identity.hpp"
 #include "store/run_info.hpp"
+#include "supervisor/point_processes.hpp"
 #include "view/ending.hpp"
 #include "view/logs.hpp"
 
@@ -24,8 +25,6 @@ class LogFollower {
  public:
   explicit LogFollower(const fs::path& log)
       : file_(open_file(log, O_RDWR | O_CREAT | O_APPEND)), offset_(size_of(file_)) {}
-
-  int fd() const { return file_.get(); }
 
   // Returns whether the log has grown.
   bool catch_up() {
@@ -105,7 +104,8 @@ class Prompts {
   std::optional<live::Connection> run_;
 };
 
-// Records the stop of a run that was interrupted during setup.job, when it had no supervisor to record it.
+}  // namespace
+
 void record_early_stop(const store::RunFolder& folder, const std::string& reason, const Env& env) {
   const store::History history = store::read_history(folder);
   const store::Launch* launch = history.current_launch();
@@ -116,22 +116,13 @@ void record_early_stop(const store::RunFolder& folder, const std::string& reason
   runs::notify(folder, config::load_frozen(folder.config(), {}, env), store::State::kStopped, reason, env);
 }
 
-}  // namespace
-
-int run_in_foreground(const store::RunFolder& folder, const Strings& command, Env env) {
+int run_in_foreground(const store::RunFolder& folder, const Strings& command, const Env& env) {
   const Signals signals = Signals::for_parent();
   adopt_orphans();
   LogFollower rank_log(folder.rank_log(0));
   LogFollower job_log(folder.job_log());
   const store::RunInfo info = store::read_info(folder);
-  const fs::path cwd = info.work_dir(folder);
-  if (std::error_code error; !fs::equivalent(env["PWD"], cwd, error)) env["PWD"] = cwd;
-  const pid_t supervisor = spawn({.argv = command,
-                                  .env = env,
-                                  .cwd = cwd,
-                                  .out = job_log.fd(),
-                                  .err = job_log.fd(),
-                                  .death_signal = SIGTERM});
+  const pid_t supervisor = supervisor::start_supervisor(folder, command, env);
   Prompts prompts(folder, env);
   std::optional<Exit> exit;
   std::optional<int> interruption;

@@ -6,7 +6,7 @@
 #include "base/signals.hpp"
 #include "config/config.hpp"
 #include "store/events.hpp"
-#include "store/sweep.hpp"
+#include "store/find.hpp"
 #include "submit/invocation.hpp"
 
 // Starts run folders that are ready. Both submit and resume use this.
@@ -19,6 +19,7 @@ struct LaunchOptions {
   bool follow = false;
   bool json = false;
   Strings after;
+  bool is_quiet = false;  // it prints no folders, since those of another launch are on stdout
 
   bool in_foreground() const { return local || here; }
   bool waits() const { return wait || follow; }
@@ -45,7 +46,13 @@ struct LaunchRequest {
   // Called once, as soon as the runs may have started, so that their folders must be kept. Its argument holds
   // the indices of the runs that Slurm refused.
   std::function<void(const std::set<size_t>&)> committed;
+
+  store::Target target() const;
 };
+
+// Makes the launch final, and prints the run folders. `jobs` has an entry for each run.
+void commit_launch(const LaunchRequest& request, const std::vector<std::optional<std::string>>& jobs,
+                   const std::set<size_t>& refused, const Env& env);
 
 // Looks up the runs of --after, and throws if one of them will not complete. For a launch in the foreground
 // it waits for them, and returns nothing after Ctrl-C.

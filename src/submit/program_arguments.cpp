@@ -70,12 +70,12 @@ size_t count_own_words(const Strings& argv) {
 }
 
 config::Sweep load_with_arguments(const std::string& file, const Strings& overrides,
-                                  const Invocation& invocation) {
+                                  const Invocation& invocation, const config::Draws& earlier) {
   const Strings& argv = invocation.argv;
   const Strings words(
       argv.begin() + std::min(std::ssize(argv), static_cast<ptrdiff_t>(count_own_words(argv)) + 1),
       argv.end());
-  config::Sweep sweep = config::load_sweep(file, overrides, invocation.env);
+  config::Sweep sweep = config::load_sweep(file, overrides, invocation.env, earlier);
   if (words.empty()) return sweep;
   if (are_config_keys(sweep.points.front(), words)) {
     warn(
@@ -83,7 +83,7 @@ config::Sweep load_with_arguments(const std::string& file, const Strings& overri
         "add them to run.command");
     Strings all = overrides;
     all.insert(all.end(), words.begin(), words.end());
-    return config::load_sweep(file, all, invocation.env);
+    return config::load_sweep(file, all, invocation.env, earlier);
   }
   for (config::Config& config : sweep.points) config = with_arguments(config, words);
   return sweep;

@@ -11,6 +11,6 @@ size_t count_own_words(const Strings& argv);
 
 // Loads the config, with the program's arguments appended to run.command.
 config::Sweep load_with_arguments(const std::string& file, const Strings& overrides,
-                                  const Invocation& invocation);
+                                  const Invocation& invocation, const config::Draws& earlier = {});
 
 }  // namespace run::submit

@@ -14,6 +14,8 @@
 #include "runs/in_use.hpp"
 #include "store/revision.hpp"
 #include "submit/checks.hpp"
+#include "submit/earlier_run.hpp"
+#include "submit/evaluate.hpp"
 #include "submit/freeze_code.hpp"
 #include "submit/new_run.hpp"
 #include "view/listing.hpp"
@@ -103,7 +105,8 @@ runs::Runs runs_to_resume(const store::Target& target, const ResumeOptions& opti
     const store::State state = run.status.state;
     if (!run.status.check_error.empty()) return false;
     if (options.failed) return state != store::State::kFailed;
-    return !run.status.has_ended() || (state == store::State::kCompleted && options.overrides.empty());
+    return !run.status.has_ended() || state == store::State::kPruned ||
+           (state == store::State::kCompleted && options.overrides.empty());
   });
   if (runs.empty()) note("there is nothing to resume in {}: {}", target.label(), states);
   return runs;
@@ -128,8 +131,10 @@ class Resumption {
 
   ReadyRun prepare(const std::optional<store::RunFolder>& peer, bool has_dependencies,
                    const Invocation& invocation) {
-    // The runs of --after may have completed without writing the inputs.
-    if (!has_dependencies) config::check_inputs(config_);
+    if (!has_dependencies) {
+      hand_on(std::span(&config_, 1), invocation.env);
+      config::check_inputs(config_);  // the runs of --after may have completed without writing them
+    }
     const store::RunFolder& folder = run_.folder;
     log_ = store::LaunchLog::claim(folder, run_.history.next_launch(), options_.launch.in_foreground(),
                                    invocation.argv);
@@ -140,7 +145,14 @@ class Resumption {
     keep_programs(folder, config_, peer, invocation.env);
     if (options_.refresh_code) refresh_code(folder, config_, info_, revision_, options_, invocation.env);
     if (from_) set_aside_ = checkpoint::roll_back(folder, *from_, revision_);
-    if (!options_.overrides.empty()) {
+    if (needs_new_evaluation_template()) {
+      revision_.set_aside(folder.evaluation_template());
+      prepare_evaluations({folder.evaluation_template()}, config_,
+                          store::sweep_of(folder).value_or(store::Sweep{}).keys,
+                          {.job = !options_.launch.local}, invocation);
+    }
+    if (!options_.overrides.empty() ||
+        (config_.has("after.run_dir") && read_file(folder.config()) != config::to_toml(config_))) {
       revision_.save(folder.config());
       replace_file(folder.config(), config::to_toml(config_));
     }
@@ -164,6 +176,12 @@ class Resumption {
   }
 
  private:
+  bool needs_new_evaluation_template() const {
+    const auto names_another = [](const std::string& text) { return text.starts_with("evaluate.config="); };
+    return config_.has("evaluate.config") &&
+           (options_.refresh_code || std::ranges::any_of(options_.overrides, names_another));
+  }
+
   const runs::Run& run_;
   const ResumeOptions& options_;
   config::Config config_;
@@ -209,10 +227,12 @@ int resume_runs(ResumeOptions options, const Invocation& invocation) {
   const runs::Runs runs = runs_to_resume(target, options, env);
   if (runs.empty())
     return options.launch.waits() ? view::wait_for_target(target, env, Signals::endings()) : 0;
-  if (options.launch.after.empty() && !options.force) options.launch.after = pending_dependencies(runs);
   std::vector<config::Config> configs;
   configs.reserve(runs.size());
   for (const runs::Run& run : runs) configs.push_back(resumed_config(run.folder, options.overrides, env));
+  name_earlier_run(configs, options.launch.after, env);
+  if (options.launch.after.empty() && !options.force) options.launch.after = pending_dependencies(runs);
+  if (options.launch.after.empty()) hand_on(configs, env);
   check_configs(configs, options.launch);
   std::deque<Resumption> resumptions;
   for (size_t i = 0; i < runs.size(); ++i)

@@ -8,6 +8,8 @@ struct SubmitOptions {
   std::string file;
   Strings overrides;
   bool dry_run = false;
+  std::optional<std::string> from;    // RUN or RUN:CHECKPOINT
+  std::optional<std::string> extend;  // a sweep
   LaunchOptions launch;
 };
 

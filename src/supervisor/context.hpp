@@ -15,6 +15,7 @@ struct Context {
   store::Allocation allocation;
   Env env;
   std::string run_id;
+  bool is_evaluation = false;  // of another run
 
   bool holds_run() const { return store::holds_run(folder, run_id); }
 };

@@ -152,6 +152,7 @@ void Machine::record_end(Answer& answer) {
   }
   if (settings_.set_up_fault) detail = settings_.set_up_fault->detail;
   attempt_.known.outcome = outcome;
+  if (outcome == Outcome::kCompleted && settings_.has_evaluations) emit(FinishEvaluations{});
   record(store::event::ended(outcome, detail));
   has_kept_local_dirs_ |= !step_.ended && outcome == Outcome::kFailed && !settings_.set_up_fault;
   is_first_attempt_ = false;
@@ -213,7 +214,9 @@ void Machine::leave(const Decision& decision) {
     return tidy_nodes(decision.lost);
   }
   phase_ = Leaving{exit_status_of(decision.verdict.state)};
-  emit(EndRun{decision.verdict, /*cancels_job=*/stop_.evidence().is_requeued()});
+  if (settings_.has_evaluations && decision.verdict.state != store::State::kCompleted)
+    emit(SubmitEvaluations{});
+  emit(EndRun{decision.verdict, /*cancels_job=*/stop_.evidence().is_requeued() && !allocation().is_shared});
 }
 
 void Machine::on(const LeaveFinished& event) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <set>
 #include <thread>
 
 #include "base/back_off.hpp"
@@ -37,23 +38,22 @@ Wait check_earlier_runs(const Context& run, const Strings& dirs) {
 
 Wait wait_for(const std::vector<runs::Run>& earlier) {
   Wait wait;
-  std::map<std::string, Strings> by_array;
+  std::map<std::string, std::set<std::string>> by_array;
   for (const auto& [folder, history, status] : earlier) {
-    // A job exits 0 only if its run has completed, and the events may be slow to show here.
-    if (status.state == store::State::kCompleted || (status.batch && status.in_slurm.name == "COMPLETED"))
-      continue;
+    // A job exits 0 only if its runs have completed or were pruned, and the events may be slow to show here.
+    if (store::is_success(status.state) || (status.batch && status.in_slurm.name == "COMPLETED")) continue;
     if (status.has_ended()) {
       wait.obstacle = fmt::format("{} is {}", folder.label(), name_of(status.state));
     } else if (!status.batch) {
       wait.elsewhere = folder.label();
     } else if (status.job) {
-      by_array[split(status.job->id, '_').front()].push_back(status.job->id);
+      by_array[split(status.job->id, '_').front()].insert(status.job->id);
     }
     if (status.batch && !status.job && !status.has_ended())
       wait.check_error = folder.label() + " has no job yet";
     if (!status.check_error.empty()) wait.check_error = status.check_error;
   }
-  for (const auto& [array, jobs] : by_array) wait.jobs.push_back(jobs.size() == 1 ? jobs.front() : array);
+  for (const auto& [array, jobs] : by_array) wait.jobs.push_back(jobs.size() == 1 ? *jobs.begin() : array);
   return wait;
 }
 
@@ -81,8 +81,13 @@ int check_dependencies(const Context& run) {
     if (!refusal) return kExitInterrupted;
     wait.obstacle = "Slurm refused a new job that would wait for the runs in --after: " + *refusal;
   }
+  return cancel_before_start(run, wait.obstacle);
+}
+
+int cancel_before_start(const Context& run, const std::string& obstacle) {
+  RealJobAccess access(run);
   const Fault fault{.cause = cause::kDependency,
-                    .detail = "it was not started, since " + wait.obstacle,
+                    .detail = "it was not started, since " + obstacle,
                     .hint = "resume that run, and then this one"};
   access.begin_attempt();
   access.record(store::event::fault(fault));

@@ -23,4 +23,7 @@ Strings dependency_option(const config::Config& config, const Strings& jobs);
 // Returns 0 if the run may start. Otherwise it has ended the run, or has submitted another job that waits.
 int check_dependencies(const Context& run);
 
+// Ends the run as cancelled, and returns the status to exit with.
+int cancel_before_start(const Context& run, const std::string& obstacle);
+
 }  // namespace run::supervisor

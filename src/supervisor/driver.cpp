@@ -11,6 +11,9 @@
 #include "diagnose/log_patterns.hpp"
 #include "plan/job.hpp"
 #include "protocol/link.hpp"
+#include "store/programs.hpp"
+#include "store/sweep.hpp"
+#include "supervisor/evaluations.hpp"
 #include "supervisor/failover.hpp"
 #include "supervisor/job_step_command.hpp"
 #include "supervisor/machine.hpp"
@@ -23,29 +26,36 @@ namespace {
 constexpr int kFileRetries = 9;  // with back-off, about eight minutes in all
 
 // With spares, Slurm's choice would depend on whether the backup supervisors' job step has started first.
-Strings first_nodes_of(const Context& run) {
-  if (!run.allocation.batch || run.config.count("resources.spare_nodes") == 0) return {};
+Strings first_nodes_of(const Context& run, const plan::NodeCounts& counts) {
+  if (!run.allocation.job_id) return {};
   Strings nodes = hosts_in(lookup(run.env, "SLURM_JOB_NODELIST").value_or(""));
-  const auto needed = static_cast<size_t>(run.config.count("resources.nodes"));
-  nodes.resize(nodes.size() > needed ? needed : 0);
+  const bool has_spares = run.allocation.batch && nodes.size() > counts.full();
+  nodes.resize(has_spares || nodes.size() < counts.full() ? counts.fitting(nodes.size()) : 0);
   return nodes;
+}
+
+// A sweep is submitted much sooner if each point gets its Python files only when it starts.
+void add_client_to_point(const Context& run) {
+  if (run.folder.is_point() && !run.config.uses_recipe())
+    store::keep_client(run.folder, store::Sweep{run.folder.dir.parent_path()}.point(0));
 }
 
 Settings settings_of(const Context& run, int launch, const std::optional<Fault>& set_up_fault) {
   const config::Config& config = run.config;
-  const Rules rules = Rules::of(config);
+  const Rules rules = Rules::of(config, run.folder);
   const bool is_batch = run.allocation.batch;
-  return {
-      run.folder,
-      run.folder.label(),
-      run.allocation.job_id ? run.allocation.node : host_name(),
-      {run.allocation, launch, is_batch ? plan::warning_signal(config) : 0,
-       config.duration("recovery.stop_margin"), rules.total_time},
-      rules,
-      plan::Timing::of(config),
-      is_batch && run.allocation.life == 0 && !rules.resumable && !plan::has_own_option(config, "no-requeue"),
-      set_up_fault,
-      first_nodes_of(run)};
+  return {run.folder,
+          run.folder.label(),
+          run.allocation.job_id ? run.allocation.node : host_name(),
+          {run.allocation, launch, is_batch ? plan::warning_signal(config) : 0,
+           config.duration("recovery.stop_margin"), rules.total_time},
+          rules,
+          plan::Timing::of(config),
+          is_batch && !run.allocation.is_shared && run.allocation.life == 0 && !rules.resumable &&
+              !plan::has_own_option(config, "no-requeue"),
+          set_up_fault,
+          first_nodes_of(run, rules.nodes),
+          config.has("evaluate.config") || run.is_evaluation};
 }
 
 void wait_for_earlier_job(JobAccess& access, const store::History& history) {
@@ -59,8 +69,10 @@ void wait_for_earlier_job(JobAccess& access, const store::History& history) {
 // Connects the supervisor's state machine to srun, the coordinator, the signals, Slurm and the run folder.
 class Driver {
  public:
-  Driver(RealJobAccess& access, JobStepCommand& command, Settings settings, const Signals& signals)
-      : access_(access),
+  Driver(const Context& run, RealJobAccess& access, JobStepCommand& command, Settings settings,
+         const Signals& signals)
+      : run_(run),
+        access_(access),
         command_(command),
         signals_(signals),
         rules_(settings.rules),
@@ -71,6 +83,7 @@ class Driver {
                 }),
         acceptor_(loop_, command.listener(), [this](Fd socket) { admit(std::move(socket)); }),
         slurm_thread_(loop_),
+        evaluation_thread_(loop_),
         background_(loop_) {
     if (has_children()) helpers_ = ProcessTree::scan().descendants(getpid());
   }
@@ -209,7 +222,26 @@ class Driver {
   }
 
   void perform(const KillLeftovers& /*effect*/) {
-    background_.post([this] { kill_descendants_except(helpers_); });
+    background_.post([this] {
+      const std::scoped_lock lock(submitting_);
+      kill_descendants_except(helpers_);
+    });
+  }
+
+  void perform(const SubmitEvaluations& /*effect*/) {
+    if (evaluation_thread_.waiting() > 0) return;
+    evaluation_thread_.post([this] {
+      const std::scoped_lock lock(submitting_);
+      submit_evaluations(run_, /*has_completed=*/false);
+    });
+  }
+
+  void perform(const FinishEvaluations& /*effect*/) {
+    background_.post([this] {
+      const std::scoped_lock lock(submitting_);
+      submit_evaluations(run_, /*has_completed=*/true);
+      hand_back_results(run_);
+    });
   }
 
   void perform(const TidyNodes& tidy) {
@@ -242,6 +274,7 @@ class Driver {
     });
   }
 
+  const Context& run_;
   RealJobAccess& access_;  // only for the background thread
   JobStepCommand& command_;
   const Signals& signals_;
@@ -259,7 +292,9 @@ class Driver {
   std::optional<uint64_t> coordinator_;
   Acceptor acceptor_;
   std::shared_ptr<Pipe> abandon_;  // of the latest query
+  std::mutex submitting_;          // is held while a child process submits evaluations
   Background slurm_thread_;
+  Background evaluation_thread_;
   Background background_;  // declared last, so that its work ends before the other members are destroyed
 };
 
@@ -273,14 +308,15 @@ int supervise(const Context& run, const Strings& command, const std::optional<Fa
   }
   const DescendantKiller killer;
   RealJobAccess access(run);
-  if (const auto status = refuse_to_start(access, Rules::of(run.config))) return *status;
+  if (const auto status = refuse_to_start(access, Rules::of(run.config, run.folder))) return *status;
   if (run.allocation.job_id) keep_own_program_in_memory();
   const store::History history = access.history();
   if (run.allocation.batch) wait_for_earlier_job(access, history);
+  add_client_to_point(run);
   const int attempt = access.begin_attempt();
   store::reserve_space(run.folder);
   if (run.allocation.batch && !set_up_fault) start_backups(run, job_step.env());
-  return Driver(access, job_step, settings_of(run, history.launch_number(), set_up_fault), signals)
+  return Driver(run, access, job_step, settings_of(run, history.launch_number(), set_up_fault), signals)
       .run(attempt, history);
 }
 

@@ -84,6 +84,11 @@ struct TidyNodes {
   int attempt = 0;
   Strings nodes;
 };
+// Submits the evaluations of the checkpoints that the coordinator has kept for one.
+struct SubmitEvaluations {};
+// Comes before a run is recorded as completed, so that whoever waits for it finds its last evaluation in the
+// queue, or its results in the run that it has evaluated.
+struct FinishEvaluations {};
 struct Requeue {
   slurm::JobState job;
   Decision decision;

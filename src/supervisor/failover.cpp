@@ -91,7 +91,7 @@ void take_over(JobAccess& access, const Rules& rules, int attempt, const std::st
   const Decision decision = decide(answer.history, rules, situation);
   access.remember(decision.evidence);
   const bool goes_on = decision.verdict.action == store::Action::kRequeue;
-  goes_on ? requeue_run(access, job, decision) : access.end_run(decision.verdict);
+  goes_on ? void(requeue_run(access, job, decision)) : access.end_run(decision.verdict);
   // The batch script is gone, so a job that was not requeued would hold its nodes until its time limit.
   if (!goes_on || access.job_state().is_running()) access.cancel(access.job());
 }
@@ -99,6 +99,7 @@ void take_over(JobAccess& access, const Rules& rules, int attempt, const std::st
 void fail_over(const Context& run, int attempt, const protocol::SupervisorAddress& supervisor,
                Takeover& state) {
   if (!find_program("squeue", run.env)) return;  // as in a container
+  if (run.allocation.is_shared) return;          // its script, or else Slurm, requeues it
   // A worker's lease and this time together make recovery.heartbeat_timeout.
   const Duration timeout = std::max<Duration>(1s, run.config.duration("recovery.heartbeat_timeout") / 5);
   RealJobAccess access(run);
@@ -106,7 +107,7 @@ void fail_over(const Context& run, int attempt, const protocol::SupervisorAddres
   for (int failures = 1; run.holds_run() && !store::is_superseded(run.folder, attempt + 1); ++failures) {
     try {
       if (!state.has_claimed && is_reachable(supervisor, timeout)) return;
-      return take_over(access, Rules::of(run.config), attempt, host_name(), state);
+      return take_over(access, Rules::of(run.config, run.folder), attempt, host_name(), state);
     } catch (const Error&) {
       // Nothing is printed, since this node may be the one that is cut off.
       std::this_thread::sleep_for(back_off(failures, 30s));
@@ -115,9 +116,10 @@ void fail_over(const Context& run, int attempt, const protocol::SupervisorAddres
 }
 
 void start_backups(const Context& run, const Env& env) {
-  const int spares = run.config.count("resources.spare_nodes");
-  if (spares == 0) return;
-  const int count = std::min(run.config.count("resources.nodes") + spares - 1, kBackups);
+  if (!plan::outlives_lost_node(run.config) || run.allocation.is_shared) return;
+  const int64_t nodes = parse_count(lookup(env, "SLURM_JOB_NUM_NODES").value_or("")).value_or(1);
+  const int64_t count = std::min<int64_t>(nodes - 1, kBackups);
+  if (count <= 0) return;
   try {
     Strings argv = helper_step_options(static_cast<size_t>(count), env);
     argv.insert(argv.begin(), "srun");

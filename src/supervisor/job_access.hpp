@@ -29,6 +29,8 @@ class JobAccess {
   virtual slurm::Placement placement() = 0;
   // Asks sbatch whether the cluster has enough other nodes for the job.
   virtual bool can_run_without(const Strings& nodes) = 0;
+  // Whether Slurm has cut the job's time limit to start it sooner. A requeued job would keep that limit.
+  virtual bool has_less_time(const slurm::JobState& job) = 0;
   // With `only_if_running`, a job that has been cancelled in the meantime stays cancelled.
   virtual void requeue(bool only_if_running) = 0;
   virtual void update(const std::string& setting) = 0;

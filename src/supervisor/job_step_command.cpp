@@ -6,6 +6,7 @@
 #include "base/socket.hpp"
 #include "config/toml.hpp"
 #include "layout/hostlist.hpp"
+#include "plan/slot.hpp"
 
 namespace run::supervisor {
 
@@ -48,8 +49,14 @@ Strings JobStepCommand::with_options(const Strings& options, int attempt) const 
 
 Command JobStepCommand::for_attempt(int attempt, const Strings& nodes, bool overlaps) const {
   Strings options;
-  if (!nodes.empty()) options.push_back("--nodelist=" + layout::compress_hosts(nodes));
-  if (overlaps) options.insert(options.end(), {"--overlap", "--mem=0"});
+  const plan::Slot slot = plan::Slot::from(env_);
+  const std::string hosts = nodes.empty() ? slot.nodes : layout::compress_hosts(nodes);
+  if (!hosts.empty()) options.push_back("--nodelist=" + hosts);
+  if (!nodes.empty() && std::ssize(nodes) < run_.config.integer("resources.nodes")) {
+    options.push_back(fmt::format("--nodes={}", nodes.size()));
+    options.push_back(fmt::format("--ntasks={}", std::ssize(nodes) * run_.config.tasks_per_node()));
+  }
+  if (overlaps || slot.count > 1) options.insert(options.end(), {"--overlap", "--mem=0"});
   return {.argv = with_options(options, attempt), .env = env_, .death_signal = SIGTERM};
 }
 

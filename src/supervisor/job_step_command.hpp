@@ -20,7 +20,7 @@ class JobStepCommand {
   const Env& env() const { return env_; }
 
   // A job step with a lost node keeps its CPUs, GPUs and memory until Slurm gives that node up, so the next
-  // one `overlaps` with it.
+  // one `overlaps` with it. So do the job steps of points that run side by side.
   Command for_attempt(int attempt, const Strings& nodes, bool overlaps) const;
 
   // `output` is the end of what has been written to the job's log since `mark_log`.

@@ -57,14 +57,15 @@ BadNodes find_bad_nodes(std::span<const store::Attempt> attempts) {
   return bad;
 }
 
-NodeChoice choose_nodes(const Strings& nodes, size_t needed, const BadNodes& bad, bool can_requeue,
-                        bool can_replace) {
+NodeChoice choose_nodes(const Strings& nodes, const plan::NodeCounts& counts, const BadNodes& bad,
+                        bool can_requeue, bool can_replace) {
   Strings good;
   Strings failing;
   for (const std::string& host : nodes) {
     if (!has(bad.lost, host)) (has(bad.left_out, host) ? failing : good).push_back(host);
   }
-  if (good.size() < needed) {  // there are not enough spares
+  const size_t needed = std::max(counts.fitting(good.size()), counts.fewest());
+  if (good.size() < needed) {
     const bool can_stay = good.size() + failing.size() >= needed;
     if (can_requeue && (can_replace || !can_stay)) return {NodeChoice::Kind::kRequeue};
     if (!can_stay) return {NodeChoice::Kind::kGiveUp};

@@ -2,11 +2,13 @@
 
 #include <span>
 
+#include "plan/node_counts.hpp"
 #include "store/history.hpp"
 
-// What happens when a node is lost, or keeps failing: the run continues on a spare node, or else is requeued
-// without that node. coordinator/lost_worker.cpp notices the loss, Machine::check_nodes in deciding.cpp adds
-// the losses that Slurm reports, and `decide` in policy.cpp calls the two functions here.
+// What happens when a node is lost, or keeps failing: the run continues on a spare node or with fewer nodes,
+// or else is requeued without that node. coordinator/lost_worker.cpp notices the loss, Machine::check_nodes
+// in deciding.cpp adds the losses that Slurm reports, and `decide` in policy.cpp calls the two functions
+// here.
 namespace run::supervisor {
 
 struct BadNodes {
@@ -24,9 +26,9 @@ struct NodeChoice {
   Strings nodes;  // the nodes to use, for kStay
 };
 
-// Chooses `needed` of the allocation's `nodes`. `can_replace` says that a requeued job would find other nodes
-// in place of those that keep failing.
-NodeChoice choose_nodes(const Strings& nodes, size_t needed, const BadNodes& bad, bool can_requeue,
-                        bool can_replace);
+// Chooses as many of the allocation's `nodes` as an attempt may have. `can_replace` says that a requeued job
+// would find other nodes in place of those that keep failing.
+NodeChoice choose_nodes(const Strings& nodes, const plan::NodeCounts& counts, const BadNodes& bad,
+                        bool can_requeue, bool can_replace);
 
 }  // namespace run::supervisor

@@ -71,6 +71,7 @@ void Machine::on(const AttemptClaimed& event) {
               .is_in_place = plan.is_in_place,
               .began_at = now_,
               .alive_at = now_,
+              .nodes = plan.nodes.empty() ? settings_.rules.nodes.full() : plan.nodes.size(),
               .left_out = plan.left_out};
   if (const auto& fault = settings_.set_up_fault) {
     step_ = {.exit = Exit{kExitFailed}, .fault = fault};
@@ -79,6 +80,11 @@ void Machine::on(const AttemptClaimed& event) {
   if (allocation().job_id)
     emit(Note{fmt::format("attempt {} of {} begins in job {}", attempt_.number, settings_.label,
                           *allocation().job_id)});
+  if (attempt_.nodes < settings_.rules.nodes.full()) {
+    record(store::event::fewer_nodes(attempt_.nodes));
+    emit(Note{fmt::format("it runs on {} of the {} nodes of resources.nodes", attempt_.nodes,
+                          settings_.rules.nodes.full())});
+  }
   phase_ = Monitoring{kNever};
   stop_.set_earlier_save(event.latest_save);
   if (event.is_resumable) on_resumable();

@@ -24,15 +24,17 @@ struct Settings {
   bool must_allow_requeue = false;    // once the program proves to be resumable
   std::optional<Fault> set_up_fault;  // if set, no attempt can be made in this allocation
   Strings first_nodes;                // for the first job step; empty if Slurm may choose
+  bool has_evaluations = false;       // it has [evaluate], or is itself an evaluation
 };
 
 class Machine {
  public:
   using Event = std::variant<Tick, Signalled, AttemptClaimed, Answer, FromCoordinator, CoordinatorClosed,
                              JobStepExited, GraceTimeFound, LeaveFinished>;
-  using Effect = std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
-                              RememberNodes, SignalWorkers, AbandonQuery, SetComment, AskGraceTime,
-                              KillLeftovers, TidyNodes, Requeue, EndRun>;
+  using Effect =
+      std::variant<StartJobStep, SignalJobStep, ToCoordinator, Note, Query, ClaimAttempt, Record,
+                   RememberNodes, SignalWorkers, AbandonQuery, SetComment, AskGraceTime, KillLeftovers,
+                   TidyNodes, SubmitEvaluations, FinishEvaluations, Requeue, EndRun>;
 
   explicit Machine(Settings settings) : settings_(std::move(settings)), stop_(settings_.stop) {
     std::get<Starting>(phase_).plan.nodes = settings_.first_nodes;
@@ -95,6 +97,7 @@ class Machine {
     bool has_checked_nodes = false;
     bool has_announced_restart = false;
     bool has_backed_off = false;
+    size_t nodes = 0;
     Strings left_out;                        // of the allocation's nodes
     std::optional<protocol::MoveFrom> move;  // the last that was asked about
     Time next_move_check{};

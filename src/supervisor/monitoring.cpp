@@ -55,6 +55,7 @@ void Machine::on(const FromCoordinator& event) {
 void Machine::note_save(Duration time) {
   constexpr Duration kFitsAnywhere = 5s;  // so most runs never ask the controller
   stop_.note_save(time);
+  if (settings_.has_evaluations) emit(SubmitEvaluations{});
   wake_for_stop();
   if (time > kFitsAnywhere && allocation().batch && !std::exchange(has_asked_for_grace_time_, true))
     emit(AskGraceTime{});
@@ -82,9 +83,11 @@ void Machine::consider_move(const protocol::MoveFrom& node) {
   if (!job() || !job()->is_running() || stop_.reason() || now_ < attempt_.next_move_check) return;
   Strings usable = hosts_in(job()->nodes);
   std::erase_if(usable, [&](const std::string& host) { return has(attempt_.left_out, host); });
-  MoveFacts facts{usable.size() > settings_.rules.nodes, allocation().batch, stop_.longest_save()};
+  MoveFacts facts{usable.size() > attempt_.nodes, allocation().batch, stop_.longest_save()};
   if (const auto end = job()->end_time)
     facts.allocation_left = duration_of(static_cast<double>(*end) - wall_time());
+  if (!node.is_faulty && !facts.has_spare && attempt_.nodes > settings_.rules.nodes.fewest())
+    return keep_node(node.host, "without a spare, it would go on with fewer nodes");
   if (const auto reason = node.is_faulty ? std::nullopt : reason_to_keep(node, facts))
     return keep_node(node.host, *reason);
   attempt_.move = node;

@@ -130,11 +130,14 @@ std::optional<store::Verdict> final_verdict(const store::History& history, const
   const std::string detail = last.stop ? last.stop->detail : last.fault.value_or(Fault{}).detail;
   if (last.outcome == store::Outcome::kCompleted) return end(State::kCompleted, "all ranks finished");
   if (stop == cause::kCancelled) return end(State::kCancelled, detail);
+  if (last.fault &&
+      (has_cause(last, cause::kPruned) || (rules.is_point && has_cause(last, cause::kDiverged))))
+    return end(State::kPruned, last.fault->detail);
   if (has({cause::kStopped, cause::kInterrupted, cause::kTotalTime}, stop))
     return end(State::kStopped, detail);
   if (rules.fails_on_nan && has_cause(last, cause::kDiverged))
     return end(State::kFailed, "it is not restarted, since recovery.on_nan is fail");
-  if (situation.requeued) return std::nullopt;
+  if (situation.requeued && !situation.shares_job) return std::nullopt;
 
   const bool has_worked = std::ranges::any_of(
       history.attempts_since_resume(), [](const Attempt& one) { return one.began && !set_up_failed(one); });
@@ -156,14 +159,15 @@ std::optional<store::Verdict> final_verdict(const store::History& history, const
 
 }  // namespace
 
-Rules Rules::of(const config::Config& config) {
+Rules Rules::of(const config::Config& config, const store::RunFolder& folder) {
   return {config.resumable(),
           config.find<bool>("recovery.restart") == true,
           config.count("recovery.max_restarts"),
-          static_cast<size_t>(config.count("resources.nodes")),
+          plan::NodeCounts::of(config),
           config.limit("resources.total_time"),
           config.text("recovery.on_nan") == "fail",
-          config.limit("recovery.start_timeout")};
+          config.limit("recovery.start_timeout"),
+          folder.is_point()};
 }
 
 bool is_resumable(const store::History& history, const Rules& rules) {
@@ -240,12 +244,13 @@ Decision decide(const store::History& history, const Rules& rules, const Situati
       return decided(end(State::kFailed, "there is no node to take the place of " + left_out));
     // Name the nodes, since newer versions of Slurm would move each job step to the least used nodes, away
     // from the ones that are already set up.
-    if (!bad.left_out.empty() || (situation.own_job && situation.nodes.size() > rules.nodes))
+    if (!bad.left_out.empty() || choice.nodes.size() < rules.nodes.full() ||
+        (situation.own_job && situation.nodes.size() > rules.nodes.full()))
       decision.nodes = choice.nodes;
   }
   decision.is_in_place =
       situation.has_idle_workers &&
-      can_restart_in_place(attempts, bad, /*needs_all_nodes=*/situation.nodes.size() == rules.nodes);
+      can_restart_in_place(attempts, bad, /*needs_all_nodes=*/situation.nodes.size() == rules.nodes.fewest());
   const SinceProgress since = count_since_progress(attempts, situation.progress);
   // The first restart is immediate.
   const int waits = last.needs_new_job_step ? 0 : std::max(since.failures, since.controller_failures) - 1;

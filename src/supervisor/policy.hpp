@@ -5,6 +5,7 @@
 
 #include "base/units.hpp"
 #include "config/config.hpp"
+#include "plan/node_counts.hpp"
 #include "store/history.hpp"
 
 // The recovery policy: from a run's history to what happens next. docs/recovery.md has it as a table.
@@ -14,12 +15,13 @@ struct Rules {
   std::optional<bool> resumable;       // if unset, a program is resumable if it uses the client
   bool is_declared_resumable = false;  // recovery.restart is true, so `run` may never see its checkpoints
   int max_restarts = 3;
-  size_t nodes = 1;  // how many an attempt needs
+  plan::NodeCounts nodes;
   std::optional<Duration> total_time;
   bool fails_on_nan = false;
   std::optional<Duration> start_timeout;
+  bool is_point = false;  // of a sweep
 
-  static Rules of(const config::Config& config);
+  static Rules of(const config::Config& config, const store::RunFolder& folder);
 };
 
 // The facts that the policy needs and that are not in the history.
@@ -32,6 +34,7 @@ struct Situation {
   bool can_replace = true;        // the cluster has other nodes for those that are left out
   bool expects_client = false;    // the program's source shows that it will use the client
   bool has_idle_workers = false;  // the last job step is still there, with all its workers
+  bool shares_job = false;        // with other points, for which Slurm may have requeued it
 };
 
 struct Decision {

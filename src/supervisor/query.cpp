@@ -78,7 +78,8 @@ Situation situation_of(const Answer& answer, const std::optional<slurm::JobState
           .own_job = allocation.batch,
           .requeued = job && job->restarts > allocation.life,
           .can_replace = answer.can_replace,
-          .expects_client = answer.expects_client};
+          .expects_client = answer.expects_client,
+          .shares_job = allocation.is_shared};
 }
 
 }  // namespace run::supervisor

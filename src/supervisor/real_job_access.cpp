@@ -4,8 +4,10 @@
 #include "base/log.hpp"
 #include "checkpoint/read_progress.hpp"
 #include "layout/hostlist.hpp"
+#include "plan/node_counts.hpp"
 #include "plan/program.hpp"
 #include "plan/rank.hpp"
+#include "plan/slot.hpp"
 #include "runs/in_use.hpp"
 #include "runs/job_identity.hpp"
 #include "runs/notify.hpp"
@@ -17,9 +19,12 @@ namespace run::supervisor {
 
 store::Allocation allocation_of(const std::optional<std::string>& job_id, bool batch, const Env& env) {
   if (!job_id) return {};
-  return {job_id, lookup(env, "SLURM_CLUSTER_NAME").value_or(""), batch,
-          static_cast<int>(parse_count(lookup(env, "SLURM_RESTART_COUNT").value_or("")).value_or(0)),
-          lookup(env, "SLURMD_NODENAME").value_or(host_name())};
+  return {.job_id = job_id,
+          .cluster = lookup(env, "SLURM_CLUSTER_NAME").value_or(""),
+          .batch = batch,
+          .life = static_cast<int>(parse_count(lookup(env, "SLURM_RESTART_COUNT").value_or("")).value_or(0)),
+          .node = lookup(env, "SLURMD_NODENAME").value_or(host_name()),
+          .is_shared = lookup(env, plan::kSharedJobVariable) == job_id};
 }
 
 void record_answer(store::LaunchLog& log, const slurm::Answer& answer) {
@@ -33,9 +38,17 @@ slurm::Placement RealJobAccess::placement() {
   slurm::Placement placement = controller().placement(job());
   placement.nodes = std::max(
       placement.nodes, run_.config.count("resources.nodes") + run_.config.count("resources.spare_nodes"));
+  if (const auto counts = plan::NodeCounts::of(run_.config); counts.can_shrink())
+    placement.nodes = static_cast<int>(counts.fewest());
   const store::History now = history();
   if (const store::Launch* launch = now.users_launch()) placement.avoided = launch->avoided;
   return placement;
+}
+
+// Without resources.time, only Slurm knows what the whole limit would be.
+bool RealJobAccess::has_less_time(const slurm::JobState& job) {
+  return run_.config.has("resources.min_time") && job.time_limit &&
+         *job.time_limit < run_.config.limit("resources.time").value_or(Duration::max());
 }
 
 slurm::Job RealJobAccess::job_to_read() const {

@@ -6,7 +6,7 @@
 
 namespace run::supervisor {
 
-class RealJobAccess final : public JobAccess {
+class RealJobAccess : public JobAccess {
  public:
   explicit RealJobAccess(const Context& run) : JobAccess(run.allocation), run_(run) {}
 
@@ -16,6 +16,7 @@ class RealJobAccess final : public JobAccess {
   std::optional<int64_t> end_time() override { return controller().end_time(job_to_read()); }
   slurm::Placement placement() override;
   bool can_run_without(const Strings& nodes) override;
+  bool has_less_time(const slurm::JobState& job) override;
   void requeue(bool only_if_running) override { controller().requeue(job(), only_if_running); }
   void update(const std::string& setting) override { controller().update(job(), setting); }
   void cancel(const slurm::Job& which) override { controller().cancel(which); }
@@ -41,15 +42,17 @@ class RealJobAccess final : public JobAccess {
   // one.
   int begin_attempt();
   // Submits the run's script again, as a launch that keeps its budgets and waits for the runs in `after`.
-  FollowUp submit_again(const Strings& options, const Strings& after);
+  virtual FollowUp submit_again(const Strings& options, const Strings& after);
 
   // Calls to the controller fail at once while this descriptor is readable. Pass -1 to turn that off.
   void set_cancel_fd(int fd) { cancel_fd_ = fd; }
 
+ protected:
+  Env sbatch_env() const;
+
  private:
   slurm::Controller controller() const { return slurm::Controller(run_.env, cancel_fd_); }
   slurm::Job job_to_read() const;
-  Env sbatch_env() const;
   void pass_on_requests(int since_launch, const std::string& job_id);
 
   int cancel_fd_ = -1;

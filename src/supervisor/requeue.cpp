@@ -18,11 +18,10 @@ bool is_cancellation(const StopEvidence& evidence) {
 
 // Returns why Slurm has refused the new job, if it has.
 std::optional<std::string> follow_up(JobAccess& access, const slurm::JobState& job, const Strings& excluded,
-                                     Start start) {
+                                     Start start, const char* reason) {
   const FollowUp answer = access.submit_follow_up(excluded, start);
   if (!answer.job) return answer.refusal;
-  note("job {} {}, so job {} follows it", access.job().id,
-       start == Start::kAtOnce ? "has lost a node" : "may not be requeued", answer.job->id);
+  note("job {} {}, so job {} follows it", access.job().id, reason, answer.job->id);
   if (!job.is_running()) return std::nullopt;
   try {
     // The user or Slurm may have acted on this job since its state was read.
@@ -120,24 +119,34 @@ bool is_held_by_lost_node(const slurm::JobState& job, const Strings& lost) {
   return std::ranges::any_of(lost, [&](const std::string& host) { return has(nodes, host); });
 }
 
-void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& decision) {
+bool requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& decision) {
   const int life = access.allocation.life;
-  if (is_cancellation({.job = job, .life = life, .grace_end = job.end_time}))
-    return access.end_run({.state = store::State::kCancelled, .reason = "the job was cancelled"});
-  const bool moves = !decision.left_out.empty() || !job.may_requeue;
-  const Strings excluded = moves ? exclusions_for(access, decision.left_out) : Strings();
+  if (is_cancellation({.job = job, .life = life, .grace_end = job.end_time})) {
+    access.end_run({.state = store::State::kCancelled, .reason = "the job was cancelled"});
+    return false;
+  }
+  const bool is_ours_to_requeue = job.restarts == life && !access.allocation.is_shared;
+  const bool moves = !decision.left_out.empty() || !job.may_requeue || access.has_less_time(job);
+  const Strings excluded =
+      moves && !access.allocation.is_shared ? exclusions_for(access, decision.left_out) : Strings();
   access.record(store::event::decided(decision.verdict));
   note("back to the queue: {}", decision.verdict.reason);
-  if (job.restarts == life && is_held_by_lost_node(job, decision.lost)) {
-    const auto refusal = follow_up(access, job, excluded, Start::kAtOnce);
-    if (!refusal) return;
+  if (is_ours_to_requeue && is_held_by_lost_node(job, decision.lost)) {
+    const auto refusal = follow_up(access, job, excluded, Start::kAtOnce, "has lost a node");
+    if (!refusal) return true;
     warn("Slurm has refused a new job, so this one is requeued, and waits until Slurm gives the node up: {}",
          *refusal);
+  } else if (is_ours_to_requeue && job.may_requeue && access.has_less_time(job)) {
+    const auto refusal =
+        follow_up(access, job, excluded, Start::kAfterThisJob, "would keep its short time limit");
+    if (!refusal) return true;
+    warn("Slurm has refused a new job, so this one is requeued, with its short time limit: {}", *refusal);
   }
-  if (job.restarts == life && !try_requeue(access, job)) {
-    if (const auto refusal = follow_up(access, job, excluded, Start::kAfterThisJob))
+  if (is_ours_to_requeue && !try_requeue(access, job)) {
+    const auto refusal = follow_up(access, job, excluded, Start::kAfterThisJob, "may not be requeued");
+    if (refusal)
       access.end_run({.reason = "Slurm would neither requeue the job nor take another: " + *refusal});
-    return;
+    return !refusal;
   }
   try {
     // Slurm accepts this setting only for a pending job.
@@ -145,6 +154,7 @@ void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& 
   } catch (const Error& error) {
     warn("cannot keep the job off {}: {}", join(decision.left_out, ", "), error.what());
   }
+  return true;
 }
 
 bool earlier_job_may_have_ranks(JobAccess& access, const store::History& history) try {
@@ -162,7 +172,7 @@ bool earlier_job_may_have_ranks(JobAccess& access, const store::History& history
 }
 
 int exit_status_of(store::State state) {
-  if (state == store::State::kCompleted) return 0;
+  if (store::is_success(state)) return 0;
   return state == store::State::kFailed ? kExitFailed : kExitInterrupted;
 }
 

@@ -16,11 +16,11 @@ Strings exclusions_for(JobAccess& access, const Strings& unwanted);
 // A requeued job cannot start again until Slurm has given its lost node up, which takes SlurmdTimeout.
 bool is_held_by_lost_node(const slurm::JobState& job, const Strings& lost);
 
-// Records the decision and requeues the job. If the job holds a lost node, or Slurm refuses, it submits a
-// follow-up job instead, and the caller must end this job. If Slurm refuses both, it ends the run. It throws
-// an Error if the decision must be made again, because the controller does not answer or the job's state has
-// changed.
-void requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& decision);
+// Records the decision and requeues the job. If the job holds a lost node, has a shortened time limit, or
+// Slurm refuses, it submits a follow-up job instead, and the caller must end this job. A point of a shared
+// job only records the decision. If Slurm refuses both, it ends the run and returns false. It throws an Error
+// if the decision must be made again, because the controller does not answer or the job's state has changed.
+bool requeue_run(JobAccess& access, const slurm::JobState& job, const Decision& decision);
 
 // Slurm may requeue a job whose run has already ended. In that case this returns the status to exit with.
 std::optional<int> refuse_to_start(JobAccess& access, const Rules& rules);

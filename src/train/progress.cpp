@@ -39,10 +39,9 @@ void print_summary(const Training& training, int64_t parameters, const std::vect
     text += fmt::format("\n  {:<11}{}", label, value);
   };
   row("hosts", describe_hosts(session.impl().hosts));
-  row("steps",
-      fmt::format("{}, each of {} on a rank, accumulation {}, {}, seed {}", training.last_step,
-                  count_of(batch / session.world_size(), "sample"), settings.integer("train.accumulation"),
-                  settings.text("train.precision"), session.seed()));
+  row("steps", fmt::format("{}, each of {} on a rank, accumulation {}, {}, seed {}", training.last_step,
+                           count_of(batch / session.world_size(), "sample"), session.impl().accumulation(),
+                           settings.text("train.precision"), session.seed()));
   for (const std::string& optimizer : optimizers) row("optimizer", optimizer);
   session.print(text);
 }

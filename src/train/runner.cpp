@@ -86,7 +86,7 @@ Metrics Runner::evaluate(const Dataset& data, const std::string& prefix, Control
   const int64_t size = data.size();
   if (size <= 0) throw Error("there are no samples to evaluate");
   const config::Config& settings = session_.impl().settings;
-  const int64_t parts = session_.world_size() * settings.integer("train.accumulation");
+  const int64_t parts = session_.world_size() * session_.impl().accumulation();
   const int64_t batch = (settings.integer("train.batch_size") + parts - 1) / parts;
   const int64_t begin = size * session_.rank() / session_.world_size();
   const int64_t end = size * (session_.rank() + 1) / session_.world_size();

@@ -4,10 +4,23 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "store/sweep.hpp"
 #include "train/connect.hpp"
 #include "train/session_impl.hpp"
 
 namespace run {
+
+std::optional<protocol::Connection> Session::Impl::connect_for_early_stopping() const {
+  if (!worker || place.rank != 0 || !store::sweep_of(folder).value_or(store::Sweep{}).early_stop)
+    return std::nullopt;
+  return protocol::Connection(*worker);
+}
+
+int64_t Session::Impl::accumulation() const {
+  const int64_t ranks = place.world_size;
+  const int64_t full = parse_count(lookup(current_env(), "RUN_FULL_WORLD_SIZE").value_or("")).value_or(ranks);
+  return ((settings.integer("train.accumulation") * full) + ranks - 1) / ranks;
+}
 
 const Config& Session::config() const { return impl_->config; }
 
@@ -50,7 +63,10 @@ void Session::log(int64_t step, const Metrics& metrics) const {
       throw Error("a metric cannot be named '" + name + "'", "rename it");
     metrics::set_value(row.values, name, value);
   }
-  impl_->metrics_writer.add(metrics::line_of(row));
+  const Json line = metrics::line_of(row);
+  impl_->metrics_writer.add(line);
+  if (const auto& worker = impl_->early_stopping)
+    worker->send({{"type", "log"}, {"line", to_line(line)}, {"written", true}});
   if (impl_->metrics_writer.is_superseded()) throw Error("a later attempt has taken over this run");
 }
 

@@ -36,6 +36,12 @@ struct Session::Impl {
   // Only the main rank writes.
   metrics::Writer metrics_writer{{folder, run_id, attempt}, settings.flag("train.tensorboard")};
   std::optional<Group> node;  // made when it is first asked for
+  // Rank 0 of a sweep's point also sends its metrics to the worker, if the sweep stops points early.
+  std::optional<protocol::Connection> early_stopping = connect_for_early_stopping();
+
+  std::optional<protocol::Connection> connect_for_early_stopping() const;
+  // train.accumulation. On fewer ranks than the config has, it grows so that a micro-batch does not.
+  int64_t accumulation() const;
 };
 
 }  // namespace run

@@ -41,7 +41,7 @@ Updates::Updates(Runner& runner)
       settings_(session_.impl().settings),
       batch_size_(settings_.integer("train.batch_size")),
       share_(batch_size_ / session_.world_size()),
-      parts_(settings_.integer("train.accumulation")),
+      parts_(session_.impl().accumulation()),
       scales_loss_(settings_.text("train.precision") == "fp16"),
       parameters_(trained_in(runner.model())),
       buffers_(settings_.flag("train.sync_buffers") ? buffers_of(runner.model()) : NamedTensors()),

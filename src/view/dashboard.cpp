@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "view/listing.hpp"
+#include "view/leaderboard.hpp"
 #include "view/logs.hpp"
 #include "view/status.hpp"
 

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "diagnose/faults.hpp"
+#include "runs/checkpoints.hpp"
 #include "view/checkpoints.hpp"
 #include "view/listing.hpp"
 
@@ -24,11 +25,11 @@ std::string resume_hint(const store::RunFolder& folder, const store::History& hi
 }  // namespace
 
 std::string describe_checkpoint(const store::RunFolder& folder) {
-  const NewestCheckpoint newest = newest_checkpoint(folder, store::read_history(folder));
+  const runs::NewestCheckpoint newest = runs::newest_checkpoint(folder, store::read_history(folder));
   if (newest.path) return "its newest checkpoint is " + *newest.path;
   if (!newest.error.empty()) return "its checkpoints cannot be read: " + newest.error;
-  return pattern_of(folder) ? "nothing matches its recovery.checkpoint_glob"
-                            : "it has no checkpoint that run knows of";
+  return runs::pattern_of(folder) ? "nothing matches its recovery.checkpoint_glob"
+                                  : "it has no checkpoint that run knows of";
 }
 
 std::string quoted_log(const Fault& fault) {
@@ -44,6 +45,10 @@ int report_ending(const store::RunFolder& folder, const std::string& otherwise,
   if (state == store::State::kCompleted) {
     if (const auto step = diverged_step(history)) warn("{}", diagnose::divergence_at(*step).detail);
     note("completed: {}", folder.dir.string());
+    return 0;
+  }
+  if (state == store::State::kPruned && last.verdict) {
+    note("pruned: {}: {}", folder.label(), last.verdict->reason);
     return 0;
   }
   const bool failed =
@@ -71,7 +76,7 @@ int report_sweep_ending(const store::Sweep& sweep, const runs::Runs& points) {
   int unfinished = 0;
   bool only_failed = true;
   for (const runs::Run& point : points) {
-    if (point.status.state == store::State::kCompleted) continue;
+    if (store::is_success(point.status.state)) continue;
     only_failed = only_failed && point.status.state == store::State::kFailed;
     if (++unfinished <= kShown)
       text += fmt::format("\n  {}: {}", point.folder.dir.filename().string(), explain_state(point));

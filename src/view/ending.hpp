@@ -13,8 +13,9 @@ std::string quoted_log(const Fault& fault);
 // Returns "its newest checkpoint is ...", or says why the run has none.
 std::string describe_checkpoint(const store::RunFolder& folder);
 
-// Prints how the run's newest attempt ended, and returns 0 if it completed and 1 if not. `otherwise` is the
-// cause to print if the run's events hold none. `shown_rank` is a rank whose output the user has just seen.
+// Prints how the run's newest attempt ended, and returns 0 if it completed or was pruned, and 1 if not.
+// `otherwise` is the cause to print if the run's events hold none. `shown_rank` is a rank whose output the
+// user has just seen.
 int report_ending(const store::RunFolder& folder, const std::string& otherwise,
                   std::optional<int> shown_rank);
 

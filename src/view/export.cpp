@@ -8,6 +8,7 @@
 #include "config/toml.hpp"
 #include "metrics/event_file.hpp"
 #include "metrics/readers.hpp"
+#include "runs/checkpoints.hpp"
 #include "store/run_info.hpp"
 #include "view/checkpoints.hpp"
 #include "view/secrets.hpp"
@@ -44,7 +45,7 @@ ExportedRun read_for_export(const runs::Run& run, const Strings& swept) {
            {"record", run.folder.exports().string()},
            {"created", info.created},
            {"state", name_of(run.status.state)},
-           {"checkpoint_step", or_null(newest_checkpoint(run.folder, run.history).step)},
+           {"checkpoint_step", or_null(runs::newest_checkpoint(run.folder, run.history).step)},
            {"config", config_to_export(run.folder, swept)}},
           metrics::read_rows(run.folder)};
 }

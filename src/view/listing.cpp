@@ -5,26 +5,21 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/units.hpp"
 
 namespace run::view {
 namespace {
 
-std::string count_states(const std::vector<store::State>& states) {
-  std::map<store::State, int> counts;
-  for (const store::State state : states) ++counts[state];
-  Strings parts;
-  for (const auto& [state, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(state)));
-  return join(parts, ", ");
-}
-
 std::string percent(double share) { return fmt::format("{:3.0f}%", std::floor(100 * share)); }
 
 std::string progress_cell(const ListEntry& entry, const Style& style) {
   double sum = 0;
   for (const Summary& run : entry.runs)
-    sum += run.progress.value_or(run.state() == store::State::kCompleted ? 1 : 0);
+    sum += entry.is_sweep && run.state() == store::State::kPruned
+               ? 1
+               : run.progress.value_or(run.state() == store::State::kCompleted ? 1 : 0);
   if (!entry.is_sweep && !entry.runs.front().progress) return "";
   const double share = sum / static_cast<double>(entry.runs.size());
   return style.width >= 100U ? style.bar(share, 10) + " " + percent(share) : percent(share);
@@ -38,29 +33,35 @@ std::string state_cell(const ListEntry& entry, const Style& style) {
 }
 
 // For a sweep, the cell shows the lowest value of its points.
-std::string metric_cell(const ListEntry& entry, const std::string& metric) {
+std::string metric_cell(const ListEntry& entry) {
   std::optional<double> lowest;
   for (const Summary& run : entry.runs) {
-    if (const auto value = run.metric(metric)) lowest = std::fmin(*value, lowest.value_or(*value));
+    if (run.score) lowest = std::fmin(*run.score, lowest.value_or(*run.score));
   }
-  return lowest ? fmt::format("{:#.5g}", *lowest) : "";
+  return score_cell(lowest);
 }
 
-// Shortens optimizer.lr to "lr", unless another key also ends in ".lr".
-std::string key_title(const std::string& key, const Strings& keys) {
-  const std::string leaf = "." + key.substr(key.rfind('.') + 1);
-  const auto alike =
-      std::ranges::count_if(keys, [&](const std::string& other) { return other.ends_with(leaf); });
-  return one_line(alike > 1 ? key : leaf.substr(1));
+std::string size_cell(const ListEntry& entry) {
+  DiskUse all;
+  for (const Summary& run : entry.runs) {
+    if (run.disk_use) all.add(*run.disk_use);
+  }
+  return entry.runs.front().disk_use ? format_size(all.bytes()) : "";
 }
 
-Strings list_row(const ListEntry& entry, const std::string& metric, const Strings& keys, const Style& style) {
+std::string tags_cell(const ListEntry& entry) {
+  std::set<std::string> tags;
+  for (const Summary& run : entry.runs) tags.insert(run.tags.begin(), run.tags.end());
+  return clip(one_line(join({tags.begin(), tags.end()}, ",")), 40);
+}
+
+Strings list_row(const ListEntry& entry, const Strings& keys, const Style& style) {
   const Summary& first = entry.runs.front();
   const auto& job = first.run->status.job;
   Strings row{one_line(entry.label), state_cell(entry, style), progress_cell(entry, style),
-              first.step && !entry.is_sweep ? std::to_string(*first.step) : "", metric_cell(entry, metric)};
-  for (const std::string& key : keys)
-    row.push_back(first.params.at(key).is_null() ? "" : clip(brief_value(first.params.at(key)), 40));
+              first.step && !entry.is_sweep ? std::to_string(*first.step) : "", metric_cell(entry)};
+  for (const std::string& key : keys) row.push_back(setting_cell(first.params.at(key)));
+  row.insert(row.end(), {size_cell(entry), tags_cell(entry)});
   row.push_back(entry.launch_time() > 0 ? brief_time(epoch_seconds() - entry.launch_time()) : "");
   row.push_back(!job ? "" : one_line(entry.is_sweep ? split(job->id, '_').front() : job->id));
   row.push_back(
@@ -69,6 +70,27 @@ Strings list_row(const ListEntry& entry, const std::string& metric, const String
 }
 
 }  // namespace
+
+std::string count_states(const std::vector<store::State>& states) {
+  std::map<store::State, int> counts;
+  for (const store::State state : states) ++counts[state];
+  Strings parts;
+  for (const auto& [state, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(state)));
+  return join(parts, ", ");
+}
+
+std::string key_title(const std::string& key, const Strings& keys) {
+  const std::string leaf = "." + key.substr(key.rfind('.') + 1);
+  const auto alike =
+      std::ranges::count_if(keys, [&](const std::string& other) { return other.ends_with(leaf); });
+  return one_line(alike > 1 ? key : leaf.substr(1));
+}
+
+std::string score_cell(const std::optional<double>& score) {
+  return score ? fmt::format("{:#.5g}", *score) : "";
+}
+
+std::string setting_cell(const Json& value) { return value.is_null() ? "" : clip(brief_value(value), 40); }
 
 double ListEntry::launch_time() const {
   double time = 0;
@@ -93,32 +115,13 @@ Strings render_list(const std::vector<ListEntry>& entries, const std::string& me
   std::vector<Column> columns{
       {"RUN"}, {"STATE"}, {"PROGRESS", true, 2}, {"STEP", true, 4}, {one_line(metric), true}};
   for (const std::string& key : keys) columns.push_back({key_title(key, keys), true, 1});
-  columns.insert(columns.end(), {{"AGE", true, 3}, {"JOB", false, 5}, {"NOTE", false, 6}});
+  columns.insert(
+      columns.end(),
+      {{"SIZE", true}, {"TAGS", false, 2}, {"AGE", true, 3}, {"JOB", false, 5}, {"NOTE", false, 6}});
   std::vector<Strings> rows;
   rows.reserve(entries.size());
-  for (const ListEntry& entry : entries) rows.push_back(list_row(entry, metric, keys, style));
+  for (const ListEntry& entry : entries) rows.push_back(list_row(entry, keys, style));
   return render_table(columns, std::move(rows), style);
-}
-
-Leaderboard rank_sweep(const store::Sweep& sweep, const runs::Runs& runs) {
-  Leaderboard board{summarise(runs, {sweep.keys, sweep.metric, /*validation=*/true})};
-  board.ranking = rank(board.points, sweep.metric, sweep.goal);
-  return board;
-}
-
-Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style) {
-  const std::string order = fmt::format(
-      "; {} {} first", board.ranking.higher_is_better ? "highest" : "lowest", one_line(board.ranking.metric));
-  const std::string title = fmt::format("{}: {}{}", style.paint(one_line(sweep.label()), Colour::kBold),
-                                        count_states(states_in(board.points)),
-                                        board.points.front().metric(board.ranking.metric) ? order : "");
-  std::vector<ListEntry> entries;
-  entries.reserve(board.points.size());
-  for (const Summary& point : board.points)
-    entries.push_back({point.run->folder.dir.filename(), {&point, 1}});
-  Strings lines = style.width ? wrap(title, *style.width) : Strings{title};
-  std::ranges::move(render_list(entries, board.ranking.metric, sweep.keys, style), std::back_inserter(lines));
-  return lines;
 }
 
 }  // namespace run::view

@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include "store/sweep.hpp"
 #include "view/summary.hpp"
 #include "view/terminal.hpp"
 
@@ -18,22 +17,19 @@ struct ListEntry {
   double launch_time() const;
 };
 
-// The table has a column for `metric`, and one for each of `keys` for which any run has a value.
+// The table has a column for the runs' scores, with the title `metric`, and one for each of `keys` for which
+// any run has a value.
 Strings render_list(const std::vector<ListEntry>& entries, const std::string& metric, const Strings& keys,
                     const Style& style);
 
-// A sweep's points, best first.
-struct Leaderboard {
-  std::vector<Summary> points;
-  Ranking ranking;
-};
-Leaderboard rank_sweep(const store::Sweep& sweep, const runs::Runs& runs);
-
-// Renders a line about the whole sweep, and then the table of its points.
-Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style);
+// Shortens optimizer.lr to "lr", unless another key also ends in ".lr".
+std::string key_title(const std::string& key, const Strings& keys);
+std::string score_cell(const std::optional<double>& score);
+std::string setting_cell(const Json& value);
 
 // Returns text such as "3 running, 9 completed".
 std::string states_of(const runs::Runs& runs);
+std::string count_states(const std::vector<store::State>& states);
 
 std::vector<store::State> states_in(std::span<const Summary> runs);
 

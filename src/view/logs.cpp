@@ -1,5 +1,7 @@
 #include "view/logs.hpp"
 
+#include "base/log.hpp"
+
 #include <fcntl.h>
 #include <fmt/format.h>
 
@@ -51,6 +53,11 @@ Strings log_tail(const fs::path& log, size_t count) {
   lines.erase(lines.begin(), lines.end() - static_cast<ptrdiff_t>(std::min(count, lines.size())));
   std::ranges::transform(lines, lines.begin(), log_line);
   return lines;
+}
+
+bool to_stderr(std::string_view text) {
+  write_stderr(text);
+  return true;
 }
 
 LogReader::LogReader(store::Target target, const LogChoice& choice, Sink sink)

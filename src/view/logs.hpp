@@ -20,6 +20,9 @@ std::string log_line(std::string_view line);
 // Returns the last lines of a log, each passed through log_line.
 Strings log_tail(const fs::path& log, size_t count);
 
+// A sink for a LogReader.
+bool to_stderr(std::string_view text);
+
 struct LogChoice {
   std::optional<int> rank;      // show only this rank's log
   bool job = false;             // show only job.log

@@ -13,6 +13,7 @@
 #include "templates/report.css.hpp"
 #include "templates/report.html.hpp"
 #include "templates/report.js.hpp"
+#include "view/leaderboard.hpp"
 #include "view/logs.hpp"
 #include "view/resource_use.hpp"
 #include "view/secrets.hpp"
@@ -44,7 +45,8 @@ Json faults_json(const runs::Run& run) {
   Json faults = Json::array();
   for (const store::Attempt& attempt : run.history.attempts) {
     const Fault* cause = attempt.first_cause();
-    if (cause == nullptr || attempt.outcome == store::Outcome::kCompleted) continue;
+    if (cause == nullptr || cause->cause == cause::kPruned || attempt.outcome == store::Outcome::kCompleted)
+      continue;
     faults.push_back({{"time", cause->time > 0 ? cause->time : attempt.last_time},
                       {"attempt", attempt.number},
                       {"cause", cause->cause},
@@ -127,10 +129,11 @@ Json take_common_settings(std::vector<Json>& runs) {
 Json report_data(const std::vector<store::Target>& targets, const std::string& metric, const Env& env) {
   constexpr int kReportFormat = 1;
   const store::Sweep sweep = targets.front().sweep.value_or(store::Sweep{});
-  const std::string by = metric.empty() ? sweep.metric : metric;
+  RankOptions rules = RankOptions::of(sweep, metric);
+  if (targets.size() > 1) rules.average_over.clear();
   const runs::Runs runs = runs::current_status(store::runs_of(targets), env, store::Depth::kEverySave);
-  std::vector<Summary> summaries = summarise(runs, {sweep.keys, by, /*validation=*/true});
-  const Ranking ranking = rank(summaries, by, by == sweep.metric ? sweep.goal : "auto");
+  std::vector<Summary> summaries = summarise(runs, {sweep.keys, rules.metric, /*validation=*/true});
+  const Ranking ranking = rank(summaries, rules);
   const std::string title = targets.size() == 1 ? targets.front().label() : count_of(std::ssize(runs), "run");
 
   const size_t points = std::clamp<size_t>(16'000 / std::max<size_t>(runs.size(), 1), 32, 1000);
@@ -139,10 +142,17 @@ Json report_data(const std::vector<store::Target>& targets, const std::string& m
     list[index] = run_json(summaries[index], points, runs.size() == 1 ? 40 : 0);
   });
   const Json common = take_common_settings(list);
-  return {{"format", kReportFormat},  {"version", kVersion},
-          {"title", title},           {"time", epoch_seconds()},
-          {"metric", ranking.metric}, {"higher_is_better", ranking.higher_is_better},
-          {"settings", common},       {"runs", list}};
+  return {{"format", kReportFormat},
+          {"version", kVersion},
+          {"title", title},
+          {"time", epoch_seconds()},
+          {"metric", ranking.metric},
+          {"higher_is_better", ranking.higher_is_better},
+          {"rank_by", ranking.by_best ? "best" : "last"},
+          {"swept_keys", sweep.keys},
+          {"groups", groups_json(summaries, ranking)},
+          {"settings", common},
+          {"runs", list}};
 }
 
 std::string render_report(const Json& data) {

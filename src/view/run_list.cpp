@@ -1,10 +1,13 @@
 #include "view/run_list.hpp"
 
 #include <map>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "store/find.hpp"
+#include "store/tags.hpp"
+#include "view/leaderboard.hpp"
 #include "view/listing.hpp"
 
 namespace run::view {
@@ -23,8 +26,12 @@ std::function<bool(const runs::Run&)> filter_of(const ListOptions& options) {
     throw UsageError("--since needs a duration, not '" + options.since.value_or("") + "'",
                      "write it like 12h or 2d");
   const double since = epoch_seconds() - std::chrono::duration<double>(*age).count();
-  return [states, since](const runs::Run& run) {
-    return (states.empty() || has(states, name_of(run.status.state))) && run.history.launch_time() >= since;
+  std::set<std::string> tags;
+  for (const std::string& list : options.tags)
+    std::ranges::move(split(list, ','), std::inserter(tags, tags.end()));
+  return [states, since, tags](const runs::Run& run) {
+    return (states.empty() || has(states, name_of(run.status.state))) && run.history.launch_time() >= since &&
+           (tags.empty() || std::ranges::includes(store::tags_of(run.folder), tags));
   };
 }
 
@@ -76,22 +83,29 @@ Strings list_runs(const ListOptions& options, const Style& style, const Env& env
 
   SummaryOptions summary_options{sweep ? sweep->keys : Strings(),
                                  options.metric.empty() && sweep ? sweep->metric : options.metric,
-                                 sweep.has_value(), options.json};
+                                 sweep.has_value(), options.json, options.size};
   summary_options.keys.insert(summary_options.keys.end(), options.keys.begin(), options.keys.end());
   std::vector<Summary> summaries = summarise(runs, summary_options);
-  const bool ranked = sweep || !options.metric.empty() || options.highest || options.lowest;
-  const std::string own_goal = sweep && summary_options.metric == sweep->metric ? sweep->goal : "auto";
-  const std::string goal = options.highest ? "max" : options.lowest ? "min" : own_goal;
-  const Ranking ranking = ranked ? rank(summaries, summary_options.metric, goal) : Ranking{"loss"};
+  const bool ranked = sweep || !options.metric.empty() || options.highest || options.lowest || options.best;
+  RankOptions rules = RankOptions::of(sweep.value_or(store::Sweep{}), options.metric);
+  if (options.highest || options.lowest) rules.goal = options.highest ? "max" : "min";
+  rules.by_best |= options.best;
+  const Ranking ranking = ranked ? rank(summaries, rules) : Ranking{"loss"};
   warn_about_empty_columns(options, summaries);
 
-  std::vector<ListEntry> entries = entries_of(summaries, !ranked && !options.json && options.states.empty() &&
-                                                             !options.since && summary_options.keys.empty());
+  std::vector<ListEntry> entries =
+      entries_of(summaries, !ranked && !options.json && options.states.empty() && !options.since &&
+                                options.tags.empty() && summary_options.keys.empty());
   if (!ranked) std::ranges::stable_sort(entries, std::greater(), &ListEntry::launch_time);
   entries.resize(std::min(entries.size(), options.limit));
-  if (!options.json) return render_list(entries, ranking.metric, summary_options.keys, style);
   Strings lines;
-  for (const ListEntry& entry : entries) lines.push_back(to_line(summary_json(entry.runs.front())));
+  if (options.json) {
+    for (const ListEntry& entry : entries) lines.push_back(to_line(summary_json(entry.runs.front())));
+    return lines;
+  }
+  lines = render_list(entries, ranking.title(), summary_options.keys, style);
+  if (sweep && entries.size() == found)
+    std::ranges::move(render_findings(*sweep, summaries, ranking, style), std::back_inserter(lines));
   return lines;
 }
 

@@ -6,10 +6,14 @@
 #include <cmath>
 #include <set>
 
+#include "base/error.hpp"
 #include "base/units.hpp"
 #include "config/toml.hpp"
+#include "runs/checkpoints.hpp"
 #include "slurm/reasons.hpp"
+#include "store/evaluations.hpp"
 #include "store/identity.hpp"
+#include "store/run_info.hpp"
 #include "view/chart.hpp"
 #include "view/checkpoints.hpp"
 #include "view/resource_use.hpp"
@@ -100,11 +104,11 @@ Strings describe_metrics(const Json& metrics, size_t width) {
 }
 
 std::string describe_saved(const runs::Run& run) {
-  const NewestCheckpoint newest = newest_checkpoint(run.folder, run.history);
+  const runs::NewestCheckpoint newest = runs::newest_checkpoint(run.folder, run.history);
   const auto& name = newest.path;
   if (!newest.error.empty()) return "unknown: " + newest.error;
   if (!name)
-    return pattern_of(run.folder)
+    return runs::pattern_of(run.folder)
                ? "none: nothing matches recovery.checkpoint_glob, or only what is cut short"
                : "none";
   std::error_code error;
@@ -177,6 +181,49 @@ std::optional<ResourceUse> read_resource_use(const runs::Run& run, const Json& s
   return ResourceUse::of(store::read_usage(run.folder, run.history), settings, run.status.has_ended());
 }
 
+std::optional<store::Parent> parent_of(const store::RunFolder& folder) try {
+  return store::read_info(folder).parent;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+std::optional<int> fewer_nodes_of(const store::History& history) {
+  return history.current_attempt() != nullptr ? history.current_attempt()->fewer_nodes : std::nullopt;
+}
+
+void add_origin_rows(Rows& rows, const Summary& summary) {
+  rows.add("tags", join(summary.tags, ", "));
+  const auto parent = parent_of(summary.run->folder);
+  if (!parent) return;
+  rows.add(
+      parent->evaluation ? "evaluates" : "forked from",
+      store::RunFolder{parent->dir}.label() + (parent->checkpoint.empty() ? "" : ", " + parent->checkpoint));
+}
+
+Json evaluations_json(const store::RunFolder& folder) {
+  Json list = Json::array();
+  for (const store::Evaluation& one : store::list_evaluations(folder)) {
+    std::error_code no_link;
+    const fs::path run = fs::read_symlink(one.run_link(), no_link);
+    list.push_back({{"step", one.step},
+                    {"run_dir", no_link ? Json() : Json(run)},
+                    {"has_results", is_file(one.results())}});
+  }
+  return list;
+}
+
+std::string describe_evaluations(const Json& evaluations) {
+  if (evaluations.empty()) return "";
+  const auto count = [&](const auto& holds) { return std::ranges::count_if(evaluations, holds); };
+  const auto due = count([](const Json& one) { return one.at("run_dir").is_null(); });
+  const Json& newest = evaluations.back().at("run_dir");
+  return fmt::format(
+      "{} of {} with results{}{}", count([](const Json& one) { return one.at("has_results") == true; }),
+      evaluations.size(),
+      newest.is_null() ? "" : "; the newest is " + store::RunFolder{newest.get<std::string>()}.label(),
+      due == 0 ? "" : fmt::format("; {} not yet submitted, which `run evaluate` does", due));
+}
+
 void add_warning_rows(Rows& rows, const store::History& history) {
   constexpr size_t kShown = 3;
   const store::Attempt* attempt = history.current_attempt();
@@ -213,7 +260,10 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
                       abridge(launch->avoided, 5)));
     }
   }
+  add_origin_rows(rows, summary);
   rows.add("job", describe_job(status));
+  if (const auto nodes = fewer_nodes_of(history))
+    rows.add("size", count_of(*nodes, "node") + ", which is less than resources.nodes");
   add_progress_row(rows, summary, pace, style);
   if (summary.step)
     rows.add("step", std::to_string(*summary.step) +
@@ -230,6 +280,7 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
   rows.add("checkpoint", describe_saved(*summary.run));
   const Strings fall_backs = describe_fall_backs(history);
   for (const std::string& line : fall_backs) rows.add(&line == &fall_backs.front() ? "fall-back" : "", line);
+  rows.add("evaluations", describe_evaluations(evaluations_json(folder)));
   rows.add("attempts", std::to_string(history.attempts.size()));
   if (summary.step) rows.add("lost steps", std::to_string(history.lost_steps()));
   const Json settings = config::read_unchecked(folder.config());
@@ -253,7 +304,7 @@ Strings render_status(const Summary& summary, const Style& style, size_t chart_h
 Json status_json(const Summary& summary) {
   const Pace pace = pace_of(summary);
   Json json = summary_json(summary);
-  const NewestCheckpoint newest = newest_checkpoint(summary.run->folder, summary.run->history);
+  const runs::NewestCheckpoint newest = runs::newest_checkpoint(summary.run->folder, summary.run->history);
   json.update(fall_backs_json(summary.run->history));
   const Json settings = config::read_unchecked(summary.run->folder.config());
   json.update(time_json(read_time_use(*summary.run, settings), summary.run->history, settings));
@@ -264,6 +315,9 @@ Json status_json(const Summary& summary) {
   }
   json["breakpoint_ranks"] = ranks_at_breakpoints(*summary.run);
   json.update({{"run_id", or_null(store::find_run_id(summary.run->folder))},
+               {"parent", or_null(parent_of(summary.run->folder))},
+               {"evaluations", evaluations_json(summary.run->folder)},
+               {"fewer_nodes", or_null(fewer_nodes_of(summary.run->history))},
                {"checkpoint_step", or_null(newest.step)},
                {"checkpoint", or_null(newest.path)},
                {"steps_per_second", or_null(pace.steps_per_second)},

@@ -7,12 +7,12 @@
 #include <ranges>
 
 #include "base/parallel.hpp"
-#include "config/keys.hpp"
 #include "config/toml.hpp"
 #include "diagnose/collectives.hpp"
 #include "diagnose/faults.hpp"
 #include "metrics/readers.hpp"
 #include "slurm/reasons.hpp"
+#include "store/tags.hpp"
 #include "view/checkpoints.hpp"
 
 namespace run::view {
@@ -77,6 +77,9 @@ Summary summary_of(const runs::Run& run, const SummaryOptions& options) {
                                                        : Search{{"loss"}, 64 << 10};
   summary.metrics = metrics::latest_metrics(run.folder, wanted, reach, options.all_metrics);
   summary.step = latest_step(run.history, summary.metrics);
+  summary.score = summary.metric("loss");
+  summary.tags = store::tags_of(run.folder);
+  if (options.disk_use) summary.disk_use.emplace().add(run.folder.dir);
   add_progress(summary);
   if (options.keys.empty()) return summary;
   const Json config = config::read_unchecked(run.folder.config());
@@ -130,18 +133,6 @@ std::vector<Summary> summarise(const runs::Runs& runs, const SummaryOptions& opt
   return summaries;
 }
 
-Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::string& goal) {
-  const bool validated =
-      std::ranges::any_of(runs, [](const Summary& run) { return run.metric("val_loss").has_value(); });
-  const std::string name = !metric.empty() ? metric : validated ? "val_loss" : "loss";
-  Ranking ranking{name, config::higher_is_better(name, goal)};
-  std::ranges::stable_sort(runs, {}, [&](const Summary& run) {
-    const double value = run.metric(ranking.metric).value_or(std::nan(""));
-    return std::isnan(value) ? HUGE_VAL : ranking.higher_is_better ? -value : value;
-  });
-  return ranking;
-}
-
 std::vector<int> ranks_at_breakpoints(const runs::Run& run) {
   const store::Attempt* attempt = run.history.current_attempt();
   if (run.status.state != store::State::kRunning || attempt == nullptr || attempt->outcome) return {};
@@ -172,6 +163,9 @@ Json summary_json(const Summary& summary) {
           {"last_step", or_null(summary.last_step)},
           {"progress", or_null(summary.progress)},
           {"lost_steps", history.lost_steps()},
+          {"tags", summary.tags},
+          {"disk_bytes", summary.disk_use ? Json(summary.disk_use->bytes()) : Json()},
+          {"score", or_null(summary.score)},
           {"metrics", summary.metrics},
           {"params", summary.params.is_null() ? Json::object() : summary.params}};
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/disk_use.hpp"
 #include "runs/status_query.hpp"
 
 namespace run::view {
@@ -17,6 +18,9 @@ struct Summary {
   std::optional<int64_t> step;
   std::optional<int64_t> last_step;  // the step at which training will end
   std::optional<double> progress;    // from 0 to 1
+  std::optional<double> score;       // the value by which it is ranked, or else its loss
+  Strings tags;
+  std::optional<DiskUse> disk_use;  // only if it was asked for
 
   store::State state() const { return run->status.state; }
   // Returns NaN for a metric whose logged value was not finite.
@@ -28,19 +32,11 @@ struct SummaryOptions {
   std::string metric;       // is searched for however long ago it was logged
   bool validation = false;  // search for val_loss if `metric` is empty, which takes longer
   bool all_metrics = true;  // if false, read only those two and the file's last line
+  bool disk_use = false;
 };
 
 // The summaries point into `runs`.
 std::vector<Summary> summarise(const runs::Runs& runs, const SummaryOptions& options);
-
-struct Ranking {
-  std::string metric;
-  bool higher_is_better = false;
-};
-
-// Sorts the runs, best first. Runs without a finite value go to the end, and keep their order. `metric` and
-// `goal` mean the same as in [sweep].
-Ranking rank(std::vector<Summary>& runs, const std::string& metric, const std::string& goal);
 
 std::vector<int> ranks_at_breakpoints(const runs::Run& run);
 

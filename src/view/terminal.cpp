@@ -68,8 +68,8 @@ void fit_columns(const std::vector<Column>& columns, std::vector<size_t>& widths
 }  // namespace
 
 Colour colour_of(store::State state) {
-  constexpr std::array kColours{Colour::kYellow, Colour::kCyan,  Colour::kGreen,
-                                Colour::kRed,    Colour::kPlain, Colour::kPlain};
+  constexpr std::array kColours{Colour::kYellow, Colour::kCyan,  Colour::kGreen, Colour::kRed,
+                                Colour::kPlain,  Colour::kPlain, Colour::kFaint};
   return kColours.at(static_cast<size_t>(state));
 }
 

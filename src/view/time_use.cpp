@@ -6,6 +6,7 @@
 #include <array>
 #include <ranges>
 
+#include "runs/checkpoints.hpp"
 #include "view/checkpoints.hpp"
 #include "view/terminal.hpp"
 
@@ -71,7 +72,7 @@ TimelineFacts timeline_facts(const runs::Run& run, const Json& settings) {
       .gpus = count("resources.gpus_per_node") * (count("resources.nodes") + count("resources.spare_nodes"))};
   if (run.status.vanished && run.status.batch && run.status.in_slurm.end_time)
     facts.job_end = static_cast<double>(*run.status.in_slurm.end_time);
-  facts.newest_file_time = newest_checkpoint(run.folder, run.history).file_time;
+  facts.newest_file_time = runs::newest_checkpoint(run.folder, run.history).file_time;
   return facts;
 }
 

@@ -111,7 +111,8 @@ class TimelineMaker {
     timeline_.spans.push_back(
         {use, cursor_, end, attempt != nullptr ? std::optional(attempt->number) : std::nullopt});
     if (attempt != nullptr)
-      timeline_.gpu_seconds += (end - cursor_) * static_cast<double>(attempt->gpus.value_or(facts_.gpus));
+      timeline_.gpu_seconds +=
+          (end - cursor_) * static_cast<double>(attempt->gpus.value_or(facts_.gpus)) / attempt->side_by_side;
     cursor_ = end;
   }
 

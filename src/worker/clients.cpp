@@ -92,7 +92,8 @@ void Clients::handle(Client& client, const Json& message) {
     on_step(client, message.at("step"));
   } else if (type == "log") {
     logged_ = true;
-    handlers_.to_coordinator(protocol::Metrics{message.at("line"), find_field<bool>(message, "finite")});
+    handlers_.to_coordinator(protocol::Metrics{message.at("line"), find_field<bool>(message, "finite"),
+                                               message.value("written", false)});
   } else if (type == "goodbye") {
     client.owes_goodbye = false;
   } else if (type == "stopped") {

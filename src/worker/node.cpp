@@ -10,6 +10,7 @@
 #include "config/rules.hpp"
 #include "layout/devices.hpp"
 #include "plan/setup.hpp"
+#include "plan/slot.hpp"
 #include "protocol/supervisor_address.hpp"
 #include "worker/storage.hpp"
 
@@ -153,6 +154,9 @@ Node plan_node(const Config& config, const Layout& task, const protocol::Prepare
   for (const char* name :
        {protocol::SupervisorAddress::kVariable, protocol::kConfigVariable, protocol::kRunIdVariable})
     inherited.erase(name);
+  if (const plan::Slot slot = plan::Slot::from(env);
+      slot.count > 1 && config.count("resources.gpus_per_node") > 0)
+    slot.put_own_gpus_first(inherited, config.ranks_per_node(), installed_gpus().value_or(0));
   plan::Site next_site = site;
   std::tie(next_site.attempt, next_site.socket, next_site.checkpoint) =
       std::tuple(site.attempt + 1, sockets.in_next_attempt, "");

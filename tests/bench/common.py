@@ -130,7 +130,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 @contextlib.contextmanager
-def on_the_lab(nodes: int) -> Iterator[None]:
+def on_the_lab(nodes: int, setting: str = "") -> Iterator[None]:
     """Starts a cluster, and moves this process to its login node, so that no wrapper is timed. Needs root."""
     name = f"bench{os.getpid()}"
     state = f"/tmp/slurm-lab-{name}"
@@ -138,7 +138,7 @@ def on_the_lab(nodes: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, state, ignore_errors=True)
         stack.callback(output_of, [LAB, "down"])
-        subprocess.run([LAB, "up", str(nodes)], check=True)
+        subprocess.run([LAB, "up", str(nodes), setting], check=True)
         guide = subprocess.Popen(
             [LAB, "login", "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )

@@ -254,7 +254,7 @@ def test_the_controller_stalls_as_the_job_starts_and_as_it_stops(site):
     assert run.job() == job
 
 
-def test_a_sweep_fills_the_submit_limit_and_a_point_is_preempted(site):
+def test_a_sweep_is_larger_than_the_submit_limit_and_a_point_is_preempted(site):
     def sweep(points):
         command = ["python3", "-S", "/home/ada/toy.py", "client", "--steps=30", "--pause=0.3"]
         text = f"run.command = {json.dumps(command)}\nsweep.'params.seed' = {list(range(points))}\n"
@@ -263,9 +263,9 @@ def test_a_sweep_fills_the_submit_limit_and_a_point_is_preempted(site):
         )
         return "sweep.toml"
 
-    assert "would queue only 20 more" in site.run("doctor", sweep(21), status=1)
-    runs = [Run(site, folder) for folder in site.run("submit", sweep(20)).split()]
-    wait_until(lambda: runs[0].events("ended"), "there is room for the job that preempts")
+    assert "has room for only 20" in site.run("doctor", sweep(24))
+    runs = [Run(site, folder) for folder in site.run("submit", sweep(24)).split()]
+    wait_until(lambda: runs[0].events("ended"), "the first points have ended")
     site.preempt()
     folder = os.path.dirname(runs[0].folder)
     site.run("wait", folder, status=None)
@@ -277,6 +277,19 @@ def test_a_sweep_fills_the_submit_limit_and_a_point_is_preempted(site):
     states = [run.status() for run in runs]
     assert {(status["state"], status["lost_steps"]) for status in states} == {("completed", 0)}
     assert {event["cause"] for run in runs for event in run.events("stopping")} == {"preempted"}
+
+
+def test_packed_points_share_a_gpu_under_cgroups_and_are_preempted_together(site):
+    settings = ["resources.nodes=1", "sweep.params.x=[0, 1]", "sweep.pack=2"]
+    runs = [Run(site, folder) for folder in site.run("submit", "job.toml", *settings).split()]
+    for run in runs:
+        run.wait_for_steps(attempt=0)
+    assert site.shell("squeue -h -o %b").split() == ["gres:gpu:1"]
+    site.preempt()
+    for run in runs:
+        run.wait_for_steps(attempt=1)
+    for run in runs:
+        assert run.complete()["lost_steps"] == 0
 
 
 def test_init_and_doctor_know_the_account_its_qos_and_a_gpus_share(site):

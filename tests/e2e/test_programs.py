@@ -251,9 +251,9 @@ def test_doctor_names_the_limit_that_a_sweep_is_over(lab):
         '  echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1 ;; esac; exec $REAL "$@"',
     )
     config = lab.command(["echo", "{params.x}"])
-    lab.run("doctor", config, f"sweep.params.x={list(range(7))}", env=env)
-    answer = lab.run("doctor", config, f"sweep.params.x={list(range(20))}", env=env, status=1).stdout
-    assert "only 7 more of your jobs" in answer and "QOSMaxSubmitJobPerUserLimit" in answer
+    assert "room" not in lab.run("doctor", config, f"sweep.params.x={list(range(7))}", env=env).stdout
+    answer = lab.run("doctor", config, f"sweep.params.x={list(range(20))}", env=env).stdout
+    assert "needs 20 jobs, but your limit on submitted jobs has room for only 7" in answer
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ const seen = { text: document.body.textContent, curves: lengths() };
 seen.charts = all("h3").map((title) => title.textContent);
 seen.spans = all(".span").map((span) => span.style.background);
 seen.levels = all(".level").map((path) => path.getTotalLength());
+seen.dots = all("#against circle").length;
 seen.marks = all(".mark").length;
 seen.columns = all("#runs th").map((title) => title.textContent);
 seen.overflow = document.documentElement.scrollWidth > innerWidth;

@@ -118,7 +118,8 @@ void Supervisor::begin() {
   if (const auto status = supervisor::refuse_to_start(access_, scenario.rules)) return exit(*status);
   const store::History history = access_.history();
   Strings first_nodes = world_.slurm->nodes;
-  first_nodes.resize(std::ssize(first_nodes) > scenario.nodes ? static_cast<size_t>(scenario.nodes) : 0);
+  first_nodes.resize(
+      std::ssize(first_nodes) != scenario.nodes ? scenario.rules.nodes.fitting(first_nodes.size()) : 0);
   const supervisor::Settings settings{
       .host = node.name,
       .stop = {allocation(), history.launch_number(), SIGUSR1, /*margin=*/2min},
@@ -133,7 +134,8 @@ void Supervisor::begin() {
       });
   Slurm& slurm = *world_.slurm;
   for (size_t i = 1;
-       scenario.spares > 0 && i < std::min<size_t>(slurm.nodes.size(), 1 + supervisor::kBackups); ++i) {
+       scenario.dispensable_nodes() > 0 && i < std::min<size_t>(slurm.nodes.size(), 1 + supervisor::kBackups);
+       ++i) {
     if (!slurm.is_running() || !slurm.answers(node) || !world_.node(slurm.nodes[i]).is_reachable()) continue;
     Process* backup = backups_.emplace_back(&world_.make<Backup>(world_, world_.node(slurm.nodes[i]), *this));
     slurm.tasks.push_back(backup);
@@ -172,6 +174,7 @@ void Supervisor::on_job_step_exit(int status) {
 void Supervisor::on_exit(int status) {
   world_.trace("the supervisor on {} exits with {}", node.name, status);
   if (step_ != nullptr) step_->kill();
+  if (after_exit) return after_exit();
   if (world_.slurm->supervisor == this) world_.slurm->on_script_exit(status);
 }
 
@@ -280,9 +283,12 @@ bool JobStep::holds_nodes() const {
 void JobStep::launch(Strings nodes) {
   Slurm& slurm = *world_.slurm;
   const Scenario& scenario = world_.scenario;
+  const size_t size = nodes.empty() ? static_cast<size_t>(scenario.nodes) : nodes.size();
+  if (scenario.rules.nodes.fitting(size) != size)
+    throw Violation(fmt::format("a job step has {} nodes", size));
   if (nodes.empty()) nodes = slurm.nodes;
-  nodes.resize(std::min(nodes.size(), static_cast<size_t>(scenario.nodes)));
-  if (slurm.supervisor != &supervisor || !slurm.is_running() || std::ssize(nodes) < scenario.nodes ||
+  nodes.resize(std::min(nodes.size(), size));
+  if (slurm.supervisor != &supervisor || !slurm.is_running() || nodes.size() < size ||
       !std::ranges::all_of(nodes, [&](const std::string& name) { return has(slurm.nodes, name); })) {
     supervisor.log =
         "srun: error: Unable to create step for job: Requested node configuration is not available\n";
@@ -293,7 +299,7 @@ void JobStep::launch(Strings nodes) {
             .step = slurm.next_step++,
             .hosts = nodes,
             .tasks_per_node = std::vector(nodes.size(), scenario.tasks_per_node),
-            .world_size = scenario.nodes * scenario.tasks_per_node};
+            .world_size = static_cast<int>(size) * scenario.tasks_per_node};
   for (int task = 0; task < layout.world_size; ++task) {
     running_.insert(task);
     Node& where = world_.node(nodes[static_cast<size_t>(task / scenario.tasks_per_node)]);
@@ -458,7 +464,14 @@ void Coordinator::perform(const coordinator::Machine::Effect& effect) {
           [&](const Disconnect& one) { workers_[one.id]->close(Connection::kListener); },
           [&](const StopListening&) { is_listening_ = false; },
           [&](const ToSupervisor& one) { tell_supervisor(one.message); },
-          [&](const OpenAttempt& open) { attempt_ = open.number; },
+          [&](const OpenAttempt& open) { std::tie(attempt_, has_pruned_) = std::pair(open.number, false); },
+          [&](const CompareWithSiblings& one) {
+            const int64_t step = one.line.at("step");
+            if (step >= world_.scenario.pruned_at && !std::exchange(has_pruned_, true))
+              answer(log_thread_, [step] {
+                return Pruned{{.cause = cause::kPruned, .detail = "it is behind", .step = step}};
+              });
+          },
           [&](const Record& one) {
             log_thread_.post([this, one] {
               record(one.event);
@@ -473,7 +486,8 @@ void Coordinator::perform(const coordinator::Machine::Effect& effect) {
               return Prepared{{.attempt = attempt_, .checkpoint = file ? std::to_string(*file) : ""},
                               attempt_ > 0 && attempts[static_cast<size_t>(attempt_ - 1)].failed_gpu_check,
                               {},
-                              world_.folder.history().failures_since_resume()};
+                              world_.folder.history().failures_since_resume(),
+                              world_.scenario.pruned_at.has_value()};
             });
           },
           [&](const FindLatest&) {
@@ -583,7 +597,8 @@ void Worker::finish() {
   const int per_node = world_.scenario.tasks_per_node;
   const bool is_backup = number % per_node == 0 && number / per_node <= supervisor::kBackups;
   for (const auto& [connection, side] : sockets) connection->close(side);
-  if (!has_lost_supervisor && !(result.lost_coordinator && is_backup)) return exit(result.status);
+  if (world_.scenario.is_shared() || (!has_lost_supervisor && !(result.lost_coordinator && is_backup)))
+    return exit(result.status);
   const int attempt = coordinator ? coordinator->machine().attempt() : result.attempt;
   world_.make<Failover>(world_, *this, step_.supervisor, attempt, world_.make<supervisor::Takeover>(),
                         [this, result] { exit(result.status); });

@@ -26,7 +26,8 @@ class Supervisor final : public Process {
   void on_job_step_exit(int status);
   bool has_living_backup() const { return std::ranges::any_of(backups_, &Process::is_alive); }
 
-  std::string log;  // what srun has printed in this attempt
+  std::string log;    // what srun has printed in this attempt
+  Action after_exit;  // tells the script of a shared job
 
  private:
   void on_exit(int status) override;
@@ -104,6 +105,7 @@ class Coordinator {
   Thread checkpoint_thread_;
   std::deque<checkpoint::Save> saves_;  // the workers are reading the first one's files
   int attempt_ = 0;
+  bool has_pruned_ = false;  // in this attempt
   bool is_listening_ = true;
   std::vector<Connection*> workers_;  // by id
   std::set<coordinator::ConnectionId> have_spoken_;

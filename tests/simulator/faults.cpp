@@ -1,6 +1,7 @@
 #include "faults.hpp"
 
 #include "drivers.hpp"
+#include "runs/stop.hpp"
 
 namespace run::simulator {
 namespace {
@@ -53,14 +54,14 @@ void note_node_fault(World& world, Node& node) {
   node.has_had_fault = true;
   const Strings& hosts = world.slurm->nodes;
   const auto is_healthy = [&](const std::string& name) { return !world.node(name).has_had_fault; };
-  if (std::ranges::count_if(hosts, is_healthy) > 1 + world.scenario.spares) return;
+  if (std::ranges::count_if(hosts, is_healthy) > 1 + world.scenario.dispensable_nodes()) return;
   for (const std::string& name : hosts) world.node(name).has_had_fault = true;
 }
 
 // A worker that is gone cannot tell the coordinator whether its own node is the silent one.
 void lose_witness(World& world) {
   const auto is_faulty = [&](const std::string& name) { return world.node(name).active_faults > 0; };
-  if (std::ssize(world.slurm->nodes) > 3 + world.scenario.spares ||
+  if (std::ssize(world.slurm->nodes) > 3 + world.scenario.dispensable_nodes() ||
       std::ranges::none_of(world.slurm->nodes, is_faulty))
     return;
   for (const std::string& name : world.slurm->nodes) world.node(name).has_had_fault = true;
@@ -308,7 +309,7 @@ void keep_asking(World& world, bool cancel, const std::string& asked_job) {
   const std::string job = world.folder.history().launches.back().job_id.value_or("");
   if (slurm.has_ended()) {
     world.is_being_stopped = false;
-    if (!cancel && !world.is_cancelled && !world.has_completed()) slurm.submit(/*follows=*/false);
+    if (!cancel && !world.is_cancelled && !world.has_succeeded()) slurm.submit(/*follows=*/false);
     return;
   }
   if (job != asked_job) world.folder.add_request(cancel, job);
@@ -319,14 +320,23 @@ void keep_asking(World& world, bool cancel, const std::string& asked_job) {
 }
 
 bool run_is_stopped_and_resumed(World& world) {
-  if (world.is_cancelled || world.slurm->has_ended() || std::exchange(world.is_being_stopped, true))
+  if (world.scenario.is_shared() || world.is_cancelled || world.slurm->has_ended() ||
+      std::exchange(world.is_being_stopped, true))
     return false;
   keep_asking(world, /*cancel=*/false, "");
   return true;
 }
 
+bool other_point_is_stopped(World& world) {
+  if (world.other_points.empty() || !user_can_reach_slurm(world)) return false;
+  auto point = std::next(world.other_points.begin(), world.below(std::ssize(world.other_points)));
+  point->second.history.requests.emplace_back();
+  if (world.slurm->is_running()) world.slurm->send(*world.slurm->script, runs::kLookForRequests);
+  return true;
+}
+
 bool run_is_cancelled(World& world) {
-  if (!user_can_reach_slurm(world) || world.slurm->has_ended()) return false;
+  if (world.scenario.is_shared() || !user_can_reach_slurm(world) || world.slurm->has_ended()) return false;
   world.disturb();
   keep_asking(world, /*cancel=*/true, "");
   return world.is_cancelled = true;
@@ -370,6 +380,7 @@ constexpr auto kKinds = std::to_array<FaultKind>({
     {"the job is requeued", 2, job_is_requeued},
     {"time is up", 4, time_is_up},
     {"run stop and resume", 3, run_is_stopped_and_resumed},
+    {"another point of the job is stopped", 3, other_point_is_stopped},
     {"run cancel", 1, run_is_cancelled},
     {"scancel", 1, job_is_cancelled},
 });

@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "drivers.hpp"
 #include "faults.hpp"
+#include "supervisor/shared_job.hpp"
 
 namespace run::simulator {
 namespace {
@@ -69,15 +70,18 @@ class Trial {
     if (world_.now() - world_.busy_at < kLongestIdleTime || !slurm.is_running() || world_.active_faults > 0)
       return;
     // A documented limit: with spare nodes, only a backup supervisor requeues a job whose script is lost.
-    if (!slurm.supervisor->is_alive() && !slurm.supervisor->has_living_backup())
-      return world_.slurm->time_out();
+    if (slurm.has_lost_script()) return world_.slurm->time_out();
     throw Violation("the allocation sits idle");
   }
 
   void check_end() {
     if (world_.has_completed() && !world_.has_reached_last_step)
       throw Violation("the run has completed before its last step");
-    if (world_.has_completed() || world_.is_cancelled || world_.scenario.program == ProgramKind::kPlain ||
+    for (const auto& [number, point] : world_.other_points) {
+      if (supervisor::is_unfinished(point.history) && !world_.is_cancelled && !world_.has_met_known_limit)
+        throw Violation(fmt::format("the shared job has ended without point {}", number));
+    }
+    if (world_.has_succeeded() || world_.is_cancelled || world_.scenario.program == ProgramKind::kPlain ||
         world_.has_met_known_limit)
       return;
     const auto attempts = world_.folder.history().attempts_since_resume();

@@ -86,7 +86,7 @@ void Rank::start() {
 void Rank::load(std::optional<int64_t> step) {
   // A lone node that is cut off goes on writing the program's own files.
   const bool may_be_overtaken =
-      world_.scenario.nodes == 1 && !world_.scenario.uses_client() && world_.active_faults > 0;
+      world_.scenario.min_nodes == 1 && !world_.scenario.uses_client() && world_.active_faults > 0;
   if (step < world_.folder.newest_valid_checkpoint() && world_.training == &training_ && !may_be_overtaken) {
     throw Violation(fmt::format("attempt {} resumes from step {}, which is not the newest checkpoint",
                                 training_.attempt(), step.value_or(0)));
@@ -105,6 +105,7 @@ void Rank::finish_step() {
   quiet_ = {};
   training_.note_step(step_);
   if (has_client_) ++calls_;
+  if (number_ == 0 && world_.scenario.pruned_at) report_(protocol::Metrics{to_line({{"step", step_}})});
   if (has_client_ && !first_step_) {
     first_step_ = step_;
     send_heartbeat();
@@ -225,7 +226,7 @@ void Training::check_follows(const Training& before) const {
   for (const Rank* rank : before.running_ranks()) {
     const bool is_left_alone = before.has_early_exit && rank->worker().node.has_had_fault &&
                                &rank->worker().node == &before.ranks_.front()->worker().node;
-    if (!rank->worker().was_frozen_alone && world_.scenario.nodes > 1 && !is_left_alone)
+    if (!rank->worker().was_frozen_alone && before.size() > world_.scenario.tasks_per_node && !is_left_alone)
       throw Violation(fmt::format("attempt {} starts while rank {} of attempt {} still runs", attempt_,
                                   rank->number(), before.attempt_));
   }
@@ -269,6 +270,10 @@ void Training::on_rank_death() {
 }
 
 void Training::note_step(int64_t step) {
+  constexpr int kStepsToStop = 5;
+  if (disturbances_ == 0 && steps_ > kStepsToStop &&
+      step - kStepsToStop > world_.scenario.pruned_at.value_or(INT64_MAX))
+    throw Violation("a point trains on long after it was to be pruned");
   last_made_ = step;
   world_.furthest_step = std::max(world_.furthest_step, step);
   world_.busy_at = world_.now();

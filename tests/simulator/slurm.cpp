@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "drivers.hpp"
 #include "layout/hostlist.hpp"
+#include "shared_job.hpp"
 
 namespace run::simulator {
 
@@ -71,7 +72,7 @@ void Slurm::poll() {
     return need_not_wait ? start_follow_up() : finish_ending();
   }
   if (!is_running()) return follow_up_ ? start_follow_up() : void();
-  if (script_status_ && supervisor->node.is_reachable()) {
+  if (script_status_ && script->node.is_reachable()) {
     end(script_status_ == 0 ? "COMPLETED" : "FAILED");
     kill_at_ = world_.now();
   } else if (wall_time() >= job_.end_time && job_.preempt_time >= job_.start_time) {
@@ -94,32 +95,44 @@ void Slurm::start() {
                          (!chosen.empty() || node.is_reachable());
     if (will_do && std::ssize(chosen) < wanted) chosen.push_back(node.name);
   }
-  if (std::ssize(chosen) < wanted) return;
+  const Scenario& scenario = world_.scenario;
+  const int fewest = scenario.min_nodes < scenario.nodes ? scenario.min_nodes : wanted;
+  if (std::ssize(chosen) < fewest) return;
+  // Other jobs may hold some nodes, or leave only a short gap. A requeued job keeps its shortened limit.
+  if (world_.one_in(2))
+    chosen.resize(static_cast<size_t>(fewest + world_.below(std::ssize(chosen) - fewest + 1)));
+  const Duration limit =
+      scenario.has_min_time && world_.one_in(2) ? 6min : job_.time_limit.value_or(scenario.time_limit);
   if (world_.is_cancelled) throw Violation("a cancelled run has got a new allocation");
   nodes = chosen;
   for (Node& node : world_.nodes)
     std::tie(node.has_had_fault, node.failed_ranks) = std::pair(node.active_faults > 0, 0);
   job_ = {"RUNNING",         "None",          job_.restarts,
-          job_.may_requeue,  wall_time(),     wall_time() + world_.scenario.time_limit / 1s,
+          job_.may_requeue,  wall_time(),     wall_time() + limit / 1s,
           job_.preempt_time, join(nodes, ",")};
+  job_.time_limit = limit;
   std::tie(script_status_, has_warned_, kill_at_, world_.busy_at) =
       std::tuple(std::nullopt, false, kNever, world_.now());
   tasks.clear();
   all_processes.clear();
   world_.trace("job {} starts on {}, after {} requeues", id_, job_.nodes, job_.restarts);
-  supervisor =
-      &world_.make<Supervisor>(world_, store::Allocation{job_id(), "", true, job_.restarts, nodes.front()});
+  const store::Allocation allocation{job_id(), "", true, job_.restarts, nodes.front()};
+  supervisor = scenario.is_shared() ? nullptr : &world_.make<Supervisor>(world_, allocation);
+  script = supervisor;
+  if (script == nullptr) script = &world_.make<SharedScript>(world_, allocation);
+}
+
+bool Slurm::has_lost_script() const {
+  return !script->is_alive() && (supervisor == nullptr || !supervisor->has_living_backup());
 }
 
 void Slurm::end(const std::string& state, const std::string& reason) {
   world_.trace("job {} is ending as {}", id_, state);
-  // With spare nodes, only a backup supervisor requeues a job whose script is lost.
-  world_.has_met_known_limit |=
-      state != "PENDING" && !script_status_ && !supervisor->is_alive() && !supervisor->has_living_backup();
+  world_.has_met_known_limit |= state != "PENDING" && !script_status_ && has_lost_script();
   std::tie(job_.name, job_.reason, job_.end_time, final_state_) =
       std::tuple("COMPLETING", reason, wall_time(), state);
   kill_at_ = world_.now() + kKillWait;
-  send(*supervisor, SIGTERM);
+  send(*script, SIGTERM);
   signal_tasks(SIGTERM);
 }
 
@@ -176,7 +189,7 @@ void Slurm::mark_down(Node& node) {
   world_.trace("Slurm marks {} as down", node.name);
   if (!is_running() || !has(nodes, node.name)) return;
   world_.disturb();
-  if (world_.scenario.spares == 0 || nodes.size() == 1)
+  if (world_.scenario.dispensable_nodes() == 0 || nodes.size() == 1)
     return job_.may_requeue ? requeue(/*only_if_running=*/true) : end("NODE_FAIL", "NodeDown");
   // Under --no-kill, the job goes on without the node, even if its script ran there.
   std::erase(nodes, node.name);
@@ -188,7 +201,7 @@ void Slurm::mark_down(Node& node) {
 }
 
 void Slurm::on_script_exit(int status) {
-  if (supervisor->node.is_up && has(nodes, supervisor->node.name)) script_status_ = status;
+  if (script->node.is_up && has(nodes, script->node.name)) script_status_ = status;
 }
 
 void Slurm::send(Process& process, int signal) {
@@ -240,6 +253,10 @@ void SimulatedAccess::requeue(bool only_if_running) {
   if (is_killed_before_requeue) throw Killed();
   Slurm& slurm = call();
   if (!is_own_job()) throw Error("there is no such job");
+  if (allocation.is_shared) throw Violation("a point requeues the job that it shares");
+  if (has_less_time(slurm.job()) && !world_.scenario.is_at_submit_limit)
+    throw Violation("a job with a shortened time limit is requeued, and so never gets its whole time again");
+  check_no_other_point_is_hit(world_);
   let_user_cancel(slurm);
   slurm.requeue(only_if_running);
 }
@@ -251,6 +268,7 @@ void SimulatedAccess::update(const std::string& setting) {
 
 void SimulatedAccess::cancel(const slurm::Job& which) {
   Slurm& slurm = call();
+  if (allocation.is_shared) throw Violation("a point cancels the job that it shares");
   if (which.id == slurm.job_id())
     slurm.cancel();
   else if (std::stoi(which.id) > std::stoi(slurm.job_id()))

@@ -42,6 +42,8 @@ class Slurm {
            (job_.preempt_time >= wall_time() - 2 || job_.end_time <= wall_time() + 2);
   }
   void on_script_exit(int status);
+  // Only a backup supervisor could requeue such a job, if it has one.
+  bool has_lost_script() const;
 
   // The signal arrives once the process's node can be reached.
   void send(Process& process, int signal);
@@ -54,6 +56,7 @@ class Slurm {
   Duration slowness{};          // of each answer
   Strings nodes;                // of the allocation
   Strings excluded;
+  Process* script = nullptr;  // the supervisor, unless the job is shared
   Supervisor* supervisor = nullptr;
   std::vector<Process*> tasks;          // of all the allocation's job steps
   std::vector<Process*> all_processes;  // of the allocation
@@ -98,6 +101,9 @@ class SimulatedAccess final : public supervisor::JobAccess {
   slurm::Placement placement() override;
   void remember(const std::vector<Fault>& /*bad_nodes*/) override {}
   bool can_run_without(const Strings& nodes) override;
+  bool has_less_time(const slurm::JobState& job) override {
+    return job.time_limit < world_.scenario.time_limit;
+  }
   void requeue(bool only_if_running) override;
   void update(const std::string& setting) override;
   void cancel(const slurm::Job& which) override;
@@ -115,10 +121,13 @@ class SimulatedAccess final : public supervisor::JobAccess {
   void reopen_takeover(int attempt) override {
     std::tie(attempt_, file_) = std::pair(attempt, RunFolder::kRescue);
   }
-  void record(const store::Event& event) override { world_.record(node_, attempt_, file_, event); }
+  void record(const store::Event& event) override {
+    if (has_own_events) world_.record(node_, attempt_, file_, event);
+  }
   void end_run(const store::Verdict& verdict) override;
 
   bool is_killed_before_requeue = false;
+  bool has_own_events = true;  // the script of a shared job has none
 
  private:
   // Throws as a call to the controller does that gets no answer in time.

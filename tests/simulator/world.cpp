@@ -28,7 +28,22 @@ Scenario draw_scenario(Scheduler& chance) {
   scenario.timing = {.arrival = 60s, .heartbeat = 10s, .stop = 20s, .limits = {.hang = 40s, .start = 60s}};
   scenario.timing.limits.silence = 40s;  // also for a program that hangs before it has imported the client
   scenario.timing.storage = 1h;
-  scenario.rules = {.max_restarts = 1000, .nodes = static_cast<size_t>(scenario.nodes)};
+  scenario.min_nodes = chance.one_in(4) ? 1 + chance.below(scenario.nodes) : scenario.nodes;
+  scenario.has_min_time = scenario.program != kPlain && chance.one_in(6);
+  if (scenario.uses_client() && chance.one_in(8)) scenario.pruned_at = 1 + chance.below(150);
+  if (scenario.may_requeue && chance.one_in(5)) {
+    if (!chance.one_in(4)) scenario.nodes = 1;
+    std::tie(scenario.spares, scenario.min_nodes) = std::pair(0, scenario.nodes);
+    scenario.side_by_side = scenario.nodes == 1 ? 1 + chance.below(4) : 1;
+  }
+  // The batch size rules some of the smaller sizes out.
+  std::vector<size_t> sizes;
+  for (int size = scenario.nodes; size >= scenario.min_nodes; --size) {
+    if (size == scenario.nodes || size == scenario.min_nodes || !chance.one_in(3))
+      sizes.push_back(static_cast<size_t>(size));
+  }
+  scenario.rules = {
+      .max_restarts = 1000, .nodes = plan::NodeCounts(sizes), .is_point = scenario.pruned_at.has_value()};
   if (scenario.program != kPlain) scenario.rules.resumable = true;
   return scenario;
 }
@@ -39,10 +54,19 @@ World::World(uint64_t seed, bool is_tracing) : Scheduler(seed, is_tracing), scen
   constexpr int kIdleNodes = 8;
   for (int i = 0; i < scenario.nodes + scenario.spares + kIdleNodes; ++i)
     nodes.push_back({fmt::format("n{}", i)});
+  if (scenario.is_shared()) {
+    const int points = 2 + below(5);
+    const int own = below(std::min(points, scenario.side_by_side + 1));
+    for (int number = 0; number < points; ++number) {
+      if (number != own) other_points[static_cast<size_t>(number)].work_left = between(10s, 3min);
+    }
+  }
   slurm = std::make_unique<Slurm>(*this);
   trace("{} nodes and {} spares, {} tasks on each, program kind {}, requeue {}", scenario.nodes,
         scenario.spares, scenario.tasks_per_node, static_cast<int>(scenario.program),
         scenario.may_requeue ? "allowed" : "forbidden");
+  trace("at least {} nodes, {} other points with {} side by side, pruned at step {}", scenario.min_nodes,
+        other_points.size(), scenario.side_by_side, scenario.pruned_at.value_or(-1));
 }
 
 World::~World() = default;
@@ -62,6 +86,7 @@ void World::record(const Node& writer, int attempt, RunFolder::File file, const 
   folder.add(attempt, file, event, wall_time(writer));
   if (event.name != "decided" || file != RunFolder::kAttempt || attempt + 1 != folder.attempts()) return;
   check_blame();
+  check_verdict(folder.history().attempts.back());
   if (training != nullptr && training->attempt() == attempt)
     training->check_cause(folder.history().attempts.back());
 }
@@ -79,6 +104,23 @@ void World::check_blame() {
     if (!one.has_had_fault && one.failed_ranks < 2 && std::ranges::none_of(attempts, was_out_of_reach))
       throw Violation("the healthy node " + name + " is left out");
   }
+}
+
+void World::check_verdict(const store::Attempt& attempt) {
+  const store::Verdict verdict = attempt.verdict.value_or(store::Verdict{});
+  const bool was_pruned = attempt.fault && attempt.fault->cause == cause::kPruned;
+  if (was_pruned && verdict.action != store::Action::kEnd) throw Violation("a pruned point goes on");
+  if (verdict.state == store::State::kPruned && furthest_step < scenario.pruned_at.value_or(INT64_MAX))
+    throw Violation("a point is pruned for no reason");
+  const auto is_healthy = [&](const std::string& name) {
+    return !node(name).has_had_fault && node(name).failed_ranks == 0;
+  };
+  const bool is_supervisor_healthy = !node(attempt.node).has_had_fault;
+  if (verdict.action == store::Action::kRequeue && !attempt.stop && is_supervisor_healthy &&
+      slurm->is_running() && !attempt.was_taken_over && slurm->job().restarts == attempt.life &&
+      std::ranges::count_if(slurm->nodes, is_healthy) >= scenario.min_nodes)
+    throw Violation("the run goes back to the queue, although it has enough healthy nodes: " +
+                    verdict.reason);
 }
 
 void World::disturb() {

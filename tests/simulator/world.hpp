@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "network.hpp"
@@ -24,6 +25,10 @@ enum class ProgramKind : uint8_t {
 struct Scenario {
   int nodes = 1;
   int spares = 0;
+  int min_nodes = 1;
+  bool has_min_time = false;
+  int side_by_side = 0;              // above 0 if other points share the job
+  std::optional<int64_t> pruned_at;  // the step from which early stopping rules against it
   int tasks_per_node = 1;
   ProgramKind program = ProgramKind::kClient;
   bool peers_notice_death = true;  // as with Gloo; with NCCL they wait
@@ -38,6 +43,18 @@ struct Scenario {
   supervisor::Rules rules;
 
   bool uses_client() const { return program == ProgramKind::kClient || program == ProgramKind::kMpi; }
+  bool is_shared() const { return side_by_side > 0; }
+  // How many of its nodes the job can do without.
+  int dispensable_nodes() const { return nodes + spares - min_nodes; }
+};
+
+// What lasts from one allocation to the next of a point that shares the job.
+struct OtherPoint {
+  store::History history;
+  Duration work_left{};
+  Process* process = nullptr;
+
+  bool is_running() const { return process != nullptr && process->is_alive(); }
 };
 
 class World : public Scheduler {
@@ -61,9 +78,18 @@ class World : public Scheduler {
   double wall_time(const Node& where) const;
   void record(const Node& writer, int attempt, RunFolder::File file, const store::Event& event);
 
-  bool has_completed() {
+  bool has_ended_as(store::State state) {
     const auto& attempts = folder.history().attempts;
-    return !attempts.empty() && attempts.back().final_state() == store::State::kCompleted;
+    return !attempts.empty() && attempts.back().final_state() == state;
+  }
+  bool has_completed() { return has_ended_as(store::State::kCompleted); }
+  bool has_succeeded() { return has_completed() || has_ended_as(store::State::kPruned); }
+
+  // The run's number among the points of a shared job.
+  size_t own_point() const {
+    size_t number = 0;
+    while (other_points.contains(number)) ++number;
+    return number;
   }
 
   // Any fault but a warned stop may cost steps.
@@ -72,6 +98,7 @@ class World : public Scheduler {
   Scenario scenario;
   std::deque<Node> nodes;
   RunFolder folder;
+  std::map<size_t, OtherPoint> other_points;
   std::vector<Process*> processes;
   std::vector<Connection*> connections;
   std::unique_ptr<Slurm> slurm;
@@ -89,6 +116,7 @@ class World : public Scheduler {
 
  private:
   void check_blame();
+  void check_verdict(const store::Attempt& attempt);
 
   std::vector<std::shared_ptr<void>> objects_;
 };

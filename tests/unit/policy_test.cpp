@@ -42,7 +42,7 @@ History history_of(const std::vector<Scene>& scenes, bool on_slurm = true) {
   return history;
 }
 
-Rules two_nodes() { return {.resumable = true, .nodes = 2}; }
+Rules two_nodes() { return {.resumable = true, .nodes = plan::NodeCounts({2})}; }
 
 Situation allocation(Strings nodes = {"a", "b"}, int64_t checkpoint = 0) {
   return {{checkpoint}, std::move(nodes), true};
@@ -174,7 +174,7 @@ TEST(Policy, SparesComeFirstAndAFailingNodeIsBetterThanNone) {
 }
 
 TEST(Policy, OnlyWhatCanResumeIsRestarted) {
-  const Rules unknown{.nodes = 2};
+  const Rules unknown{.nodes = plan::NodeCounts({2})};
   History history = history_of({{"exit"}});
   EXPECT_EQ(outcome(history, allocation(), unknown), "failed");
   EXPECT_EQ(outcome(history_of({{"preempted"}}), allocation(), unknown), "failed");
@@ -182,7 +182,7 @@ TEST(Policy, OnlyWhatCanResumeIsRestarted) {
             "requeue without b");
   history.attempts[0].uses_client = true;
   EXPECT_EQ(outcome(history, allocation(), unknown), "restart");
-  EXPECT_EQ(outcome(history, allocation(), {.resumable = false, .nodes = 2}), "failed");
+  EXPECT_EQ(outcome(history, allocation(), {.resumable = false, .nodes = plan::NodeCounts({2})}), "failed");
 }
 
 TEST(Policy, AProgramTakenOnTrustNeedsNoCheckpointsInSight) {
@@ -190,8 +190,8 @@ TEST(Policy, AProgramTakenOnTrustNeedsNoCheckpointsInSight) {
   for (Attempt& attempt : history.attempts)
     std::tie(attempt.progress, attempt.last_time) = std::pair(store::CheckpointProgress{}, 60);
   const Situation blind{{}, {"a", "b"}, true};
-  EXPECT_EQ(outcome(history, blind, {true, true, 3, 2}), "requeue");
-  EXPECT_EQ(outcome(history, blind, {true, true, 3, 2, std::chrono::minutes(2)}), "stopped");
+  EXPECT_EQ(outcome(history, blind, {true, true, 3, plan::NodeCounts({2})}), "requeue");
+  EXPECT_EQ(outcome(history, blind, {true, true, 3, plan::NodeCounts({2}), std::chrono::minutes(2)}), "stopped");
 }
 
 TEST(StopEvidence, TheControllerGivesTheCause) {

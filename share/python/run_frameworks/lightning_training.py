@@ -99,6 +99,7 @@ class _Attachment:
             ),
             (trainer, "_run_stage", self.run),
             (trainer, "save_checkpoint", self.program_saves),
+            (trainer._checkpoint_connector, "restore_optimizers_and_schedulers", self.load_optimizers),
             (trainer._logger_connector, "log_metrics", self.log),
             # On TERM, Lightning's handler makes a collective call on which several ranks can deadlock.
             (trainer._signal_connector, "register_signal_handlers", lambda _: None),
@@ -121,6 +122,12 @@ class _Attachment:
         with wrapped(trainer.fit_loop, "run", self.run_epochs):
             original()
 
+    def load_optimizers(self, original: Callable[[], None]) -> None:
+        trainer, settings = self.trainer, self.training.optimizer_settings
+        settings.note(trainer.optimizers)
+        original()
+        settings.apply(self.training.checkpoint, trainer.optimizers, trainer.lr_scheduler_configs)
+
     def check_world_size(self) -> None:
         ours, theirs = int(os.environ["WORLD_SIZE"]), self.trainer.world_size
         if theirs < ours:
@@ -137,6 +144,8 @@ class _Attachment:
         last_step = trainer.estimated_stepping_batches if is_automatic else trainer.max_steps
         limits = [trainer.max_steps, trainer.max_epochs]
         self.training.begin(self.framework, int(last_step) if 0 <= last_step < math.inf else None, limits)
+        self.training.optimizer_settings.note(trainer.optimizers)
+        self.training.warn_of_other_ranks()
         self.saved = self.training.load_rank_state()
         if self.saved:
             self.position.load_state_dict(self.saved["position"])

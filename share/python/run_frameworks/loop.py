@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,8 @@ from typing import Any
 
 import run_client
 
-from . import loaders
+from . import global_batch, loaders
+from .patching import changed
 from .position import Position
 from .state_files import StateFiles
 from .training import Training
@@ -21,13 +23,24 @@ class _Loop:
         self.loader = loader
         self.step = 0
         self.position = Position()
+        self.global_batch_size: int | None = None  # if run can tell
         self.files = StateFiles(
             {**objects, "loader": loader} if loaders.keeps_own_position(loader) else objects
         )
 
     def save(self, folder: Path) -> dict[str, Any]:
         run_client.commit_after(self.files.start_saving(folder))
-        return {"step": self.step, "position": self.position.state_dict(self.loader)}
+        position = self.position.state_dict(self.loader)
+        return {"step": self.step, "position": position, "global_batch_size": self.global_batch_size}
+
+    def keep_global_batch(self, saved: dict[str, Any], stack: contextlib.ExitStack) -> bool:
+        """Changes the loader's batch size until the stack is closed. Returns whether it fits the saved one."""
+        world_size, saved_size = run_client._place()[1], saved.get("global_batch_size")
+        batches = global_batch.batch_sampler_of(self.loader, world_size)
+        if size := global_batch.choose_batch_size(batches, world_size, saved_size):
+            stack.enter_context(changed(batches, batch_size=size))
+            self.global_batch_size = size * world_size
+        return saved_size is not None and saved_size == self.global_batch_size
 
     def load(self, folder: Path, state: dict[str, Any]) -> None:
         self.files.load(folder)
@@ -60,12 +73,17 @@ class _Loop:
 def run_loop(
     loader: Any, steps: int | None, epochs: int | None, objects: dict[str, Any]
 ) -> Iterator[tuple[int, Any]]:
-    with Training() as training:
+    with Training() as training, contextlib.ExitStack() as stack:
         loop = _Loop(loader, objects)
+        saved = training.load_rank_state()
+        if not loop.keep_global_batch(saved or {}, stack):
+            training.warn_of_other_ranks()
         last_step = _last_step(loader, steps, epochs)
         training.begin("run_client.loop", last_step, [steps, epochs])
+        training.optimizer_settings.note(objects.values())
         if training.checkpoint:
-            loop.load(training.checkpoint, training.load_rank_state())
+            loop.load(training.checkpoint, saved)
+            training.optimizer_settings.apply(training.checkpoint, objects.values(), list(objects.values()))
         left = None if steps is None else max(0, steps - loop.step)
         try:
             for batch in itertools.islice(loop.batches(epochs), left):

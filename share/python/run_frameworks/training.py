@@ -17,6 +17,7 @@ from typing import Any
 
 import run_client
 
+from .optimizer_settings import OptimizerSettings
 from .patching import changed, not_attached_file, say
 from .record import Record, choose_number, read_trainings, write_record
 
@@ -58,6 +59,12 @@ def slow_work() -> contextlib.AbstractContextManager[None]:
     return run_client.busy(max(60.0, 6 * float(os.environ.get("RUN_HANG_SECONDS", "600"))))
 
 
+def _run_id() -> str:
+    """The variable RUN_ID may be the user's own."""
+    with run_client._Connection() as connection:
+        return str(connection.welcome["run_id"])
+
+
 def _caller() -> str:
     lines = [line for _, line in traceback.walk_stack(None)]
     return hashlib.sha256(ascii([sys.argv, lines]).encode()).hexdigest()[:16]
@@ -84,6 +91,7 @@ class Training:
         offset = self._resumed.offset if self._resumed else _progress.steps - first_step
         step = self._resumed.step if self._resumed else first_step
         self._now = Record(number, caller, offset, step, [], False, run_client._place()[1])
+        self.optimizer_settings = OptimizerSettings(_run_id())
 
     def __enter__(self) -> Training:
         _open_trainings.append(self)
@@ -130,14 +138,16 @@ class Training:
         """What this rank's `save` returned for the checkpoint, or None if the training does not resume."""
         if not self.checkpoint or not self._resumed:
             return None
-        rank, before = run_client._place()[0], self._resumed.world_size
-        if self._now.world_size != before:
+        rank = run_client._place()[0] % self._resumed.world_size
+        return pickle.loads((self.checkpoint / f"run-rank-{rank}.pkl").read_bytes())
+
+    def warn_of_other_ranks(self) -> None:
+        if self._resumed and self._resumed.world_size != self._now.world_size:
             say(
-                f"the checkpoint is from {before} ranks, and now there are {self._now.world_size}: some "
-                "samples of this epoch may be repeated or left out, and state that differs by rank is not "
-                "shared out anew"
+                f"the checkpoint is from {self._resumed.world_size} ranks, and now there are "
+                f"{self._now.world_size}: some samples of this epoch may be repeated or left out, and state "
+                "that differs by rank is not shared out anew"
             )
-        return pickle.loads((self.checkpoint / f"run-rank-{rank % before}.pkl").read_bytes())
 
     def log(self, step: int, values: dict[str, Any]) -> None:
         with changed(run_client._state, log_offset=self._now.offset):  # a later training may have begun
@@ -169,6 +179,7 @@ class Training:
         with slow_work(), run_client.checkpoint(self._now.offset + self._now.step) as folder:
             if rank == 0:
                 write_record(folder, self._now)
+                self.optimizer_settings.save(folder)
             (folder / f"run-rank-{rank}.pkl").write_bytes(pickle.dumps(save(folder)))
         if self._now.finished:
             run_client._wait_for_commits()  # the code after training may read the last checkpoint

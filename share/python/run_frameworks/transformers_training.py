@@ -65,6 +65,7 @@ class _Attachment(TrainerCallback):
         return {
             "get_batch_samples": self.fetch_batches,
             "_load_rng_state": lambda original, folder: None if self.has_position else original(folder),
+            "_load_optimizer_and_scheduler": self.load_optimizer,
             "_maybe_log_save_evaluate": self.log_evaluate_and_save,
             "_load_best_model": self.load_best_model,
         }
@@ -78,8 +79,16 @@ class _Attachment(TrainerCallback):
         """After a resume, the Trainer counts the epochs of data without a length from 0 again."""
         return hasattr(self.loader, "set_epoch") and not has_length(self.loader)
 
+    def load_optimizer(self, original: Callable[[Any], None], folder: Any) -> None:
+        trainer, settings = self.trainer, self.training.optimizer_settings
+        settings.note([trainer.optimizer])
+        original(folder)
+        settings.apply(self.training.checkpoint, [trainer.optimizer], [trainer.lr_scheduler])
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.training.begin(self.framework, state.max_steps, [state.max_steps])
+        self.training.optimizer_settings.note([self.trainer.optimizer])
+        self.training.warn_of_other_ranks()
         if saved := self.training.load_rank_state():
             self.position.load_state_dict(saved)
             self.has_position = self.must_seek = True

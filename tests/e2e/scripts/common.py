@@ -16,6 +16,7 @@ import torch
 parser = argparse.ArgumentParser()
 parser.add_argument("--out", type=Path, required=True)
 parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--lr", type=float, default=0.01)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument(
     "--pause", type=float, default=0, help="seconds in each step, until there is a file `finish`"

@@ -26,7 +26,7 @@ class Model(lightning.LightningModule):
         self.log("val_loss", loss_of(self.network, batch), sync_dist=True)
 
     def configure_optimizers(self):
-        optimizer = torch.optim.AdamW(self.parameters(), lr=0.01)
+        optimizer = torch.optim.AdamW(self.parameters(), lr=args.lr)
         # It lowers the rate after nearly every epoch, so one that is left out or repeated shows.
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.9, patience=0, threshold=0.9)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": plateau, "monitor": "val_loss"}}

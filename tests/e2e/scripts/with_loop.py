@@ -23,7 +23,7 @@ if "RANK" in os.environ and "accelerate" not in args.variant:
         model = torch.nn.parallel.DistributedDataParallel(model)
     torch.manual_seed(dist.get_rank())
 loader = DataLoader(data, **options)
-optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr)
 scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
 scaler = torch.amp.GradScaler(
     "cpu", growth_interval=4, growth_factor=1.01, enabled="fsdp" not in args.variant

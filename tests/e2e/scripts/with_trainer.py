@@ -66,7 +66,7 @@ for stage in range(2 if "twice" in args.variant else 1):
         per_device_train_batch_size=4,
         gradient_accumulation_steps=2,
         dataloader_num_workers=args.workers,
-        learning_rate=0.01,
+        learning_rate=args.lr,
         logging_steps=1,
         use_cpu=True,
         disable_tqdm=True,
