@@ -72,8 +72,8 @@ int64_t threads(const Config& config, const Layout& place, const Site& node, con
   const auto on_node = place.launcher == Launcher::kSlurm
                            ? parse_count(lookup(env, "SLURM_CPUS_ON_NODE").value_or(""))
                            : std::nullopt;
-  const int64_t share = std::min<int64_t>(on_node.value_or(node.cpus) / place.local_world_size, node.cpus) /
-                        Slot::from(env).count;
+  const int64_t ranks = int64_t{place.local_world_size} * Slot::from(env).count;
+  const int64_t share = std::min<int64_t>(on_node.value_or(node.cpus) / ranks, node.cpus);
   return std::max<int64_t>(1,
                            std::min(share, config.find<int64_t>("resources.cpus_per_rank").value_or(share)));
 }

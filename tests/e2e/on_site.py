@@ -283,11 +283,11 @@ def test_packed_points_share_a_gpu_under_cgroups_and_are_preempted_together(site
     settings = ["resources.nodes=1", "sweep.params.x=[0, 1]", "sweep.pack=2"]
     runs = [Run(site, folder) for folder in site.run("submit", "job.toml", *settings).split()]
     for run in runs:
-        run.wait_for_steps(attempt=0)
+        run.wait_for_checkpoint(attempt=0)
     assert site.shell("squeue -h -o %b").split() == ["gres:gpu:1"]
     site.preempt()
     for run in runs:
-        run.wait_for_steps(attempt=1)
+        run.wait_for_checkpoint(attempt=1)
     for run in runs:
         assert run.complete()["lost_steps"] == 0
 

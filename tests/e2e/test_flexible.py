@@ -29,6 +29,7 @@ def test_run_train_loses_one_of_four_nodes_and_goes_on_in_the_same_allocation(ow
     lab = own_lab
     settings = [lab.gpt("resources = {nodes = 4, min_nodes = 2}\ncheckpoint.every = 10\n"), "train.steps=200"]
     undisturbed = lab.submit(*settings, "--wait")
+    lab.drain()
     folder = lab.submit(*settings, QUICK)
     wait_for_steps(folder, attempt=0, count=25)
     lab.operate("crash", "gpu03")
@@ -48,6 +49,7 @@ def test_the_loop_keeps_its_global_batch_and_order_on_fewer_nodes(lab, divides):
     more = "resources = {nodes = 3, min_nodes = 2}\ncheckpoint.every = 1\n" + ("train.batch_size = 12" * divides)
     config = lab.command([sys.executable, "counts_samples.py", *["--divide"] * divides], more)
     whole = lab.submit(config, "--wait")
+    lab.drain()
     other = hold_nodes(lab, 2)
     (lab.dir / "hold-5").touch()
     folder = lab.submit(config)
@@ -75,7 +77,8 @@ def test_a_job_takes_the_free_nodes_that_can_share_its_batch(lab):
     assert lab.job_field(lab.job_of(folder), "%D") == "3"
 
 
-def test_a_job_fills_a_gap_and_then_asks_for_its_whole_time_again(lab):
+def test_a_job_fills_a_gap_and_then_asks_for_its_whole_time_again(own_lab):
+    lab = own_lab
     other = hold_nodes(lab, 2)
     waiting = lab.call("sbatch", "--parsable", "-N4", "--exclusive", "-t5", "-o/dev/null", "--wrap=true")
     config = lab.command([*TOY, "client"], "resources = {time = '1h', min_time = '3m'}")
@@ -90,7 +93,11 @@ def test_a_job_fills_a_gap_and_then_asks_for_its_whole_time_again(lab):
     assert lab.state(waiting.stdout.strip()) == "PENDING"
     assert re.fullmatch(r"\d:00", lab.job_field(first, "%l"))
     lab.call("scancel", other, waiting.stdout.strip())
+    # The next job is held back, since backfill could shorten it too.
+    lab.call("scontrol", "update", "PartitionName=train", "State=DOWN")
     lab.call("scancel", "-s", "USR1", first)
-    wait_for_steps(folder, attempt=1)
+    wait_until(lambda: lab.job_of(folder) not in (first, None), "another job follows")
     assert lab.job_field(lab.job_of(folder), "%l") == "1:00:00"
+    lab.call("scontrol", "update", "PartitionName=train", "State=UP")
+    wait_for_steps(folder, attempt=1)
     assert lab.complete(folder)["lost_steps"] == 0

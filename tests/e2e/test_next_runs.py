@@ -67,7 +67,7 @@ def test_an_evaluation_that_slurm_refuses_stays_due(lab):
 
 @pytest.mark.train
 def test_each_point_of_a_local_sweep_is_evaluated_with_its_own_model(project):
-    config = project.gpt("evaluate.config = 'test.toml'\nsweep = {'model.width' = [16, 32], metric = 'test_loss'}\n")
+    config = project.gpt("evaluate.config = 'test.toml'\nsweep = {'model.width' = [16, 32], metric = 'eval_val_loss'}\n")
     project.write("extends = 'job.toml'\n[train]\nmode = 'test'\nweights = '{after.checkpoint}'", "test.toml")
     folders, _ = submit(project, config, "--local")
     assert len(folders) == 2

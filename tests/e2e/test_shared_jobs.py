@@ -69,10 +69,10 @@ def test_packed_points_of_run_train_end_with_the_weights_that_they_get_alone(lab
 
 
 def test_each_packed_point_gets_its_share_of_the_cpus_and_gpus(lab):
-    more = "resources = {gpus_per_node = 2, ranks_per_node = 1, cpus_per_rank = 4}\nsweep = {'params.x' = [0, 1], pack = 2}"
+    more = "resources = {gpus_per_node = 2, ranks_per_node = 1, cpus_per_rank = 2}\nsweep = {'params.x' = [0, 1], pack = 2}"
     folders, _ = submit(lab, lab.command(["env"], more), "--wait")
     seen = [rank_env(folder, 0) for folder in folders]
-    assert [(env["OMP_NUM_THREADS"], env["CUDA_VISIBLE_DEVICES"]) for env in seen] == [("2", "0,1"), ("2", "1,0")]
+    assert [(env["OMP_NUM_THREADS"], env["CUDA_VISIBLE_DEVICES"]) for env in seen] == [("1", "0,1"), ("1", "1,0")]
     assert not {"RUN_SLOT", "RUN_SHARED_JOB"} & set(seen[0])
 
 
@@ -121,7 +121,7 @@ def test_a_shared_job_that_may_not_be_requeued_is_followed_by_another(lab):
 @pytest.mark.parametrize("command", ["true", f"exec {' '.join(TOY)} client --steps=3"], ids=["plain", "resumable"])
 def test_a_sweep_past_the_submit_limit_runs_to_its_end(lab, command):
     """A program that cannot resume needs the whole time limit, and so an allocation of its own."""
-    config = lab.command(f": {{params.x}}; {command}", "sweep.'params.x' = [0, 1, 2, 3, 4]\nresources.time = '1h'")
+    config = lab.command(f"echo {{params.x}}; {command}", "sweep.'params.x' = [0, 1, 2, 3, 4]\nresources.time = '1h'")
     env = lab.wrap("sbatch", SUBMIT_LIMIT)
     assert "has room for only 3" in lab.run("doctor", config, env=env).stdout
     folders, jobs = submit(lab, config, "--wait", env=env)
@@ -131,7 +131,7 @@ def test_a_sweep_past_the_submit_limit_runs_to_its_end(lab, command):
 
 
 def test_a_point_that_waits_for_its_turn_can_be_stopped_and_resumed(lab):
-    config = lab.command(f": {{params.x}}; {HOLD}", "sweep.'params.x' = [0, 1, 2, 3, 4, 5]")
+    config = lab.command(f"echo {{params.x}}; {HOLD}", "sweep.'params.x' = [0, 1, 2, 3, 4, 5]")
     folders, _ = submit(lab, config, env=lab.wrap("sbatch", SUBMIT_LIMIT))
     for folder in folders[:2]:
         wait_for_ranks(folder, 1)

@@ -217,12 +217,14 @@ void Training::check_follows(const Training& before) const {
     throw Violation(fmt::format("attempt {} starts a rank after attempt {} has", attempt_, before.attempt_));
   // Nothing can end the ranks of a frozen worker, or of a run on one node that is cut off. Their commits are
   // refused, since the attempt has a successor.
-  // The same holds for a few seconds if two nodes are lost one right after the other, and for the first node
-  // if it is cut off once the other nodes' ranks have finished.
-  const auto has_just_changed = [&](const Node& one) {
-    return world_.now() - one.changed_at < 3 * world_.scenario.timing.heartbeat;
-  };
-  if (std::ranges::count_if(world_.nodes, has_just_changed) >= 2) return;
+  // The same holds for a few seconds after two faults of nodes in quick succession, and for the first node if
+  // it is cut off once the other nodes' ranks have finished.
+  int new_faults = 0;
+  for (const Node& one : world_.nodes) {
+    if (world_.now() - one.changed_at < 3 * world_.scenario.timing.heartbeat)
+      new_faults += std::max(1, one.active_faults);
+  }
+  if (new_faults >= 2) return;
   for (const Rank* rank : before.running_ranks()) {
     const bool is_left_alone = before.has_early_exit && rank->worker().node.has_had_fault &&
                                &rank->worker().node == &before.ranks_.front()->worker().node;

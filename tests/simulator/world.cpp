@@ -116,7 +116,8 @@ void World::check_verdict(const store::Attempt& attempt) {
     return !node(name).has_had_fault && node(name).failed_ranks == 0;
   };
   const bool is_supervisor_healthy = !node(attempt.node).has_had_fault;
-  if (verdict.action == store::Action::kRequeue && !attempt.stop && is_supervisor_healthy &&
+  const bool was_refused = attempt.fault && attempt.fault->cause == cause::kAllocation;
+  if (verdict.action == store::Action::kRequeue && !attempt.stop && !was_refused && is_supervisor_healthy &&
       slurm->is_running() && !attempt.was_taken_over && slurm->job().restarts == attempt.life &&
       std::ranges::count_if(slurm->nodes, is_healthy) >= scenario.min_nodes)
     throw Violation("the run goes back to the queue, although it has enough healthy nodes: " +
