@@ -59,6 +59,14 @@ std::optional<bool> Config::resumable() const {
   return uses_recipe() || has("recovery.checkpoint_glob") ? std::optional(true) : std::nullopt;
 }
 
+std::optional<int64_t> last_step(const std::function<Json(const char*)>& value_of) {
+  for (const char* key : {"train.steps", "params.steps", "params.max_steps"}) {
+    const Json steps = value_of(key);
+    if (steps.is_number() && steps >= 1 && steps <= 1e15) return steps.get<int64_t>();
+  }
+  return std::nullopt;
+}
+
 std::string plain_text(const Json& value) {
   return value.is_string() ? value.get<std::string>() : to_line(value);
 }

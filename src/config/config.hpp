@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -80,6 +81,9 @@ class Config {
   Settings settings_;
   std::string file_;
 };
+
+// The step at which the settings say that training ends. `value_of` gives a key's value, or null.
+std::optional<int64_t> last_step(const std::function<Json(const char*)>& value_of);
 
 // A value as plain text: a string without its quotes, anything else as JSON.
 std::string plain_text(const Json& value);

@@ -126,8 +126,7 @@ void check_flexible_job(const Config& config, std::string_view source, Strings& 
       !is_expected_to_resume(config, source)) {
     warnings.emplace_back(
         "with resources.min_time, the job may get less time than the program needs, and it does not seem to "
-        "be "
-        "resumable");
+        "be resumable");
   }
   if (NodeCounts::of(config).can_shrink() && !contains(source, "run_client.loop") &&
       !config.has("train.batch_size")) {

@@ -26,7 +26,8 @@ std::string progress_cell(const ListEntry& entry, const Style& style) {
 }
 
 std::string state_cell(const ListEntry& entry, const Style& style) {
-  const store::State state = runs::overall_state(states_in(entry.runs));
+  const store::State state =
+      entry.is_sweep ? runs::overall_state(states_in(entry.runs)) : entry.runs.front().state();
   const bool unchecked = std::ranges::any_of(
       entry.runs, [](const Summary& run) { return !run.run->status.check_error.empty(); });
   return style.paint(name_of(state) + (unchecked ? "?" : ""), colour_of(state));

@@ -30,14 +30,6 @@ std::optional<int64_t> latest_step(const store::History& history, const Json& me
   return logged;
 }
 
-std::optional<int64_t> configured_last_step(const Json& config) {
-  for (const char* key : {"train.steps", "params.steps", "params.max_steps"}) {
-    const Json steps = config.value(key, Json());
-    if (steps.is_number() && steps >= 1 && steps <= 1e15) return steps.get<int64_t>();
-  }
-  return std::nullopt;
-}
-
 // Returns the last step that the program has announced since the run was last submitted or resumed. Earlier
 // announcements do not count, since a resume may have changed the number of steps.
 std::optional<int64_t> planned_last_step(const store::History& history) {
@@ -53,7 +45,8 @@ std::optional<int64_t> planned_last_step(const store::History& history) {
 void add_progress(Summary& summary) {
   const auto planned = planned_last_step(summary.run->history);
   const Json config = planned ? Json::object() : config::read_unchecked(summary.run->folder.config());
-  summary.last_step = planned ? planned : configured_last_step(config);
+  summary.last_step =
+      planned ? planned : config::last_step([&](const char* key) { return config.value(key, Json()); });
   if (summary.step && summary.last_step)
     summary.progress = static_cast<double>(*summary.step) / static_cast<double>(*summary.last_step);
   const Json epochs = config.value("train.epochs", Json());

@@ -54,7 +54,9 @@ def seconds_to_finish(run: Path, seed: int, settings: list[str]) -> float:
         top_up_queue()
         start = time.monotonic()
         submit = [LAB, "login", run, "submit", "job.toml", f"run.name={name}", *settings, "--wait"]
-        with subprocess.Popen(submit, env={**os.environ, "LAB": name}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as waiting:
+        with subprocess.Popen(
+            submit, env={**os.environ, "LAB": name}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as waiting:
             time.sleep(1)  # so that it is in the queue before the next of the others
             while waiting.poll() is None:
                 top_up_queue()
@@ -71,12 +73,26 @@ def main(report: Report, build: Path) -> None:
     Path("train.py").write_text(PROGRAM)
     Path("job.toml").write_text(CONFIG)
     with ThreadPoolExecutor(2 * len(SEEDS)) as pool:
-        sides = [[pool.submit(seconds_to_finish, build / "bin/run", seed, settings) for seed in SEEDS] for settings in (FLEXIBLE, [])]
+        sides = [
+            [pool.submit(seconds_to_finish, build / "bin/run", seed, settings) for seed in SEEDS]
+            for settings in (FLEXIBLE, [])
+        ]
     flexible, rigid = ([one.result() for one in side] for side in sides)
-    ratios = Samples("times sooner", [without / with_ for with_, without in zip(flexible, rigid, strict=True)], "")
-    print("for each seed:", ", ".join(f"{a:.0f} s against {b:.0f} s" for a, b in zip(flexible, rigid, strict=True)))
-    report.compare("From the submit to the end, on a busy cluster", Samples("flexible", flexible, "s"), Samples("rigid", rigid, "s"))
-    report.target(f"at least 1.5 times sooner, as the median of the seeds ({ratios.median:.2f})", ratios.median >= 1.5)
+    ratios = Samples(
+        "times sooner", [without / with_ for with_, without in zip(flexible, rigid, strict=True)], ""
+    )
+    print(
+        "for each seed:",
+        ", ".join(f"{a:.0f} s against {b:.0f} s" for a, b in zip(flexible, rigid, strict=True)),
+    )
+    report.compare(
+        "From the submit to the end, on a busy cluster",
+        Samples("flexible", flexible, "s"),
+        Samples("rigid", rigid, "s"),
+    )
+    report.target(
+        f"at least 1.5 times sooner, as the median of the seeds ({ratios.median:.2f})", ratios.median >= 1.5
+    )
 
 
 if __name__ == "__main__":

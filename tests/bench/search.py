@@ -47,11 +47,17 @@ def main(report: Report, build: Path, text: Path) -> None:
             settings = [f"data.path={text}", f"sweep.seed={seed}"]
             best, steps = search(build / "bin/run", *settings)
             early_best, early_steps = search(build / "bin/run", *settings, EARLY_STOP)
-            print(f"seed {seed}: {early_best:.4f} in {early_steps} steps, against {best:.4f} in {steps}", flush=True)
+            print(
+                f"seed {seed}: {early_best:.4f} in {early_steps} steps, against {best:.4f} in {steps}",
+                flush=True,
+            )
             gaps.append(100 * (early_best / best - 1))
             pruned_steps.append(float(early_steps))
             all_steps.append(float(steps))
-    ours, full = Samples("early stopping", pruned_steps, "steps"), Samples("the full search", all_steps, "steps")
+    ours, full = (
+        Samples("early stopping", pruned_steps, "steps"),
+        Samples("the full search", all_steps, "steps"),
+    )
     report.compare("Training steps of a search of 27 points", ours, full)
     report.target("at most a third of the steps", ours.median <= full.median / 3)
     report.compare("Its best loss", Samples("above that of the full search", gaps, "%"))

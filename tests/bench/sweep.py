@@ -42,7 +42,9 @@ def main(report: Report, build: Path) -> None:
         report.compare(f"Submitting {points} points", ours, peer)
         medians.append(ours.median)
     report.target("1,000 points in under 5 s", medians[0] < 5)
-    report.target(f"10,000 take about ten times that ({medians[1] / medians[0]:.1f})", medians[1] < 13 * medians[0])
+    report.target(
+        f"10,000 take about ten times that ({medians[1] / medians[0]:.1f})", medians[1] < 13 * medians[0]
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def test_the_files_in_share_are_current(project):
 
 def test_each_command_has_examples_and_is_in_the_docs_with_its_options(project):
     docs = "".join(page.read_text() for page in (REPO / "docs").glob("*.md"))
-    assert len(commands(project)) == 25 and re.fullmatch(
+    assert len(commands(project)) == 29 and re.fullmatch(
         r"run \d+\.\d+\.\d+\n", project.run("--version").stdout
     )
     for command in set(commands(project)) - {"supervise"}:

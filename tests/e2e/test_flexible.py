@@ -5,13 +5,26 @@ import shutil
 import sys
 
 import pytest
-from support import HOLD, REPO, TOY, events, losses, metrics, rank_env, wait_for_ranks, wait_for_steps, wait_until
+from support import (
+    HOLD,
+    REPO,
+    TOY,
+    events,
+    losses,
+    metrics,
+    rank_env,
+    wait_for_ranks,
+    wait_for_steps,
+    wait_until,
+)
 
 QUICK = "recovery.heartbeat_timeout=4s"
 
 
 def hold_nodes(lab, count):
-    job = lab.call("sbatch", "--parsable", f"-N{count}", "--exclusive", "-t10", "-o/dev/null", "--wrap=sleep 600")
+    job = lab.call(
+        "sbatch", "--parsable", f"-N{count}", "--exclusive", "-t10", "-o/dev/null", "--wrap=sleep 600"
+    )
     lab.wait_for_state(job.stdout.strip(), "RUNNING")
     return job.stdout.strip()
 
@@ -46,7 +59,9 @@ def test_run_train_loses_one_of_four_nodes_and_goes_on_in_the_same_allocation(ow
 @pytest.mark.parametrize("divides", [False, True], ids=["per-rank", "divided"])
 def test_the_loop_keeps_its_global_batch_and_order_on_fewer_nodes(lab, divides):
     shutil.copy(REPO / "tests/e2e/scripts/counts_samples.py", lab.dir)
-    more = "resources = {nodes = 3, min_nodes = 2}\ncheckpoint.every = 1\n" + ("train.batch_size = 12" * divides)
+    more = "resources = {nodes = 3, min_nodes = 2}\ncheckpoint.every = 1\n" + (
+        "train.batch_size = 12" * divides
+    )
     config = lab.command([sys.executable, "counts_samples.py", *["--divide"] * divides], more)
     whole = lab.submit(config, "--wait")
     lab.drain()
@@ -66,7 +81,10 @@ def test_the_loop_keeps_its_global_batch_and_order_on_fewer_nodes(lab, divides):
 
 
 def test_a_job_takes_the_free_nodes_that_can_share_its_batch(lab):
-    config = lab.command(f"env; echo NODES={{resources.nodes}}; {HOLD}", "resources = {nodes = 4, min_nodes = 1, cpus_per_rank = 2}")
+    config = lab.command(
+        f"env; echo NODES={{resources.nodes}}; {HOLD}",
+        "resources = {nodes = 4, min_nodes = 1, cpus_per_rank = 2}",
+    )
     assert "its global batch shrinks" in lab.run("submit", config, "--dry-run").stderr
     hold_nodes(lab, 1)
     folder = lab.submit(config, "train.batch_size=8")

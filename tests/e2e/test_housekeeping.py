@@ -17,10 +17,16 @@ def test_diff_shows_settings_and_code_but_no_secret_and_no_escape(project):
     first = project.submit(config, "run.snapshot=true", "--local")
     project.write(f"rate = '{HOSTILE}'\nsame = 2\n", "model.py")
     (project.dir / "gone.py").rename(project.dir / "new.py")
-    second = project.submit(config, "run.snapshot=true", "params.lr=2", "env.HF_TOKEN=second-secret", "--local")
+    second = project.submit(
+        config, "run.snapshot=true", "params.lr=2", "env.HF_TOKEN=second-secret", "--local"
+    )
     answer = json.loads(project.run("diff", first, second, "--json").stdout)
     assert answer["settings"] == {"env.HF_TOKEN": ["(not shown)"] * 2, "params.lr": [1, 2]}
-    assert [tuple(file.values()) for file in answer["files"]] == [("gone.py", "removed"), ("model.py", "changed"), ("new.py", "added")]
+    assert [tuple(file.values()) for file in answer["files"]] == [
+        ("gone.py", "removed"),
+        ("model.py", "changed"),
+        ("new.py", "added"),
+    ]
     text = project.run("diff", first, second).stdout
     assert "-rate = 1\n+rate = 'visible" in text and "\x1b" not in text and "secret" not in text
     assert "rate" not in project.run("diff", first, second, "--brief").stdout

@@ -6,7 +6,17 @@ import json
 
 
 import pytest
-from support import HOLD, OWN_FILES, PRELUDE, TOY, check_result, final_weights, metrics, rank_log, training_script
+from support import (
+    HOLD,
+    OWN_FILES,
+    PRELUDE,
+    TOY,
+    check_result,
+    final_weights,
+    metrics,
+    rank_log,
+    training_script,
+)
 from test_sweeps import submit
 
 # It reads the checkpoint only once the project has a file `go`.
@@ -22,7 +32,10 @@ def evaluated_toy(project, more=""):
     project.write(PRELUDE + EVALUATE, "evaluate.py")
     command = json.dumps([*TOY[:2], "evaluate.py", "{after.checkpoint}", str(project.dir / "go")])
     project.write(f"run = {{command = {command}, snapshot = true}}", "score.toml")
-    return project.toy(more=f"checkpoint.keep = 1\nevaluate = {{config = 'score.toml', every = 20}}\n{more}", args=["--steps=55"])
+    return project.toy(
+        more=f"checkpoint.keep = 1\nevaluate = {{config = 'score.toml', every = 20}}\n{more}",
+        args=["--steps=55"],
+    )
 
 
 def curves_of(project, folder):
@@ -35,7 +48,11 @@ def test_checkpoints_are_evaluated_after_they_were_pruned_with_the_code_of_the_s
     lab.write("raise SystemExit('edited since')", "evaluate.py")
     lab.run("wait", folder)
     evaluations = lab.status(folder)["evaluations"]
-    assert [(one["step"], one["has_results"]) for one in evaluations] == [(20, False), (40, False), (55, False)]
+    assert [(one["step"], one["has_results"]) for one in evaluations] == [
+        (20, False),
+        (40, False),
+        (55, False),
+    ]
     assert [path.name for path in (folder / "checkpoints").glob("step-*")] == ["step-00000055"]
     assert lab.status("last")["run_dir"] == str(folder)
     assert "needs job/run_1" in lab.run("rm", folder, status=1).stderr
@@ -67,7 +84,9 @@ def test_an_evaluation_that_slurm_refuses_stays_due(lab):
 
 @pytest.mark.train
 def test_each_point_of_a_local_sweep_is_evaluated_with_its_own_model(project):
-    config = project.gpt("evaluate.config = 'test.toml'\nsweep = {'model.width' = [16, 32], metric = 'eval_val_loss'}\n")
+    config = project.gpt(
+        "evaluate.config = 'test.toml'\nsweep = {'model.width' = [16, 32], metric = 'eval_val_loss'}\n"
+    )
     project.write("extends = 'job.toml'\n[train]\nmode = 'test'\nweights = '{after.checkpoint}'", "test.toml")
     folders, _ = submit(project, config, "--local")
     assert len(folders) == 2
@@ -85,7 +104,9 @@ def test_a_wrong_evaluation_is_refused_before_anything_is_created(project):
 
 def test_after_hands_on_a_checkpoint_that_did_not_exist_at_the_submit(lab):
     first = lab.submit(lab.toy("files"), *OWN_FILES, "run.name=a $b 'c'")
-    config = lab.command("head -1 {params.model}; echo {after.run_dir}", "params.model = '{after.checkpoint}'")
+    config = lab.command(
+        "head -1 {params.model}; echo {after.run_dir}", "params.model = '{after.checkpoint}'"
+    )
     second = lab.submit(config, "--after", first)
     (first / "finish").touch()
     lab.run("wait", second)
@@ -107,7 +128,10 @@ def test_a_fork_starts_from_any_checkpoint_and_outlives_its_parent(project, kind
     settings = [*(OWN_FILES if kind == "files" else ()), "--local"]
     parent = project.submit(project.toy(kind, args=["--steps=30"]), *settings)
     config = project.toy(kind, args=["--steps=45"])
-    assert "checkpoint '15'" in project.run("submit", config, *settings, "--from", f"{parent}:15", status=2).stderr
+    assert (
+        "checkpoint '15'"
+        in project.run("submit", config, *settings, "--from", f"{parent}:15", status=2).stderr
+    )
     newest = project.submit(config, *settings, "--from", parent)
     fork = project.submit(config, *settings, "--from", f"job/run_1:{choice}")
     assert "starts after step 30" in rank_log(newest) and "starts after step 20" in rank_log(fork)
@@ -133,7 +157,9 @@ def test_a_fork_of_run_train_goes_on_exactly_or_with_its_new_rate(project):
     slower = project.submit(config, "--from", f"{parent}:10", "optimizer.lr=3e-4", "--local")
     assert final_weights(same) == final_weights(parent) != final_weights(slower)
     assert metrics(slower)[0]["lr"] == pytest.approx(metrics(same)[0]["lr"] / 10)
-    assert "cannot change" in project.run("submit", config, "--from", parent, "model.width=16", status=2).stderr
+    assert (
+        "cannot change" in project.run("submit", config, "--from", parent, "model.width=16", status=2).stderr
+    )
     assert "nothing left to train" in project.run("submit", config, "--from", parent, "--dry-run").stderr
 
 

@@ -92,7 +92,8 @@ def test_a_pruned_point_has_not_failed_and_can_be_resumed(lab):
     config = search(lab, flat_curves(2, 3, 1), more="[slurm]\nmax_parallel = 1")
     folders, _ = submit(lab, config)
     later = lab.command(
-        "echo {after.run_dir}; cat {after.checkpoint}/step; echo $EARLIER", 'setup.job = ["export EARLIER={after.run_dir}"]'
+        "echo {after.run_dir}; cat {after.checkpoint}/step; echo $EARLIER",
+        'setup.job = ["export EARLIER={after.run_dir}"]',
     )
     after = lab.submit(later, "run.name=later", "--after", "job/sweep_1")
     assert "2 completed, 1 pruned" in lab.run("wait", "job").stderr
@@ -102,6 +103,7 @@ def test_a_pruned_point_has_not_failed_and_can_be_resumed(lab):
     assert (status["state"], status["checkpoint_step"], status["lost_steps"]) == ("pruned", 2, 0)
     assert status["reason"] == "at step 2, its score of 3 was in place 2 of 2, and only the best goes on"
     assert [row["run_dir"] for row in lab.rows("ls", "--state", "pruned")] == [str(folders[1])]
+    assert lab.run("ls", folders[1]).stdout.splitlines()[1].split()[1] == "pruned"
 
     assert "nothing to resume" in lab.run("resume", "job/sweep_1").stderr
     lab.run("resume", folders[1], "--wait")
@@ -119,17 +121,23 @@ def test_run_train_is_pruned_and_a_point_that_diverges_has_not_failed(project):
 
 
 def test_groups_are_ranked_by_their_mean_and_points_by_their_best_value(project, browser):
-    project.python("x, seed = map(float, sys.argv[1:])\nfor step, loss in enumerate([x + seed, 9 - x], 1):\n"
-                   "    run_client.log(step, loss=loss)")
+    project.python(
+        "x, seed = map(float, sys.argv[1:])\nfor step, loss in enumerate([x + seed, 9 - x], 1):\n"
+        "    run_client.log(step, loss=loss)"
+    )
     sweep = "[sweep]\n'params.x' = [2, 1, 3]\n'params.seed' = [0, 1]\naverage_over = 'params.seed'\nrank_by = 'best'"
-    project.run("submit", project.command([*TOY[:2], "train.py", "{params.x}", "{params.seed}"], sweep), "--local")
+    project.run(
+        "submit", project.command([*TOY[:2], "train.py", "{params.x}", "{params.seed}"], sweep), "--local"
+    )
     status = project.status("job")
     assert [(group["params"], group["mean"]) for group in status["groups"]] == [
         ({"params.x": x}, x + 0.5) for x in (1, 2, 3)
     ]
     assert status["groups"][0]["spread"] == pytest.approx(0.5**0.5)
     assert [point["score"] for point in status["points"]] == [1, 2, 2, 3, 3, 4]
-    _, groups, settings = (table.splitlines() for table in project.run("ls", "job/sweep_1").stdout.split("\n\n"))
+    _, groups, settings = (
+        table.splitlines() for table in project.run("ls", "job/sweep_1").stdout.split("\n\n")
+    )
     assert groups[1].split() == ["1", "1.5000", "0.71", "1", "run_1", "run_4"]
     assert [line.split() for line in settings[1:]] == [["x", str(x), f"{x}.0000", "2"] for x in (1, 2, 3)]
     seen = visit(project, project.run("report").stdout.strip())
@@ -143,7 +151,9 @@ def test_a_sweep_is_extended_with_the_next_draws_and_only_new_points(project):
     folders, _ = submit(project, config, "--extend", "job/sweep_1", "--local")
     assert [folder.name for folder in folders] == ["run_2", "run_3"]
     project.run("submit", config, f"sweep.seed={seed}", "sweep.samples=4", "--local")
-    drawn = [sorted(row["params"]["params.x"] for row in project.rows("ls", f"job/sweep_{n}")) for n in (1, 2)]
+    drawn = [
+        sorted(row["params"]["params.x"] for row in project.rows("ls", f"job/sweep_{n}")) for n in (1, 2)
+    ]
     assert drawn[0] == drawn[1] and len(set(drawn[0])) == 4
 
     grid = scores(project, "'params.x' = [1, 2]")

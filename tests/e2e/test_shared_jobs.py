@@ -5,7 +5,18 @@ import os
 import signal
 
 import pytest
-from support import HOLD, RUN, TOY, check_result, events, order, rank_env, wait_for_ranks, wait_for_steps, wait_until
+from support import (
+    HOLD,
+    RUN,
+    TOY,
+    check_result,
+    events,
+    order,
+    rank_env,
+    wait_for_ranks,
+    wait_for_steps,
+    wait_until,
+)
 from test_sweeps import configure, states, submit
 
 # The lab has no accounting database, so this stands in for a QOS with MaxSubmitJobs. on_site.py has a real one.
@@ -42,7 +53,9 @@ def test_eight_points_on_two_gpus_survive_a_crash_and_a_preemption(lab):
     for folder in folders:
         wait_for_steps(folder, attempt=0, count=15)
     assert lab.call("squeue", "-h", "-o", "%b").stdout.split() == ["gres:gpu:1"] * 2
-    ports = [(event["master_addr"], event["master_port"]) for one in folders for event in events(one, "arrived")]
+    ports = [
+        (event["master_addr"], event["master_port"]) for one in folders for event in events(one, "arrived")
+    ]
     assert len(set(ports)) == 8
 
     order(folders[1], 0, "1 / 0")
@@ -72,7 +85,10 @@ def test_each_packed_point_gets_its_share_of_the_cpus_and_gpus(lab):
     more = "resources = {gpus_per_node = 2, ranks_per_node = 1, cpus_per_rank = 2}\nsweep = {'params.x' = [0, 1], pack = 2}"
     folders, _ = submit(lab, lab.command(["env"], more), "--wait")
     seen = [rank_env(folder, 0) for folder in folders]
-    assert [(env["OMP_NUM_THREADS"], env["CUDA_VISIBLE_DEVICES"]) for env in seen] == [("1", "0,1"), ("1", "1,0")]
+    assert [(env["OMP_NUM_THREADS"], env["CUDA_VISIBLE_DEVICES"]) for env in seen] == [
+        ("1", "0,1"),
+        ("1", "1,0"),
+    ]
     assert not {"RUN_SLOT", "RUN_SHARED_JOB"} & set(seen[0])
 
 
@@ -118,10 +134,14 @@ def test_a_shared_job_that_may_not_be_requeued_is_followed_by_another(lab):
     assert states(lab) == ["stopped"] * 2
 
 
-@pytest.mark.parametrize("command", ["true", f"exec {' '.join(TOY)} client --steps=3"], ids=["plain", "resumable"])
+@pytest.mark.parametrize(
+    "command", ["true", f"exec {' '.join(TOY)} client --steps=3"], ids=["plain", "resumable"]
+)
 def test_a_sweep_past_the_submit_limit_runs_to_its_end(lab, command):
     """A program that cannot resume needs the whole time limit, and so an allocation of its own."""
-    config = lab.command(f"echo {{params.x}}; {command}", "sweep.'params.x' = [0, 1, 2, 3, 4]\nresources.time = '1h'")
+    config = lab.command(
+        f"echo {{params.x}}; {command}", "sweep.'params.x' = [0, 1, 2, 3, 4]\nresources.time = '1h'"
+    )
     env = lab.wrap("sbatch", SUBMIT_LIMIT)
     assert "has room for only 3" in lab.run("doctor", config, env=env).stdout
     folders, jobs = submit(lab, config, "--wait", env=env)
@@ -147,12 +167,16 @@ def test_a_point_that_waits_for_its_turn_can_be_stopped_and_resumed(lab):
 
 def test_packing_works_on_a_cluster_without_job_arrays(own_lab):
     configure(own_lab, "MaxArraySize=0")
-    _, jobs = submit(own_lab, own_lab.command("echo {params.x}", "sweep = {'params.x' = [0, 1, 2], pack = 2}"), "--wait")
+    _, jobs = submit(
+        own_lab, own_lab.command("echo {params.x}", "sweep = {'params.x' = [0, 1, 2], pack = 2}"), "--wait"
+    )
     assert jobs[0] == jobs[1] != jobs[2]
 
 
 def test_a_local_sweep_runs_max_parallel_points_at_once(project):
-    config = project.command(f"echo point {{params.x}}; {HOLD}", "slurm.max_parallel = 2\nsweep.'params.x' = [0, 1, 2, 3]")
+    config = project.command(
+        f"echo point {{params.x}}; {HOLD}", "slurm.max_parallel = 2\nsweep.'params.x' = [0, 1, 2, 3]"
+    )
     process, first = project.submit_in_background(config, "--local")
     folders = [first.with_name(f"run_{number}") for number in range(4)]
     for folder in folders[:2]:
@@ -167,7 +191,9 @@ def test_a_local_sweep_runs_max_parallel_points_at_once(project):
 
 
 def test_points_spread_over_the_nodes_of_an_allocation(lab):
-    config = lab.command(f"hostname; : {{params.x}}; {HOLD}", "slurm.max_parallel = 2\nsweep.'params.x' = [0, 1]")
+    config = lab.command(
+        f"hostname; : {{params.x}}; {HOLD}", "slurm.max_parallel = 2\nsweep.'params.x' = [0, 1]"
+    )
     process = lab.start("salloc", "-N2", RUN, "submit", config, "--here", "--json")
     folders = [lab.dir / json.loads(process.stdout.readline())["run_dir"] for _ in range(2)]
     for folder in folders:

@@ -297,6 +297,7 @@ void Training::check_cause(const store::Attempt& attempt) const {
       attempt.failure() != nullptr)
     throw Violation("a stalled file system has ended an attempt: " + attempt.failure()->detail);
   if (!expected_ || expected_->second != disturbances_ || attempt.stop) return;
+  if (attempt.fault && attempt.fault->cause == cause::kPruned) return;  // that came even earlier
   if (!attempt.fault || attempt.fault->rank != expected_->first)
     throw Violation(fmt::format("rank {} failed first, but the cause is: {}", expected_->first,
                                 attempt.fault.value_or(Fault{}).detail));

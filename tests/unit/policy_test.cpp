@@ -191,7 +191,8 @@ TEST(Policy, AProgramTakenOnTrustNeedsNoCheckpointsInSight) {
     std::tie(attempt.progress, attempt.last_time) = std::pair(store::CheckpointProgress{}, 60);
   const Situation blind{{}, {"a", "b"}, true};
   EXPECT_EQ(outcome(history, blind, {true, true, 3, plan::NodeCounts({2})}), "requeue");
-  EXPECT_EQ(outcome(history, blind, {true, true, 3, plan::NodeCounts({2}), std::chrono::minutes(2)}), "stopped");
+  EXPECT_EQ(outcome(history, blind, {true, true, 3, plan::NodeCounts({2}), std::chrono::minutes(2)}),
+            "stopped");
 }
 
 TEST(StopEvidence, TheControllerGivesTheCause) {
