@@ -53,7 +53,16 @@ def seconds_to_finish(run: Path, seed: int, settings: list[str]) -> float:
         output_of([LAB, "up"], LAB=name)
         top_up_queue()
         start = time.monotonic()
-        submit = [LAB, "login", run, "submit", "job.toml", f"run.name={name}", *settings, "--wait"]
+        submit: list[str | Path] = [
+            LAB,
+            "login",
+            run,
+            "submit",
+            "job.toml",
+            f"run.name={name}",
+            *settings,
+            "--wait",
+        ]
         with subprocess.Popen(
             submit, env={**os.environ, "LAB": name}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         ) as waiting:

@@ -58,7 +58,8 @@ def test_rm_frees_what_it_says_and_follows_no_link(project):
     outside = project.tmp / "data"
     outside.mkdir()
     (outside / "precious").write_bytes(b"x" * 5_000_000)
-    command = f"head -c 3145728 /dev/urandom >{{run_dir}}/big; ln -s {outside} {{run_dir}}/data; ln {outside}/precious {{run_dir}}"
+    command = "head -c 3145728 /dev/urandom >{run_dir}/big; "
+    command += f"ln -s {outside} {{run_dir}}/data; ln {outside}/precious {{run_dir}}"
     folder, other = (project.submit(project.command(command), "--local") for _ in range(2))
     assert "would free 3M" in project.run("rm", folder, "--dry-run").stderr
     project.run("rm", folder, "no-such-run", status=2)

@@ -9,7 +9,7 @@ from support import TOY, events, wait_until
 from test_report import visit
 from test_sweeps import scores, states, submit
 
-# It logs the curve of its point. At each rung it waits for the decision, which a real program outruns by a step.
+# It logs its point's curve. At each rung it waits for the decision, which a real program would outrun.
 CURVE = """
 import json
 curve = json.load(open("curves.json"))[int(sys.argv[1])]
@@ -23,7 +23,7 @@ for step, value in curve:
         continue
     run_client.log(step, score=value)
     while not (stop := run_client.step(step).stop) and due:
-        lines = [json.loads(line) for line in open(home / f"events/lead-{attempt}.jsonl") if line[-1] == "\\n"]
+        lines = [json.loads(one) for one in open(home / f"events/lead-{attempt}.jsonl") if one[-1] == "\\n"]
         due = not any(line["event"] == "passed_rung" and line["step"] == step for line in lines)
         time.sleep(0.005)
     if stop or step == curve[-1][0]:
@@ -125,7 +125,8 @@ def test_groups_are_ranked_by_their_mean_and_points_by_their_best_value(project,
         "x, seed = map(float, sys.argv[1:])\nfor step, loss in enumerate([x + seed, 9 - x], 1):\n"
         "    run_client.log(step, loss=loss)"
     )
-    sweep = "[sweep]\n'params.x' = [2, 1, 3]\n'params.seed' = [0, 1]\naverage_over = 'params.seed'\nrank_by = 'best'"
+    sweep = "[sweep]\n'params.x' = [2, 1, 3]\n'params.seed' = [0, 1]\n"
+    sweep += "average_over = 'params.seed'\nrank_by = 'best'"
     project.run(
         "submit", project.command([*TOY[:2], "train.py", "{params.x}", "{params.seed}"], sweep), "--local"
     )

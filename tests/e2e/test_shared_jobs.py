@@ -19,18 +19,20 @@ from support import (
 )
 from test_sweeps import configure, states, submit
 
-# The lab has no accounting database, so this stands in for a QOS with MaxSubmitJobs. on_site.py has a real one.
+# The lab has no accounting, so this stands in for a QOS with MaxSubmitJobs. on_site.py has a real one.
 SUBMIT_LIMIT = r"""
 for script; do case $script in --array=*) tasks=${script#*=} ;; esac; done
 tasks=${tasks:-$(sed -n 's/^#SBATCH --array=\([^%]*\).*/\1/p' "$script")}
 count=$(echo "${tasks:-0}" | tr , '\n' | awk -F- '{ n += (NF == 2 ? $2 - $1 : 0) + 1 } END { print n }')
-[ $((count + $(squeue -h -r | wc -l))) -le 3 ] || { echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1; }
+[ $((count + $(squeue -h -r | wc -l))) -le 3 ] ||
+  { echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1; }
 exec "$REAL" "$@"
 """
 
 
 def packed(lab, points, pack, *settings):
-    more = f"resources = {{gpus_per_node = 1, cpus_per_rank = 4}}\nsweep = {{'params.x' = {list(range(points))}, pack = {pack}}}"
+    more = "resources = {gpus_per_node = 1, cpus_per_rank = 4}\n"
+    more += f"sweep = {{'params.x' = {list(range(points))}, pack = {pack}}}"
     folders, jobs = submit(lab, lab.toy(more=more), *settings)
     return folders, jobs
 
@@ -82,7 +84,8 @@ def test_packed_points_of_run_train_end_with_the_weights_that_they_get_alone(lab
 
 
 def test_each_packed_point_gets_its_share_of_the_cpus_and_gpus(lab):
-    more = "resources = {gpus_per_node = 2, ranks_per_node = 1, cpus_per_rank = 2}\nsweep = {'params.x' = [0, 1], pack = 2}"
+    more = "resources = {gpus_per_node = 2, ranks_per_node = 1, cpus_per_rank = 2}\n"
+    more += "sweep = {'params.x' = [0, 1], pack = 2}"
     folders, _ = submit(lab, lab.command(["env"], more), "--wait")
     seen = [rank_env(folder, 0) for folder in folders]
     assert [(env["OMP_NUM_THREADS"], env["CUDA_VISIBLE_DEVICES"]) for env in seen] == [

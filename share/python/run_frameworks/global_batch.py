@@ -17,7 +17,7 @@ from .patching import say
 def batch_sampler_of(loader: Any, world_size: int) -> Any:
     """The loader's batch sampler, if it is PyTorch's own on top of a DistributedSampler, and else None."""
     data = sys.modules.get("torch.utils.data")
-    batches = getattr(loader, "batch_sampler", None)
+    batches: Any = getattr(loader, "batch_sampler", None)
     if data is None or type(batches) is not data.BatchSampler or loaders.keeps_own_position(loader):
         return None
     samples = batches.sampler
@@ -42,7 +42,6 @@ def choose_batch_size(batches: Any, world_size: int, saved_global_size: int | No
     if wanted % world_size != 0:
         say(f"{shrunk}, which cannot share a global batch of {wanted} equally, so it is {own * world_size}")
         return own
-    say(
-        f"{shrunk}, so a rank's batch is {wanted // world_size} and not {own}, to keep a global one of {wanted}"
-    )
-    return wanted // world_size
+    share = wanted // world_size
+    say(f"{shrunk}, so a rank's batch is {share} and not {own}, to keep a global one of {wanted}")
+    return share

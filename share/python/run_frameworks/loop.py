@@ -34,7 +34,7 @@ class _Loop:
         return {"step": self.step, "position": position, "global_batch_size": self.global_batch_size}
 
     def keep_global_batch(self, saved: dict[str, Any], stack: contextlib.ExitStack) -> bool:
-        """Changes the loader's batch size until the stack is closed. Returns whether it fits the saved one."""
+        """Changes the batch size until the stack is closed. Returns whether it fits the saved one."""
         world_size, saved_size = run_client._place()[1], saved.get("global_batch_size")
         batches = global_batch.batch_sampler_of(self.loader, world_size)
         if size := global_batch.choose_batch_size(batches, world_size, saved_size):
