@@ -24,6 +24,11 @@ bool is_distribution(std::string_view name) {
   return has({"uniform", "log_uniform", "int_uniform", "choice"}, name);
 }
 
+bool is_meant_as_distribution(std::string_view name) {
+  return contains(lower(name), "uniform") || edit_distance(name, "choice") <= 1 ||
+         has({"distribution", "normal", "randint", "categorical"}, name);
+}
+
 Distribution::Distribution(std::string key, std::string kind, Setting arguments)
     : key_(std::move(key)), kind_(std::move(kind)), arguments_(std::move(arguments)) {
   const Json& list = arguments_.value;

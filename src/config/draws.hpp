@@ -10,6 +10,12 @@ namespace run::config {
 
 bool is_distribution(std::string_view name);
 
+// Whether the name is a misspelt distribution, or one that Optuna, Ray Tune or W&B have.
+bool is_meant_as_distribution(std::string_view name);
+
+constexpr const char* kDistributionsHint =
+    "the distributions are uniform, log_uniform, int_uniform and choice, as in { log_uniform = [1e-5, 1e-2] }";
+
 class Distribution {
  public:
   // `kind` is a name such as log_uniform, and `arguments` its list. Throws a UsageError if they do not fit.

@@ -64,7 +64,7 @@ std::string hint_for_unknown(const std::string& name) {
   if (find_key(name.substr(0, dot), false) == nullptr) return suggest_key(name);
   return is_distribution(name.substr(dot + 1))
              ? "set sweep.samples to the number of draws"
-             : "the distributions are uniform, log_uniform, int_uniform and choice";
+             : kDistributionsHint;
 }
 
 void check_swept(const std::string& name, const Origin& origin) {
@@ -131,7 +131,12 @@ std::vector<Distribution> take_distributions(Settings& table, Sweep& sweep) {
   std::vector<Distribution> distributions;
   for (const auto& [name, setting] : Settings(table)) {
     const size_t dot = name.rfind('.');
-    if (dot == std::string::npos || !is_distribution(name.substr(dot + 1))) continue;
+    if (dot == std::string::npos) continue;
+    if (const std::string kind = name.substr(dot + 1); !is_distribution(kind)) {
+      if (sweep.rules.contains("samples") && name.find('.') != dot && is_meant_as_distribution(kind))
+        reject_at(setting.origin, fmt::format("{} cannot be drawn with '{}'", name.substr(0, dot), kind), kDistributionsHint);
+      continue;
+    }
     if (!sweep.rules.contains("samples")) {
       sweep.warnings.push_back(
           fmt::format("the sweep is a grid over the key {}; to draw {} at random, set sweep.samples", name,

@@ -164,8 +164,8 @@ void add_python_client(const Config& config, const Site& node, const WarmStart& 
 }
 
 Env environment(const Config& config, const Layout& place, const Site& node, const WarmStart& warm_start,
-                Env env) {
-  const std::string thread_count = std::to_string(threads(config, place, node, env));
+                int cpus, Env env) {
+  const std::string thread_count = std::to_string(cpus);
   if (config.has("resources.cpus_per_rank")) env.erase("OMP_NUM_THREADS");
   // RUN_ID is a common name, so a value that the user has exported stays.
   env.insert({{"RUN_ID", node.run_id},
@@ -240,7 +240,7 @@ Rank plan_rank(const Config& config, const Layout& place, const Site& node, Env 
   const WarmStart warm_start = plan_warm_start(config, placeholders);
   const auto cpus = static_cast<int>(threads(config, place, node, inherited));
   Rank rank{filled_list(config, "launch.wrapper", placeholders),
-            environment(config, place, node, warm_start, std::move(inherited)),
+            environment(config, place, node, warm_start, cpus, std::move(inherited)),
             resume_args(config, place, node), warm_start};
   std::tie(rank.wrapper, rank.cpus) = std::tie(rank.argv, cpus);
   std::ranges::move(command(config, node, placeholders, rank.resume_args), std::back_inserter(rank.argv));

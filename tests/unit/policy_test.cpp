@@ -173,6 +173,22 @@ TEST(Policy, SparesComeFirstAndAFailingNodeIsBetterThanNone) {
   EXPECT_EQ(outcome(history_of({{"exit", "a"}, {"exit", "a"}}, false), {{0}}), "restart after 1s");
 }
 
+TEST(Policy, ARunGoesOnWithTheLargestSizeThatIsLeft) {
+  const Rules rules{.resumable = true, .nodes = plan::NodeCounts({4, 2})};
+  const Situation four = allocation({"a", "b", "c", "d"});
+  EXPECT_EQ(outcome(history_of({{"node_lost", "b"}}), four, rules), "restart on a,c");
+  EXPECT_EQ(outcome(history_of({{"node_lost", "b"}}), allocation(), rules), "requeue without b");
+}
+
+TEST(Policy, APointThatIsBehindOrHasDivergedIsPruned) {
+  Rules rules = two_nodes();
+  rules.fails_on_nan = true;
+  EXPECT_EQ(outcome(history_of({{"diverged"}}), allocation(), rules), "failed");
+  rules.is_point = true;
+  for (const char* cause : {"pruned", "diverged"})
+    EXPECT_EQ(outcome(history_of({{cause}}), allocation(), rules), "pruned");
+}
+
 TEST(Policy, OnlyWhatCanResumeIsRestarted) {
   const Rules unknown{.nodes = plan::NodeCounts({2})};
   History history = history_of({{"exit"}});

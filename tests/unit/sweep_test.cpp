@@ -157,6 +157,8 @@ TEST(Draws, AreRefusedWithTheirRemedy) {
   EXPECT_THAT(refusal("samples = 2\nparams.a.int_uniform = [1, 2.5]"), HasSubstr("whole numbers"));
   EXPECT_THAT(refusal("samples = 2\nparams.a = {uniform = [1, 2], choice = [1]}"), HasSubstr("swept twice"));
   EXPECT_THAT(refusal("samples = 2\n'optimizer.lr'.normal = [1, 2]"), HasSubstr("the distributions are"));
+  for (const std::string draw : {"{loguniform = [1, 2]}", "{distribution = 'uniform', min = 1, max = 2}"})
+    EXPECT_THAT(refusal("samples = 2\n'params.lr' = " + draw), HasSubstr("the distributions are"));
   EXPECT_THAT(refusal("'optimizer.lr'.uniform = [1, 2]"), HasSubstr("set sweep.samples"));
   EXPECT_THAT(refusal("early_stop.keep_one_in = 2"), HasSubstr("needs first_step"));
   EXPECT_THAT(refusal("early_stop = true"), HasSubstr("first_step = 100"));
