@@ -277,6 +277,19 @@ function roundTicks(low, high, count) {
   );
 }
 
+// The left, right, top and bottom edges of a chart, inside its labels.
+function plotArea(image) {
+  return [52, image.clientWidth - 14, 8, image.clientHeight - 20];
+}
+
+function gridLines(image, ticks, y, label) {
+  const [left, right] = plotArea(image);
+  return ticks.map((tick) => [
+    svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
+    svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, label(tick)),
+  ]);
+}
+
 function valueAxis(values, top, bottom) {
   const logarithmic = options.logarithmic && values.some((value) => value > 0);
   const scale = logarithmic ? Math.log10 : (value) => value;
@@ -351,7 +364,7 @@ function drawChart(image, name) {
   image.replaceChildren();
   if (lines.length === 0) return;
   const points = lines.flatMap((line) => line.points);
-  const [left, right, top, bottom] = [52, image.clientWidth - 14, 8, image.clientHeight - 20];
+  const [left, right, top, bottom] = plotArea(image);
   let [first, last] = extent(lines.flatMap(({ run }) => curveOf(run, name).points.map((point) => point[0])));
   if (first === last) [first, last] = [first - 1, last + 1];
   const x = (step) => left + ((step - first) / (last - first)) * (right - left);
@@ -368,10 +381,7 @@ function drawChart(image, name) {
   const cursor = upright("cursor", -10);
   const moveCursor = (at) => fill(cursor, { x1: at, x2: at }, []);
   fill(image, {}, [
-    ticks.map((tick) => [
-      svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick)),
-    ]),
+    gridLines(image, ticks, y, number),
     steps.map((step) =>
       svg(
         "text",
@@ -461,7 +471,7 @@ function drawAgainstSetting(image, key) {
   const shown = runs.filter((run) => run.shown && Number.isFinite(run.score));
   image.replaceChildren();
   if (shown.length === 0) return;
-  const [left, right, top, bottom] = [52, image.clientWidth - 14, 8, image.clientHeight - 20];
+  const [left, right, top, bottom] = plotArea(image);
   const across = settingAxis(
     shown.map((run) => run.params[key]),
     left,
@@ -483,10 +493,7 @@ function drawAgainstSetting(image, key) {
       ),
     });
   fill(image, {}, [
-    ticks.map((tick) => [
-      svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick)),
-    ]),
+    gridLines(image, ticks, y, number),
     across.ticks.map((tick) =>
       svg(
         "text",
@@ -569,17 +576,14 @@ function drawUsage(image, { field, limit, show }, run) {
   });
   const samples = all.filter((sample) => sample[field] !== null);
   const highest = Math.max(limit(run.usage) ?? 0, ...samples.map((sample) => sample[field])) || 1;
-  const [left, right, top, bottom] = [52, image.clientWidth - 14, 8, image.clientHeight - 20];
+  const [left, right, top, bottom] = plotArea(image);
   const x = (seconds) => left + (seconds / total) * (right - left);
   const y = (value) => bottom - (value / highest) * (bottom - top);
   const outline = samples.map((one) => `${x(one.start)},${y(one[field])}H${x(one.end)}`).join("L");
   const restarts = all.filter((sample, index) => index > 0 && sample.attempt !== all[index - 1].attempt);
   image.replaceChildren();
   fill(image, {}, [
-    [0, highest / 2, highest].map((tick) => [
-      svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, tick ? show(tick) : "0"),
-    ]),
+    gridLines(image, [0, highest / 2, highest], y, (tick) => (tick ? show(tick) : "0")),
     svg("text", { x: left, y: bottom + 16 }, "start"),
     svg("text", { x: right, y: bottom + 16, "text-anchor": "end" }, `${duration(total)} of running`),
     restarts.map(({ start }) =>

@@ -123,8 +123,8 @@ std::string tail_of(const fs::path& log, off_t start, size_t bytes) {
   }
 }
 
-void replace_file(const fs::path& path, std::string_view contents, mode_t mode) {
-  const Draft draft(path, contents, mode);
+void replace_file(const fs::path& path, std::string_view contents) {
+  const Draft draft(path, contents, kFileMode);
   rename_path(draft.path(), path);
 }
 
@@ -149,6 +149,15 @@ bool create_dir(const fs::path& path, mode_t mode) {
   if (mkdir(path.c_str(), mode) == 0) return true;
   if (errno == EEXIST) return false;
   throw_errno("cannot create " + path.string());
+}
+
+fs::path create_numbered_dir(const fs::path& parent) {
+  create_dir(parent);
+  int64_t number = 0;
+  for (const std::string& name : list_dir(parent))
+    number = std::max(number, parse_count(name).value_or(-1) + 1);
+  while (!create_dir(parent / std::to_string(number))) ++number;
+  return parent / std::to_string(number);
 }
 
 void rename_path(const fs::path& from, const fs::path& to) {

@@ -50,13 +50,16 @@ bool same_bytes(const Fd& one, const Fd& other);
 std::string tail_of(const fs::path& log, off_t start = 0, size_t bytes = 8192);
 
 // Replaces the file atomically. Readers see either the old contents or the new, even after a crash.
-void replace_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);
+void replace_file(const fs::path& path, std::string_view contents);
 
 // Like replace_file, but returns false and changes nothing if the file exists. Of many callers, one wins.
 bool create_file(const fs::path& path, std::string_view contents, mode_t mode = kFileMode);
 
 // Returns false if the folder exists. Of many callers, one wins.
 bool create_dir(const fs::path& path, mode_t mode = kDirMode);
+
+// Creates PARENT/N with the next free number, and also PARENT if it is missing.
+fs::path create_numbered_dir(const fs::path& parent);
 
 void rename_path(const fs::path& from, const fs::path& to);
 

@@ -160,4 +160,18 @@ double own_start_time() {
          std::max(0.0, now - static_cast<double>(*ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)));
 }
 
+std::vector<OpenFile> open_files(pid_t pid) {
+  std::vector<OpenFile> files;
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc/" + std::to_string(pid) + "/fd", error), end;
+       !error && entry != end; entry.increment(error)) {
+    std::error_code closed;
+    // The link's own permissions tell how the file was opened.
+    const fs::perms mode = fs::symlink_status(entry->path(), closed).permissions();
+    fs::path path = fs::read_symlink(entry->path(), closed);
+    if (!closed) files.push_back({std::move(path), (mode & fs::perms::owner_write) != fs::perms::none});
+  }
+  return files;
+}
+
 }  // namespace run

@@ -76,4 +76,12 @@ std::string process_stamp(pid_t pid);
 // Returns when this process began, before any exec, in seconds since the epoch.
 double own_start_time();
 
+struct OpenFile {
+  std::filesystem::path path;
+  bool is_written = false;
+};
+
+// The list is cut short if the process ends meanwhile, and empty if it hides its files.
+std::vector<OpenFile> open_files(pid_t pid);
+
 }  // namespace run

@@ -115,6 +115,10 @@ bool is_word_char(char c) {
   return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
 }
 
+bool is_variable_name(std::string_view text) {
+  return !text.empty() && !is_digit(text.front()) && std::ranges::all_of(text, is_word_char);
+}
+
 bool has_control_chars(std::string_view text) {
   return std::ranges::any_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
 }
@@ -125,6 +129,16 @@ std::optional<int64_t> parse_count(std::string_view text) {
   const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
   if (result.ec != std::errc()) return std::nullopt;
   return value;
+}
+
+Strings as_ranges(const std::vector<int64_t>& numbers) {
+  Strings ranges;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    ranges.push_back(std::to_string(numbers[first]) +
+                     (first == last ? "" : "-" + std::to_string(numbers[last])));
+  }
+  return ranges;
 }
 
 std::string count_of(int64_t count, std::string_view noun) {

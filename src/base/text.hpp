@@ -29,12 +29,16 @@ std::string last_lines(std::string_view text, size_t count);
 
 bool is_digit(char c);
 bool is_word_char(char c);  // a letter, a digit or _
+bool is_variable_name(std::string_view text);
 bool has_control_chars(std::string_view text);
 // Returns valid UTF-8 without the escape sequences and control characters that could control a terminal.
 std::string printable(std::string_view text);
 
 // Parses a string that has only decimal digits, with no sign and no spaces. Returns nothing on overflow.
 std::optional<int64_t> parse_count(std::string_view text);
+
+// Joins the neighbours among sorted numbers: 0, 1, 2 and 7 become "0-2" and "7".
+Strings as_ranges(const std::vector<int64_t>& numbers);
 
 // Returns text such as "1 rank" or "2 ranks".
 std::string count_of(int64_t count, std::string_view noun);

@@ -1,4 +1,5 @@
 #include "view/diff.hpp"
+#include "submit/earlier_run.hpp"
 
 #include <unistd.h>
 
@@ -16,8 +17,11 @@ struct DiffOptions {
 };
 
 int show_diff(const DiffOptions& options, const Env& env) {
-  const store::RunFolder first = store::find_one_run(options.first, env);
-  const Json comparison = view::compare_runs(first, store::find_one_run(options.second, env));
+  const auto find = [&](const std::string& name) {
+    return submit::run_or_best_point(store::find_target(name, env), env);
+  };
+  const store::RunFolder first = find(options.first);
+  const Json comparison = view::compare_runs(first, find(options.second));
   const view::Style style = view::Style::of(STDOUT_FILENO, env);
   write_stdout((options.json ? to_line(comparison)
                              : join(view::render_comparison(comparison, !options.brief, style, env), "\n")) +

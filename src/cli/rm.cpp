@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cli/commands.hpp"
+#include "runs/removable.hpp"
 #include "runs/remove.hpp"
 #include "store/tags.hpp"
 #include "view/terminal.hpp"
@@ -68,13 +69,12 @@ int remove_runs(const RemoveOptions& options, const Env& env) {
     note("removing these would free {}", size);
     return 0;
   }
-  if (!options.yes && isatty(STDIN_FILENO) != 0) {
-    if (!user_agrees(fmt::format("Remove these for good, and free {}?", size)))
-      throw Error("nothing was removed");
-    if (plan() != removals)
-      throw Error("the runs changed while the question was open, so nothing was removed",
-                  "give the command again");
-  }
+  if (!options.yes && isatty(STDIN_FILENO) != 0 &&
+      !user_agrees(fmt::format("Remove these for good, and free {}?", size)))
+    throw Error("nothing was removed");
+  // Measuring the sizes and waiting for the answer may have taken long.
+  if (plan() != removals)
+    throw Error("the runs changed in the meantime, so nothing was removed", "give the command again");
   std::ranges::for_each(removals, runs::carry_out);
   note("freed {}", size);
   return 0;

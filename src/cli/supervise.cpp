@@ -27,7 +27,7 @@ int run_supervisor(const SuperviseOptions& options, const Env& env) {
   const auto run = supervisor::read_context(options.dir, options.run_id, options.local, env);
   if (options.gate) {
     const int status = supervisor::check_dependencies(run);
-    return status != 0 ? status : submit::hand_on_at_start(run);
+    return status != 0 ? status : submit::resolve_after_at_start(run);
   }
   if (options.deputy) return supervisor::run_as_backup(run);
   if (options.failed_line)

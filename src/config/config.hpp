@@ -71,6 +71,7 @@ class Config {
   // True if the ranks run a built-in recipe with run-train.
   bool uses_recipe() const { return !has("run.command"); }
   int ranks_per_node() const;
+  int64_t world_size() const { return integer("resources.nodes") * ranks_per_node(); }  // on all its nodes
   int tasks_per_node() const { return text("launch.tasks") == "per-node" ? 1 : ranks_per_node(); }
 
   // Whether the program resumes from a checkpoint when it is restarted. Returns nothing if that depends on

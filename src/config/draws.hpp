@@ -14,7 +14,8 @@ bool is_distribution(std::string_view name);
 bool is_meant_as_distribution(std::string_view name);
 
 constexpr const char* kDistributionsHint =
-    "the distributions are uniform, log_uniform, int_uniform and choice, as in { log_uniform = [1e-5, 1e-2] }";
+    "the distributions are uniform, log_uniform, int_uniform and choice, as in { log_uniform = [1e-5, 1e-2] "
+    "}";
 
 class Distribution {
  public:

@@ -175,7 +175,7 @@ constexpr auto kKeys = std::to_array<Key>({
   {.name = "sweep.early_stop.first_step", .type = kInteger, .min = 1, .max = kMaxSteps,
    .help = "Turns on [early stopping](sweeps.md#early-stopping), and is the first step at which the points are compared."},
   {.name = "sweep.early_stop.keep_one_in", .type = kInteger, .min = 2, .max = kMaxCount,
-   .help = "One in so many points goes on at each comparison, and the next one comes after so many times the steps. Default: 3."},
+   .help = "With N, the best 1/N of the points go on, and each comparison is at N times the step of the last. Default: 3."},
   {.name = "sweep.pack", .type = kInteger, .min = 1, .max = 1024,
    .help = "How many points run [side by side](sweeps.md#packing) in one job's resources. Default: 1."},
   {.name = "sweep.points", .type = kAny,

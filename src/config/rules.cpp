@@ -66,10 +66,6 @@ void check_evaluation(const Config& config) {
   }
 }
 
-bool is_variable_name(const std::string& name) {
-  return !name.empty() && !is_digit(name.front()) && std::ranges::all_of(name, is_word_char);
-}
-
 void check_launch(const Config& config) {
   const std::string interface = config.find<std::string>("launch.interface").value_or("");
   if (interface.find_first_of("^=, ") != std::string::npos) {
@@ -144,7 +140,7 @@ void check_fixed_keys(const Config& original, const Config& changed, bool with_n
 }  // namespace
 
 std::optional<std::string> check_started_ranks(const Config& config, int64_t world_size) {
-  const int64_t wanted = config.integer("resources.nodes") * config.ranks_per_node();
+  const int64_t wanted = config.world_size();
   if (wanted == 1 || wanted == world_size) return std::nullopt;
   if (world_size > 1)
     return fmt::format("the config is for {} ranks, but {} were started", wanted, world_size);

@@ -62,9 +62,8 @@ std::string hint_for_unknown(const std::string& name) {
   }
   const size_t dot = name.rfind('.');
   if (find_key(name.substr(0, dot), false) == nullptr) return suggest_key(name);
-  return is_distribution(name.substr(dot + 1))
-             ? "set sweep.samples to the number of draws"
-             : kDistributionsHint;
+  return is_distribution(name.substr(dot + 1)) ? "set sweep.samples to the number of draws"
+                                               : kDistributionsHint;
 }
 
 void check_swept(const std::string& name, const Origin& origin) {
@@ -134,7 +133,8 @@ std::vector<Distribution> take_distributions(Settings& table, Sweep& sweep) {
     if (dot == std::string::npos) continue;
     if (const std::string kind = name.substr(dot + 1); !is_distribution(kind)) {
       if (sweep.rules.contains("samples") && name.find('.') != dot && is_meant_as_distribution(kind))
-        reject_at(setting.origin, fmt::format("{} cannot be drawn with '{}'", name.substr(0, dot), kind), kDistributionsHint);
+        reject_at(setting.origin, fmt::format("{} cannot be drawn with '{}'", name.substr(0, dot), kind),
+                  kDistributionsHint);
       continue;
     }
     if (!sweep.rules.contains("samples")) {

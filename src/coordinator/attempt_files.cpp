@@ -174,7 +174,7 @@ void AttemptFiles::perform(const CompareWithSiblings& request) {
   const auto reason = std::make_shared<std::optional<Fault>>();
   log_thread_.post(
       [this, reason, last_step, line = request.line] {
-        if (early_stopper_) *reason = early_stopper_->take(line, last_step, log_);
+        if (early_stopper_) *reason = early_stopper_->on_metrics(line, last_step, log_);
       },
       [this, reason](const std::optional<Error>& error) {
         if (*reason) answer_(Pruned{**reason});
@@ -285,7 +285,8 @@ void AttemptFiles::keep_for_evaluation(const checkpoint::Checkpoint& checkpoint)
   if (!settings_.evaluate_every || !checkpoint.manifest) return;
   const int64_t evaluated = store::newest_evaluation(attempt_.folder).value_or(store::Evaluation{}).step;
   if (store::is_due_for_evaluation(checkpoint.step, evaluated, *settings_.evaluate_every))
-    store::add_evaluation(attempt_.folder, checkpoint.step, checkpoint.dir, checkpoint.manifest->time);
+    store::add_evaluation(attempt_.folder, checkpoint.step, checkpoint.dir, checkpoint.manifest->time,
+                          CopyMode::kHardLinks);
 } catch (const std::exception& error) {
   warn("cannot keep the checkpoint of step {} for its evaluation: {}", checkpoint.step, error.what());
 }

@@ -47,7 +47,7 @@ void check_metrics_settings(const config::Config& config) {
     config.reject(reads_log ? kFromLog : kFromTensorBoard, "run-train reports its own metrics",
                   "remove [metrics], or set run.command");
   }
-  const int64_t ranks = config.integer("resources.nodes") * config.ranks_per_node();
+  const int64_t ranks = config.world_size();
   if (const auto rank = config.find<int64_t>(kLogRank); rank && *rank >= ranks) {
     config.reject(kLogRank,
                   fmt::format("{} is {}, but the run has {}", kLogRank, *rank, count_of(ranks, "rank")),

@@ -13,13 +13,7 @@ using protocol::CollectivePosition;
 
 std::string name_ranks(const std::vector<int>& ranks) {
   constexpr size_t kShown = 12;
-  Strings ranges;
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    ranges.push_back(first == last ? std::to_string(ranks[first])
-                                   : fmt::format("{}-{}", ranks[first], ranks[last]));
-  }
-  return (ranks.size() == 1 ? "rank " : "ranks ") + abridge(ranges, kShown);
+  return (ranks.size() == 1 ? "rank " : "ranks ") + abridge(as_ranges({ranks.begin(), ranks.end()}), kShown);
 }
 
 std::string PendingCollective::describe() const {

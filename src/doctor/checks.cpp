@@ -198,11 +198,14 @@ submit::Findings estimate_starts(const config::Config& config, const Env& env) {
       const std::string estimate =
           estimated_start(answer).value_or(answer.refused ? "never: " + on_one_line(answer) : "unknown");
       findings.push_back(
-          {"start", Severity::kOk,
+          {"start", answer.refused ? Severity::kWarning : Severity::kOk,
            fmt::format("{} for {}: {}", count_of(static_cast<int64_t>(nodes), "node"),
                        time.is_null() ? "the default time" : config::plain_text(time), estimate)});
     }
   }
+  if (config.has("resources.min_time"))
+    findings.push_back({"start", Severity::kOk,
+                        "these estimates leave backfill out, which may start a short job much sooner"});
   return findings;
 }
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "monitor/line_connection.hpp"
+#include "base/line_connection.hpp"
 #include "protocol/messages.hpp"
 
 namespace run::monitor {

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "base/background.hpp"
+#include "base/line_connection.hpp"
 #include "base/process_tree.hpp"
-#include "monitor/line_connection.hpp"
 #include "protocol/samples.hpp"
 
 namespace run::monitor {

@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/json.hpp"
+#include "base/line_connection.hpp"
 #include "base/text.hpp"
-#include "monitor/line_connection.hpp"
 
 namespace run::monitor {
 

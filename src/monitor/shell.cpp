@@ -29,8 +29,7 @@ std::string lines_to_match(pid_t program, const Env& planned) {
       fmt::format("unset RUN_SHELL_SETUP; cd {} 2>/dev/null\n", shell_quote(gone ? "." : cwd.string()));
   for (const std::string& entry : split(process_file(program, "environ"), '\0')) {
     const std::string name = entry.substr(0, entry.find('='));
-    const bool is_name =
-        !name.empty() && name != entry && !is_digit(name.front()) && std::ranges::all_of(name, is_word_char);
+    const bool is_name = name != entry && is_variable_name(name);
     if (!is_name || is_for_rank_only(name) || has({"TERM", "PS1", "PWD", "SHELLOPTS", "BASHOPTS"}, name))
       continue;
     if (lookup(planned, name) != entry.substr(name.size() + 1) && lines.size() + entry.size() < kLongest)

@@ -26,13 +26,9 @@ Options common_options(Options options) {
 
 // Formats the task ids like "0-3,7".
 std::string id_ranges(const std::vector<Array::Task>& tasks) {
-  Strings ranges;
-  for (size_t first = 0, last = 0; first < tasks.size(); first = ++last) {
-    while (last + 1 < tasks.size() && tasks[last + 1].id == tasks[last].id + 1) ++last;
-    ranges.push_back(first == last ? std::to_string(tasks[first].id)
-                                   : fmt::format("{}-{}", tasks[first].id, tasks[last].id));
-  }
-  return join(ranges, ",");
+  std::vector<int64_t> ids;
+  std::ranges::transform(tasks, std::back_inserter(ids), &Array::Task::id);
+  return join(as_ranges(ids), ",");
 }
 
 // Slurm applies max_parallel to each array separately. To keep the limit over the whole sweep, the arrays are
@@ -53,30 +49,30 @@ void put_in_waves(std::vector<Array>& arrays, int64_t max_parallel) {
 }
 
 // The points that ask Slurm for the same.
-struct Kind {
+struct ResourceGroup {
   Options sbatch;
   std::vector<size_t> points;
   int64_t tasks = 0;
 };
 
-std::vector<Kind> sort_into_kinds(const std::vector<Point>& points, int64_t pack) {
-  std::vector<Kind> kinds;
+std::vector<ResourceGroup> group_by_resources(const std::vector<Point>& points, int64_t pack) {
+  std::vector<ResourceGroup> groups;
   for (size_t index = 0; index < points.size(); ++index) {
     const Options options = common_options(points[index].job.sbatch);
-    auto kind = std::ranges::find(kinds, options, &Kind::sbatch);
-    if (kind == kinds.end()) kind = kinds.insert(kind, {options});
-    kind->points.push_back(index);
-    kind->tasks = (std::ssize(kind->points) + pack - 1) / pack;
+    auto group = std::ranges::find(groups, options, &ResourceGroup::sbatch);
+    if (group == groups.end()) group = groups.insert(group, {options});
+    group->points.push_back(index);
+    group->tasks = (std::ssize(group->points) + pack - 1) / pack;
   }
-  return kinds;
+  return groups;
 }
 
-// Takes tasks away from the kinds that have the most, until there are at most `jobs`, or one of each kind.
-void fit_into_queue(std::vector<Kind>& kinds, int64_t jobs) {
+// Takes tasks away from the groups that have the most, until there are at most `jobs`, or one of each group.
+void fit_into_queue(std::vector<ResourceGroup>& groups, int64_t jobs) {
   int64_t total = 0;
-  for (const Kind& kind : kinds) total += kind.tasks;
-  for (; total > std::max(jobs, std::ssize(kinds)); --total)
-    --std::ranges::max_element(kinds, {}, &Kind::tasks)->tasks;
+  for (const ResourceGroup& group : groups) total += group.tasks;
+  for (; total > std::max(jobs, std::ssize(groups)); --total)
+    --std::ranges::max_element(groups, {}, &ResourceGroup::tasks)->tasks;
 }
 
 // A shared job goes back to the queue for its next points, whether or not they can resume. It has no backup
@@ -89,15 +85,15 @@ Options for_shared_job(Options options, bool may_requeue) {
   return options;
 }
 
-void add_arrays(const Kind& kind, const std::vector<Point>& points, int64_t pack, int64_t size,
+void add_arrays(const ResourceGroup& group, const std::vector<Point>& points, int64_t pack, int64_t size,
                 std::vector<Array>& arrays) {
-  std::vector<Array::Task> tasks(static_cast<size_t>(kind.tasks));
-  for (size_t i = 0; i < kind.points.size(); ++i)
-    tasks[i / static_cast<size_t>(pack) % tasks.size()].points.push_back(kind.points[i]);
-  const bool is_shared = tasks.size() < kind.points.size();
+  std::vector<Array::Task> tasks(static_cast<size_t>(group.tasks));
+  for (size_t i = 0; i < group.points.size(); ++i)
+    tasks[i / static_cast<size_t>(pack) % tasks.size()].points.push_back(group.points[i]);
+  const bool is_shared = tasks.size() < group.points.size();
   const Options options =
-      is_shared ? for_shared_job(kind.sbatch, points[kind.points.front()].job.may_requeue) : kind.sbatch;
-  for (int64_t i = 0; i < kind.tasks; ++i) {
+      is_shared ? for_shared_job(group.sbatch, points[group.points.front()].job.may_requeue) : group.sbatch;
+  for (int64_t i = 0; i < group.tasks; ++i) {
     if (i % size == 0) arrays.push_back({{}, options, is_shared, is_shared ? pack : 1});
     Array::Task& task = arrays.back().tasks.emplace_back(std::move(tasks[static_cast<size_t>(i)]));
     task.id = points[task.points.front()].number;
@@ -125,10 +121,11 @@ std::string render_shared(const Array& array, const std::vector<Point>& points,
 
 std::vector<Array> plan_arrays(const std::vector<Point>& points, const ArrayLimits& limits) {
   const int64_t pack = std::min(limits.pack, limits.max_parallel.value_or(limits.pack));
-  std::vector<Kind> kinds = sort_into_kinds(points, pack);
-  if (limits.jobs) fit_into_queue(kinds, *limits.jobs);
+  std::vector<ResourceGroup> groups = group_by_resources(points, pack);
+  if (limits.jobs) fit_into_queue(groups, *limits.jobs);
   std::vector<Array> arrays;
-  for (const Kind& kind : kinds) add_arrays(kind, points, pack, std::max<int64_t>(limits.size, 1), arrays);
+  for (const ResourceGroup& group : groups)
+    add_arrays(group, points, pack, std::max<int64_t>(limits.size, 1), arrays);
   const std::string throttle = limits.max_parallel ? fmt::format("%{}", *limits.max_parallel / pack) : "";
   for (Array& array : arrays) {
     const bool too_high = array.tasks.back().id >= limits.size;

@@ -24,8 +24,7 @@ void check_placeholder_typos(const Config& config, const std::string& key, const
     const auto near = std::ranges::find_if(known, [&](const std::string& one) {
       return edit_distance(lower(name), lower(one)) <= 1 || one == "params." + name;
     });
-    const bool is_word = pieces[i].size() > name.size() && !name.empty() && !is_digit(name.front()) &&
-                         std::ranges::all_of(name, is_word_char);
+    const bool is_word = pieces[i].size() > name.size() && is_variable_name(name);
     if (near != known.end()) {
       warnings.push_back(
           fmt::format("{} has {{{}}}, which is left as it is; did you mean {{{}}}?", key, name, *near));

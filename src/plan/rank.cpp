@@ -66,7 +66,7 @@ void describe_rank_as_task(const Layout& place, Env& env) {
   env["SLURM_NTASKS_PER_NODE"] = std::to_string(place.local_world_size);
 }
 
-int64_t threads(const Config& config, const Layout& place, const Site& node, const Env& env) {
+int threads(const Config& config, const Layout& place, const Site& node, const Env& env) {
   // In a job step, the worker may be allowed on all CPUs of the node or only on those of its task. So the
   // node's total comes from Slurm.
   const auto on_node = place.launcher == Launcher::kSlurm
@@ -74,8 +74,8 @@ int64_t threads(const Config& config, const Layout& place, const Site& node, con
                            : std::nullopt;
   const int64_t ranks = int64_t{place.local_world_size} * Slot::from(env).count;
   const int64_t share = std::min<int64_t>(on_node.value_or(node.cpus) / ranks, node.cpus);
-  return std::max<int64_t>(1,
-                           std::min(share, config.find<int64_t>("resources.cpus_per_rank").value_or(share)));
+  return static_cast<int>(
+      std::max<int64_t>(1, std::min(share, config.find<int64_t>("resources.cpus_per_rank").value_or(share))));
 }
 
 Placeholders::Extra extra_placeholders(const Config& config, const Layout& place, const Site& node) {
@@ -178,7 +178,7 @@ Env environment(const Config& config, const Layout& place, const Site& node, con
         "RUN_GLOBAL_BATCH_SIZE", Slot::kVariable, kSharedJobVariable})
     env.erase(name);
   if (may_have_shrunk(config, place)) {
-    env["RUN_FULL_WORLD_SIZE"] = std::to_string(config.integer("resources.nodes") * config.ranks_per_node());
+    env["RUN_FULL_WORLD_SIZE"] = std::to_string(config.world_size());
     if (const auto size = config.find<int64_t>("train.batch_size"))
       env["RUN_GLOBAL_BATCH_SIZE"] = std::to_string(*size);
   }
@@ -238,7 +238,7 @@ Placeholders placeholders_for(const Config& config, const Layout& place, const S
 Rank plan_rank(const Config& config, const Layout& place, const Site& node, Env inherited) {
   const Placeholders placeholders = placeholders_for(config, place, node);
   const WarmStart warm_start = plan_warm_start(config, placeholders);
-  const auto cpus = static_cast<int>(threads(config, place, node, inherited));
+  const int cpus = threads(config, place, node, inherited);
   Rank rank{filled_list(config, "launch.wrapper", placeholders),
             environment(config, place, node, warm_start, cpus, std::move(inherited)),
             resume_args(config, place, node), warm_start};
@@ -257,8 +257,9 @@ Strings future_command(const Config& config, const std::filesystem::path& run_di
 }
 
 Rank plan_node_setup(const Config& config, const Layout& place, const Site& node, Env inherited) {
+  const int cpus = threads(config, place, node, inherited);
   return {{"bash", "-c", task_setup(config, kNodeSetup, placeholders_for(config, place, node))},
-          environment(config, place, node, {}, std::move(inherited))};
+          environment(config, place, node, {}, cpus, std::move(inherited))};
 }
 
 std::optional<std::string> checkpoint_glob(const Config& config, const std::string& run_id) {

@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/process_tree.hpp"
 #include "plan/job.hpp"
 #include "store/identity.hpp"
+#include "store/sweep.hpp"
 
 namespace run::runs {
 namespace {
@@ -26,7 +28,7 @@ bool may_have_id(const store::RunFolder& folder, const std::string& run_id) {
 // A copy of a run folder has the same id as the original, so this compares the folder of the job's script.
 bool runs_in_another_folder(const slurm::JobState& job, const store::RunFolder& folder) {
   const fs::path script = job.script;
-  const bool is_array = script.filename() == "array.sbatch";  // in SWEEP/arrays/N/
+  const bool is_array = script.filename() == store::kArrayScript;
   const store::RunFolder other{is_array
                                    ? script.parent_path().parent_path().parent_path() / folder.dir.filename()
                                    : script.parent_path()};
@@ -56,6 +58,16 @@ bool is_script_of(const slurm::JobState& job, const store::RunFolder& folder) {
   return has_moved || fs::equivalent(job.script, folder.script(), error) || job.output == folder.job_log();
 }
 
+// Returns the id of the live job that runs this script, or for an array the array's id.
+std::optional<std::string> find_job_running(const slurm::Queue& queue, const fs::path& script,
+                                            const std::string& run_id) {
+  for (const auto& [id, job] : queue) {
+    if (job.is_alive() && job.script == script.string() && run_id_of(job).value_or(run_id) == run_id)
+      return split(id, '_').front();
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool is_job_of(const slurm::JobState& job, const store::RunFolder& folder, const store::History& history) {
@@ -73,25 +85,13 @@ bool is_job_of(const slurm::JobState& job, const store::RunFolder& folder, const
 }
 
 bool is_process_of(const store::Process& process, const store::RunFolder& folder) {
-  std::error_code error;
-  for (fs::directory_iterator entry(fmt::format("/proc/{}/fd", process.pid), error), end;
-       !error && entry != end; entry.increment(error)) {
+  for (const auto& [file, is_written] : open_files(process.pid)) {
     std::error_code closed;
-    const fs::path file = fs::read_symlink(entry->path(), closed);
     if (file.parent_path().filename() == folder.events().filename() &&
         file.filename().native().starts_with("attempt-"))
       return fs::equivalent(file.parent_path(), folder.events(), closed);
   }
   return true;
-}
-
-std::optional<std::string> find_job_running(const slurm::Queue& queue, const fs::path& script,
-                                            const std::string& run_id) {
-  for (const auto& [id, job] : queue) {
-    if (job.is_alive() && job.script == script.string() && run_id_of(job).value_or(run_id) == run_id)
-      return split(id, '_').front();
-  }
-  return std::nullopt;
 }
 
 std::optional<slurm::Job> find_submitted_job(const slurm::Controller& controller, const fs::path& script,

@@ -14,11 +14,6 @@ bool is_job_of(const slurm::JobState& job, const store::RunFolder& folder, const
 // original of which this one is a copy.
 bool is_process_of(const store::Process& process, const store::RunFolder& folder);
 
-// Returns the id of the live job that runs this script, which is needed when sbatch gave no clear answer. For
-// an array, it returns the array's id.
-std::optional<std::string> find_job_running(const slurm::Queue& queue, const fs::path& script,
-                                            const std::string& run_id);
-
 // A busy controller may take a job, and answer too late for sbatch. This looks for that job in the queue. It
 // passes over `old_job`, and over jobs that are ending. It also returns nothing if the controller fails.
 std::optional<slurm::Job> find_submitted_job(const slurm::Controller& controller, const fs::path& script,

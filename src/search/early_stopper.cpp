@@ -29,8 +29,8 @@ EarlyStopper::EarlyStopper(const store::RunFolder& point, store::Sweep sweep, co
     sweep_.metric = "val_loss";
 }
 
-std::optional<Fault> EarlyStopper::take(const Json& line, std::optional<int64_t> last_step,
-                                        store::CoordinatorLog& log) {
+std::optional<Fault> EarlyStopper::on_metrics(const Json& line, std::optional<int64_t> last_step,
+                                              store::CoordinatorLog& log) {
   // Without sweep.metric, the loss counts until the point has logged a val_loss.
   if (sweep_.metric.empty() && line.contains("val_loss")) sweep_.metric = "val_loss";
   const std::string metric = sweep_.metric.empty() ? "loss" : sweep_.metric;
@@ -39,11 +39,11 @@ std::optional<Fault> EarlyStopper::take(const Json& line, std::optional<int64_t>
   const double value = logged->is_null() ? std::nan("") : logged->get<double>();
   const int64_t step = line.at("step");
   while (step >= step_of_rung(rule_, next_rung_)) {
-    const auto objection = compare_at(step_of_rung(rule_, next_rung_), metric, value);
-    is_pruned_ = objection && may_prune_ && step < last_step.value_or(INT64_MAX);
+    const auto prune_reason = compare_at(step_of_rung(rule_, next_rung_), metric, value);
+    is_pruned_ = prune_reason && may_prune_ && step < last_step.value_or(INT64_MAX);
     if (is_pruned_) {
       return Fault{.cause = cause::kPruned,
-                   .detail = fmt::format("at step {}, its {} {}", step, metric, objection.value_or("")),
+                   .detail = fmt::format("at step {}, its {} {}", step, metric, prune_reason.value_or("")),
                    .hint = "`run resume` with this point's name trains it to its end",
                    .step = step};
     }
@@ -55,7 +55,7 @@ std::optional<Fault> EarlyStopper::take(const Json& line, std::optional<int64_t>
 std::optional<std::string> EarlyStopper::compare_at(int64_t rung_step, const std::string& metric,
                                                     double value) const {
   if (!std::isfinite(value)) return "was not finite";
-  const fs::path dir = sweep_.dir / "rungs" / std::to_string(rung_step);
+  const fs::path dir = sweep_.rung(rung_step);
   const std::string own = fmt::format("{}={}", point_, value);
   fs::create_directories(dir);
   open_file(dir / own, O_WRONLY | O_CREAT);

@@ -16,7 +16,8 @@ class EarlyStopper {
 
   // Returns the reason if the point is to be pruned, and records each rung that it passes. A point that has
   // reached its `last_step` has nothing left to save, so it is compared but not pruned.
-  std::optional<Fault> take(const Json& line, std::optional<int64_t> last_step, store::CoordinatorLog& log);
+  std::optional<Fault> on_metrics(const Json& line, std::optional<int64_t> last_step,
+                                  store::CoordinatorLog& log);
 
  private:
   EarlyStopper(const store::RunFolder& point, store::Sweep sweep, const store::History& history);

@@ -5,7 +5,6 @@
 
 #include "base/file_tree.hpp"
 #include "base/json.hpp"
-#include "store/sweep.hpp"
 
 namespace run::store {
 namespace {
@@ -14,7 +13,7 @@ constexpr const char* kEvaluationFile = "evaluation.json";
 
 }  // namespace
 
-bool Evaluation::is_submitted() const { return examine(run_link()).has_value(); }
+bool Evaluation::is_submitted() const { return examine(run_link()) || is_file(results()); }
 
 std::optional<Evaluation> read_evaluation(const fs::path& dir) try {
   const Json json = parse_json(read_file_if_there(dir / kEvaluationFile).value_or(""));
@@ -50,12 +49,18 @@ std::optional<Evaluation> newest_evaluation(const RunFolder& folder) {
   return std::nullopt;
 }
 
+void set_aside_results_after(const RunFolder& folder, int64_t step) {
+  for (const Evaluation& one : list_evaluations(folder)) {
+    if (one.step > step) create_file(one.set_aside_marker(), "");
+  }
+}
+
 void add_evaluation(const RunFolder& folder, int64_t step, const std::optional<fs::path>& checkpoint,
-                    double saved) {
-  const fs::path dir = make_numbered_dir(folder.evaluations());
+                    double saved, CopyMode mode) {
+  const fs::path dir = create_numbered_dir(folder.evaluations());
   const std::string name = checkpoint ? checkpoint->filename() : "";
   try {
-    if (checkpoint) copy_tree(fs::canonical(*checkpoint), dir / name, CopyMode::kHardLinks);
+    if (checkpoint) copy_tree(fs::canonical(*checkpoint), dir / name, mode);
     replace_file(
         dir / kEvaluationFile,
         to_pretty({{"format", kEvaluationFormat}, {"step", step}, {"checkpoint", name}, {"saved", saved}}));

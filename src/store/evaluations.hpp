@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/file_tree.hpp"
 #include "store/run_folder.hpp"
 
 // The evaluations of a run, which [evaluate] asks for. Each has a folder, evaluations/N, that keeps the
@@ -21,6 +22,7 @@ struct Evaluation {
   // A link to the run that evaluates it. Creating the link claims the evaluation.
   fs::path run_link() const { return dir / "run"; }
   fs::path results() const { return dir / "metrics.json"; }
+  fs::path set_aside_marker() const { return dir / "set-aside"; }
   bool is_submitted() const;
 };
 
@@ -32,9 +34,13 @@ std::vector<fs::path> evaluation_dirs(const RunFolder& folder);
 std::vector<Evaluation> list_evaluations(const RunFolder& folder);
 std::optional<Evaluation> newest_evaluation(const RunFolder& folder);
 
-// Adds an evaluation, with hard links to the checkpoint's files, so that pruning cannot take them away.
+// Adds an evaluation, with a copy of the checkpoint that pruning cannot take away. Hard links will do only
+// for a committed checkpoint, since a program may write into its own file again.
 void add_evaluation(const RunFolder& folder, int64_t step, const std::optional<fs::path>& checkpoint,
-                    double saved);
+                    double saved, CopyMode mode);
+
+// After `resume --from`, the results of later steps belong to a training that was given up.
+void set_aside_results_after(const RunFolder& folder, int64_t step);
 
 // Whether a checkpoint is the first at or after a multiple of `every`, given the step that was evaluated
 // last.

@@ -54,6 +54,13 @@ Target target_at(const fs::path& dir) {
   return target;
 }
 
+Target target_named(const fs::path& path) {
+  Target target = target_at(fs::canonical(path));
+  if (const fs::path name = path.has_filename() ? path : path.parent_path(); fs::is_symlink(name))
+    target.link = name.lexically_normal();
+  return target;
+}
+
 std::vector<Target> targets_in_roots(const Paths& roots) {
   std::vector<Target> targets;
   for (const fs::path& root : roots) {
@@ -206,7 +213,7 @@ Target find_target(const std::string& wanted, const Env& env) {
   if (wanted.empty()) throw UsageError("the name of the run is empty", "give its folder, or `last`");
   // The current folder comes before the remembered roots.
   for (const char* root : {".", "runs"}) {
-    if (const auto dir = named_in(root, wanted)) return target_at(fs::canonical(*dir));
+    if (const auto dir = named_in(root, wanted)) return target_named(*dir);
   }
   if (wanted == "last" && is_readable_dir("runs")) {
     if (auto target = latest({fs::canonical("runs")}, std::nullopt)) return *target;
@@ -217,7 +224,7 @@ Target find_target(const std::string& wanted, const Env& env) {
   for (const fs::path& root : roots) {
     if (const auto dir = named_in(root, wanted)) matches.push_back(*dir);
   }
-  if (matches.size() == 1) return target_at(fs::canonical(matches.front()));
+  if (matches.size() == 1) return target_named(matches.front());
   if (matches.size() > 1)
     throw UsageError(wanted + " could be " + join(matches, " or "), "give the run's folder");
   if (wanted == "last" || is_digit(wanted.front())) {

@@ -14,6 +14,7 @@ namespace run::store {
 struct Target {
   std::vector<RunFolder> runs;
   std::optional<Sweep> sweep;
+  std::optional<fs::path> link;  // set if it was named by a symbolic link to its folder
 
   std::string label() const { return sweep ? sweep->label() : runs.front().label(); }
   const fs::path& dir() const { return sweep ? sweep->dir : runs.front().dir; }

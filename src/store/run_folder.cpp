@@ -1,5 +1,6 @@
 #include "store/run_folder.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -71,12 +72,15 @@ void NewRun::claim(const fs::path& parent, std::string_view prefix) {
     try {
       make_parents(parent);
       int64_t highest = 0;
+      int64_t removed = 0;
       for (const std::string& name : list_dir(parent)) {
+        removed = std::max(removed, number_after(std::string(kRemovedPrefix) += prefix, name).value_or(0));
         const auto number = number_after(prefix, name);
         if (!number || *number < highest) continue;
         highest = *number;
         previous_ = {parent / name};
       }
+      highest = std::max(highest, removed);
       const auto numbered = [&](int64_t number) { return parent / fmt::format("{}{}", prefix, number); };
       while (!create_dir(numbered(++highest))) continue;
       folder_.dir = numbered(highest);
@@ -91,6 +95,19 @@ void NewRun::claim(const fs::path& parent, std::string_view prefix) {
 void NewRun::discard() noexcept {
   if (!folder_.dir.empty()) remove_tree(folder_.dir);
   for (const fs::path& dir : made_ | std::views::reverse) rmdir(dir.c_str());  // only if empty
+}
+
+void reserve_number_of(const fs::path& dir) {
+  const std::string name = dir.filename();
+  const std::string marker = std::string(kRemovedPrefix) + name.substr(0, name.find('_') + 1);
+  const auto number = number_after(marker.substr(kRemovedPrefix.size()), name);
+  if (!number) return;
+  for (const std::string& other : list_dir(dir.parent_path())) {
+    const auto reserved = number_after(marker, other);
+    if (reserved > number) return;
+    if (reserved) fs::remove(dir.parent_path() / other);
+  }
+  open_file(dir.parent_path() / (marker + std::to_string(*number)), O_WRONLY | O_CREAT);
 }
 
 void check_owned(const RunFolder& folder) {

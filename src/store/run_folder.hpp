@@ -12,6 +12,7 @@ constexpr std::string_view kRunPrefix = "run_";
 constexpr std::string_view kSweepPrefix = "sweep_";
 constexpr const char* kSweepFile = "sweep.json";
 // The TensorBoard files that `run` writes start with this, and those of a program do not.
+constexpr std::string_view kRemovedPrefix = ".removed-";
 constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.attempt-";
 
 // The paths of everything in a run folder.
@@ -85,6 +86,10 @@ class NewRun {
   std::vector<fs::path> made_;
   bool kept_ = false;
 };
+
+// Keeps later runs from getting the number of a run or sweep that is being removed, since configs and notes
+// may still name it. One empty file, such as .removed-run_3, stands for all numbers up to its own.
+void reserve_number_of(const fs::path& dir);
 
 // Throws unless the current user owns the folder, because the programs in it will run as that user.
 void check_owned(const RunFolder& folder);

@@ -56,13 +56,4 @@ std::optional<Sweep> sweep_of(const RunFolder& run) {
   return run.is_point() ? std::optional(read_sweep(run.dir.parent_path())) : std::nullopt;
 }
 
-fs::path make_numbered_dir(const fs::path& parent) {
-  create_dir(parent);
-  int64_t number = 0;
-  for (const std::string& name : list_dir(parent))
-    number = std::max(number, number_after("", name).value_or(-1) + 1);
-  while (!create_dir(parent / std::to_string(number))) ++number;
-  return parent / std::to_string(number);
-}
-
 }  // namespace run::store

@@ -8,6 +8,7 @@
 namespace run::store {
 
 constexpr int kSweepFormat = 1;
+constexpr const char* kArrayScript = "array.sbatch";  // in SWEEP/arrays/N/
 
 // Asynchronous successive halving: the points are compared at first_step, and at each step that is
 // keep_one_in times the one before.
@@ -34,6 +35,8 @@ struct Sweep {
   int64_t draws = 0;
 
   RunFolder point(int64_t number) const { return {dir / (std::string(kRunPrefix) + std::to_string(number))}; }
+  fs::path arrays() const { return dir / "arrays"; }
+  fs::path rung(int64_t step) const { return dir / "rungs" / std::to_string(step); }
   // "gpt/sweep_2"
   std::string label() const { return dir.parent_path().filename() / dir.filename(); }
 
@@ -49,8 +52,5 @@ Sweep read_sweep(const fs::path& dir);
 
 // The sweep that the run is a point of, if it is one.
 std::optional<Sweep> sweep_of(const RunFolder& run);
-
-// Creates PARENT/N with the next free number, and also PARENT if it is missing.
-fs::path make_numbered_dir(const fs::path& parent);
 
 }  // namespace run::store

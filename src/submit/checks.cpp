@@ -116,6 +116,9 @@ std::optional<std::string> check_first_comparison(const config::Sweep& sweep) {
   if (config.uses_recipe() && sweep.rules.value("metric", "").starts_with("val_") &&
       config.integer("train.validate_every") == 0 && !config.has("train.epochs"))
     return "sweep.early_stop prunes nothing, since only the last step is validated; set train.validate_every";
+  if (!sweep.rules.contains("metric"))
+    return "sweep.metric is not set, so early_stop compares the points by their loss until they log a "
+           "val_loss";
   return std::nullopt;
 }
 

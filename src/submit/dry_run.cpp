@@ -14,20 +14,22 @@
 namespace run::submit {
 namespace {
 
-std::string future_arrays(const std::vector<config::Config>& points, int64_t pack, bool has_dependencies) {
+std::string future_arrays(const std::vector<config::Config>& points, const store::Sweep& sweep,
+                          bool has_dependencies) {
   const config::Config& first = points.front();
-  const store::Sweep sweep{runs_dir(first) / "sweep_N"};
   std::vector<plan::Point> planned;
   planned.reserve(points.size());
-  for (const config::Config& config : points)
-    planned.push_back({std::ssize(planned), future_job(config, sweep.point(std::ssize(planned)))});
+  for (const config::Config& config : points) {
+    const int64_t point = sweep.points + std::ssize(planned);
+    planned.push_back({point, future_job(config, sweep.point(point))});
+  }
   std::string text;
   size_t number = 0;
   for (const plan::Array& array : plan::plan_arrays(
-           planned, {slurm::read_array_limit(""), first.find<int64_t>("slurm.max_parallel"), pack}))
-    text += plan::render_array(array, planned, sweep.dir / "arrays" / std::to_string(number++)) + "\n";
+           planned, {slurm::read_array_limit(""), first.find<int64_t>("slurm.max_parallel"), sweep.pack}))
+    text += plan::render_array(array, planned, sweep.arrays() / std::to_string(number++)) + "\n";
 
-  const std::string script = "run_0/job.sbatch, as an example:\n\n" +
+  const std::string script = fmt::format("run_{}/job.sbatch, as an example:\n\n", sweep.points) +
                              std::string(trim(plan::render_script(planned.front().job, has_dependencies)));
   for (const std::string& line : split(script, '\n')) text += line.empty() ? "#\n" : "# " + line + "\n";
   return text;
@@ -36,31 +38,36 @@ std::string future_arrays(const std::vector<config::Config>& points, int64_t pac
 }  // namespace
 
 // The script may be meant for another machine, so anything that is missing on this one is only a warning.
-int dry_run(const config::Sweep& sweep, bool has_dependencies, const Env& env) {
+int dry_run(const config::Sweep& sweep, const std::optional<store::Sweep>& extended, bool has_dependencies,
+            const Env& env) {
   try {
     for (const config::Config& config : sweep.points) check_surroundings(config, env, has_dependencies);
   } catch (const UsageError& error) {
     warn("{}", error.what());
   }
   const config::Config& first = sweep.points.front();
-  Strings command =
-      plan::future_command(first, runs_dir(first) / (sweep.keys.empty() ? "run_N" : "sweep_N/run_0"));
+  store::Sweep future = extended.value_or(store::Sweep{runs_dir(first) / "sweep_N"});
+  future.set_rules(sweep.rules);
+  Strings command = plan::future_command(
+      first, sweep.keys.empty() ? runs_dir(first) / "run_N" : future.point(future.points).dir);
   std::ranges::transform(command, command.begin(), shell_quote);
-  note("each rank{} runs: {}", sweep.keys.empty() ? "" : " of run_0", join(command, " "));
+  note("each rank{} runs: {}", sweep.keys.empty() ? "" : fmt::format(" of run_{}", future.points),
+       join(command, " "));
   if (sweep.keys.empty()) {
     write_stdout(plan::render_script(future_job(first), has_dependencies));
     return 0;
   }
   std::string points;
   for (size_t number = 0; number < sweep.points.size(); ++number) {
-    points += fmt::format("\n  run_{}", number);
+    points += fmt::format("\n  run_{}", future.points + static_cast<int64_t>(number));
     for (const std::string& key : sweep.keys) {
       if (sweep.points[number].has(key))
         points += fmt::format(" {}={}", key, to_line(sweep.points[number].value(key)));
     }
   }
-  note("a sweep of {}:{}", count_of(std::ssize(sweep.points), "point"), points);
-  write_stdout(future_arrays(sweep.points, sweep.rules.value("pack", 1), has_dependencies));
+  note("{} {}:{}", extended ? extended->label() + " would get" : "a sweep of",
+       count_of(std::ssize(sweep.points), "point"), points);
+  write_stdout(future_arrays(sweep.points, future, has_dependencies));
   return 0;
 }
 

@@ -150,8 +150,8 @@ class SweepSubmitter {
 
   // Returns the path of the array's script.
   fs::path write_array(const plan::Array& array) {
-    const fs::path dir = store::make_numbered_dir(sweep_.dir / "arrays");
-    fs::path script = dir / "array.sbatch";
+    const fs::path dir = create_numbered_dir(sweep_.arrays());
+    fs::path script = dir / store::kArrayScript;
     replace_file(script, plan::render_array(array, points_, dir));
     const size_t first = array.tasks.front().points.front();
     if (array.is_shared) store::share_program({dir}, request_.runs[runs_[first]].folder, "run");

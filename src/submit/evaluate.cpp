@@ -13,6 +13,7 @@
 #include "store/evaluations.hpp"
 #include "store/programs.hpp"
 #include "submit/checks.hpp"
+#include "submit/earlier_run.hpp"
 #include "view/summary.hpp"
 
 namespace run::submit {
@@ -38,7 +39,8 @@ void keep_newest_checkpoint(const runs::Run& run) {
   if (path && newest.step) saved = checkpoint::read_manifest(*path).value_or(checkpoint::Manifest{}).time;
   const auto last = store::newest_evaluation(run.folder);
   if (!last || last->step != step || last->saved != saved)
-    store::add_evaluation(run.folder, step, path, saved);
+    store::add_evaluation(run.folder, step, path, saved,
+                          newest.step ? CopyMode::kHardLinks : CopyMode::kBytes);
 }
 
 config::Config config_for(const store::Evaluation& evaluation, const store::RunFolder& evaluated,
@@ -51,8 +53,7 @@ config::Config config_for(const store::Evaluation& evaluation, const store::RunF
   if (!evaluation.checkpoint.empty()) {
     after[config::kAfterCheckpoint] = evaluation.dir / evaluation.checkpoint;
   } else if (config::uses_placeholder(config, config::kAfterCheckpoint)) {
-    throw Error(evaluated.label() + " has no checkpoint for {after.checkpoint}",
-                "use {after.run_dir} in the evaluation's config, and the path of the program's file in it");
+    throw missing_checkpoint(evaluated);
   }
   return config::with_seed(config::with_after_filled_in(config::with_values(config, after)));
 }

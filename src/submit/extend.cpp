@@ -8,19 +8,26 @@
 #include "config/keys.hpp"
 #include "config/load.hpp"
 #include "store/find.hpp"
+#include "store/run_info.hpp"
 
 namespace run::submit {
 namespace {
 
 // The settings that decide what a point computes. The others only say where and how it is run.
-Json identity_of(const config::Config& config, const Strings& swept_keys) {
+// A seed that is drawn at the submit differs in every point, so it is left out.
+Json identity_of(const config::Config& config, const Strings& swept_keys, bool draws_seed) {
   Json values = Json::object();
   for (const auto& [key, setting] : config.settings()) {
     if (has(swept_keys, key) || key == "run.command" ||
         has({"params", "env", "train", "model", "data", "optimizer"}, config::table_of(key)))
       values[key] = setting.value;
   }
+  if (draws_seed) values.erase("train.seed");
   return values;
+}
+
+std::string start_of(const std::optional<store::Parent>& parent) {
+  return parent ? parent->run_id + "/" + parent->checkpoint : "";
 }
 
 void check_same_comparison(const Json& rules, const store::Sweep& existing) {
@@ -46,26 +53,34 @@ store::Sweep find_sweep_to_extend(const std::string& name, const Env& env) {
   return *target.sweep;
 }
 
-void keep_new_points(config::Sweep& wanted, const store::Sweep& existing, const Env& env) {
+void keep_new_points(config::Sweep& wanted, const store::Sweep& existing, const std::optional<Fork>& fork,
+                     const Env& env) {
   check_same_comparison(wanted.rules, existing);
   Strings keys = existing.keys;
   const auto add_key = [&](const std::string& key) {
     if (!has(keys, key)) keys.push_back(key);
   };
   std::ranges::for_each(wanted.keys, add_key);
+  const bool draws_seed = wanted.points.front().find<int64_t>("train.seed") == config::kDrawSeed;
   const std::vector<store::RunFolder> folders = store::points_of(existing);
   std::vector<Json> old(folders.size());
   for_each_index(folders.size(), [&](size_t index) {
-    old[index] = identity_of(config::load_frozen(folders[index].config(), {}, env), keys);
+    old[index] = identity_of(config::load_frozen(folders[index].config(), {}, env), keys, draws_seed);
   });
   std::set<std::string> known;
-  std::ranges::transform(old, std::inserter(known, known.end()), to_line);
+  const std::string start = start_of(fork ? std::optional(fork->parent()) : std::nullopt);
+  for (size_t i = 0; i < folders.size(); ++i) {
+    if (start_of(store::read_info(folders[i]).parent) == start) known.insert(to_line(old[i]));
+  }
+  if (known.empty())
+    warn("the new points start from another checkpoint than those of {}, and are ranked with them",
+         existing.label());
   const auto skipped = std::erase_if(wanted.points, [&](const config::Config& config) {
-    return known.contains(to_line(identity_of(config, keys)));
+    return known.contains(to_line(identity_of(config, keys, draws_seed)));
   });
   if (skipped > 0) note("{} already has {} of the config's points", existing.label(), skipped);
   if (!wanted.points.empty() && !old.empty()) {
-    const Json first = identity_of(wanted.points.front(), keys);
+    const Json first = identity_of(wanted.points.front(), keys, draws_seed);
     for (const auto& [one, other] :
          {std::tie(first, std::as_const(old.front())), std::tie(std::as_const(old.front()), first)}) {
       for (const auto& item : one.items()) {

@@ -12,6 +12,7 @@
 #include "plan/program.hpp"
 #include "plan/rank.hpp"
 #include "runs/checkpoints.hpp"
+#include "runs/status.hpp"
 #include "submit/earlier_run.hpp"
 #include "supervisor/program_source.hpp"
 
@@ -63,6 +64,9 @@ Fork::Fork(const std::string& name, const Env& env) {
   const auto pattern = runs::pattern_of(folder_);
   is_own_file_ = pattern.has_value();
   checkpoint_ = pattern ? find_own_file(*pattern, choice) : checkpoint::find_checkpoint(folder_, choice);
+  const store::History history = store::read_history(folder_);
+  has_finished_ = folder_.dir / runs::newest_checkpoint(folder_, history).path.value_or("") == checkpoint_ &&
+                  runs::recorded_end(history).value_or(runs::Status{}).state == store::State::kCompleted;
   const auto manifest = pattern ? std::nullopt : checkpoint::read_manifest(checkpoint_);
   parent_ = {folder_.dir, run_id, checkpoint_.filename(),
              manifest ? std::optional(manifest->step) : std::nullopt};
@@ -89,6 +93,11 @@ Strings Fork::check(const config::Config& config) const {
         fmt::format("the checkpoint is from step {}, and train.steps is {}, so there is nothing left to "
                     "train; raise train.steps",
                     parent_.step.value_or(0), *steps));
+  } else if (has_finished_ &&
+             !config::last_step([&](const char* key) { return config.find<Json>(key).value_or(Json()); })) {
+    warnings.push_back(
+        folder_.label() +
+        " had finished at this checkpoint, so the fork trains only if it has more steps or epochs");
   }
   return warnings;
 }
@@ -104,6 +113,14 @@ void Fork::copy_to(const store::RunFolder& folder, const config::Config& config,
   copy_tree(fs::canonical(checkpoint_), folder.dir / relative, CopyMode::kBytes);
   if (checkpoint::last_written(checkpoint_) != written)
     throw Error(checkpoint_.string() + " changed while it was being copied", "try again");
+  for (const TreeEntry& entry :
+       is_dir(checkpoint_) ? list_tree(folder.dir / relative) : std::vector<TreeEntry>()) {
+    if (fs::exists(checkpoint_ / entry.name) && !fs::exists(folder.dir / relative / entry.name)) {
+      throw Error((checkpoint_ / entry.name).string() +
+                      " links to a file outside its checkpoint, which a fork would lack",
+                  "give the program the path instead: use --after, and {after.checkpoint} in the config");
+    }
+  }
   if (checkpoint::Pattern(folder, plan::checkpoint_glob(config, run_id).value_or("")).matches().empty()) {
     config.reject("recovery.checkpoint_glob", "recovery.checkpoint_glob does not match " + relative,
                   "use the pattern of " + folder_.label());

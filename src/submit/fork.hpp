@@ -26,7 +26,8 @@ class Fork {
   store::RunFolder folder_;
   std::optional<config::Config> config_;
   fs::path checkpoint_;
-  bool is_own_file_ = false;  // it matches the parent's recovery.checkpoint_glob
+  bool is_own_file_ = false;   // it matches the parent's recovery.checkpoint_glob
+  bool has_finished_ = false;  // the parent has completed, and this is its last checkpoint
   store::Parent parent_;
 };
 

@@ -80,15 +80,16 @@ std::optional<Dependencies> find_dependencies(const LaunchOptions& options, cons
   if (options.after.empty()) return Dependencies{};
   const std::vector<store::Target> targets = store::find_targets(options.after, env);
   const std::vector<store::RunFolder> folders = store::runs_of(targets);
-  const supervisor::Wait wait =
-      supervisor::wait_for(runs::query_status(folders, {env, -1, slurm::kControllerTimeout}));
+  const supervisor::Wait wait = supervisor::wait_for(runs::query_status(
+      supervisor::with_ranking_evaluations(folders), {env, -1, slurm::kControllerTimeout}));
   if (!wait.obstacle.empty())
     throw UsageError(
         "--after would wait for ever: " + wait.obstacle,
         "resume that run first, or leave --after out; `run resume --force` ignores an earlier --after");
   if (options.in_foreground()) {
-    const auto ended =
-        runs::await_end(folders, env, Signals::endings(), {view::ProgressNotes(targets.front())});
+    auto ended = runs::await_end(folders, env, Signals::endings(), {view::ProgressNotes(targets.front())});
+    if (const auto all = supervisor::with_ranking_evaluations(folders); ended && all.size() > folders.size())
+      ended = runs::await_end(all, env, Signals::endings(), {});
     if (!ended) return std::nullopt;
     const std::string obstacle = supervisor::wait_for(*ended).obstacle;
     if (!obstacle.empty()) throw Error("nothing was started, since " + obstacle);

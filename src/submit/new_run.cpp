@@ -79,8 +79,9 @@ store::RunInfo fill_folder(const store::RunFolder& folder, const config::Config&
   return info;
 }
 
-void fill_like(const store::RunFolder& source, store::RunInfo info, const store::RunFolder& folder,
-               const config::Config& config, const RunOptions& run_options, const Env& env) {
+void fill_with_snapshot_of(const store::RunFolder& source, store::RunInfo info,
+                           const store::RunFolder& folder, const config::Config& config,
+                           const RunOptions& run_options, const Env& env) {
   if (snapshot_source(config, info.cwd, run_options.job) != info.snapshot_of) {
     fill_folder(folder, config, source, run_options, {info.argv, env});
     return;

@@ -43,11 +43,12 @@ store::RunInfo fill_folder(const store::RunFolder& folder, const config::Config&
 
 // Does the same with the snapshot of `source`, in which no program has run, if the config can use that one.
 // `info` is that of `source`.
-void fill_like(const store::RunFolder& source, store::RunInfo info, const store::RunFolder& folder,
-               const config::Config& config, const RunOptions& run_options, const Env& env);
+void fill_with_snapshot_of(const store::RunFolder& source, store::RunInfo info,
+                           const store::RunFolder& folder, const config::Config& config,
+                           const RunOptions& run_options, const Env& env);
 
-// A quicker `fill_like` for a config with the same program as `source`, which several threads may call. It
-// leaves out the Python client, which a point of a sweep gets when it starts.
+// A quicker `fill_with_snapshot_of` for a config with the same program as `source`, which several threads may
+// call. It leaves out the Python client, which a point of a sweep gets when it starts.
 void clone_folder(const store::RunFolder& source, store::RunInfo info, const store::RunFolder& folder,
                   const config::Config& config, const RunOptions& run_options);
 

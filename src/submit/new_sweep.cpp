@@ -48,7 +48,7 @@ NewPoints::NewPoints(const config::Sweep& sweep, const std::optional<store::Swee
     if (has_same_code(sweep.points[i], first)) {
       clones.push_back(i);
     } else {
-      fill_like(source, shared, folders()[i], sweep.points[i], run_options, invocation.env);
+      fill_with_snapshot_of(source, shared, folders()[i], sweep.points[i], run_options, invocation.env);
     }
   }
   // The points copy the first point's snapshot, so that all of them have the same code.
@@ -62,8 +62,14 @@ NewPoints::NewPoints(const config::Sweep& sweep, const std::optional<store::Swee
 // The numbers of removed points are not used again, since the files of early stopping still have them.
 void NewPoints::claim_folders(size_t count) {
   for (; claimed_.folders.size() < count; ++record_.points) {
-    if (create_dir(record_.point(record_.points).dir))
-      claimed_.folders.push_back(record_.point(record_.points));
+    const store::RunFolder point = record_.point(record_.points);
+    if (!create_dir(point.dir)) {
+      throw Error(
+          point.label() + " exists already, so another --extend is adding points, or was killed doing so",
+          "give the command again once that has ended; if it was killed, remove the folders from this one "
+          "on");
+    }
+    claimed_.folders.push_back(point);
   }
 }
 
@@ -76,7 +82,7 @@ void NewPoints::link_evaluations(const config::Sweep& sweep, const RunOptions& r
     if (!file) continue;
     fs::path& dir = templates[*file];
     if (dir.empty()) {
-      dir = store::make_numbered_dir(store::RunFolder{record_.dir}.evaluation_template());
+      dir = create_numbered_dir(store::RunFolder{record_.dir}.evaluation_template());
       prepare_evaluations({dir}, sweep.points[i], sweep.keys, run_options, invocation);
     }
     create_link(dir.lexically_relative(folders()[i].dir), folders()[i].evaluation_template());

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "checkpoint/manifest.hpp"
 #include "checkpoint/roll_back.hpp"
 #include "config/load.hpp"
 #include "config/rules.hpp"
@@ -12,6 +13,7 @@
 #include "config/training.hpp"
 #include "plan/script.hpp"
 #include "runs/in_use.hpp"
+#include "store/evaluations.hpp"
 #include "store/revision.hpp"
 #include "submit/checks.hpp"
 #include "submit/earlier_run.hpp"
@@ -127,12 +129,14 @@ class Resumption {
     check_code(run.folder, config_, info_, options, is_first);
     check_time_left(run.history, config_);
     from_ = chosen_checkpoint(run.folder, config_, options);
+    if (const auto manifest = from_ ? checkpoint::read_manifest(*from_) : std::nullopt)
+      from_step_ = manifest->step;
   }
 
   ReadyRun prepare(const std::optional<store::RunFolder>& peer, bool has_dependencies,
                    const Invocation& invocation) {
     if (!has_dependencies) {
-      hand_on(std::span(&config_, 1), invocation.env);
+      resolve_after(std::span(&config_, 1), invocation.env);
       config::check_inputs(config_);  // the runs of --after may have completed without writing them
     }
     const store::RunFolder& folder = run_.folder;
@@ -169,6 +173,7 @@ class Resumption {
 
   void keep(bool is_first) {
     revision_.keep();
+    if (from_step_) store::set_aside_results_after(run_.folder, *from_step_);
     if (is_dir(set_aside_))
       note("going back to {}; all checkpoints so far stay in {}", from_.value_or("").filename().string(),
            set_aside_.string());
@@ -189,6 +194,7 @@ class Resumption {
   store::Revision revision_;
   std::optional<store::LaunchLog> log_;
   std::optional<fs::path> from_;
+  std::optional<int64_t> from_step_;
   fs::path set_aside_;
 };
 
@@ -232,7 +238,7 @@ int resume_runs(ResumeOptions options, const Invocation& invocation) {
   for (const runs::Run& run : runs) configs.push_back(resumed_config(run.folder, options.overrides, env));
   name_earlier_run(configs, options.launch.after, env);
   if (options.launch.after.empty() && !options.force) options.launch.after = pending_dependencies(runs);
-  if (options.launch.after.empty()) hand_on(configs, env);
+  if (options.launch.after.empty()) resolve_after(configs, env);
   check_configs(configs, options.launch);
   std::deque<Resumption> resumptions;
   for (size_t i = 0; i < runs.size(); ++i)

@@ -71,21 +71,21 @@ int submit_config(const SubmitOptions& options, const Invocation& invocation) {
       !options.from)
     return run_as_worker(sweep.points.front(), invocation);
   name_earlier_run(sweep.points, options.launch.after, env);
-  if (options.launch.after.empty()) hand_on(sweep.points, env);
-  if (extended) keep_new_points(sweep, *extended, env);
-  if (sweep.points.empty()) return 0;
+  if (options.launch.after.empty()) resolve_after(sweep.points, env);
   const auto fork = options.from ? std::optional(Fork(*options.from, env)) : std::nullopt;
+  if (extended) keep_new_points(sweep, *extended, fork, env);
+  if (sweep.points.empty()) return 0;
   check_before_submit(sweep, fork, options.launch, env);
   if (sweep.draws.seed && !sweep.rules.contains("seed") && !extended)
     note("the draws have the seed {0}; sweep.seed={0} repeats them", *sweep.draws.seed);
-  if (options.dry_run) return dry_run(sweep, !options.launch.after.empty(), env);
+  if (options.dry_run) return dry_run(sweep, extended, !options.launch.after.empty(), env);
   for (config::Config& config : sweep.points) {
     check_can_launch(config, options.launch, env);
     if (config.find<int64_t>("train.seed") == config::kDrawSeed) config = config::with_seed(config);
   }
   const auto dependencies = find_dependencies(options.launch, env);
   if (!dependencies) return kExitInterrupted;
-  if (!options.launch.after.empty() && dependencies->dirs.empty()) hand_on(sweep.points, env);
+  if (!options.launch.after.empty() && dependencies->dirs.empty()) resolve_after(sweep.points, env);
 
   const Signals signals = Signals::endings();
   const RunOptions run_options{!options.launch.local, !dependencies->dirs.empty(), fork ? &*fork : nullptr};

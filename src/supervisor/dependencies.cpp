@@ -9,7 +9,10 @@
 #include "base/back_off.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "metrics/readers.hpp"
 #include "plan/job.hpp"
+#include "store/evaluations.hpp"
+#include "store/sweep.hpp"
 #include "supervisor/real_job_access.hpp"
 
 namespace run::supervisor {
@@ -24,7 +27,8 @@ Wait check_earlier_runs(const Context& run, const Strings& dirs) {
   constexpr Duration kLongestPause = std::chrono::minutes(10);  // the nodes are idle meanwhile
   for (int failures = 1;; ++failures) {
     const Duration pause = back_off(failures, Duration::max());
-    Wait wait = wait_for(runs::query_status(folders, {run.env, -1, slurm::kControllerTimeout}));
+    Wait wait = wait_for(
+        runs::query_status(with_ranking_evaluations(folders), {run.env, -1, slurm::kControllerTimeout}));
     if (!wait.elsewhere.empty()) wait.obstacle = wait.elsewhere + " has been resumed outside the queue";
     if (!wait.check_error.empty() && pause > kLongestPause)
       wait.obstacle = "the runs in --after cannot be checked: " + wait.check_error;
@@ -57,6 +61,17 @@ Wait wait_for(const std::vector<runs::Run>& earlier) {
   return wait;
 }
 
+std::vector<store::RunFolder> with_ranking_evaluations(std::vector<store::RunFolder> earlier) {
+  for (const store::RunFolder& run : std::vector(earlier)) {
+    const auto last = run.is_point() ? store::newest_evaluation(run) : std::nullopt;
+    if (!last || is_file(last->results()) || !is_dir(last->run_link())) continue;
+    const std::string metric = store::read_sweep(run.dir.parent_path()).metric;
+    if (!metric.empty() && !has(metrics::logged_names(run), metric))
+      earlier.push_back({fs::read_symlink(last->run_link())});
+  }
+  return earlier;
+}
+
 Strings dependency_option(const config::Config& config, const Strings& jobs) {
   if (jobs.empty()) return {};
   const auto own = plan::own_option(config, "dependency");
@@ -81,14 +96,13 @@ int check_dependencies(const Context& run) {
     if (!refusal) return kExitInterrupted;
     wait.obstacle = "Slurm refused a new job that would wait for the runs in --after: " + *refusal;
   }
-  return cancel_before_start(run, wait.obstacle);
+  return cancel_before_start(run, wait.obstacle, "resume that run, and then this one");
 }
 
-int cancel_before_start(const Context& run, const std::string& obstacle) {
+int cancel_before_start(const Context& run, const std::string& obstacle, const std::string& hint) {
   RealJobAccess access(run);
-  const Fault fault{.cause = cause::kDependency,
-                    .detail = "it was not started, since " + obstacle,
-                    .hint = "resume that run, and then this one"};
+  const Fault fault{
+      .cause = cause::kDependency, .detail = "it was not started, since " + obstacle, .hint = hint};
   access.begin_attempt();
   access.record(store::event::fault(fault));
   access.record(store::event::ended(store::Outcome::kFailed, fault.detail));

@@ -17,6 +17,10 @@ struct Wait {
 };
 Wait wait_for(const std::vector<runs::Run>& earlier);
 
+// Adds the unfinished evaluations on which the ranking of a sweep depends, since its best point is known only
+// after them.
+std::vector<store::RunFolder> with_ranking_evaluations(std::vector<store::RunFolder> earlier);
+
 // sbatch's option to wait for these jobs, on top of the config's own; none if there are no jobs.
 Strings dependency_option(const config::Config& config, const Strings& jobs);
 
@@ -24,6 +28,6 @@ Strings dependency_option(const config::Config& config, const Strings& jobs);
 int check_dependencies(const Context& run);
 
 // Ends the run as cancelled, and returns the status to exit with.
-int cancel_before_start(const Context& run, const std::string& obstacle);
+int cancel_before_start(const Context& run, const std::string& obstacle, const std::string& hint);
 
 }  // namespace run::supervisor

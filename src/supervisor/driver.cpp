@@ -240,7 +240,7 @@ class Driver {
     background_.post([this] {
       const std::scoped_lock lock(submitting_);
       submit_evaluations(run_, /*has_completed=*/true);
-      hand_back_results(run_);
+      write_results_to_parent(run_);
     });
   }
 

@@ -24,7 +24,7 @@ void submit_evaluations(const Context& run, bool has_completed) try {
        shell_quote(run.folder.label()));
 }
 
-void hand_back_results(const Context& run) try {
+void write_results_to_parent(const Context& run) try {
   const auto parent = store::read_info(run.folder).parent;
   if (!parent || !parent->evaluation) return;
   const store::RunFolder evaluated{parent->dir};

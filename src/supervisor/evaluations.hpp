@@ -11,6 +11,6 @@ void submit_evaluations(const Context& run, bool has_completed);
 
 // If the run is an evaluation, this gives its results to the run that it has evaluated, and frees the
 // checkpoint that was kept for it.
-void hand_back_results(const Context& run);
+void write_results_to_parent(const Context& run);
 
 }  // namespace run::supervisor

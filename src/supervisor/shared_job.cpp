@@ -38,7 +38,7 @@ void SharedJob::on_signal(int signal) {
 }
 
 void SharedJob::on_exit(size_t point) {
-  turns_.at(point) = Turn::kExited;
+  states_.at(point) = PointState::kExited;
   std::ranges::replace(slots_, std::optional(point), std::optional<size_t>());
 }
 
@@ -48,10 +48,10 @@ std::optional<int> SharedJob::advance() {
   // Slurm kills this process if the points take long to save, so a job that is ending is requeued at once.
   if (evidence_.signal != 0 && !has_tried_to_leave_ && !look_at_job().is_running()) leave_allocation();
   start_points();
-  if (has_point_in(Turn::kRunning)) return std::nullopt;
+  if (has_point_in(PointState::kRunning)) return std::nullopt;
   if (!has_tried_to_leave_) leave_allocation();
   if (must_stay_) start_points();
-  return has_point_in(Turn::kRunning) ? std::nullopt : std::optional(exit_status());
+  return has_point_in(PointState::kRunning) ? std::nullopt : std::optional(exit_status());
 }
 
 void SharedJob::pass_on_requests() {
@@ -64,17 +64,17 @@ void SharedJob::pass_on_requests() {
 }
 
 void SharedJob::note_exits() {
-  for (size_t point = 0; point < turns_.size(); ++point) {
-    if (turns_[point] != Turn::kExited) continue;
+  for (size_t point = 0; point < states_.size(); ++point) {
+    if (states_[point] != PointState::kExited) continue;
     const store::History history = points_.history_of(point).value_or(store::History{});
-    turns_[point] = Turn::kOver;
+    states_[point] = PointState::kDone;
     const store::Attempt* last = history.current_attempt();
     if (last == nullptr || last->job_id != job_.allocation.job_id || last->life != job_.allocation.life)
       continue;
     has_had_attempt_ = true;
     can_points_resume_ |= is_resumable(history, rules_);
     if (!is_unfinished(history)) continue;
-    turns_[point] = Turn::kNeedsNextAllocation;
+    states_[point] = PointState::kNeedsNextAllocation;
     const BadNodes bad = find_bad_nodes(history.attempts_since_resume());
     std::ranges::copy(bad.lost, std::back_inserter(requeue_.lost));
     std::ranges::copy(bad.left_out, std::back_inserter(requeue_.left_out));
@@ -92,7 +92,7 @@ const slurm::JobState& SharedJob::look_at_job() {
 bool SharedJob::may_start_more() {
   if (evidence_.signal != 0 || (has_tried_to_leave_ && !must_stay_)) return false;
   if (is_first_round_) return true;
-  if (has_point_in(Turn::kNeedsNextAllocation)) return false;
+  if (has_point_in(PointState::kNeedsNextAllocation)) return false;
   const slurm::JobState& job = look_at_job();
   if (reason_to_stop(evidence_)) return false;
   if (must_stay_ || !has_had_attempt_ || !job.end_time || !job.start_time) return true;
@@ -100,15 +100,15 @@ bool SharedJob::may_start_more() {
 }
 
 void SharedJob::start_points() {
-  for (size_t point = 0; point < turns_.size(); ++point) {
+  for (size_t point = 0; point < states_.size(); ++point) {
     const auto slot = std::ranges::find(slots_, std::optional<size_t>());
     if (slot == slots_.end()) break;
-    if (turns_[point] != Turn::kWaiting) continue;
+    if (states_[point] != PointState::kWaiting) continue;
     const auto history = points_.history_of(point);
     const bool is_wanted = history && is_unfinished(*history);
     if (is_wanted && !may_start_more()) break;
     const bool has_started = is_wanted && points_.start(point, static_cast<size_t>(slot - slots_.begin()));
-    turns_[point] = has_started ? Turn::kRunning : Turn::kOver;
+    states_[point] = has_started ? PointState::kRunning : PointState::kDone;
     if (has_started) *slot = point;
   }
   is_first_round_ = false;
@@ -116,9 +116,9 @@ void SharedJob::start_points() {
 
 void SharedJob::leave_allocation() {
   bool has_work = false;
-  for (size_t point = 0; point < turns_.size(); ++point) {
+  for (size_t point = 0; point < states_.size(); ++point) {
     // A point that has exited with no verdict is tried again only if the job's end has killed it.
-    if (turns_[point] == Turn::kOver && evidence_.signal == 0) continue;
+    if (states_[point] == PointState::kDone && evidence_.signal == 0) continue;
     const auto history = points_.history_of(point);
     if (!history) continue;
     has_work |= is_unfinished(*history);
@@ -139,7 +139,7 @@ void SharedJob::leave_allocation() {
 
 // Other runs take a job that has completed as proof that its runs have.
 int SharedJob::exit_status() {
-  for (size_t point = 0; point < turns_.size(); ++point) {
+  for (size_t point = 0; point < states_.size(); ++point) {
     const auto history = points_.history_of(point);
     if (history && !store::is_success(final_state_of(*history).value_or(store::State::kPending)))
       return kExitFailed;

@@ -30,7 +30,7 @@ bool is_unfinished(const store::History& history);
 class SharedJob {
  public:
   SharedJob(JobAccess& job, PointsAccess& points, size_t count, size_t side_by_side, Rules rules)
-      : job_(job), points_(points), turns_(count), slots_(side_by_side), rules_(std::move(rules)) {}
+      : job_(job), points_(points), states_(count), slots_(side_by_side), rules_(std::move(rules)) {}
 
   void on_signal(int signal);
   void on_exit(size_t point);
@@ -41,9 +41,9 @@ class SharedJob {
   std::optional<int> advance();
 
  private:
-  enum class Turn : uint8_t { kWaiting, kRunning, kExited, kOver, kNeedsNextAllocation };
+  enum class PointState : uint8_t { kWaiting, kRunning, kExited, kDone, kNeedsNextAllocation };
 
-  bool has_point_in(Turn turn) const { return std::ranges::find(turns_, turn) != turns_.end(); }
+  bool has_point_in(PointState state) const { return std::ranges::find(states_, state) != states_.end(); }
   void pass_on_requests();
   void note_exits();
   const slurm::JobState& look_at_job();
@@ -54,7 +54,7 @@ class SharedJob {
 
   JobAccess& job_;
   PointsAccess& points_;
-  std::vector<Turn> turns_;
+  std::vector<PointState> states_;
   std::vector<std::optional<size_t>> slots_;  // the point that runs in each
   Rules rules_;
   StopEvidence evidence_{.life = job_.allocation.life};

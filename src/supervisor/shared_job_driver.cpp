@@ -18,7 +18,7 @@ namespace {
 class RealPoints final : public PointsAccess {
  public:
   RealPoints(const fs::path& array_dir, const std::vector<int64_t>& numbers, size_t side_by_side, Env env)
-      : script(array_dir / "array.sbatch"),
+      : script(array_dir / store::kArrayScript),
         job_id_(layout::job_id(env).value_or("")),
         side_by_side_(static_cast<int>(side_by_side)),
         env_(std::move(env)) {

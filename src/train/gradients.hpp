@@ -29,7 +29,6 @@ class Gradients {
   at::Tensor norm() const;
   void multiply(const at::Tensor& factor) const;
 
-  size_t bucket_count() const { return buckets_.size(); }
   // How many buckets the current or last step has sent so far.
   size_t buckets_sent() const { return sent_; }
 

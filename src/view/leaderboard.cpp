@@ -117,6 +117,11 @@ Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const 
                                   ranking.groups.empty() ? "" : "mean ", one_line(ranking.metric));
   if (!board.points.front().score)
     order = sweep.metric.empty() ? "" : "; no point has logged " + one_line(sweep.metric) + " so far";
+  if (const Strings names = board.points.front().score || sweep.metric.empty()
+                                ? Strings()
+                                : metrics::logged_names(board.points.front().run->folder);
+      !names.empty())
+    order += ", but only " + one_line(abridge(names, 12));
   const std::string title = fmt::format("{}: {}{}", style.paint(one_line(sweep.label()), Colour::kBold),
                                         count_states(states_in(board.points)), order);
   std::vector<ListEntry> entries;

@@ -215,13 +215,15 @@ Json evaluations_json(const store::RunFolder& folder) {
 std::string describe_evaluations(const Json& evaluations) {
   if (evaluations.empty()) return "";
   const auto count = [&](const auto& holds) { return std::ranges::count_if(evaluations, holds); };
-  const auto due = count([](const Json& one) { return one.at("run_dir").is_null(); });
+  const auto due =
+      count([](const Json& one) { return one.at("run_dir").is_null() && one.at("has_results") == false; });
   const Json& newest = evaluations.back().at("run_dir");
-  return fmt::format(
-      "{} of {} with results{}{}", count([](const Json& one) { return one.at("has_results") == true; }),
-      evaluations.size(),
-      newest.is_null() ? "" : "; the newest is " + store::RunFolder{newest.get<std::string>()}.label(),
-      due == 0 ? "" : fmt::format("; {} not yet submitted, which `run evaluate` does", due));
+  return fmt::format("{} of {} with results{}{}",
+                     count([](const Json& one) { return one.at("has_results") == true; }), evaluations.size(),
+                     newest.is_null() || !is_dir(newest.get<std::string>())
+                         ? ""
+                         : "; the newest is " + store::RunFolder{newest.get<std::string>()}.label(),
+                     due == 0 ? "" : fmt::format("; {} not yet submitted, which `run evaluate` does", due));
 }
 
 void add_warning_rows(Rows& rows, const store::History& history) {

@@ -30,9 +30,10 @@ std::string advice_on_startup(const store::History& history) {
   }
   const bool was_requeued =
       history.attempts.size() > 1 && !history.attempts.front().shares_allocation(history.attempts.back());
-  return was_requeued ? "each allocation starts cold; a longer resources.time needs fewer of them"
-                      : "the program is slow to reach its first step; move work that can be done once, such as "
-                        "preparing data, out of it";
+  return was_requeued
+             ? "each allocation starts cold; a longer resources.time needs fewer of them"
+             : "the program is slow to reach its first step; move work that can be done once, such as "
+               "preparing data, out of it";
 }
 
 std::string advice_on_detection(const store::History& history) {

@@ -71,14 +71,8 @@ bool is_ready_for(const ProcessInfo& process, int signal) {
 
 std::vector<fs::path> files_being_written(pid_t pid) {
   std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator entry("/proc/" + std::to_string(pid) + "/fd", error), end;
-       !error && entry != end; entry.increment(error)) {
-    struct stat link{};
-    std::error_code gone;
-    // The link's own permissions tell how the file was opened.
-    if (lstat(entry->path().c_str(), &link) == 0 && (link.st_mode & S_IWUSR) != 0)
-      files.push_back(fs::read_symlink(entry->path(), gone));
+  for (OpenFile& file : open_files(pid)) {
+    if (file.is_written) files.push_back(std::move(file.path));
   }
   return files;
 }

@@ -42,8 +42,7 @@ std::vector<Mount> mounts_in_use() try {
   for (const ProcessInfo& process : processes) {
     std::error_code gone;
     files.push_back(fs::read_symlink(proc_dir(process.pid) / "cwd", gone));
-    for (const std::string& fd : list_dir(proc_dir(process.pid) / "fd"))
-      files.push_back(fs::read_symlink(proc_dir(process.pid) / "fd" / fd, gone));
+    for (OpenFile& file : open_files(process.pid)) files.push_back(std::move(file.path));
   }
   std::erase_if(remote, [&](const Mount& mount) {
     return std::ranges::none_of(files, [&](const fs::path& file) { return is_within(file, mount.dir); });

@@ -1,21 +1,18 @@
 #include "worker/waiting_process.hpp"
 
-#include <array>
-
 #include "base/random.hpp"
 
 namespace run::worker {
 
 // A process connects again if it has had to start itself again with fewer imports.
 WaitingProcess::WaitingProcess(Loop& loop)
-    : loop_(loop),
-      address_("run-" + random_hex(12)),
+    : address_("run-" + random_hex(12)),
       listener_(listen_locally(address_)),
-      acceptor_(loop, listener_, [this](Fd socket) {
+      acceptor_(loop, listener_, [this, &loop](Fd socket) {
         if (!is_same_user(socket)) return;
-        watch_.reset();
-        socket_ = std::move(socket);
-        watch_ = loop_.watch(socket_.get(), [this] { read_answer(); });
+        connection_.emplace(loop, std::move(socket),
+                            LineConnection::Handlers{std::bind_front(&WaitingProcess::on_answer, this),
+                                                     [this] { is_ready_ = false; }});
       }) {}
 
 WaitingProcess::~WaitingProcess() {
@@ -32,19 +29,8 @@ std::optional<pid_t> WaitingProcess::pid() const {
   return now && now->state != 'Z' ? std::optional(now->pid) : std::nullopt;
 }
 
-void WaitingProcess::read_answer() {
-  std::array<char, 4096> buffer;
-  const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
-  if (count < 0 && errno == EAGAIN) return;
-  if (count <= 0 || inbox_.size() > buffer.size()) {
-    watch_.reset();
-    inbox_.clear();
-    is_ready_ = false;
-    return;
-  }
-  inbox_.append(buffer.data(), static_cast<size_t>(count));
-  if (!inbox_.ends_with('\n')) return;
-  const Json answer = parse_json(std::exchange(inbox_, {}));
+void WaitingProcess::on_answer(const std::string& line) {
+  const Json answer = parse_json(line);
   if (!answer.is_object() || !answer.value("why_cold", Json()).is_string()) return;
   is_ready_ = answer.value("type", Json()) == "ready";
   const std::string reason = printable(answer.at("why_cold").get<std::string>());
@@ -53,8 +39,7 @@ void WaitingProcess::read_answer() {
 
 // The process reads each line before it gets the next, so the socket has room.
 void WaitingProcess::send_line(const Json& message) {
-  const std::string line = to_line(message) + "\n";
-  send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL);
+  if (connection_) connection_->send(to_line(message));
   is_ready_ = false;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/acceptor.hpp"
+#include "base/line_connection.hpp"
 #include "worker/node.hpp"
 #include "worker/ranks.hpp"
 
@@ -32,15 +33,12 @@ class WaitingProcess {
   Ranks::Process release(const plan::Rank& rank);
 
  private:
-  void read_answer();
+  void on_answer(const std::string& line);
   void send_line(const Json& message);
 
-  Loop& loop_;
   std::string address_;
   Fd listener_;
-  Fd socket_;
-  Loop::Handle watch_;
-  std::string inbox_;
+  std::optional<LineConnection> connection_;
   bool is_ready_ = false;
   std::optional<std::string> why_cold_;  // as the process last said
   Ranks::Process process_{};

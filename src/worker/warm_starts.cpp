@@ -13,7 +13,8 @@ std::string find_lack_of_memory(const Memory& memory, int64_t ranks_on_node, boo
   const int64_t needed = has_launched ? std::max(ranks_on_node << 28, memory.total / 10)
                                       : std::max(ranks_on_node << 30, memory.total / 5);
   if (memory.available >= needed) return "";
-  return fmt::format("only {} of {} of memory were free on {}", format_size(memory.available), format_size(memory.total), host_name());
+  return fmt::format("only {} of {} of memory were free on {}", format_size(memory.available),
+                     format_size(memory.total), host_name());
 }
 
 std::string new_socket_name() { return "run-" + random_hex(12); }

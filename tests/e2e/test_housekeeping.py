@@ -1,8 +1,12 @@
 """run diff, run tag, run rm, and the tags and sizes of run ls."""
 
 import json
+import os
+import signal
+import subprocess
 
-from support import HOLD, HOSTILE, OWN_FILES, RUN, wait_for_ranks
+import pytest
+from support import HOLD, HOSTILE, OWN_FILES, RUN, wait_for_ranks, wait_until
 from test_sweeps import submit
 
 
@@ -65,7 +69,7 @@ def test_rm_frees_what_it_says_and_follows_no_link(project):
     project.run("rm", folder, "no-such-run", status=2)
     assert folder.exists()
     assert "freed 3M" in project.run("rm", folder).stderr
-    assert list(folder.parent.iterdir()) == [other] and (outside / "precious").stat().st_size == 5_000_000
+    assert list(folder.parent.glob("[!.]*")) == [other] and (outside / "precious").stat().st_size == 5_000_000
 
 
 def test_rm_asks_on_a_terminal_and_checks_again_after_the_answer(project, terminal):
@@ -122,4 +126,57 @@ def test_rm_removes_a_programs_own_older_files_and_a_sweep_with_its_last_point(p
     project.run("rm", points[0])
     assert len(project.rows("ls")) == 1
     project.run("rm", points[1])
-    assert list((project.dir / "runs/job").iterdir()) == []
+    assert os.listdir(project.dir / "runs/job") == [".removed-sweep_1"]
+
+
+def test_rm_refuses_a_link_to_a_run_and_no_later_run_gets_a_removed_number(project):
+    config = project.command(["true"])
+    first, second = (project.submit(config, "--local") for _ in range(2))
+    (project.dir / "best").symlink_to(first)
+    second.rename(project.tmp / "archive")
+    second.symlink_to(project.tmp / "archive")
+    for name in ("best", "best/", "job/run_2", "job"):
+        assert "is a link to" in project.run("rm", name, status=2).stderr
+    assert (first / "run.json").exists() and (second / "run.json").exists()
+    project.run("rm", project.submit(config, "--local"), first)
+    assert project.submit(config, "--local").name == "run_4"
+
+
+@pytest.mark.parametrize(
+    ("save", "left"),
+    [
+        ("echo x >model_$n.pt; sleep 0.05; echo x >optim_$n.pt", ["model_3.pt", "optim_3.pt"]),
+        ("mkdir $n; echo x >$n/own; [ $n = 1 ] || ln -s ../1/own $n/base", ["1", "2", "3"]),
+    ],
+    ids=["two-files", "links"],
+)
+def test_rm_keeps_all_that_belongs_to_a_programs_newest_save(project, save, left):
+    command = f"mkdir {{run_dir}}/ck; cd {{run_dir}}/ck; for n in 1 2 3; do sleep 0.05; {save}; done"
+    config = project.command(command, "recovery.checkpoint_glob = '{run_dir}/ck/*'")
+    folder = project.submit(config, "--local")
+    project.run("rm", folder, "--checkpoints")
+    assert sorted(os.listdir(folder / "ck")) == left
+    if "1" in left:
+        assert (
+            "a fork would lack" in project.run("submit", config, "--from", folder, "--local", status=1).stderr
+        )
+
+
+def test_rm_spares_a_run_that_is_resumed_while_it_removes_others(project):
+    config = project.command(["true"])
+    first, second = (project.submit(config, "--local") for _ in range(2))
+    trace = project.tmp / "trace"
+    # strace stops it at its first rename, which comes after all of its checks.
+    pause = ["strace", "-o", trace, "-e", "trace=rename", "-e", "inject=rename:signal=STOP:when=1"]
+    command = [*pause, "sh", "-c", f'echo $$; exec "{RUN}" rm "$@"', "-", first, second]
+    with subprocess.Popen(
+        command, env=project.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as removing:
+        pid = int(removing.stdout.readline())
+        try:
+            wait_until(lambda: "stopped by SIGSTOP" in trace.read_text(), "it has begun to remove")
+            project.run("resume", second, "--local")
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        assert "job/run_2 has just been resumed" in removing.communicate()[1]
+    assert not first.exists() and project.status(second)["attempts"] == 2

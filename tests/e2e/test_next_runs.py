@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import sys
+from pathlib import Path
 
 import pytest
 from support import (
@@ -15,6 +17,7 @@ from support import (
     metrics,
     rank_log,
     training_script,
+    wait_until,
 )
 from test_sweeps import submit
 
@@ -91,6 +94,51 @@ def test_each_point_of_a_local_sweep_is_evaluated_with_its_own_model(project):
     assert len(folders) == 2
     for point in project.status("job")["points"]:
         assert point["score"] == pytest.approx(point["metrics"]["val_loss"])
+
+
+def scored_by_command(project, command):
+    project.write(
+        f"run.command = {json.dumps(command)}\nmetrics.from_log = ['score {{score}}']", "score.toml"
+    )
+
+
+def test_after_a_sweep_waits_for_the_evaluations_that_rank_it(lab):
+    go = lab.dir / "go"
+    wait = f"[ {{params.x}} = 1 ] || until [ -e '{go}' ]; do sleep 0.05; done"
+    scored_by_command(lab, f"ls {{after.run_dir}}; {wait}; echo score {{params.x}}")
+    more = "evaluate.config = 'score.toml'\nsweep = {'params.x' = [1, 2], metric = 'score', goal = 'max'}"
+    points, _ = submit(lab, lab.command(f"echo {{params.x}}; {HOLD}", more))
+    later = lab.submit(lab.command("echo {after.run_dir}"), "run.name=later", "--after", "job/sweep_1")
+    first_job = lab.job_of(later)
+    for point in points:
+        (point / "go").touch()
+    wait_until(lambda: lab.job_of(later) not in (first_job, None), "it waits for the evaluation")
+    go.touch()
+    lab.run("wait", later)
+    assert rank_log(later) == f"{points[1]}\n"
+
+
+def test_an_evaluation_keeps_its_own_copy_of_a_file_and_is_due_again_once_removed(project):
+    scored_by_command(project, f"test -e '{project.dir}/go' && cat {{after.checkpoint}}")
+    more = "evaluate.config = 'score.toml'\nrecovery.checkpoint_glob = '{run_dir}/ckpt'"
+    folder = project.submit(project.command("echo score 1 >{run_dir}/ckpt", more), "--local")
+    (folder / "ckpt").write_text("score 2\n")
+    project.run("rm", "score")
+    project.run("rm", folder, "--checkpoints")
+    (project.dir / "go").touch()
+    evaluation = project.run("evaluate", folder, "--local").stdout.split()[0]
+    assert rank_log(Path(evaluation)) == "score 1\n"
+
+
+def test_results_take_no_name_of_the_training_and_are_hidden_by_going_back(project):
+    (project.dir / "go").touch()
+    folder = project.submit(evaluated_toy(project), "checkpoint.keep=9", "--local")
+    with (folder / "metrics.jsonl").open("a") as file:
+        print(json.dumps({"step": 55, "time": 1.0, "eval_loss": 7}), file=file)
+    project.run("resume", folder, "--from", "30", "evaluate.config=", "evaluate.every=", "--local")
+    assert curves_of(project, folder)["accuracy"] == [[20, 0.2]]
+    project.run("resume", folder, "evaluate.config=score.toml", "--local")
+    assert curves_of(project, folder)["eval_eval_loss"] == [[55, -55]]
 
 
 def test_a_wrong_evaluation_is_refused_before_anything_is_created(project):
@@ -175,3 +223,37 @@ def test_a_fork_of_a_python_training_uses_the_learning_rate_of_its_own_script(pr
     assert ends[0] == ends[2] != ends[1]
     assert "this fork trains with lr 0.0 in place of" in rank_log(forks[1])
     assert "this fork" not in rank_log(forks[0])
+
+
+SCHEDULED = """
+import sys, torch, run_client
+from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, OneCycleLR, SequentialLR
+steps, rate = int(sys.argv[1]), float(sys.argv[2])
+optimizers = [torch.optim.Adam([torch.zeros(1, requires_grad=True)], rate) for _ in range(3)]
+parts = [LinearLR(optimizers[2], total_iters=2), CosineAnnealingLR(optimizers[2], steps - 2)]
+schedulers = {
+    "cosine": CosineAnnealingLR(optimizers[0], steps),
+    "cycle": OneCycleLR(optimizers[1], rate, total_steps=steps),
+    "both": SequentialLR(optimizers[2], parts, [2]),
+}
+saved = dict(zip("abc", optimizers), **schedulers)
+for step, _ in run_client.loop(range(5), steps=steps, **saved):
+    run_client.log(step, **{name: one.optimizer.param_groups[0]["lr"] for name, one in schedulers.items()})
+    for one in (*optimizers, *schedulers.values()):
+        one.step()
+"""
+
+
+@pytest.mark.train
+def test_a_fork_with_more_steps_follows_its_own_longer_schedule(project):
+    project.write(SCHEDULED, "train.py")
+    config = project.command([sys.executable, "train.py"])
+    parent = project.submit(config, "--local", "--", "10", "0.1")
+    assert "had finished" in project.run("submit", config, "--from", parent, "--dry-run").stderr
+    rates = [
+        [line[name] for line in metrics(folder) if line["step"] > 10 for name in ("cosine", "cycle", "both")]
+        for folder in (
+            project.submit(config, *start, "--local", "--", "20", "0.3") for start in ([], ["--from", parent])
+        )
+    ]
+    assert len(rates[0]) == 30 and rates[1] == pytest.approx(rates[0])

@@ -168,6 +168,16 @@ def test_a_sweep_is_extended_with_the_next_draws_and_only_new_points(project):
     assert "could not be compared" in project.run(*more, "sweep.early_stop.first_step=1", status=2).stderr
 
 
+def test_extend_sees_through_drawn_seeds_and_refuses_to_run_twice_at_once(project):
+    config = project.command("echo {params.x} {train.seed}", "train.seed = -1\nsweep.'params.x' = [1, 2]")
+    folders, _ = submit(project, config, "--local")
+    more = ["submit", config, "--extend", "job/sweep_1", "--local"]
+    assert "already has 2" in project.run(*more).stderr
+    assert "run_2 params.x=3" in project.run(*more, "sweep.params.x=[3]", "--dry-run").stderr
+    folders[0].with_name("run_2").mkdir()
+    assert "another --extend" in project.run(*more, "sweep.params.x=[3]", status=1).stderr
+
+
 def test_points_that_slurm_refuses_leave_the_extended_sweep_as_it_was(lab):
     config = lab.command("echo {params.x}", "sweep = {'params.x' = {uniform = [0, 1]}, samples = 2}")
     folders, _ = submit(lab, config, "--wait")

@@ -338,7 +338,7 @@ def test_a_waiting_process_gives_way_when_memory_is_short(project):
     wait_until(lambda: not waiting_processes(project), "it is gone")
     assert not restart(folder)["was_loaded"]
     finish(project, folder)
-    assert why_cold(folder).startswith("only 0.5G of 8.0G of memory were free")
+    assert why_cold(folder).startswith("only 512M of 8G of memory were free")
 
 
 @pytest.mark.usefixtures("as_root")

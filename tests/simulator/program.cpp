@@ -236,6 +236,10 @@ void Training::check_follows(const Training& before) const {
 
 void Training::on_rank_start() {
   if (world_.training == this) return;
+  // A run on one node that is cut off may restart there after it has started elsewhere. It cannot commit.
+  if (world_.training != nullptr && world_.training->attempt_ > attempt_ && world_.scenario.nodes == 1 &&
+      !ranks_.front()->worker().node.is_reachable())
+    return;
   if (world_.training != nullptr) check_follows(*world_.training);
   world_.training = this;
   // A fault that has just ended may not have been noticed yet.

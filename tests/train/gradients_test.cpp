@@ -15,7 +15,6 @@ at::Tensor matrix() { return torch::randn({8, 8}, torch::requires_grad()); }
 TEST(Gradients, BucketsLeaveWhileTheBackwardPassRuns) {
   const std::vector layers{matrix(), matrix(), matrix()};
   Gradients gradients(layers, alone(), static_cast<int64_t>(layers[0].nbytes()));
-  ASSERT_EQ(gradients.bucket_count(), 3);
   const at::Tensor hidden = torch::ones({1, 8}).mm(layers[0]);
   size_t sent_before_first_layer = 0;
   hidden.register_hook([&](const at::Tensor&) { sent_before_first_layer = gradients.buckets_sent(); });

@@ -86,7 +86,6 @@ class _Attachment:
         self.position = Position()
         self.saved: dict[str, Any] | None = None  # this rank's state, until the loops have been resumed
         self.is_running = False  # a Tuner's callback runs the loops before the training does
-        self.program_has_saved = False
 
     def wrappers(self, package: Any) -> list[tuple[Any, str, Callable[..., Any]]]:
         trainer, fit_loop = self.trainer, self.trainer.fit_loop
@@ -124,7 +123,7 @@ class _Attachment:
 
     def load_optimizers(self, original: Callable[[], None]) -> None:
         trainer, settings = self.trainer, self.training.optimizer_settings
-        settings.note(trainer.optimizers)
+        settings.note(trainer.optimizers, trainer.lr_scheduler_configs)
         original()
         settings.apply(self.training.checkpoint, trainer.optimizers, trainer.lr_scheduler_configs)
 
@@ -144,8 +143,8 @@ class _Attachment:
         last_step = trainer.estimated_stepping_batches if is_automatic else trainer.max_steps
         limits = [trainer.max_steps, trainer.max_epochs]
         self.training.begin(self.framework, int(last_step) if 0 <= last_step < math.inf else None, limits)
-        self.training.optimizer_settings.note(trainer.optimizers)
-        self.training.warn_of_other_ranks()
+        self.training.optimizer_settings.note(trainer.optimizers, trainer.lr_scheduler_configs)
+        self.training.warn_if_world_size_changed()
         self.saved = self.training.load_rank_state()
         if self.saved:
             self.position.load_state_dict(self.saved["position"])
@@ -214,15 +213,12 @@ class _Attachment:
         original(metrics, *args, **kwargs)
 
     def program_saves(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        self.program_has_saved = True
+        self.training.program_has_saved = True
         with slow_work():
             original(*args, **kwargs)
 
     def step_is_done(self, finished: bool = False) -> None:
-        # A restart must not go back further than the program's own checkpoints would let it.
-        step, force_save = self.trainer.global_step, self.program_has_saved
-        self.training.step_is_done(step, self.save, force_save=force_save, finished=finished)
-        self.program_has_saved = False
+        self.training.step_is_done(self.trainer.global_step, self.save, finished=finished)
 
     def save(self, folder: Path) -> dict[str, Any]:
         position = self.position.state_dict(self.loader)

@@ -77,10 +77,10 @@ def run_loop(
         loop = _Loop(loader, objects)
         saved = training.load_rank_state()
         if not loop.keep_global_batch(saved or {}, stack):
-            training.warn_of_other_ranks()
+            training.warn_if_world_size_changed()
         last_step = _last_step(loader, steps, epochs)
         training.begin("run_client.loop", last_step, [steps, epochs])
-        training.optimizer_settings.note(objects.values())
+        training.optimizer_settings.note(objects.values(), list(objects.values()))
         if training.checkpoint:
             loop.load(training.checkpoint, saved)
             training.optimizer_settings.apply(training.checkpoint, objects.values(), list(objects.values()))

@@ -2,12 +2,14 @@
 
 Loading an optimizer's state also brings back its settings, so `run submit --from` with another learning
 rate would change nothing. Each checkpoint therefore records the settings that its script began with. If a
-fork's script begins with others, those are put in again after the load.
+fork's script begins with others, those are put in again after the load. The same goes for the length and the
+other numbers of a scheduler.
 """
 
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -56,34 +58,82 @@ def _change_rate(group: dict[str, Any], before: float, now: float, schedulers: I
                 scheduler.base_lrs[index] = now
 
 
+def _numbers_of(schedulers: Iterable[Any]) -> list[dict[str, Any]]:
+    """Such as T_max, total_steps and gamma."""
+    return [
+        {name: value for name, value in vars(inner).items() if _is_number(value) and not name.startswith("_")}
+        for outer in schedulers
+        for inner in _inner_schedulers(outer)
+    ]
+
+
+class _Start:
+    """The optimizers and schedulers as the script has made them."""
+
+    def __init__(self, optimizers: Iterable[Any], schedulers: list[Any]) -> None:
+        groups = _groups_of(optimizers)
+        self.settings = [_settings_of(group) for group in groups]
+        self.schedules = _numbers_of(schedulers)
+        self._groups = [{name: group[name] for name in group if name != "params"} for group in groups]
+        unwrapped = (getattr(one, "scheduler", one) for one in schedulers if any(_inner_schedulers(one)))
+        self._states = [(scheduler, scheduler.state_dict()) for scheduler in unwrapped]
+
+    def replay(self, optimizers: Iterable[Any]) -> None:
+        """Starts the schedulers again, and steps each as far as the checkpoint has it."""
+        reached = [scheduler.last_epoch for scheduler, _ in self._states]
+        for group, at_start in zip(_groups_of(optimizers), self._groups):
+            group.update(at_start)
+        for scheduler, state in self._states:
+            scheduler.load_state_dict(state)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that the optimizer has not stepped in between
+            for step in range(max(reached)):
+                for (scheduler, _), last in zip(self._states, reached):
+                    if step < last:
+                        scheduler.step()
+
+
 class OptimizerSettings:
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
-        self._at_start: list[dict[str, Any]] | None = None
+        self._start: _Start | None = None
 
-    def note(self, optimizers: Iterable[Any]) -> None:
+    def note(self, optimizers: Iterable[Any], schedulers: list[Any]) -> None:
         """Call this before a checkpoint is loaded. Only the first call counts."""
-        if self._at_start is None:
-            self._at_start = [_settings_of(group) for group in _groups_of(optimizers)]
+        self._start = self._start or _Start(optimizers, schedulers)
 
     def save(self, folder: Path) -> None:
-        record = {"format": _FORMAT, "run_id": self._run_id, "groups": self._at_start or []}
+        start = self._start or _Start([], [])
+        record = {
+            "format": _FORMAT,
+            "run_id": self._run_id,
+            "groups": start.settings,
+            "schedules": start.schedules,
+        }
         (folder / _FILE).write_text(json.dumps(record))
 
     def apply(self, checkpoint: Path | None, optimizers: Iterable[Any], schedulers: list[Any]) -> None:
         """Call this after the load. It does nothing with a checkpoint of the run's own."""
-        if checkpoint is None or not (checkpoint / _FILE).exists():
+        if checkpoint is None or self._start is None or not (checkpoint / _FILE).exists():
             return
         record = json.loads((checkpoint / _FILE).read_bytes())
         if record["run_id"] == self._run_id or record["format"] > _FORMAT:
             return
         changes = set()
-        for group, before, now in zip(_groups_of(optimizers), record["groups"], self._at_start or []):
+        for group, before, now in zip(_groups_of(optimizers), record["groups"], self._start.settings):
             for name in (name for name in now if before.get(name, now[name]) != now[name]):
                 changes.add(f"{name} {now[name]} in place of {before[name]}")
                 if name == "lr":
                     _change_rate(group, before[name], now[name], schedulers)
                 else:
                     group[name] = tuple(now[name]) if name == "betas" else now[name]
-        if changes:
+        other_schedule = {
+            f"{name} {now[name]} in place of {before[name]}"
+            for before, now in zip(record["schedules"], self._start.schedules)
+            for name in now
+            if before.get(name, now[name]) != now[name]
+        }
+        if other_schedule:
+            self._start.replay(optimizers)
+        if changes := changes | other_schedule:
             say(f"this fork trains with {', '.join(sorted(changes))}")

@@ -91,6 +91,7 @@ class Training:
         offset = self._resumed.offset if self._resumed else _progress.steps - first_step
         step = self._resumed.step if self._resumed else first_step
         self._now = Record(number, caller, offset, step, [], False, run_client._place()[1])
+        self.program_has_saved = False  # by itself, since the last step
         self.optimizer_settings = OptimizerSettings(_run_id())
 
     def __enter__(self) -> Training:
@@ -141,7 +142,7 @@ class Training:
         rank = run_client._place()[0] % self._resumed.world_size
         return pickle.loads((self.checkpoint / f"run-rank-{rank}.pkl").read_bytes())
 
-    def warn_of_other_ranks(self) -> None:
+    def warn_if_world_size_changed(self) -> None:
         if self._resumed and self._resumed.world_size != self._now.world_size:
             say(
                 f"the checkpoint is from {self._resumed.world_size} ranks, and now there are "
@@ -153,9 +154,7 @@ class Training:
         with changed(run_client._state, log_offset=self._now.offset):  # a later training may have begun
             run_client.log(step, **values)
 
-    def step_is_done(
-        self, step: int, save: Callable[[Path], Any], *, force_save: bool = False, finished: bool = False
-    ) -> None:
+    def step_is_done(self, step: int, save: Callable[[Path], Any], *, finished: bool = False) -> None:
         """Reports the step, saves if that is due, and exits the program if it is to stop.
 
         `save` writes into the folder that it is given, and returns this rank's own state.
@@ -165,11 +164,13 @@ class Training:
                 "another training began while this one was under way. Use run_client.loop only for training, "
                 "and go through an inner or a second loader with a plain `for`"
             )
+        # A restart must not go back further than the program's own checkpoints would let it.
+        must_save, self.program_has_saved = self.program_has_saved or finished, False
         if step == self._now.step and not finished:
             return
         self._now = self._now._replace(step=step, finished=finished)
         now = run_client.step(self._now.offset + step)
-        if (now.checkpoint or force_save or finished) and not self._is_superseded and not self.is_finished:
+        if (now.checkpoint or must_save) and not self._is_superseded and not self.is_finished:
             self._save(save)
         if now.stop:
             self._stop()

@@ -58,7 +58,6 @@ class _Attachment(TrainerCallback):
         self.has_position = False  # from a checkpoint, to be used in place of the Trainer's own
         self.must_seek = False
         self.batches: Iterator[Any] | None = None  # of this epoch
-        self.program_has_saved = False
         self.has_ended = False
 
     def wrappers(self) -> dict[str, Callable[..., Any]]:
@@ -81,14 +80,14 @@ class _Attachment(TrainerCallback):
 
     def load_optimizer(self, original: Callable[[Any], None], folder: Any) -> None:
         trainer, settings = self.trainer, self.training.optimizer_settings
-        settings.note([trainer.optimizer])
+        settings.note([trainer.optimizer], [trainer.lr_scheduler])
         original(folder)
         settings.apply(self.training.checkpoint, [trainer.optimizer], [trainer.lr_scheduler])
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.training.begin(self.framework, state.max_steps, [state.max_steps])
-        self.training.optimizer_settings.note([self.trainer.optimizer])
-        self.training.warn_of_other_ranks()
+        self.training.optimizer_settings.note([self.trainer.optimizer], [self.trainer.lr_scheduler])
+        self.training.warn_if_world_size_changed()
         if saved := self.training.load_rank_state():
             self.position.load_state_dict(saved)
             self.has_position = self.must_seek = True
@@ -147,7 +146,7 @@ class _Attachment(TrainerCallback):
         run_client.alive()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.program_has_saved = True
+        self.training.program_has_saved = True
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if not self.training.is_finished or self.has_ended:
@@ -169,10 +168,14 @@ class _Attachment(TrainerCallback):
             self.step_is_done(finished=True)
 
     def step_is_done(self, finished: bool = False) -> None:
-        # A restart must not go back further than the program's own checkpoints would let it.
-        force_save, self.program_has_saved = self.program_has_saved, False
-        step = self.trainer.state.global_step
-        self.training.step_is_done(step, self.save, force_save=force_save, finished=finished)
+        try:
+            self.training.step_is_done(self.trainer.state.global_step, self.save, finished=finished)
+        except SystemExit:
+            # Python 3.13 crashes at its exit if tqdm then closes a bar of the Trainer's.
+            for callback in self.trainer.callback_handler.callbacks:
+                if (bar := getattr(callback, "training_bar", None)) is not None and hasattr(bar, "close"):
+                    bar.close()
+            raise
 
     def save(self, folder: Path) -> dict[str, Any]:
         trainer, state = self.trainer, self.trainer.state

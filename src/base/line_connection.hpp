@@ -5,7 +5,7 @@
 
 #include "base/loop.hpp"
 
-namespace run::monitor {
+namespace run {
 
 // A connection from a process on this node that sends lines of text.
 class LineConnection {
@@ -31,4 +31,4 @@ class LineConnection {
   Loop::Handle watch_;
 };
 
-}  // namespace run::monitor
+}  // namespace run

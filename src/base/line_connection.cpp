@@ -1,10 +1,10 @@
-#include "monitor/line_connection.hpp"
+#include "base/line_connection.hpp"
 
 #include <sys/socket.h>
 
 #include <array>
 
-namespace run::monitor {
+namespace run {
 
 LineConnection::LineConnection(Loop& loop, Fd socket, Handlers handlers)
     : socket_(std::move(socket)),
@@ -31,4 +31,4 @@ void LineConnection::read() {
   }
 }
 
-}  // namespace run::monitor
+}  // namespace run
