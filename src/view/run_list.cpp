@@ -93,9 +93,11 @@ Strings list_runs(const ListOptions& options, const Style& style, const Env& env
   const Ranking ranking = ranked ? rank(summaries, rules) : Ranking{"loss"};
   warn_about_empty_columns(options, summaries);
 
+  const bool names_point = std::ranges::any_of(
+      targets, [](const store::Target& one) { return !one.sweep && one.runs.front().is_point(); });
   std::vector<ListEntry> entries =
-      entries_of(summaries, !ranked && !options.json && options.states.empty() && !options.since &&
-                                options.tags.empty() && summary_options.keys.empty());
+      entries_of(summaries, !ranked && !names_point && !options.json && options.states.empty() &&
+                                !options.since && options.tags.empty() && summary_options.keys.empty());
   if (!ranked) std::ranges::stable_sort(entries, std::greater(), &ListEntry::launch_time);
   entries.resize(std::min(entries.size(), options.limit));
   Strings lines;

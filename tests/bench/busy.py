@@ -15,7 +15,7 @@ from pathlib import Path
 
 from common import LAB, Report, Samples, bench, output_of
 
-SEEDS = range(5)
+SEEDS = range(9)
 QUEUED = 6  # other jobs, running or waiting
 FLEXIBLE = ["resources.min_nodes=1", "resources.min_time=1m"]
 PROGRAM = """

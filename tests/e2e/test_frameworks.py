@@ -329,6 +329,15 @@ if attempt > 1: stage(1, 1)"""
     assert project.status(folder)["checkpoint_step"] == 10
 
 
+def test_a_trainer_with_a_progress_bar_stops_without_a_crash(project):
+    config = training_script(project, "trainer", "--variant=bar", "--epochs=1000")
+    process, folder = project.submit_in_background(config, "--local")
+    wait_until(lambda: metrics(folder), "it trains")
+    project.run("stop", folder)
+    process.wait()
+    assert "stopping after step" in rank_log(folder) and "Fatal Python error" not in rank_log(folder)
+
+
 def test_a_trainers_divergence_is_not_hidden_by_its_filter(project):
     config = training_script(project, "trainer", "--variant=diverges")
     folder = project.submit(config, "recovery.on_nan=fail", "checkpoint.every=2", "--local", status=1)

@@ -69,7 +69,7 @@ for stage in range(2 if "twice" in args.variant else 1):
         learning_rate=args.lr,
         logging_steps=1,
         use_cpu=True,
-        disable_tqdm=True,
+        disable_tqdm="bar" not in args.variant,
         report_to=[],
         **settings,
     )
