@@ -69,6 +69,8 @@ void lose_witness(World& world) {
 
 bool on_node(World& world, Node& node, Duration time, Action end) {
   world.trace("  on {}, for {}", node.name, format_duration(time));
+  node.has_fault_upon_fault =
+      node.active_faults > 0 || world.now() - node.changed_at < world.scenario.timing.heartbeat;
   ++node.active_faults;
   node.changed_at = world.now();
   note_node_fault(world, node);

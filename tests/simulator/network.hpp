@@ -25,7 +25,8 @@ struct Node {
 
   // What has been done to it in this allocation, which is all that it may be left out for.
   int active_faults = 0;
-  Time changed_at = -1h;  // when a fault on it last began or ended
+  bool has_fault_upon_fault = false;  // its latest fault began during or soon after another
+  Time changed_at = -1h;              // when a fault on it last began or ended
   bool has_had_fault = false;
   int failed_ranks = 0;
 

@@ -222,7 +222,7 @@ void Training::check_follows(const Training& before) const {
   int new_faults = 0;
   for (const Node& one : world_.nodes) {
     if (world_.now() - one.changed_at < 3 * world_.scenario.timing.heartbeat)
-      new_faults += std::max(1, one.active_faults);
+      new_faults += one.has_fault_upon_fault ? 2 : 1;
   }
   if (new_faults >= 2) return;
   for (const Rank* rank : before.running_ranks()) {

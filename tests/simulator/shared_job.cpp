@@ -37,7 +37,8 @@ class OtherSupervisor final : public Process {
     after(10s, [this] {
       if (is_stopping_) return;
       world_.busy_at = world_.now();
-      if ((point_.work_left -= 10s) > 0s) return work();
+      point_.work_left -= 10s;
+      if (point_.work_left > 0s) return work();
       end({store::Action::kEnd,
            world_.pick(std::array{store::State::kCompleted, store::State::kPruned, store::State::kFailed})});
     });

@@ -100,7 +100,7 @@ void Slurm::start() {
   if (std::ssize(chosen) < fewest) return;
   // Other jobs may hold some nodes, or leave only a short gap. A requeued job keeps its shortened limit.
   if (world_.one_in(2))
-    chosen.resize(static_cast<size_t>(fewest + world_.below(std::ssize(chosen) - fewest + 1)));
+    chosen.resize(static_cast<size_t>(int64_t{fewest} + world_.below(std::ssize(chosen) - fewest + 1)));
   const Duration limit =
       scenario.has_min_time && world_.one_in(2) ? 6min : job_.time_limit.value_or(scenario.time_limit);
   if (world_.is_cancelled) throw Violation("a cancelled run has got a new allocation");
