@@ -220,6 +220,7 @@ bool messages_are_delayed(World& world) {
 }
 
 bool messages_are_lost(World& world) {
+  world.lost_connection_at = world.now();
   std::vector<Connection*> open = world.connections;
   std::erase_if(open, [](const Connection* connection) { return !connection->is_open(); });
   if (open.empty()) return false;

@@ -217,9 +217,9 @@ void Training::check_follows(const Training& before) const {
     throw Violation(fmt::format("attempt {} starts a rank after attempt {} has", attempt_, before.attempt_));
   // Nothing can end the ranks of a frozen worker, or of a run on one node that is cut off. Their commits are
   // refused, since the attempt has a successor.
-  // The same holds for a few seconds after two faults of nodes in quick succession, and for the first node if
-  // it is cut off once the other nodes' ranks have finished.
-  int new_faults = 0;
+  // The same holds for a few seconds if a node is lost right around another fault of a node or a connection,
+  // and for the first node if it is cut off once the other nodes' ranks have finished.
+  int new_faults = world_.now() - world_.lost_connection_at < world_.scenario.timing.heartbeat ? 1 : 0;
   for (const Node& one : world_.nodes) {
     if (world_.now() - one.changed_at < 3 * world_.scenario.timing.heartbeat)
       new_faults += one.has_fault_upon_fault ? 2 : 1;

@@ -110,6 +110,7 @@ class World : public Scheduler {
   int active_faults = 0;
   Time busy_at{};  // when the last training step was made, or the last fault ended
   Time disturbed_at = -1h;
+  Time lost_connection_at = -1h;
   bool is_cancelled = false;
   bool is_being_stopped = false;     // by the user, who resumes the run once it has ended
   bool has_met_known_limit = false;  // of those in docs/recovery.md, so the run need not complete
