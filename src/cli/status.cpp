@@ -22,6 +22,13 @@ Json sweep_json(const store::Sweep& sweep, const view::Leaderboard& board) {
           {"points", points}};
 }
 
+std::string sweep_text(const store::Sweep& sweep, const view::Leaderboard& board, const view::Style& style) {
+  Strings lines = view::render_sweep(sweep, board, style);
+  std::ranges::move(view::render_findings(sweep, board.points, board.ranking, style),
+                    std::back_inserter(lines));
+  return join(lines, "\n");
+}
+
 int show_status(const ShowOptions& options, const Env& env) {
   constexpr size_t kChartHeight = 5;
   const store::Target target = store::find_target(options.run, env);
@@ -30,10 +37,7 @@ int show_status(const ShowOptions& options, const Env& env) {
   std::string text;
   if (target.sweep) {
     const view::Leaderboard board = view::rank_sweep(*target.sweep, runs);
-    Strings lines = view::render_sweep(*target.sweep, board, style);
-    std::ranges::move(view::render_findings(*target.sweep, board.points, board.ranking, style),
-                      std::back_inserter(lines));
-    text = options.json ? to_line(sweep_json(*target.sweep, board)) : join(lines, "\n");
+    text = options.json ? to_line(sweep_json(*target.sweep, board)) : sweep_text(*target.sweep, board, style);
   } else {
     const view::Summary summary = view::summarise(runs, {.validation = true}).front();
     text = options.json ? to_line(view::status_json(summary))

@@ -67,6 +67,10 @@ std::optional<int64_t> last_step(const std::function<Json(const char*)>& value_o
   return std::nullopt;
 }
 
+std::optional<int64_t> last_step(const Config& config) {
+  return last_step([&](const char* key) { return config.find<Json>(key).value_or(Json()); });
+}
+
 std::string plain_text(const Json& value) {
   return value.is_string() ? value.get<std::string>() : to_line(value);
 }

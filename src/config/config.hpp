@@ -85,6 +85,7 @@ class Config {
 
 // The step at which the settings say that training ends. `value_of` gives a key's value, or null.
 std::optional<int64_t> last_step(const std::function<Json(const char*)>& value_of);
+std::optional<int64_t> last_step(const Config& config);
 
 // A value as plain text: a string without its quotes, anything else as JSON.
 std::string plain_text(const Json& value);

@@ -69,7 +69,7 @@ FileSettings FileSettings::of(const config::Config& config, const layout::Layout
           config::checkpoint_interval(full).is_auto,
           slurm_memory_limit(current_env()),
           config.find<int64_t>("evaluate.every"),
-          config::last_step([&](const char* key) { return config.find<Json>(key).value_or(Json()); })};
+          config::last_step(config)};
 }
 
 AttemptFiles::AttemptFiles(Loop& loop, const FileSettings& settings, store::AttemptRef attempt, Answer answer)

@@ -183,8 +183,7 @@ std::optional<Finding> check_queue_limit(const config::Config& config, int64_t j
 submit::Findings estimate_starts(const config::Config& config, const Env& env) {
   const plan::NodeCounts counts = plan::NodeCounts::of(config);
   if (!counts.can_shrink() && !config.has("resources.min_time")) return {};
-  std::vector<Json> times{config.settings().contains("resources.time") ? config.value("resources.time")
-                                                                       : Json()};
+  std::vector<Json> times{config.find<Json>("resources.time").value_or(Json())};
   if (config.has("resources.min_time")) times.push_back(config.value("resources.min_time"));
   submit::Findings findings;
   for (const size_t nodes : std::set<size_t, std::greater<>>{counts.full(), counts.fewest()}) {

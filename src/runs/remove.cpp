@@ -50,8 +50,7 @@ std::optional<fs::path> link_from_parent(const store::RunFolder& run) try {
   const auto parent = store::read_info(run).parent;
   if (!parent || !parent->evaluation) return std::nullopt;
   const fs::path link =
-      store::Evaluation{store::RunFolder{parent->dir}.evaluations() / std::to_string(*parent->evaluation)}
-          .run_link();
+      store::Evaluation{store::RunFolder{parent->dir}.evaluation(*parent->evaluation)}.run_link();
   std::error_code gone;
   return fs::read_symlink(link, gone) == run.dir ? std::optional(link) : std::nullopt;
 } catch (const Error&) {
@@ -70,6 +69,23 @@ void rename_unless_resumed(const Removal& removal, const fs::path& renamed) {
     rename_path(renamed, dir);
     throw Error(run.label() + " has just been resumed, so it was not removed");
   }
+}
+
+fs::path take_out_whole(const Removal& removal) {
+  const fs::path& dir = removal.target.dir();
+  fs::path renamed = dir.parent_path() / ("removing-" + random_hex(6));
+  const auto link = removal.target.sweep ? std::nullopt : link_from_parent({dir});
+  if (!store::RunFolder{dir}.is_point()) store::reserve_number_of(dir);
+  rename_unless_resumed(removal, renamed);
+  if (link) fs::remove(*link);
+  return renamed;
+}
+
+// A checkpoint gets a hidden name, which no pattern matches.
+fs::path take_out_checkpoint(const fs::path& path) {
+  fs::path renamed = path.parent_path() / (".removing-" + random_hex(6));
+  rename_path(path, renamed);
+  return renamed;
 }
 
 }  // namespace
@@ -109,18 +125,8 @@ std::vector<Removal> plan_checkpoint_removal(const std::vector<store::Target>& t
 
 void carry_out(const Removal& removal) {
   for (const fs::path& path : removal.paths) {
-    const bool is_whole = path == removal.target.dir();
-    // A checkpoint gets a hidden name, which no pattern matches.
     const fs::path renamed =
-        path.parent_path() / fmt::format("{}removing-{}", is_whole ? "" : ".", random_hex(6));
-    const auto link = is_whole && !removal.target.sweep ? link_from_parent({path}) : std::nullopt;
-    if (is_whole && !store::RunFolder{path}.is_point()) store::reserve_number_of(path);
-    if (is_whole) {
-      rename_unless_resumed(removal, renamed);
-    } else {
-      rename_path(path, renamed);
-    }
-    if (link) fs::remove(*link);
+        path == removal.target.dir() ? take_out_whole(removal) : take_out_checkpoint(path);
     if (!remove_tree(renamed)) {
       throw Error(
           fmt::format("some of {} could not be removed, and is now in {}", path.string(), renamed.string()),

@@ -11,8 +11,8 @@ namespace run::store {
 constexpr std::string_view kRunPrefix = "run_";
 constexpr std::string_view kSweepPrefix = "sweep_";
 constexpr const char* kSweepFile = "sweep.json";
-// The TensorBoard files that `run` writes start with this, and those of a program do not.
 constexpr std::string_view kRemovedPrefix = ".removed-";
+// The TensorBoard files that `run` writes start with this, and those of a program do not.
 constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.attempt-";
 
 // The paths of everything in a run folder.
@@ -41,6 +41,7 @@ struct RunFolder {
   fs::path environment(int attempt) const { return dir / "environment" / attempt_file(attempt); }
   fs::path code() const { return dir / "code"; }
   fs::path evaluations() const { return dir / "evaluations"; }
+  fs::path evaluation(int64_t number) const { return evaluations() / std::to_string(number); }
   // A run folder that never runs. Each evaluation is a copy of it, and so has the code of the submit.
   fs::path evaluation_template() const { return dir / ".evaluation"; }
 

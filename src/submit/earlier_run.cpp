@@ -62,12 +62,13 @@ void name_earlier_run(std::span<config::Config> configs, const Strings& after, c
   const auto dir = after.empty() ? std::nullopt : std::optional(store::find_target(after.front(), env).dir());
   bool has_warned = false;
   for (config::Config& config : configs) {
-    // A resume finds the paths of the first start in place of the placeholders of [params].
-    if (const auto first = config.find<std::string>(kAfterRunDir); dir && first && !is_within(*first, *dir) &&
-                                                                   !config::uses_earlier_run(config) &&
-                                                                   !std::exchange(has_warned, true))
-      warn("the config keeps the paths that it has from {}; give new ones as KEY=VALUE", *first);
-    if (!config::uses_earlier_run(config)) continue;
+    if (!config::uses_earlier_run(config)) {
+      // A resume finds the paths of the first start in place of the placeholders of [params].
+      const auto first = config.find<std::string>(kAfterRunDir);
+      if (dir && first && !is_within(*first, *dir) && !std::exchange(has_warned, true))
+        warn("the config keeps the paths that it has from {}; give new ones as KEY=VALUE", *first);
+      continue;
+    }
     if (dir) config = config::with_values(config, {{kAfterRunDir, *dir}, {kAfterCheckpoint, nullptr}});
     if (config.names_in("after").empty() && !std::exchange(has_warned, true))
       warn(

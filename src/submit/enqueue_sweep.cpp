@@ -96,11 +96,11 @@ class SweepSubmitter {
         submission.answer = {.refused = true, .message = submissions_.back().answer.message};
       }
       if (may_plan_again && slurm::is_over_submit_limit(submission.answer)) return runs_from(index);
-      for (const plan::Array::Task& task :
-           submission.answer.job ? array.tasks : std::vector<plan::Array::Task>()) {
-        const std::string id = submission.answer.job.value_or(slurm::Job{}).id;
-        submission.job_ids.insert(submission.job_ids.end(), task.points.size(),
-                                  limits_.size > 0 ? fmt::format("{}_{}", id, task.id) : id);
+      if (const auto& job = submission.answer.job) {
+        for (const plan::Array::Task& task : array.tasks) {
+          submission.job_ids.insert(submission.job_ids.end(), task.points.size(),
+                                    limits_.size > 0 ? fmt::format("{}_{}", job->id, task.id) : job->id);
+        }
       }
       record_answers(request_.runs, submissions_.emplace_back(std::move(submission)));
     }

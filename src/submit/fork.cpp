@@ -93,8 +93,7 @@ Strings Fork::check(const config::Config& config) const {
         fmt::format("the checkpoint is from step {}, and train.steps is {}, so there is nothing left to "
                     "train; raise train.steps",
                     parent_.step.value_or(0), *steps));
-  } else if (has_finished_ &&
-             !config::last_step([&](const char* key) { return config.find<Json>(key).value_or(Json()); })) {
+  } else if (has_finished_ && !config::last_step(config)) {
     warnings.push_back(
         folder_.label() +
         " had finished at this checkpoint, so the fork trains only if it has more steps or epochs");

@@ -29,8 +29,7 @@ void write_results_to_parent(const Context& run) try {
   if (!parent || !parent->evaluation) return;
   const store::RunFolder evaluated{parent->dir};
   store::check_holds_run(evaluated, parent->run_id);
-  const auto evaluation =
-      store::read_evaluation(evaluated.evaluations() / std::to_string(*parent->evaluation));
+  const auto evaluation = store::read_evaluation(evaluated.evaluation(*parent->evaluation));
   if (!evaluation) throw Error(evaluated.label() + " no longer has the folder of this evaluation");
   metrics::write_results(*evaluation, evaluated, run.folder);
   if (!evaluation->checkpoint.empty()) remove_tree(evaluation->dir / evaluation->checkpoint);

@@ -18,6 +18,11 @@ std::optional<store::State> final_state_of(const store::History& history) {
   return attempt != nullptr ? attempt->final_state() : std::nullopt;
 }
 
+bool has_attempt_in(const store::History& history, const store::Allocation& allocation) {
+  const store::Attempt* last = history.current_attempt();
+  return last != nullptr && last->job_id == allocation.job_id && last->life == allocation.life;
+}
+
 }  // namespace
 
 bool is_unfinished(const store::History& history) {
@@ -68,9 +73,7 @@ void SharedJob::note_exits() {
     if (states_[point] != PointState::kExited) continue;
     const store::History history = points_.history_of(point).value_or(store::History{});
     states_[point] = PointState::kDone;
-    const store::Attempt* last = history.current_attempt();
-    if (last == nullptr || last->job_id != job_.allocation.job_id || last->life != job_.allocation.life)
-      continue;
+    if (!has_attempt_in(history, job_.allocation)) continue;
     has_had_attempt_ = true;
     can_points_resume_ |= is_resumable(history, rules_);
     if (!is_unfinished(history)) continue;
@@ -122,9 +125,7 @@ void SharedJob::leave_allocation() {
     const auto history = points_.history_of(point);
     if (!history) continue;
     has_work |= is_unfinished(*history);
-    const store::Attempt* last = history->current_attempt();
-    has_had_attempt_ |=
-        last != nullptr && last->job_id == job_.allocation.job_id && last->life == evidence_.life;
+    has_had_attempt_ |= has_attempt_in(*history, job_.allocation);
   }
   if (has_work) {
     const slurm::JobState& job = look_at_job();

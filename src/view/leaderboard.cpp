@@ -75,6 +75,19 @@ Strings render_slices(const store::Sweep& sweep, const std::vector<Summary>& poi
                       std::move(rows), style);
 }
 
+std::string describe_order(const store::Sweep& sweep, const Leaderboard& board) {
+  const Ranking& ranking = board.ranking;
+  const Summary& best = board.points.front();
+  if (best.score) {
+    return fmt::format("; {} {}{} first", ranking.higher_is_better ? "highest" : "lowest",
+                       ranking.groups.empty() ? "" : "mean ", one_line(ranking.metric));
+  }
+  if (sweep.metric.empty()) return "";
+  const Strings names = metrics::logged_names(best.run->folder);
+  return "; no point has logged " + one_line(sweep.metric) + " so far" +
+         (names.empty() ? "" : ", but only " + one_line(abridge(names, 12)));
+}
+
 }  // namespace
 
 RankOptions RankOptions::of(const store::Sweep& sweep, const std::string& metric) {
@@ -113,17 +126,8 @@ Leaderboard rank_sweep(const store::Sweep& sweep, const runs::Runs& runs) {
 
 Strings render_sweep(const store::Sweep& sweep, const Leaderboard& board, const Style& style) {
   const Ranking& ranking = board.ranking;
-  std::string order = fmt::format("; {} {}{} first", ranking.higher_is_better ? "highest" : "lowest",
-                                  ranking.groups.empty() ? "" : "mean ", one_line(ranking.metric));
-  if (!board.points.front().score)
-    order = sweep.metric.empty() ? "" : "; no point has logged " + one_line(sweep.metric) + " so far";
-  if (const Strings names = board.points.front().score || sweep.metric.empty()
-                                ? Strings()
-                                : metrics::logged_names(board.points.front().run->folder);
-      !names.empty())
-    order += ", but only " + one_line(abridge(names, 12));
   const std::string title = fmt::format("{}: {}{}", style.paint(one_line(sweep.label()), Colour::kBold),
-                                        count_states(states_in(board.points)), order);
+                                        count_states(states_in(board.points)), describe_order(sweep, board));
   std::vector<ListEntry> entries;
   entries.reserve(board.points.size());
   for (const Summary& point : board.points)

@@ -67,6 +67,15 @@ def _numbers_of(schedulers: Iterable[Any]) -> list[dict[str, Any]]:
     ]
 
 
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
+    """Describes each setting that both have with different values."""
+    return {
+        name: f"{name} {now[name]} in place of {before[name]}"
+        for name in now
+        if before.get(name, now[name]) != now[name]
+    }
+
+
 class _Start:
     """The optimizers and schedulers as the script has made them."""
 
@@ -121,18 +130,14 @@ class OptimizerSettings:
             return
         changes = set()
         for group, before, now in zip(_groups_of(optimizers), record["groups"], self._start.settings):
-            for name in (name for name in now if before.get(name, now[name]) != now[name]):
-                changes.add(f"{name} {now[name]} in place of {before[name]}")
+            for name, change in _changes(before, now).items():
+                changes.add(change)
                 if name == "lr":
                     _change_rate(group, before[name], now[name], schedulers)
                 else:
                     group[name] = tuple(now[name]) if name == "betas" else now[name]
-        other_schedule = {
-            f"{name} {now[name]} in place of {before[name]}"
-            for before, now in zip(record["schedules"], self._start.schedules)
-            for name in now
-            if before.get(name, now[name]) != now[name]
-        }
+        schedules = zip(record["schedules"], self._start.schedules)
+        other_schedule = {change for before, now in schedules for change in _changes(before, now).values()}
         if other_schedule:
             self._start.replay(optimizers)
         if changes := changes | other_schedule:
